@@ -1,0 +1,1 @@
+"""The CUDA back end: Numba CUDA and CUDA C++, launched through CuPy."""

@@ -1,0 +1,54 @@
+"""Choosing a device, and opening its back end."""
+
+import re
+from typing import Any
+
+from lpdip_kernels.contract import Array, Kernels
+
+
+def is_device_array(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def open_kernels(device: str = "auto", like: Any = None, float32: bool = False) -> Kernels:
+    """The back end for `device`: "auto", "cpu" or "cuda[:n]".
+
+    "auto" takes the device that holds the array `like`, if that is a GPU; then the first GPU
+    that works; then the CPU. `float32` turns off a GPU's 16-bit activations.
+    """
+    named = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", str(device).strip().lower())
+    if not named:
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+    if named[0] != "cpu":
+        from lpdip_kernels.cuda import runtime
+
+        index = int(named[1]) if named[1] else runtime.device_of(like)
+        try:
+            gpu = runtime.open_runtime(index)
+        except runtime.UnusableGPU as error:
+            if named[0] != "auto":
+                raise ValueError(f"device {device!r} is unavailable: {error}") from error
+        else:
+            from lpdip_kernels.cuda.backend import CudaKernels
+
+            return CudaKernels(gpu, float32)
+    from lpdip_kernels.cpu.backend import CpuKernels
+
+    return CpuKernels()
+
+
+def export(result: Array, like: Any, kernels: Kernels) -> Array:
+    """`result` as the kind of array that the caller gave: NumPy in, NumPy out; CuPy likewise."""
+    if is_device_array(like):
+        from lpdip_kernels.cuda import runtime
+
+        return runtime.beside(result, like)
+    return kernels.to_host(result) if is_device_array(result) else result
+
+
+def describe_devices() -> dict[str, str]:
+    """Each device's name, with what it is or why it cannot be used."""
+    from lpdip_kernels.cpu import threads
+    from lpdip_kernels.cuda import runtime
+
+    return {"cpu": threads.describe(), **runtime.describe()}
