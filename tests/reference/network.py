@@ -1,5 +1,7 @@
 """The network kernels in float64 NumPy, on unpadded (batch, height, width, channels) arrays."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 PIXELS = (0, 1, 2)
@@ -8,7 +10,7 @@ PIXELS = (0, 1, 2)
 def selections(window, length):
     """For each weight along one axis, the matrix that picks the pixels which it multiplies."""
     if window.resample == "transposed":
-        down = type(window)(window.size, "down")
+        down = SimpleNamespace(size=window.size, resample="down", edge="zero")
         return [matrix.T for matrix in selections(down, 2 * length)]
     pixels = np.eye(length)
     if window.resample == "up":
