@@ -1,3 +1,62 @@
 """Demosaicing and TV_p denoising on hand-written Numba and CUDA kernels."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lpdip import io, metrics, nn
+    from lpdip.methods.demosaic import demosaic
+    from lpdip.methods.dip import DIP
+    from lpdip.methods.pretrained import Pretrained
+    from lpdip.methods.tvp import TVp
+    from lpdip.methods.vdip import VDIP
+    from lpdip.sensor import CFA, Noise, estimate_noise, mosaic
+    from lpdip.tv import denoise_tvp, learn_tvp, total_variation
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "CFA",
+    "DIP",
+    "VDIP",
+    "Noise",
+    "Pretrained",
+    "TVp",
+    "demosaic",
+    "denoise_tvp",
+    "estimate_noise",
+    "io",
+    "learn_tvp",
+    "metrics",
+    "mosaic",
+    "nn",
+    "total_variation",
+]
+
+# Each name is imported on first use, so that `import lpdip` costs nothing.
+_HOMES = {
+    "CFA": "sensor",
+    "DIP": "methods.dip",
+    "VDIP": "methods.vdip",
+    "Noise": "sensor",
+    "Pretrained": "methods.pretrained",
+    "TVp": "methods.tvp",
+    "demosaic": "methods.demosaic",
+    "denoise_tvp": "tv",
+    "estimate_noise": "sensor",
+    "learn_tvp": "tv",
+    "mosaic": "sensor",
+    "total_variation": "tv",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"lpdip.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"lpdip.{name}")
+    raise AttributeError(f"module 'lpdip' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,70 @@
+"""Checks of the arguments that public functions share. Each error names its argument."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from lpdip_kernels import Array, Kernels, is_device_array, open_kernels
+
+MAX_PIXELS = 2**30  # over twice the largest single sensor
+
+
+def kernels_beside(array: Any) -> Kernels:
+    """The back end of the device that holds `array`."""
+    return open_kernels("cuda" if is_device_array(array) else "cpu", like=array)
+
+
+def real_array(values: Any, name: str) -> Array:
+    """`values` as an array of real numbers, where it is and uncopied. Masked values become NaN."""
+    if is_device_array(values):
+        array = values if hasattr(values, "get") else kernels_beside(values).asarray(values)
+    elif isinstance(values, str | bytes) or hasattr(values, "__fspath__"):
+        raise TypeError(f"{name} must be an array, not a file name; see lpdip.io")
+    else:
+        try:
+            array = np.asarray(values)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array") from error
+    if array.dtype.kind not in "buif":
+        found = type(values).__name__ if array.dtype.kind == "O" else array.dtype
+        raise TypeError(f"{name} must be an array of real numbers, not {found}")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {array.shape}")
+    if np.ma.is_masked(values):
+        return np.where(values.mask, np.float32("nan"), array)
+    return array
+
+
+def require_finite(array: Array, name: str) -> None:
+    if array.dtype.kind != "f" or np.isfinite([float(array.min()), float(array.max())]).all():
+        return
+    first = int((abs(array) < np.inf).argmin())
+    position = tuple(map(int, np.unravel_index(first, array.shape)))
+    raise ValueError(f"{name} holds {float(array[position])} at {position}")
+
+
+def require_pixel_limit(shape: tuple[int, ...], name: str) -> None:
+    if shape[0] * shape[1] > MAX_PIXELS:
+        raise ValueError(f"{name} has {shape[0]}×{shape[1]} pixels; the limit is {MAX_PIXELS:,}")
+
+
+def result_type(array: Array) -> np.dtype:
+    """float64 for float64, and otherwise float32."""
+    return np.dtype("f8" if array.dtype.kind == "f" and array.dtype.itemsize >= 8 else "f4")
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError) as error:
+        message = f"rng must be None, a whole number from 0 or a numpy Generator, not {rng!r}"
+        raise type(error)(message) from error

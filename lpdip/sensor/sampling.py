@@ -1,0 +1,100 @@
+"""Reading a colour image through a filter array, and the adjoint."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lpdip import checks
+from lpdip.sensor.cfa import CFA, as_cfa
+from lpdip.sensor.noise import Noise, as_noise
+from lpdip_kernels import Array
+
+BAND_PIXELS = 2**17  # worked on at a time, so that temporaries stay small
+MOST_ELECTRONS = 1e12  # beyond this, shot noise is lost in rounding
+
+
+def sample(rgb: Array, responses: Array) -> Array:
+    """The readings (...) of the colours (..., 3) through the responses (..., 3)."""
+    red, green, blue = (rgb[..., channel] * responses[..., channel] for channel in range(3))
+    return red + green + blue
+
+
+def scatter(readings: Array, responses: Array) -> Array:
+    """The adjoint of `sample` in its colours."""
+    return readings[..., None] * responses
+
+
+def mosaic(
+    rgb: ArrayLike,
+    cfa: CFA | str | ArrayLike,
+    sigma: Noise | ArrayLike | None = 0.0,
+    rng: Any = None,
+    *,
+    channel_axis: int | None = None,
+) -> Array:
+    """Simulate a sensor: read a colour image through a filter array, and add noise.
+
+    Parameters
+    ----------
+    rgb : array_like
+        The scene, (height, width, 3), in any units.
+    cfa : CFA or str
+        The filter array.
+    sigma : float, (float, float, float) or Noise
+        The noise, in the units of `rgb`. One value is the standard deviation of each reading.
+        Three are added to red, green and blue before the filter. A `Noise` with a gain adds
+        Poisson noise too.
+    rng : int or numpy.random.Generator, optional
+        Seeds the noise.
+    channel_axis : int, optional
+        The axis of the colours. By default the last, or else the first, of length 3.
+
+    Returns
+    -------
+    ndarray
+        The readings, (height, width), unclipped, on the device of `rgb`. They are float64 if
+        `rgb` is, and float32 if not.
+
+    Examples
+    --------
+    >>> mosaic(np.full((2, 2, 3), (10, 20, 30)), "RGGB")
+    array([[10., 20.],
+           [20., 30.]], dtype=float32)
+    """
+    scene = _channels_last(checks.real_array(rgb, "rgb"), channel_axis)
+    checks.require_pixel_limit(scene.shape, "rgb")
+    cfa = as_cfa(cfa)
+    noise = as_noise(0.0 if sigma is None else sigma, cfa)
+    seed = checks.generator(rng).integers(2**63)
+    dtype = checks.result_type(scene)
+    with checks.kernels_beside(scene) as kernels:
+        checks.require_finite(scene, "rgb")
+        xp = kernels.xp
+        random = xp.random.default_rng(int(seed))
+        filters = kernels.asarray(cfa.filters, dtype)
+        read, gain = kernels.asarray(noise.sigma), kernels.asarray(noise.gain)
+        raw = xp.empty(scene.shape[:2], dtype)
+        rows = max(1, BAND_PIXELS // raw.shape[1])
+        for top in range(0, len(raw), rows):
+            band = raw[top : top + rows]
+            which = kernels.asarray(cfa[top : top + rows].indices(band.shape), np.intp)
+            band[...] = sample(scene[top : top + rows], filters.take(which, axis=0))
+            if noise.gain.any():
+                step = gain.take(which)
+                electrons = (band / xp.where(step > 0, step, np.inf)).clip(0, MOST_ELECTRONS)
+                band += (random.poisson(electrons) - electrons) * step
+            if noise.sigma.any():
+                band += random.standard_normal(band.shape, dtype=np.float32) * read.take(which)
+        return raw
+
+
+def _channels_last(rgb: Array, channel_axis: int | None) -> Array:
+    if channel_axis is None:
+        channel_axis = 0 if rgb.ndim == 3 and rgb.shape[2] not in (3, 4) else -1
+    if channel_axis not in range(-3, 3):
+        raise ValueError(f"channel_axis must be from -3 to 2, not {channel_axis!r}")
+    if rgb.ndim != 3 or rgb.shape[channel_axis] != 3:
+        raise ValueError(f"rgb must be a colour image, (height, width, 3), not {rgb.shape}")
+    axis = channel_axis % 3
+    return rgb.transpose(*(other for other in range(3) if other != axis), axis)
