@@ -1,0 +1,83 @@
+"""Checks of the arguments that the TV_p functions share."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from lpdip_kernels import Array, is_device_array
+
+
+def checked_image(image: Any, name: str, channel_axis: int | None = None) -> Array:
+    """`image`, real, finite and not empty, as a view (channels, *shape) in its own type."""
+    if np.ma.is_masked(image):
+        raise ValueError(f"{name} has masked values; fill them first")
+    try:
+        array = image if is_device_array(image) else np.asarray(image)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array") from error
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+    if array.size == 0:
+        raise ValueError(f"{name} is empty: its shape is {array.shape}")
+    if array.ndim <= (channel_axis is not None):
+        besides = "" if channel_axis is None else " besides channel_axis"
+        raise ValueError(f"{name} needs at least one axis{besides}, but has shape {array.shape}")
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        where = tuple(map(int, np.unravel_index(int(np.isfinite(array).argmin()), array.shape)))
+        raise ValueError(f"{name} must be finite, but is {array[where]} at {where} (NaN or inf)")
+    if channel_axis is None:
+        return array[None]
+    if not -array.ndim <= checked_integer(channel_axis, "channel_axis") < array.ndim:
+        raise ValueError(f"channel_axis={channel_axis} is not an axis of shape {array.shape}")
+    return np.moveaxis(array, channel_axis, 0)
+
+
+def checked_integer(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return operator.index(value)
+
+
+def checked_number(value: Any, name: str) -> float:
+    array = value if is_device_array(value) else np.asarray(value)
+    if array.ndim or array.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be one real number, not {value!r}")
+    return float(array)
+
+
+def checked_p(p: Any) -> float:
+    if not (number := checked_number(p, "p")) >= 1:
+        raise ValueError(f"p must be at least 1, and may be inf; got {p}")
+    return number
+
+
+def checked_alpha(alpha: Any, name: str = "alpha") -> float:
+    if not 0 <= (number := checked_number(alpha, name)) < np.inf:
+        raise ValueError(f"{name} must be finite and not negative; got {alpha}")
+    return number
+
+
+def checked_spacing(spacing: Any, ndim: int) -> np.ndarray:
+    if spacing is None:
+        return np.ones(ndim)
+    return _positive_per_axis(
+        [spacing] * ndim if np.ndim(spacing) == 0 else spacing, "spacing", ndim
+    )
+
+
+def checked_skew(skew: Any, ndim: int) -> np.ndarray:
+    return np.ones(ndim) if skew is None else _positive_per_axis(skew, "skew", ndim)
+
+
+def _positive_per_axis(values: Any, name: str, ndim: int) -> np.ndarray:
+    array = np.asarray(values)
+    if array.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must hold real numbers, not {values!r}")
+    if array.shape != (ndim,):
+        raise ValueError(f"{name} needs one value for each of the {ndim} axes; got {values!r}")
+    if not (np.isfinite(array) & (array > 0)).all():
+        raise ValueError(f"{name} must be positive and finite; got {values!r}")
+    return array.astype(float)
