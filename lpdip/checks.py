@@ -10,6 +10,10 @@ from lpdip_kernels import Array, Kernels, is_device_array, open_kernels
 MAX_PIXELS = 2**30  # over twice the largest single sensor
 
 
+class TooLarge(MemoryError, ValueError):
+    """A job that cannot fit in memory, refused before it starts."""
+
+
 def kernels_beside(array: Any) -> Kernels:
     """The back end of the device that holds `array`."""
     return open_kernels("cuda" if is_device_array(array) else "cpu", like=array)
@@ -47,6 +51,14 @@ def require_finite(array: Array, name: str) -> None:
 def require_pixel_limit(shape: tuple[int, ...], name: str) -> None:
     if shape[0] * shape[1] > MAX_PIXELS:
         raise ValueError(f"{name} has {shape[0]}×{shape[1]} pixels; the limit is {MAX_PIXELS:,}")
+
+
+def require_memory(needed: int, free: int, what: str, device: str) -> None:
+    if needed > free:
+        raise TooLarge(
+            f"{what} needs {needed / 2**20:,.0f} MiB of memory on {device}, "
+            f"and {max(free, 0) / 2**20:,.0f} MiB is free"
+        )
 
 
 def result_type(array: Array) -> np.dtype:

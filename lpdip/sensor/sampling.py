@@ -89,6 +89,25 @@ def mosaic(
         return raw
 
 
+def as_mosaic(raw: Any) -> Array:
+    """`raw` as (height, width) readings, uncopied."""
+    readings = checks.real_array(raw, "raw")
+    if readings.ndim == 3:
+        if readings.shape[2] == 1:
+            readings = readings[..., 0]
+        elif readings.shape[0] == 1:
+            readings = readings[0]
+        elif {readings.shape[0], readings.shape[2]} & {3, 4}:
+            raise ValueError(
+                f"raw has the shape {readings.shape} of a colour image, so it is not a mosaic; "
+                "lpdip.mosaic or `lpdip mosaic` makes one"
+            )
+    if readings.ndim != 2:
+        raise ValueError(f"raw must be a mosaic of shape (height, width), not {readings.shape}")
+    checks.require_pixel_limit(readings.shape, "raw")
+    return readings
+
+
 def _channels_last(rgb: Array, channel_axis: int | None) -> Array:
     if channel_axis is None:
         channel_axis = 0 if rgb.ndim == 3 and rgb.shape[2] not in (3, 4) else -1

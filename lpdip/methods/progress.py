@@ -1,0 +1,80 @@
+"""Turning a method's reports into the caller's callback and a progress bar."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from lpdip.methods.protocol import Report
+from lpdip_kernels import Array
+
+BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """What `demosaic` passes to its `callback`.
+
+    Attributes
+    ----------
+    step, total : int
+        The steps done, and all of them, in this fit or tile.
+    fraction : float
+        The share of the whole job that is done. It never falls, and ends at 1.
+    region : (slice, slice)
+        The rows and columns being worked on.
+    """
+
+    step: int
+    total: int
+    fraction: float
+    region: tuple[slice, slice]
+    _image: Callable[[], Array | None] = field(repr=False)
+
+    def image(self) -> Array | None:
+        """The current estimate of `region` in the input's units, if the method has one yet.
+
+        It is computed on request, so call this during the callback and only when you need it.
+        """
+        return self._image()
+
+
+class Tracker:
+    """Follows a job of `work` units through its stages: the preparation, and then each tile."""
+
+    def __init__(
+        self,
+        work: float,
+        listeners: list[Callable[[Step], object]],
+        deliver: Callable[[Array], Array],
+    ) -> None:
+        self.work, self.listeners, self.deliver = work, listeners, deliver
+        self.started = self.fraction = 0.0
+
+    def stage(self, work: float, region: tuple[slice, slice]) -> Report:
+        """The report for the next stage."""
+        before = self.started
+        self.started += work
+
+        def report(step: int, total: int, image: Callable[[], Array] | None = None) -> None:
+            # A fit that recovers from divergence goes back some steps.
+            done = before + work * min(step / total if total else 1, 1)
+            self.fraction = max(self.fraction, done / self.work)
+            event = Step(step, total, self.fraction, region, lambda: estimate(image))
+            for listener in self.listeners:
+                listener(event)
+
+        def estimate(image: Callable[[], Array] | None) -> Array | None:
+            return None if image is None else self.deliver(image())
+
+        return report
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[Step], object]]:
+    """A listener that draws a bar on stderr, if that is a terminal."""
+    from tqdm import tqdm
+
+    with tqdm(
+        total=1.0, desc=label, bar_format=BAR, disable=None, miniters=0, smoothing=0.1
+    ) as bar:
+        yield lambda step: bar.update(min(step.fraction, 1 - 1e-9) - bar.n)
