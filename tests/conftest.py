@@ -1,7 +1,11 @@
+import functools
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from lpdip_kernels import open_kernels
+from lpdip_kernels.cuda import runtime
+from tests import emulator
 
 settings.register_profile(
     "seeded",
@@ -14,14 +18,65 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cuda",
+        choices=["auto", "gpu", "emulator"],
+        default="auto",
+        help="where tests marked cuda run; auto takes a GPU if there is one",
+    )
+    parser.addoption(
+        "--architecture",
+        type=int,
+        choices=[75, 80, 90],
+        help="what the emulator pretends to be (default 75), or whose code a newer GPU runs",
+    )
+    parser.addoption(
+        "--unpooled",
+        action="store_true",
+        help="give each CuPy array its own allocation, whose ends compute-sanitizer can see",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("unpooled"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
+
+
+@functools.cache
+def _has_gpu():
+    """Whether there is one at all: a GPU that cannot run our kernels must fail the tests."""
+    try:
+        return runtime._count() > 0
+    except runtime.UnusableGPU:
+        return False
+
+
+@pytest.fixture(scope="session")
+def emulated(pytestconfig):
+    """Whether tests marked cuda run on the emulator."""
+    choice = pytestconfig.getoption("cuda")
+    return choice == "emulator" or (choice == "auto" and not _has_gpu())
+
+
+@pytest.fixture(autouse=True)
+def _gpu_for_marked_tests(request):
+    """Only tests marked cuda see the emulator, so that elsewhere "auto" means the CPU."""
+    with pytest.MonkeyPatch.context() as patches:
+        if request.node.get_closest_marker("cuda"):
+            architecture = request.config.getoption("architecture")
+            if request.getfixturevalue("emulated"):
+                emulator.install(patches, emulator.EmulatedRuntime(architecture or 75))
+            elif architecture:
+                emulator.imitate(patches, architecture)
+        yield
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     """Each device's name."""
-    if request.param == "cuda":
-        try:
-            open_kernels("cuda")
-        except ValueError as error:
-            pytest.skip(str(error))
     return request.param
 
 

@@ -1,0 +1,103 @@
+"""A stand-in for the one class that touches the CUDA driver."""
+
+import contextlib
+import functools
+
+import numpy as np
+
+from lpdip_kernels import Chain, is_device_array
+from lpdip_kernels.cuda import compiler, runtime
+from lpdip_kernels.cuda.programs import Call, CppProgram
+from tests.emulator import arrays
+from tests.emulator.cpp import CppKernel
+from tests.emulator.launching import KernelFault
+
+SHARED_BYTES = {75: 64 << 10, 80: 163 << 10, 90: 227 << 10}
+LARGEST_GRID = (2**31 - 1, 65535, 65535)
+
+
+@functools.cache
+def _cpp_kernel(program, architecture):
+    return CppKernel(program, architecture)
+
+
+@functools.cache
+def _formula_kernel(program):
+    from tests.emulator.formulas import FormulaKernel  # which imports Numba
+
+    return FormulaKernel(program)
+
+
+class EmulatedRuntime(runtime.Runtime):
+    def __init__(self, architecture=75):
+        self.xp = arrays.xp
+        self.index = 0
+        self.name = "Emulated GPU"
+        self.architecture = architecture
+        self.multiprocessors = 2  # so few that a block's loop over tiles goes round
+        self.shared_bytes = SHARED_BYTES[architecture]
+        self.memory_bytes = 4 << 30
+        self.backwards = False
+
+    def selected(self):
+        return contextlib.nullcontext()
+
+    def synchronize(self):
+        pass
+
+    def free_bytes(self):
+        return self.memory_bytes
+
+    def kernel(self, program):
+        if isinstance(program, CppProgram):
+            return _cpp_kernel(program, self.architecture)
+        return _formula_kernel(program)
+
+    def launch(self, call):
+        self.backwards = not self.backwards  # the order of blocks, warps and lanes
+        kernel = self.kernel(call.program)
+        try:
+            self._check(call, kernel)
+            kernel(call, self.backwards)
+        except KernelFault as fault:
+            launch = f"{call.program}<<<{call.grid}, {call.threads}, {call.shared_bytes}>>>"
+            raise KernelFault(f"{fault}\nin {launch}") from None
+
+    def capture(self, calls):
+        for call in calls:
+            if not isinstance(call, Call) or call.runtime is not self:
+                raise KernelFault(f"a graph records only this GPU's kernels, not {call!r}")
+        return Chain(calls).__call__
+
+    def _check(self, call, kernel):
+        if not isinstance(call.grid, tuple) or not 1 <= len(call.grid) <= 3:
+            raise KernelFault("a grid is a tuple of one to three lengths")
+        if not all(1 <= n <= most for n, most in zip(call.grid, LARGEST_GRID, strict=False)):
+            raise KernelFault(f"a grid's lengths run from 1 to {LARGEST_GRID}")
+        if not 1 <= call.threads <= kernel.most_threads:
+            raise KernelFault(f"a block has from 1 to {kernel.most_threads} threads")
+        if not 0 <= call.shared_bytes <= self.shared_bytes - kernel.static_shared_bytes:
+            raise KernelFault(f"a block has at most {self.shared_bytes} bytes of shared memory")
+        for index, value in enumerate(call.arguments):
+            if not isinstance(value, arrays.DeviceArray | np.generic):
+                raise KernelFault(f"argument {index} is neither on the device nor a NumPy scalar")
+            if not value.flags.c_contiguous:
+                raise KernelFault(f"argument {index} is not contiguous")
+
+
+def install(monkeypatch, gpu):
+    """Make `gpu` this machine's only one, until `monkeypatch` is undone."""
+    monkeypatch.setattr(runtime, "_count", lambda: 1)
+    monkeypatch.setattr(runtime, "_probe", lambda index: "there is only 1 GPU" if index else gpu)
+    monkeypatch.setattr(runtime, "device_of", lambda array: 0 if is_device_array(array) else None)
+
+
+def imitate(monkeypatch, architecture):
+    """Make the real GPU run an older one's PTX, within that one's shared memory."""
+    gpu = runtime.Runtime(0)
+    real, assemble, toolchain = gpu.architecture, compiler.assemble, compiler._toolchain()
+    gpu.architecture = architecture
+    gpu.shared_bytes = min(gpu.shared_bytes, SHARED_BYTES[architecture])
+    monkeypatch.setattr(compiler, "assemble", lambda ptx, _: assemble(ptx, real))
+    monkeypatch.setattr(compiler, "_toolchain", lambda: (*toolchain, real))  # a cache of its own
+    install(monkeypatch, gpu)
