@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-import os
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lpdip_kernels.contract import Array, Launch
-from lpdip_kernels.cpu import each, threads
+from lpdip_kernels.contract import Array, Launch, Norm, Operand
+from lpdip_kernels.cpu import activation, conv, each, machine, reduce, threads
+from lpdip_kernels.cpu.scratch import Scratch
 from lpdip_kernels.devices import is_device_array
+from lpdip_kernels.windows import Window
 
 if TYPE_CHECKING:
     from lpdip_kernels.tv_contract import TVKernels
@@ -24,6 +25,13 @@ class CpuKernels:
 
     graph = staticmethod(threads.graph)
     each = staticmethod(each.each)
+    reduce = staticmethod(reduce.reduce)
+    load = staticmethod(activation.load)
+    operand_gradient = staticmethod(activation.operand_gradient)
+    free_bytes = staticmethod(machine.free_bytes)
+
+    def __init__(self) -> None:
+        self._scratch = Scratch()
 
     @functools.cached_property
     def tv(self) -> TVKernels:
@@ -46,13 +54,28 @@ class CpuKernels:
     def synchronize(self) -> None:
         pass
 
-    def free_bytes(self) -> int:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    def conv(
+        self,
+        out: Array,
+        x: Operand,
+        weights: Array,
+        window: Window,
+        addend: Array | None = None,
+        norm: Norm | None = None,
+    ) -> Launch:
+        return conv.conv(self._scratch, out, x, weights, window, addend, norm)
 
-    def reduce(self, out: Array, values: Array, kind: Literal["sum", "peak"] = "sum") -> Launch:
-        rows, flat = values.reshape(out.size, -1), out.reshape(-1)
+    def conv_input_gradient(
+        self, out: Array, gradient: Array, weights: Array, window: Window, addend: Array | None
+    ) -> Launch:
+        return conv.input_gradient(self._scratch, out, gradient, weights, window, addend)
 
-        def launch() -> None:
-            flat[:] = rows.sum(axis=1) if kind == "sum" else np.abs(rows).max(axis=1)
+    def conv_weight_gradient(
+        self, out: Array, x: Operand, gradient: Array, window: Window
+    ) -> Launch:
+        return conv.weight_gradient(self._scratch, out, x, gradient, window)
 
-        return launch
+    def combine(
+        self, out: Array, x: Operand, addend: Array | None = None, norm: Norm | None = None
+    ) -> Launch:
+        return activation.combine(self._scratch, out, x, addend, norm)

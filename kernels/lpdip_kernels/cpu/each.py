@@ -6,15 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from numba.extending import intrinsic
 
 from lpdip_kernels.contract import Launch
 from lpdip_kernels.cpu import threads
-from lpdip_kernels.cpu.compiler import compiled
+from lpdip_kernels.cpu.compiler import native
+from lpdip_kernels.cpu.tasks import pointer
 from lpdip_kernels.jit import typed
 from lpdip_kernels.sources import fingerprint
 
-ELEMENTS_WORTH_A_THREAD = 4096
+ELEMENTS_WORTH_A_THREAD = 1024
 
 body: Any = None  # each copy of `_loop` has its own
 
@@ -38,9 +40,8 @@ def pointers(_: Any, values: Any) -> Any:
 
 
 def _loop(part: int, parts: int, count: int, arguments: tuple[Any, ...]) -> None:
-    bare = pointers(arguments)
     for index in range(count * part // parts, count * (part + 1) // parts):
-        body(index, *bare)
+        body(index, *arguments)
 
 
 @functools.cache
@@ -48,9 +49,10 @@ def _loop_over(formula: Callable[..., None]) -> Any:
     # A closure would do, but Numba cannot cache one.
     loop = types.FunctionType(_loop.__code__, {**globals(), "body": formula})
     loop.__qualname__ = f"{formula.__name__}_{fingerprint(formula.__code__.co_filename)}"
-    return compiled(loop)
+    return native(loop)
 
 
 def each(formula: Callable[..., None], count: int, *arguments: Any) -> Launch:
-    parts = max(1, min(threads.count(), count // ELEMENTS_WORTH_A_THREAD))
-    return threads.spread(_loop_over(formula), parts, count, tuple(map(typed, arguments)))
+    bare = [pointer(a) if isinstance(a, np.ndarray) else a for a in map(typed, arguments)]
+    parts = threads.parts_for(count, ELEMENTS_WORTH_A_THREAD)
+    return threads.spread(_loop_over(formula), parts, int(count), tuple(bare))

@@ -1,40 +1,130 @@
-"""Running a compiled kernel on every core."""
+"""Running compiled kernels on every core."""
 
+import atexit
+import ctypes
 import functools
+import itertools
+import os
+import sys
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numba
+import numpy as np
 
 from lpdip_kernels.contract import Chain, Launch
+from lpdip_kernels.cpu import machine, team
+from lpdip_kernels.cpu.tasks import Task
+
+TASKS_BETWEEN_SIGNALS = 32  # Python sees Ctrl-C only between programs
 
 
 def count() -> int:
-    """The number of threads, which NUMBA_NUM_THREADS sets."""
-    return numba.config.NUMBA_NUM_THREADS
+    """The number of threads: NUMBA_NUM_THREADS, or else the cores that this process may use."""
+    if "NUMBA_NUM_THREADS" in os.environ:
+        return numba.config.NUMBA_NUM_THREADS
+    return min(numba.config.NUMBA_NUM_THREADS, machine.core_quota())
 
 
 def describe() -> str:
-    return f"{count()} threads"
+    return f"{count()} thread{'s' * (count() > 1)}"
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(count() - 1, 1))
+def parts_for(work: float, worth_a_thread: float) -> int:
+    return max(1, min(count(), int(work / worth_a_thread)))
 
 
 def spread(kernel: Callable[..., None], parts: int, *arguments: Any) -> Launch:
-    """Bind `kernel(part, parts, *arguments)`, to run once for each of `parts <= count()` parts."""
+    """Bind `kernel(part, parts, *arguments)`, to run once for each of `parts` parts.
 
-    def launch() -> None:
-        others = [_pool().submit(kernel, part, parts, *arguments) for part in range(1, parts)]
-        kernel(0, parts, *arguments)
-        for other in others:
-            other.result()
-
-    return launch
+    The kernel is `@compiled`, and takes arrays, numbers, None and tuples of them. Parts may run in
+    any order, or one after another, so none may wait for another. Denormal floats count as zero.
+    """
+    return Program([Task(kernel, parts, arguments)])
 
 
 def graph(launches: Iterable[Launch]) -> Launch:
-    return Chain(launches)
+    """A chain in which neighbouring kernels run without a return to Python."""
+    merged: list[Launch] = []
+    for is_native, group in itertools.groupby(Chain(launches).launches, _is_program):
+        if is_native:
+            tasks = [task for each in group if isinstance(each, Program) for task in each.tasks]
+            starts = range(0, len(tasks), TASKS_BETWEEN_SIGNALS)
+            merged += [Program(tasks[i : i + TASKS_BETWEEN_SIGNALS]) for i in starts]
+        else:
+            merged += group
+    return merged[0] if len(merged) == 1 else Chain(merged)
+
+
+def _is_program(launch: Launch) -> bool:
+    return isinstance(launch, Program)
+
+
+class Program:
+    """Tasks that run one after another."""
+
+    def __init__(self, tasks: list[Task]) -> None:
+        self.tasks = tasks
+        self._parts = max(task.parts for task in tasks)
+        self._records = np.array([task.record.ctypes.data for task in tasks], np.int64)
+        self._address = self._records.ctypes.data
+
+    def __call__(self) -> None:
+        if _pool().run(self._address, len(self.tasks), self._parts):
+            raise RuntimeError("a compiled kernel raised an exception")
+
+
+class Pool:
+    """The helper threads, which sleep in Python and work in `team.assist`."""
+
+    def __init__(self) -> None:
+        self._board = np.zeros(team.MAILBOXES + team.SPACING * count(), np.int64)
+        self._address = self._board.ctypes.data
+        self._give_way = _yield_function()
+        self._open = True
+        self._alarms = [threading.Event() for _ in range(1, count())]
+        self._helpers = [
+            threading.Thread(target=self._assist, args=(part,), name=f"lpdip-{part}", daemon=True)
+            for part in range(1, count())
+        ]
+        if self._helpers:
+            team.assist.compile((numba.int64,) * 3)  # not in a thread that a fork could orphan
+        for helper in self._helpers:
+            helper.start()
+        atexit.register(self._close)
+
+    def run(self, tasks: int, length: int, parts: int) -> int:
+        for alarm in self._alarms[: parts - 1]:
+            if not alarm.is_set():
+                alarm.set()
+        threads = min(parts, len(self._helpers) + 1)
+        return team.lead(tasks, length, self._address, threads, self._give_way)
+
+    def _assist(self, part: int) -> None:
+        alarm = self._alarms[part - 1]
+        while self._open and alarm.wait():
+            alarm.clear()
+            team.assist(part, self._address, self._give_way)
+
+    def _close(self) -> None:
+        """Bring the helpers out of compiled code, which the interpreter is about to free."""
+        self._open = False
+        for alarm, helper in zip(self._alarms, self._helpers, strict=True):
+            if helper.is_alive():
+                alarm.set()
+                helper.join(timeout=1)
+
+
+def _yield_function() -> Any:
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
+_pool = functools.cache(Pool)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the helpers

@@ -1,0 +1,76 @@
+"""The memory and the cores that this process may use, within any container's limits."""
+
+import ctypes
+import functools
+import math
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+PROC = Path("/proc")
+CGROUPS = Path("/sys/fs/cgroup")
+
+# The files of a control group's limit and usage, and its line of reclaimable cache: version 2, 1.
+MEMORY_FILES = [
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+]
+
+
+def free_bytes() -> int:
+    """What can be allocated without swapping or being killed."""
+    free = _system_free_bytes()
+    for group in _control_groups("memory"):
+        for limit_file, usage_file, cache_line in MEMORY_FILES:
+            limit, usage = _numbers(group / limit_file), _numbers(group / usage_file)
+            if limit and usage:
+                cache = _numbers(group / "memory.stat", cache_line)
+                free = min(free, limit[0] - usage[0] + sum(cache))
+    if address_space := _numbers(PROC / "self/limits", "Max address space"):  # ulimit -v
+        free = min(free, address_space[0] - 1024 * _numbers(PROC / "self/status", "VmSize:")[0])
+    return max(free, 0)
+
+
+@functools.cache
+def core_quota() -> int:
+    """The cores' worth of time that a container allows. More threads would only be throttled."""
+    cores = sys.maxsize
+    for group in _control_groups("cpu"):
+        files = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        share = [number for file in files for number in _numbers(group / file)]
+        if len(share) == 2:  # a quota and its period; no limit reads "max" or -1
+            cores = min(cores, math.ceil(share[0] / share[1]))
+    return cores
+
+
+def _system_free_bytes() -> int:
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its own size
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[2]
+    if kibibytes := _numbers(PROC / "meminfo", "MemAvailable:"):
+        return 1024 * kibibytes[0]
+    # macOS compresses and evicts on demand, and has no such figure.
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's group and of those above it, whose limits all apply."""
+    for line in _lines(PROC / "self/cgroup"):
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            yield from (CGROUPS / controllers / folder for folder in (group, *group.parents))
+
+
+def _numbers(file: Path, label: str = "") -> list[int]:
+    lines = [line for line in _lines(file) if line.startswith(label)]
+    return [int(word) for line in lines for word in line.split() if word.isdigit()]
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return file.read_text().splitlines()
+    except OSError:
+        return []

@@ -1,0 +1,104 @@
+"""Sums of matrix products, on a tile of registers.
+
+Weights and their gradients are held as *panels*: a few columns of every row, then the next few.
+A panel is read in order, and stays in the first-level cache while the pixels pass over it.
+"""
+
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from lpdip_kernels.cpu.compiler import routine
+from lpdip_kernels.cpu.simd import (
+    LANES,
+    REGISTERS,
+    STEP,
+    emit_load,
+    emit_multiply_add,
+    emit_splat,
+    emit_store,
+)
+
+# The sums fill three quarters of the registers. A shorter tile finishes what six do not divide.
+TALL, SHORT = 6, 4
+WIDEST = LANES * REGISTERS // 8
+WIDTHS = [width for width in (64, 32, 16, STEP) if width <= WIDEST]
+
+
+class Sums(NamedTuple):
+    """Sum `i` is that of the terms from `starts[i]` to `starts[i + 1]`.
+
+    A term is two numbers in `terms`: the offsets of its left and right matrices.
+    """
+
+    count: int
+    starts: Any
+    terms: Any
+
+
+@routine
+def panel_width(columns_left: int) -> int:
+    width = WIDEST
+    while width > columns_left:
+        width //= 2
+    return width
+
+
+@routine
+def tile_height(rows_left: int) -> int:
+    """Tiles cover an even number of rows, and at least `SHORT`."""
+    return SHORT if rows_left <= SHORT or TALL < rows_left <= 2 * SHORT else TALL
+
+
+def _emit_tile(builder: Any, height: int, width: int, arguments: list[Any]) -> None:
+    out, out_row, add, left, left_row, left_step, right, right_step, depth, terms, count = arguments
+    word = depth.type
+
+    def at(base: Any, stride: Any, index: Any) -> Any:
+        return builder.gep(base, [builder.mul(stride, index)])
+
+    zero = ir.Constant(ir.VectorType(ir.FloatType(), width), None)
+    sums = [cgutils.alloca_once_value(builder, zero) for _ in range(height)]
+    with cgutils.for_range(builder, count) as term:
+        offsets = at(terms, word(2), term.index)
+        lefts = builder.gep(left, [builder.load(offsets)])
+        rights = builder.gep(right, [builder.load(builder.gep(offsets, [word(1)]))])
+        with cgutils.for_range(builder, depth) as level:
+            row = emit_load(builder, at(rights, right_step, level.index), width)
+            column = at(lefts, left_step, level.index)
+            for i, total in enumerate(sums):
+                factor = emit_splat(builder, builder.load(at(column, left_row, word(i))), width)
+                builder.store(emit_multiply_add(builder, factor, row, builder.load(total)), total)
+    with builder.if_then(add):
+        for i, total in enumerate(sums):
+            before = emit_load(builder, at(out, out_row, word(i)), width)
+            builder.store(builder.fadd(builder.load(total), before), total)
+    for i, total in enumerate(sums):
+        emit_store(builder, at(out, out_row, word(i)), builder.load(total))
+
+
+@intrinsic
+def multiply_tile(
+    _: Any, size: Any, out: Any, add: Any, left: Any, right: Any, depth: Any, terms: Any
+) -> Any:
+    """Store in `out`, or `add` to it, the sum over the terms of `left @ right`.
+
+    `size` is (height, width); `out` and `right` are (pointer, row stride); `left` is (pointer,
+    row stride, column stride); `terms` is (pointer, count).
+    """
+
+    def generate(_: Any, builder: Any, signature: Any, values: Any) -> None:
+        flat = []
+        for kind, value in zip(signature.args, values, strict=True):
+            is_tuple = isinstance(kind, types.BaseTuple)
+            flat += cgutils.unpack_tuple(builder, value, len(kind)) if is_tuple else [value]
+        for height in (TALL, SHORT):
+            with builder.if_then(builder.icmp_signed("==", flat[0], flat[0].type(height))):
+                for width in WIDTHS:
+                    with builder.if_then(builder.icmp_signed("==", flat[1], flat[1].type(width))):
+                        _emit_tile(builder, height, width, flat[2:])
+
+    return types.void(size, out, types.boolean, left, right, types.intp, terms), generate

@@ -1,0 +1,88 @@
+"""Weights into the panels that `matmul` reads, and their gradients back out of them."""
+
+from typing import Any, NamedTuple
+
+from lpdip_kernels.cpu.compiler import native
+from lpdip_kernels.cpu.matmul import panel_width
+from lpdip_kernels.cpu.simd import STEP, load, store
+from lpdip_kernels.cpu.winograd import NO_MATRIX, transform
+
+
+class Panels(NamedTuple):
+    """A (depth, columns) matrix for each weight of a window, or each point of its transform."""
+
+    values: Any
+    size: int  # of the window
+    points: int  # matrices along one axis
+    matrix: int  # between weights and points
+    depth: int
+    columns: int
+    padded_depth: int
+    padded_columns: int
+    slot: int  # floats from one matrix to the next
+
+
+@native
+def pack(part: int, parts: int, panels: Panels, weights: Any, adjoint: bool) -> None:
+    """The `adjoint` swaps inputs and outputs, and before a transform it turns the window round."""
+    values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels
+    first, last = depth * part // parts, depth * (part + 1) // parts
+    row_step, column_step = (1, depth) if adjoint else (columns, 1)
+    column = 0
+    while column < padded_columns:
+        width = panel_width(padded_columns - column)
+        filled = min(width, columns - column)
+        panel = values + column * padded_depth + first * width
+        for tap in range(size * size):
+            index = size * size - 1 - tap if adjoint and matrix != NO_MATRIX else tap
+            given = weights + index * depth * columns + column * column_step
+            out = panel + (tap // size * points + tap % size) * slot
+            for row in range(first, last):
+                if column_step == 1 and filled == width:
+                    for j in range(0, width, STEP):
+                        store(out + j, load(given + row * row_step + j))
+                else:
+                    for j in range(filled):
+                        out[j] = given[row * row_step + j * column_step]
+                    for j in range(filled, width):
+                        out[j] = 0
+                out += width
+        if matrix != NO_MATRIX:
+            row, length = points * slot, (last - first) * width
+            transform(matrix, panel, slot, row, panel, slot, row, size, length)
+            transform(matrix, panel, row, slot, panel, row, slot, points, length)
+        column += width
+
+
+@native
+def unpack(part: int, parts: int, weights: Any, panels: Panels, copies: int, stride: int) -> None:
+    """The adjoint of `pack`, of the sum of `copies` of the panels, `stride` floats apart."""
+    values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels
+    first, last = depth * part // parts, depth * (part + 1) // parts
+    column = 0
+    while column < padded_columns:
+        width = panel_width(padded_columns - column)
+        filled = min(width, columns - column)
+        panel = values + column * padded_depth + first * width
+        length = (last - first) * width
+        for point in range(points * points):
+            total = panel + point * slot
+            for copy in range(1, copies):
+                for j in range(0, length, STEP):
+                    store(total + j, load(total + j) + load(total + copy * stride + j))
+        if matrix != NO_MATRIX:
+            row = points * slot
+            transform(matrix, panel, row, slot, panel, row, slot, points, length)
+            transform(matrix, panel, slot, row, panel, slot, row, size, length)
+        for tap in range(size * size):
+            found = panel + (tap // size * points + tap % size) * slot
+            for row in range(first, last):
+                out = weights + (tap * depth + row) * columns + column
+                if filled == width:
+                    for j in range(0, width, STEP):
+                        store(out + j, load(found + j))
+                else:
+                    for j in range(filled):
+                        out[j] = found[j]
+                found += width
+        column += width

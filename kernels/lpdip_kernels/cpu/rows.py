@@ -1,0 +1,143 @@
+"""Reading and writing runs of pixels: the only code that knows of edges, operands and addends."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpdip_kernels.contract import Array, Launch, Operand, padded
+from lpdip_kernels.cpu import threads
+from lpdip_kernels.cpu.compiler import native, routine
+from lpdip_kernels.cpu.simd import STEP, load, splat, store, where_positive
+from lpdip_kernels.cpu.tasks import pointer
+
+# How far inside the image lies the pixel that is read just outside it.
+INSETS = {"zero": -1, "repeat": 0, "reflect": 1}
+
+
+class Source(NamedTuple):
+    """An `Operand`, with its edge."""
+
+    values: Any
+    height: int
+    width: int
+    channels: int  # with their padding
+    inset: int
+    mapped: bool
+    scale: Any
+    shift: Any
+    slope: np.float32
+
+
+class Target(NamedTuple):
+    """Activations to write. Pixels just outside them go to the `ring`, if there is one."""
+
+    values: Any
+    height: int
+    width: int
+    channels: int
+    has_addend: bool
+    addend: Any
+    has_ring: bool
+    ring: Any
+
+
+@native
+def _copy(part: int, parts: int, out: Any, values: Any, count: int) -> None:
+    for index in range(count):
+        out[index] = values[index]
+
+
+def whole_vectors(values: Array | None, channels: int, default: float, setup: list[Launch]) -> Any:
+    """A value a channel, with zeros for the padding. A copy's launch is appended to `setup`."""
+    if values is None:
+        return pointer(np.full(padded(channels), default, np.float32))
+    if values.size == padded(channels):
+        return pointer(values)
+    copy = pointer(np.zeros(padded(channels), np.float32))
+    setup.append(threads.spread(_copy, 1, copy, pointer(values), values.size))
+    return copy
+
+
+def source(x: Operand, setup: list[Launch], edge: str = "zero") -> Source:
+    _, height, width, channels = x.values.shape
+    scale = whole_vectors(x.scale, channels, 1, setup)
+    shift = whole_vectors(x.shift, channels, 0, setup)
+    mapping = (not x.is_plain, scale, shift, np.float32(x.slope))
+    return Source(pointer(x.values), height, width, channels, INSETS[edge], *mapping)
+
+
+def target(out: Array, addend: Array | None = None, ring: Array | None = None) -> Target:
+    _, height, width, channels = out.shape
+    values = pointer(out)
+    added = values if addend is None else pointer(addend)
+    outside = values if ring is None else pointer(ring)
+    return Target(
+        values, height, width, channels, addend is not None, added, ring is not None, outside
+    )
+
+
+@routine
+def inside(index: int, length: int, inset: int) -> int:
+    """The pixel that is read at `index` of an axis, or -1 for a zero."""
+    if 0 <= index < length:
+        return index
+    if inset < 0 or index < -1 or index > length:
+        return -1
+    return min(inset, length - 1) if index < 0 else max(length - 1 - inset, 0)
+
+
+@routine
+def ring_place(image: Any, y: Any, x: Any, height: int, width: int) -> Any:
+    """Where a pixel just outside an image lies in the ring: its two rows, then its two columns."""
+    rows = 2 * (width + 2)
+    start = image * (rows + 2 * height)
+    if y < 0 or y >= height:
+        return start + 2 * (x + 1) + (y >= 0)
+    return start + rows + 2 * y + (x >= 0)
+
+
+@routine
+def read(
+    out: Any, pitch: int, image: Source, n: int, y: int, x: int, step: int, count: int
+) -> None:
+    """Copy `count` pixels of a row, `step` apart, to `out`, `pitch` floats apart."""
+    channels, slope = image.channels, splat(image.slope)
+    y = inside(y, image.height, image.inset)
+    row = image.values + (n * image.height + y) * image.width * channels
+    for index in range(count):
+        column = inside(x + index * step, image.width, image.inset)
+        pixel, copy = row + column * channels, out + index * pitch
+        if y < 0 or column < 0:
+            for c in range(0, channels, STEP):
+                store(copy + c, splat(0))
+        elif image.mapped:
+            for c in range(0, channels, STEP):
+                value = load(pixel + c) * load(image.scale + c) + load(image.shift + c)
+                store(copy + c, where_positive(value, value, value * slope))
+        else:
+            for c in range(0, channels, STEP):
+                store(copy + c, load(pixel + c))
+
+
+@routine
+def write(
+    image: Target, n: int, y: int, x: int, step: int, count: int, values: Any, pitch: int
+) -> None:
+    """The reverse of `read`, plus the addend. Pixels beyond the image and its ring are dropped."""
+    height, width, channels = image.height, image.width, image.channels
+    for index in range(count):
+        column, pixel = x + index * step, values + index * pitch
+        if 0 <= y < height and 0 <= column < width:
+            place = ((n * height + y) * width + column) * channels
+            if image.has_addend:
+                for c in range(0, channels, STEP):
+                    store(
+                        image.values + place + c, load(pixel + c) + load(image.addend + place + c)
+                    )
+            else:
+                for c in range(0, channels, STEP):
+                    store(image.values + place + c, load(pixel + c))
+        elif image.has_ring and -1 <= y <= height and -1 <= column <= width:
+            place = ring_place(n, y, column, height, width) * channels
+            for c in range(0, channels, STEP):
+                store(image.ring + place + c, load(pixel + c))

@@ -1,0 +1,105 @@
+"""Moving a block of tiles between an image and the matrices that a convolution multiplies.
+
+A block is held as *slots*, each a (tiles, channels) matrix. A direct convolution has a slot for
+each pixel of a tile, and Winograd's has one for each point of the tile's transform.
+"""
+
+from typing import Any, NamedTuple
+
+from lpdip_kernels.cpu.batchnorm import Totals, tally
+from lpdip_kernels.cpu.compiler import routine
+from lpdip_kernels.cpu.rows import Source, Target, read, write
+from lpdip_kernels.cpu.winograd import NO_MATRIX, transform
+
+
+class Grid(NamedTuple):
+    """The tiles of a batch, numbered along its rows."""
+
+    count: int
+    rows: int  # in one image
+    columns: int
+    block: int  # the most that are multiplied at once
+    run: int  # the most that are transformed at once
+
+
+class Side(NamedTuple):
+    """A convolution's input or output. Both axes have the same geometry."""
+
+    step: int  # pixels from one tile to the next
+    origin: int  # the first tile's first pixel
+    span: int  # pixels in a tile
+    points: int  # slots along one axis
+    matrix: int  # between pixels and points
+    pitch: int  # floats from one tile of a slot to the next
+    slot: int  # floats from one slot to the next
+    strip: int  # floats from one row of a half-transformed run to the next
+
+
+@routine
+def _next_run(grid: Grid, side: Side, tile: int, end: int) -> tuple[int, int, int, int]:
+    """The image and first pixel of `tile`, and how many tiles of its row to take with it."""
+    row, column = tile // grid.columns, tile % grid.columns
+    y, x = row % grid.rows * side.step + side.origin, column * side.step + side.origin
+    return row // grid.rows, y, x, min(end - tile, grid.columns - column, grid.run)
+
+
+@routine
+def gather(
+    slots: Any, strip: Any, image: Source, side: Side, grid: Grid, tile: int, end: int
+) -> None:
+    step, _, span, points, matrix, pitch, slot, row = side
+    channels = image.channels
+    while tile < end:
+        n, y, x, run = _next_run(grid, side, tile, end)
+        if matrix == NO_MATRIX:
+            for i in range(span):
+                for j in range(span):
+                    read(slots + (i * span + j) * slot, pitch, image, n, y + i, x + j, step, run)
+        else:
+            pixels = (run - 1) * step + span
+            for i in range(span):
+                read(strip + i * row, channels, image, n, y + i, x, 1, pixels)
+            transform(matrix, strip, row, 0, strip, row, 0, 1, pixels * channels)
+            for i in range(points):
+                out, values = slots + i * points * slot, strip + i * row
+                transform(
+                    matrix, out, slot, pitch, values, channels, step * channels, run, channels
+                )
+        slots += run * pitch
+        tile += run
+
+
+@routine
+def scatter(
+    image: Target,
+    totals: Totals,
+    part: int,
+    slots: Any,
+    strip: Any,
+    side: Side,
+    grid: Grid,
+    tile: int,
+    end: int,
+) -> None:
+    step, _, span, points, matrix, pitch, slot, row = side
+    channels = image.channels
+    while tile < end:
+        n, y, x, run = _next_run(grid, side, tile, end)
+        if matrix == NO_MATRIX:
+            for i in range(span):
+                for j in range(span):
+                    write(image, n, y + i, x + j, step, run, slots + (i * span + j) * slot, pitch)
+        else:
+            for i in range(points):
+                out, values = strip + i * row, slots + i * points * slot
+                transform(
+                    matrix, out, channels, step * channels, values, slot, pitch, run, channels
+                )
+            transform(matrix, strip, row, 0, strip, row, 0, 1, run * step * channels)
+            for i in range(span):
+                write(image, n, y + i, x, 1, run * step, strip + i * row, channels)
+        if totals.wanted:
+            for i in range(min(span, image.height - y)):
+                tally(totals, part, image, n, y + i, x, min(run * step, image.width - x))
+        slots += run * pitch
+        tile += run
