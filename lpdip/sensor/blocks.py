@@ -20,9 +20,9 @@ MOST_BLOCKS = 8192
 MOST_IRREGULAR_BLOCKS = 1024  # each has its own filters, and so its own eigenvectors
 LONGEST_PERIOD = 16
 MOST_COLOURS = 8  # an array with more filters gets one noise level
-BAND_ENDS = (0.4, 0.65, 0.92)  # of the quiet, middle and coarse bands; the rest is flat colour
+BAND_ENDS = (0.5, 0.75, 0.92)  # of the quiet, middle and coarse bands; the rest is flat colour
 REACH = 4.0  # pixels over which a scene stays alike
-CHROMA = 0.1  # variance, beside that of luminance
+CHROMA = 0.005  # variance, beside that of luminance
 MOST_TIES = 0.6
 MOST_CLIPPED = 0.05
 LEAST_USABLE = 0.03
@@ -35,8 +35,8 @@ class Blocks:
     unit: float
     levels: np.ndarray  # (blocks, colours): the mean reading
     quiet: np.ndarray  # (blocks, colours): the quiet band's energy, by the colour where it lands
-    middle: np.ndarray  # (blocks,)
-    coarse: np.ndarray  # (blocks,)
+    middle: np.ndarray  # (blocks,): the energy for each direction of the band
+    coarse: np.ndarray  # like `middle`
     # What a unit variance of the colour on the last axis adds to `quiet` and to `middle`.
     quiet_response: np.ndarray  # (blocks, colours, colours)
     middle_response: np.ndarray  # (blocks, colours)
@@ -156,14 +156,16 @@ def _statistics(
     bands = times(values / unit, basis[..., :coarse_end])
     residual = times(bands[:, :quiet_end], quiet.mT)
     energy = bands * bands
+    in_middle, in_coarse = max(middle_end - quiet_end, 1), max(coarse_end - middle_end, 1)
+    to_middle = np.einsum("lpd,lpc->lc", middle**2, members) / in_middle
     return Blocks(
         unit,
         levels / unit,
         kernels.to_host(times(residual * residual, members)),
-        kernels.to_host(energy[:, quiet_end:middle_end].sum(axis=1)),
-        kernels.to_host(energy[:, middle_end:].sum(axis=1)),
+        kernels.to_host(energy[:, quiet_end:middle_end].sum(axis=1)) / in_middle,
+        kernels.to_host(energy[:, middle_end:].sum(axis=1)) / in_coarse,
         np.broadcast_to(members.mT @ projector**2 @ members, (count, colours, colours)),
-        np.broadcast_to(((middle**2).sum(axis=2)[:, None] @ members)[:, 0], (count, colours)),
+        np.broadcast_to(to_middle, (count, colours)),
     )
 
 

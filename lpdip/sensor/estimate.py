@@ -1,26 +1,17 @@
 """Estimating read and shot noise from one image."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.sensor.blocks import Blocks, measure
+from lpdip.sensor.blocks import measure
 from lpdip.sensor.cfa import CFA, as_cfa
+from lpdip.sensor.envelope import fit_noise
 from lpdip.sensor.noise import Noise
 from lpdip.sensor.sampling import as_mosaic
 from lpdip_kernels import Array
-
-MOST_BRIGHTNESS_BINS = 8
-SMALLEST_GROUP = 8  # blocks
-FLATNESS_QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
-LEAK = 0.15  # the share of the middle band's texture that is expected in the quiet band
-LEAK_DOUBT = 0.5  # its uncertainty, large since the errors of groups do not cancel
-MODEL_DOUBT = 0.02
-EVIDENCE = 6.0  # the fall in χ² that earns a model one more parameter
-REWEIGHTINGS = 5
 
 
 def estimate_noise(
@@ -100,95 +91,4 @@ def _estimate(image: Array, cfa: CFA | None, shot: bool) -> np.ndarray:
         blocks = measure(image, cfa, kernels)
     if blocks is None:
         raise ValueError("raw has too few finite readings to estimate its noise; give sigma")
-    colours = blocks.levels.shape[1]
-    groups = _Groups.of(blocks)
-    if not groups.quiet.any():
-        return np.zeros((2, colours))
-    # A model's columns say which of the colours' variances and gains each parameter sets.
-    shared, separate, absent = np.ones((colours, 1)), np.eye(colours), np.zeros((colours, 0))
-    kinds = [(separate, separate), (separate, shared), (shared, shared)] if shot else []
-    kinds += [(separate, absent), (shared, absent)]
-    models = [
-        np.block([[read, np.zeros_like(gain)], [np.zeros_like(read), gain]]) for read, gain in kinds
-    ]
-    doubt = groups.doubt(None)
-    for _ in range(REWEIGHTINGS):
-        doubt = groups.doubt(groups.fit(models[0], doubt)[0])
-    fits = [groups.fit(model, doubt) for model in models]
-    costs = [fit[1] + EVIDENCE * model.shape[1] for fit, model in zip(fits, models, strict=True)]
-    variance, gain = fits[int(np.argmin(costs))][0].reshape(2, colours)
-    return np.array([np.sqrt(variance), gain]) * blocks.unit
-
-
-@dataclass(frozen=True, eq=False)
-class _Groups:
-    """Sums over blocks of like brightness and flatness.
-
-    The responses are linear in the parameters: each colour's read variance, then each one's gain.
-    """
-
-    quiet: np.ndarray  # (groups, colours)
-    freedom: np.ndarray  # (groups, colours): the degrees of freedom in `quiet`
-    quiet_response: np.ndarray  # (groups, colours, parameters)
-    middle: np.ndarray  # like `quiet`, scaled to the same degrees of freedom
-    middle_response: np.ndarray
-
-    @classmethod
-    def of(cls, blocks: Blocks) -> "_Groups":
-        order, starts, ends = _grouping(blocks)
-
-        def total(values: np.ndarray) -> np.ndarray:
-            return np.add.reduceat(values[order], starts)[ends]
-
-        signal = blocks.levels.clip(0)
-        to_quiet, to_middle = blocks.quiet_response, blocks.middle_response
-        freedom = total(to_quiet.sum(axis=2))
-        share = freedom / total(to_middle.sum(axis=1)).clip(1)[:, None]
-        return cls(
-            total(blocks.quiet),
-            freedom,
-            total(np.concatenate([to_quiet, to_quiet * signal[:, None]], axis=2)),
-            share * total(blocks.middle)[:, None],
-            share[..., None] * total(np.hstack([to_middle, to_middle * signal]))[:, None],
-        )
-
-    def doubt(self, parameters: np.ndarray | None) -> np.ndarray:
-        """The standard error of each energy: from chance, and from texture."""
-        if parameters is None:
-            noise, texture = self.quiet, (self.middle - self.quiet).clip(0)
-        else:
-            noise = np.maximum(self.quiet_response @ parameters, self.quiet / 2)
-            texture = np.maximum(self.middle - self.middle_response @ parameters, 0)
-        chance = noise * np.sqrt(2 / self.freedom.clip(1e-9) + MODEL_DOUBT**2)
-        return np.hypot(chance, LEAK_DOUBT * texture) + 1e-12 * np.median(self.quiet) + 1e-100
-
-    def fit(self, model: np.ndarray, doubt: np.ndarray) -> tuple[np.ndarray, float]:
-        """Weighted least squares with no negative parameter: the parameters, and χ²."""
-        response = (self.quiet_response - LEAK * self.middle_response) / doubt[..., None]
-        response = response.reshape(doubt.size, -1)
-        target = ((self.quiet - LEAK * self.middle) / doubt).ravel()
-        while True:
-            design = response @ model
-            norms = np.linalg.norm(design, axis=0).clip(1e-300)
-            solution = np.linalg.lstsq(design / norms, target, rcond=1e-9)[0]
-            if (solution >= 0).all():
-                parameters = model @ (solution / norms)
-                return parameters, float(np.sum((response @ parameters - target) ** 2))
-            model = np.delete(model, solution.argmin(), axis=1)
-
-
-def _grouping(blocks: Blocks) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """An order of the blocks, where its groups start, and which groups to keep."""
-    count = len(blocks.coarse)
-    bins = int(np.clip(count // (4 * SMALLEST_GROUP), 1, MOST_BRIGHTNESS_BINS))
-    order: list[np.ndarray] = []
-    starts, keep = [], []
-    for alike in np.array_split(np.argsort(blocks.levels.sum(axis=1), kind="stable"), bins):
-        cuts = [0]
-        for quantile in FLATNESS_QUANTILES:
-            if (cut := round(quantile * len(alike))) >= cuts[-1] + SMALLEST_GROUP:
-                cuts.append(cut)
-        starts += [sum(map(len, order)) + cut for cut in cuts]
-        keep += [True] * len(cuts)
-        order.append(alike[np.argsort(blocks.coarse[alike], kind="stable")])
-    return np.concatenate(order), np.array(starts), np.array(keep)
+    return fit_noise(blocks, shot)

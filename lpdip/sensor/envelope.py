@@ -1,0 +1,155 @@
+"""Fitting the noise model to blocks. Texture only ever adds energy, so noise is the lower envelope.
+
+The parameters are each colour's read variance and then each colour's gain. Energies are linear in
+them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lpdip.sensor.blocks import Blocks
+
+MOST_BRIGHTNESS_BINS = 5
+SMALLEST_GROUP = 8  # blocks
+FLATNESS_QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+
+# Found on photographs: the quiet band holds about LEAK times the middle band's excess over it.
+LEAK = 0.55
+MOST_LEAK = 0.7  # of the quiet band's energy
+# The leak's standard error, from each band's excess. The errors of groups do not cancel.
+MIDDLE_DOUBT, COARSE_DOUBT = 0.7, 0.2
+MODEL_DOUBT = 0.02  # relative: no group counts as more exact than this
+COLOUR_DOUBT = 0.04  # the share of that variance in which colours differ
+
+OUTLIER = 2.0  # the χ² above the model from which a group counts less and less
+EVIDENCE = 5.0  # the fall in χ² that earns a model one more parameter
+REWEIGHTINGS = 6
+
+
+def fit_noise(blocks: Blocks, shot: bool) -> np.ndarray:
+    """Sigma and gain, (2, colours), of the simplest model that explains the flattest blocks."""
+    colours = blocks.levels.shape[1]
+    if not blocks.quiet.any():
+        return np.zeros((2, colours))
+    groups = _Groups.of(blocks)
+    shared, separate, absent = np.ones((colours, 1)), np.eye(colours), np.zeros((colours, 0))
+    kinds = [(shared, absent), (separate, absent)]
+    kinds += [(shared, shared), (separate, shared), (separate, separate)] if shot else []
+    # A model's columns say which parameters each of its own unknowns sets.
+    models = [np.block([[read, 0 * gain], [0 * read, gain]]) for read, gain in kinds]
+
+    rough = groups.equations(np.zeros(2 * colours)).solve(models[1])[0]
+    equations = groups.equations(rough)
+    fits = [equations.solve(model) for model in models]
+    costs = [fit[1] + EVIDENCE * model.shape[1] for fit, model in zip(fits, models, strict=True)]
+    variance, gain = fits[int(np.argmin(costs))][0].reshape(2, colours)
+    return np.array([np.sqrt(variance), gain]) * blocks.unit
+
+
+@dataclass(frozen=True, eq=False)
+class _Groups:
+    """Blocks of like brightness and flatness, taken together."""
+
+    quiet: np.ndarray  # (groups, colours): total energy
+    quiet_response: np.ndarray  # (groups, colours, parameters)
+    middle: np.ndarray  # (groups,): energy for each direction of the band
+    middle_response: np.ndarray  # (groups, parameters)
+    coarse: np.ndarray  # like `middle`
+
+    @classmethod
+    def of(cls, blocks: Blocks) -> _Groups:
+        order, starts = _grouping(blocks)
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return np.add.reduceat(values[order], starts)
+
+        def mean(values: np.ndarray) -> np.ndarray:
+            return (total(values).T / np.diff(starts, append=len(order))).T
+
+        signal = blocks.levels.clip(0)
+        to_quiet, to_middle = blocks.quiet_response, blocks.middle_response
+        return cls(
+            total(blocks.quiet),
+            total(np.concatenate([to_quiet, to_quiet * signal[:, None]], axis=2)),
+            mean(blocks.middle),
+            mean(np.hstack([to_middle, to_middle * signal])),
+            mean(blocks.coarse),
+        )
+
+    def equations(self, rough: np.ndarray) -> _Equations:
+        """The quiet energies less the texture that leaks into them, with their errors.
+
+        Noise fills all bands alike, so what the others hold beyond the quiet one is texture.
+        The `rough` parameters only correct for colours whose noise differs.
+        """
+        colours = self.quiet.shape[1]
+        mixing = self.quiet_response[..., :colours]
+        freedom = mixing.sum(axis=2)
+        directions = freedom.sum(axis=1).clip(1e-9)
+        quiet = self.quiet.sum(axis=1) / directions
+        tiny = 1e-12 * np.median(quiet) + 1e-60
+        expected = self.quiet_response.sum(axis=1) @ rough / directions
+        texture = self.middle - quiet * (self.middle_response @ rough + tiny) / (expected + tiny)
+        leak = (LEAK * texture).clip(-MOST_LEAK * quiet, MOST_LEAK * quiet)
+
+        noise = quiet - leak + tiny
+        doubt = MIDDLE_DOUBT * texture.clip(0) + COARSE_DOUBT * (self.coarse - quiet).clip(0)
+        doubt = np.hypot(doubt / noise, MODEL_DOUBT).clip(0, 1e4)[:, None, None]
+        alike = freedom[:, None] * freedom[..., None] * (1 + COLOUR_DOUBT * np.eye(colours))
+        # Sums of squared Gaussians have the covariance 2 * mixing, in units of the noise.
+        covariance = 2 * mixing + doubt**2 * alike + 1e-6 * np.eye(colours)
+        whitening = np.linalg.inv(np.linalg.cholesky(covariance)) / noise[:, None, None]
+        return _Equations(self.quiet_response, self.quiet - leak[:, None] * freedom, whitening)
+
+
+@dataclass(frozen=True, eq=False)
+class _Equations:
+    """For each group, `whitening @ (energy - response @ parameters)` is of unit variance."""
+
+    response: np.ndarray  # (groups, colours, parameters)
+    energy: np.ndarray  # (groups, colours)
+    whitening: np.ndarray  # (groups, colours, colours)
+
+    def solve(self, model: np.ndarray) -> tuple[np.ndarray, float]:
+        """The parameters and their cost: χ² below the model, and Cauchy's loss above it."""
+        design = self.whitening @ self.response @ model
+        target = (self.whitening @ self.energy[..., None])[..., 0]
+        weights = np.ones((len(target), 1))
+        for _ in range(REWEIGHTINGS):
+            rows = (design * weights[..., None]).reshape(target.size, -1)
+            unknowns = _nonnegative_least_squares(rows, (target * weights).ravel())
+            squares = ((target - design @ unknowns) ** 2).sum(axis=1)
+            above = (self.energy - self.response @ (model @ unknowns)).sum(axis=1) > 0
+            weights = np.where(above, 1 + squares / OUTLIER, 1)[:, None] ** -0.5
+        costs = np.where(above, OUTLIER * np.log1p(squares / OUTLIER), squares)
+        return model @ unknowns, float(costs.sum())
+
+
+def _nonnegative_least_squares(design: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Drops the most negative unknown until none is left. Importing SciPy's takes far longer."""
+    norms = np.linalg.norm(design, axis=0).clip(1e-150)
+    solution, free = np.zeros(len(norms)), np.ones(len(norms), bool)
+    while True:
+        solution[free] = np.linalg.lstsq((design / norms)[:, free], target, rcond=1e-9)[0]
+        worst = solution.argmin()
+        if solution[worst] >= 0:
+            return solution / norms
+        solution[worst], free[worst] = 0, False
+
+
+def _grouping(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the blocks, by brightness and then by flatness, and where its groups start."""
+    bins = int(np.clip(len(blocks.coarse) // (4 * SMALLEST_GROUP), 1, MOST_BRIGHTNESS_BINS))
+    order: list[np.ndarray] = []
+    starts = []
+    for alike in np.array_split(np.argsort(blocks.levels.sum(axis=1), kind="stable"), bins):
+        cuts = [0]
+        for quantile in FLATNESS_QUANTILES:
+            if (cut := round(quantile * len(alike))) >= cuts[-1] + SMALLEST_GROUP:
+                cuts.append(cut)
+        starts += [sum(map(len, order)) + cut for cut in cuts]
+        order.append(alike[np.argsort(blocks.coarse[alike], kind="stable")])
+    return np.concatenate(order), np.array(starts)
