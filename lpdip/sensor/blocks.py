@@ -23,9 +23,11 @@ MOST_COLOURS = 8  # an array with more filters gets one noise level
 BAND_ENDS = (0.5, 0.75, 0.92)  # of the quiet, middle and coarse bands; the rest is flat colour
 REACH = 4.0  # pixels over which a scene stays alike
 CHROMA = 0.005  # variance, beside that of luminance
-MOST_TIES = 0.6
-MOST_CLIPPED = 0.05
-LEAST_USABLE = 0.03
+LARGEST = 1e12  # beside a typical reading, so that squares of fill values stay finite
+
+# Shares of a block's readings, and then of all blocks.
+MOST_MISSING, MOST_CLIPPED, MOST_TIES = 0.4, 0.05, 0.6
+LEAST_WHOLE, LEAST_USABLE, MOST_PAINTED = 0.25, 0.03, 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ def measure(image: Array, cfa: CFA | None, kernels: Kernels) -> Blocks | None:
         corners = _corners(image.shape, shape, tile.shape, MOST_BLOCKS)
         values = _gather(image, corners, shape, kernels)
         whole = xp.isfinite(values).all(axis=1)
-        regular = float(whole.mean()) > 0.25
+        regular = float(whole.mean()) > LEAST_WHOLE
     if regular:
         values = values[whole]
         which = tile[tuple(offsets % np.c_[list(tile.shape)])][None]
@@ -67,7 +69,7 @@ def measure(image: Array, cfa: CFA | None, kernels: Kernels) -> Blocks | None:
         corners = _corners(image.shape, shape, (1,) * image.ndim, MOST_IRREGULAR_BLOCKS)
         values = _gather(image, corners, shape, kernels)
         missing = ~kernels.to_host(xp.isfinite(values))
-        enough = missing.mean(axis=1) <= 1 - BAND_ENDS[0]
+        enough = missing.mean(axis=1) <= MOST_MISSING
         places = corners[:, enough, None] + offsets[:, None]
         which = tile[tuple(places % np.reshape(tile.shape, (-1, 1, 1)))]
         values = xp.where(xp.isfinite(values), values, 0)[kernels.asarray(enough)]
@@ -112,16 +114,17 @@ def _gather(image: Array, corners: np.ndarray, shape: tuple[int, ...], kernels: 
 
 
 def _usable(values: Array, which: np.ndarray, kernels: Kernels) -> np.ndarray:
-    """Leaves out clipped and painted blocks, which hide the noise, unless there are no others."""
+    """Leaves out the blocks that hide the noise: clipped, blank, or painted on a photograph."""
+    count, size = values.shape
+    extremes = kernels.to_host(((values == values.min()) | (values == values.max())).sum(axis=1))
+    usable = (extremes <= MOST_CLIPPED * size) & kernels.to_host((values != 0).any(axis=1))
+    if usable.mean() < LEAST_USABLE:
+        return np.ones(count, bool)
     by_colour = kernels.asarray(np.argsort(which, axis=1, kind="stable"))
     ordered = kernels.xp.take_along_axis(values, by_colour, axis=1)
-    ties = kernels.to_host((ordered[:, 1:] == ordered[:, :-1]).sum(axis=1))
-    extremes = kernels.to_host(((values == values.min()) | (values == values.max())).sum(axis=1))
-    varied = ties <= MOST_TIES * values.shape[1]
-    for usable in (varied & (extremes <= MOST_CLIPPED * values.shape[1]), varied):
-        if usable.mean() >= LEAST_USABLE:
-            return usable
-    return np.ones(len(values), bool)
+    painted = kernels.to_host((ordered[:, 1:] == ordered[:, :-1]).sum(axis=1)) > MOST_TIES * size
+    # Where most blocks are painted, the image is a drawing and they show its lack of noise.
+    return usable if painted[usable].mean() > MOST_PAINTED else usable & ~painted
 
 
 def _statistics(
@@ -141,26 +144,28 @@ def _statistics(
     members = members.astype(float)  # (layouts, size, colours)
 
     def times(rows: Array, matrices: np.ndarray) -> Array:
-        return (rows.reshape(len(matrices), -1, rows.shape[1]) @ kernels.asarray(matrices)).reshape(
-            count, -1
-        )
+        layouts, inputs, outputs = matrices.shape
+        stacked = rows.reshape(layouts, count // layouts, inputs)
+        return (stacked @ kernels.asarray(matrices)).reshape(count, outputs)
 
+    peaks = kernels.to_host(abs(values).max(axis=1))
+    unit = float(np.median(peaks[peaks > 0])) if peaks.any() else 1.0
+    values = values.clip(-LARGEST * unit, LARGEST * unit) / unit
     levels = kernels.to_host(times(values, members / members.sum(axis=1, keepdims=True).clip(1)))
-    unit = float(np.median(kernels.to_host(abs(values).max(axis=1)))) or 1.0
-    basis = _directions(responses, members, _white(levels / unit, filters), offsets)
+    basis = _directions(responses, members, _white(levels, filters), offsets)
     quiet_end, middle_end, coarse_end = (
         min(round(end * size), max(size - len(filters[:4]), 0)) for end in BAND_ENDS
     )
     quiet, middle = basis[..., :quiet_end], basis[..., quiet_end:middle_end]
     projector = quiet @ quiet.mT
-    bands = times(values / unit, basis[..., :coarse_end])
+    bands = times(values, basis[..., :coarse_end])
     residual = times(bands[:, :quiet_end], quiet.mT)
     energy = bands * bands
     in_middle, in_coarse = max(middle_end - quiet_end, 1), max(coarse_end - middle_end, 1)
     to_middle = np.einsum("lpd,lpc->lc", middle**2, members) / in_middle
     return Blocks(
         unit,
-        levels / unit,
+        levels,
         kernels.to_host(times(residual * residual, members)),
         kernels.to_host(energy[:, quiet_end:middle_end].sum(axis=1)) / in_middle,
         kernels.to_host(energy[:, middle_end:].sum(axis=1)) / in_coarse,

@@ -17,15 +17,17 @@ SMALLEST_GROUP = 8  # blocks
 FLATNESS_QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 
 # Found on photographs: the quiet band holds about LEAK times the middle band's excess over it.
-LEAK = 0.55
+LEAK = 0.62
 MOST_LEAK = 0.7  # of the quiet band's energy
 # The leak's standard error, from each band's excess. The errors of groups do not cancel.
 MIDDLE_DOUBT, COARSE_DOUBT = 0.7, 0.2
 MODEL_DOUBT = 0.02  # relative: no group counts as more exact than this
 COLOUR_DOUBT = 0.04  # the share of that variance in which colours differ
 
-OUTLIER = 2.0  # the χ² above the model from which a group counts less and less
+FAIR = 1.0  # the χ² a colour that is plain chance
+OUTLIER = 2.0  # the χ² beyond that at which a group above the model counts half
 EVIDENCE = 5.0  # the fall in χ² that earns a model one more parameter
+ROUNDS = 2
 REWEIGHTINGS = 6
 
 
@@ -41,8 +43,9 @@ def fit_noise(blocks: Blocks, shot: bool) -> np.ndarray:
     # A model's columns say which parameters each of its own unknowns sets.
     models = [np.block([[read, 0 * gain], [0 * read, gain]]) for read, gain in kinds]
 
-    rough = groups.equations(np.zeros(2 * colours)).solve(models[1])[0]
-    equations = groups.equations(rough)
+    equations = groups.equations(np.zeros(2 * colours))
+    for _ in range(ROUNDS if colours > 1 else 0):
+        equations = groups.equations(equations.solve(models[1])[0])
     fits = [equations.solve(model) for model in models]
     costs = [fit[1] + EVIDENCE * model.shape[1] for fit, model in zip(fits, models, strict=True)]
     variance, gain = fits[int(np.argmin(costs))][0].reshape(2, colours)
@@ -123,8 +126,10 @@ class _Equations:
             unknowns = _nonnegative_least_squares(rows, (target * weights).ravel())
             squares = ((target - design @ unknowns) ** 2).sum(axis=1)
             above = (self.energy - self.response @ (model @ unknowns)).sum(axis=1) > 0
-            weights = np.where(above, 1 + squares / OUTLIER, 1)[:, None] ** -0.5
-        costs = np.where(above, OUTLIER * np.log1p(squares / OUTLIER), squares)
+            excess = above * (squares - FAIR * target.shape[1]).clip(0)
+            weights = (1 + excess[:, None] / OUTLIER) ** -0.5
+        costs = np.where(excess > 0, FAIR * target.shape[1], squares)
+        costs += OUTLIER * np.log1p(excess / OUTLIER)
         return model @ unknowns, float(costs.sum())
 
 
