@@ -71,7 +71,7 @@ class Program:
         self._address = self._records.ctypes.data
 
     def __call__(self) -> None:
-        if _pool().run(self._address, len(self.tasks), self._parts):
+        if pool().run(self._address, len(self.tasks), self._parts):
             raise RuntimeError("a compiled kernel raised an exception")
 
 
@@ -92,7 +92,7 @@ class Pool:
             team.assist.compile((numba.int64,) * 3)  # not in a thread that a fork could orphan
         for helper in self._helpers:
             helper.start()
-        atexit.register(self._close)
+        atexit.register(self.close)
 
     def run(self, tasks: int, length: int, parts: int) -> int:
         for alarm in self._alarms[: parts - 1]:
@@ -107,7 +107,7 @@ class Pool:
             alarm.clear()
             team.assist(part, self._address, self._give_way)
 
-    def _close(self) -> None:
+    def close(self) -> None:
         """Bring the helpers out of compiled code, which the interpreter is about to free."""
         self._open = False
         for alarm, helper in zip(self._alarms, self._helpers, strict=True):
@@ -124,7 +124,7 @@ def _yield_function() -> Any:
     return ctypes.cast(function, ctypes.c_void_p).value
 
 
-_pool = functools.cache(Pool)
+pool = functools.cache(Pool)
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of the helpers
+    os.register_at_fork(after_in_child=pool.cache_clear)  # a child has none of the helpers
