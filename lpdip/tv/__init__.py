@@ -1,0 +1,8 @@
+"""TV_p denoising, and learning its parameters."""
+
+from lpdip.tv.fit import Fit
+from lpdip.tv.grid import Grid
+from lpdip.tv.learn import learn_tvp
+from lpdip.tv.norms import total_variation
+
+__all__ = ["Fit", "Grid", "learn_tvp", "total_variation"]

@@ -1,0 +1,177 @@
+"""Branch and bound over (alpha, p), which proves how near a fit is to the best one.
+
+Cells tile alpha from 0 to infinity and p from 1 to infinity. A cell is closed once `bounds` shows
+that no error in it is more than epsilon below the best found. An open cell has its corners solved
+more exactly if they are at fault, and is halved if not.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lpdip.tv.assessment import Assessment, Candidate, Iterate, Order, Trial
+from lpdip.tv.bounds import Balls, Flattening, rounding_allowance
+from lpdip.tv.checks import checked_skew
+from lpdip.tv.enclosure import Corner, Enclosure
+from lpdip.tv.search import usual_alpha
+
+PIXELS_A_ROUND = 1 << 21  # cells are taken depth first, so many at a time, which bounds memory
+SOLVER_SHARE = 0.5  # of a corner's height above the bound sought; blending gets the rest
+LARGEST_SHARE = 0.7  # beyond this, a corner is solved again
+FINEST_SHARE = 1e-4  # epsilon over the noise, when p is free: the work grows like 1/epsilon²
+
+Place = tuple[float, float]  # alpha and p
+
+
+def finest_epsilon(assessment: Assessment, p: float | None) -> float:
+    """The least epsilon that rounding, and patience, allow."""
+    images = assessment.images
+    size = math.sqrt(max(float(images.mean_square(x)) for x in (images.noisy, images.clean)))
+    rounding = math.sqrt(rounding_allowance(images.pixels, size, 2 * size**2))
+    return max(8 * rounding, FINEST_SHARE * assessment.measure.noise if p is None else 0)
+
+
+def certify(
+    assessment: Assessment, guess: Candidate, p: float | None, epsilon: float
+) -> tuple[Trial, float]:
+    """The best trial, and a bound on the error at every alpha, and every p unless one is given.
+
+    The trial's error, and that of its exact minimiser, are within `epsilon` of the bound.
+    """
+    return _Proof(assessment, guess, (p, p) if p else (1.0, math.inf), epsilon).run()
+
+
+class _Cell(NamedTuple):
+    alphas: tuple[float, float]
+    orders: tuple[float, float]  # of the norm: p
+
+    @property
+    def places(self) -> list[Place]:
+        """Its corners: only two if it runs to infinity."""
+        return list(itertools.product(filter(math.isfinite, self.alphas), self.orders))
+
+
+class _Proof:
+    def __init__(
+        self, assessment: Assessment, guess: Candidate, orders: tuple[float, float], epsilon: float
+    ) -> None:
+        self.assessment, self.guess, self.orders, self.epsilon = assessment, guess, orders, epsilon
+        self.images = images = assessment.images
+        self.enclosure = Enclosure(assessment)
+        self.flattening = Flattening(images, checked_skew(guess.skew, images.ndim))
+        self.flat_alpha = self.flattening.alpha(*orders)
+        self.corners: dict[Place, Corner] = {}
+        self.tolerances: dict[Place, float] = {}
+        self.best: Trial
+        self.ceiling = math.inf  # above the error of the best trial's exact minimiser
+
+    @property
+    def target(self) -> float:
+        return self.ceiling - self.epsilon * (1 - 1e-9)
+
+    def run(self) -> tuple[Trial, float]:
+        self.visit([Order(self.guess, self.epsilon / 8)])
+        if self.target <= 0:
+            return self.best, 0.0
+        alpha = self.guess.alpha or usual_alpha(self.assessment, self.guess)
+        cells = [_Cell((0.0, alpha), self.orders), _Cell((alpha, math.inf), self.orders)]
+        self.visit(list(self.new_corners(cells, [self.guess[:2]])))
+        lowest, at_a_time = math.inf, max(4, PIXELS_A_ROUND // self.images.pixels)
+        while cells:
+            cells, taken = cells[:-at_a_time], cells[-at_a_time:]
+            corners = [[self.corners[place] for place in cell.places] for cell in taken]
+            orders: list[Order] = []
+            for cell, (balls, lossless) in zip(taken, self.enclosure.cells(corners), strict=True):
+                if (bound := balls.least_error()) >= self.target:
+                    lowest = min(lowest, bound)
+                elif tighter := list(self.inexact_corners(cell)):
+                    cells.append(cell)
+                    orders += tighter
+                else:
+                    halves = self.split(cell, balls, lossless)
+                    cells += halves
+                    orders += self.new_corners(halves, cell.places)
+            self.visit(orders)
+            self.forget_all_but(cells)
+        return self.best, min(max(lowest, 0.0), self.best.error)
+
+    def tolerance(self, error: float) -> float:
+        return SOLVER_SHARE * max(error - self.target, 0.9 * self.epsilon)
+
+    def inexact_corners(self, cell: _Cell) -> Iterator[Order]:
+        for place in cell.places:
+            corner = self.corners[place]
+            if not corner.radius <= LARGEST_SHARE * (corner.error - self.target):
+                tol = min(self.tolerances[place] / 2, self.tolerance(corner.error))
+                if tol < self.epsilon / 1000:
+                    raise ValueError("epsilon is finer than the solver can resolve on these images")
+                yield Order(corner.candidate, tol, corner.iterate)
+
+    def split(self, cell: _Cell, balls: Balls, lossless: Balls) -> list[_Cell]:
+        """Halve the side that loosens the bound more."""
+        (low, high), (p0, p1) = cell
+        if high == math.inf:
+            bound, hope = balls.least_error(), lossless.least_error()
+            along_p = hope - self.target > (hope - bound) / 8 or low >= self.flat_alpha
+            middle = min(4 * low, self.flat_alpha)
+        else:
+            loss = np.trace(balls.radius - lossless.radius) / 2
+            along_alpha = balls.looseness(0, 2) + balls.looseness(1, 3)
+            along_p = balls.looseness(0, 1) + balls.looseness(2, 3) + loss > along_alpha
+            middle = math.sqrt(low) * math.sqrt(high) if low else high / 2
+        if along_p and p0 != p1:
+            between = ((p0**-0.5 + p1**-0.5) / 2) ** -2  # the norm bends most near p = ∞
+            return [_Cell(cell.alphas, (p0, between)), _Cell(cell.alphas, (between, p1))]
+        return [_Cell((low, middle), cell.orders), _Cell((middle, high), cell.orders)]
+
+    def new_corners(self, cells: Sequence[_Cell], known: Sequence[Place]) -> Iterator[Order]:
+        """Orders for the missing corners, each starting midway along the side that it is on."""
+        for alpha, p in (place for cell in cells for place in cell.places):
+            if (alpha, p) not in self.corners:
+                ends = [place for place in known if place[0] == alpha or place[1] == p] or known
+                first, last = self.corners[ends[0]], self.corners[ends[-1]]
+                tol = self.tolerance(min(first.error, last.error))
+                start = _midway(first.iterate, last.iterate)
+                yield Order(Candidate(alpha, p, self.guess.skew), tol, start)
+
+    def visit(self, orders: Sequence[Order]) -> None:
+        """Find these corners, and keep the best."""
+        unique = {order.candidate: order for order in orders}.values()
+        self.tolerances |= {order.candidate[:2]: order.tol for order in unique}
+        known = [order for order in unique if not 0 < order.candidate.alpha < self.flat_alpha]
+        unknown = [order for order in unique if 0 < order.candidate.alpha < self.flat_alpha]
+        results = [*map(self.without_solving, known), *self.assessment.solve(unknown)]
+        corners = self.enclosure.corners([(trial.candidate, x) for trial, x in results])
+        for corner, (trial, _) in zip(corners, results, strict=True):
+            self.corners[corner.candidate[:2]] = corner
+            if corner.error + corner.radius < self.ceiling:
+                self.best, self.ceiling = trial, corner.error + corner.radius
+
+    def without_solving(self, order: Order) -> tuple[Trial, Iterate]:
+        alpha, p, _ = order.candidate
+        if alpha == 0:
+            return self.assessment.untouched(order.candidate)
+        mean = [self.images.kernels.xp.zeros_like(stack) for stack in self.images.noisy]
+        iterate = Iterate(mean, self.flattening.dual(alpha, p))
+        return self.assessment.record([order.candidate], [iterate], [0])[0], iterate
+
+    def forget_all_but(self, cells: Sequence[_Cell]) -> None:
+        """Drop the corners that no open cell touches."""
+        limits = np.array(cells).reshape(-1, 2, 2)
+        self.corners = {
+            place: corner
+            for place, corner in self.corners.items()
+            if ((limits[..., 0] <= place) & (place <= limits[..., 1])).all(axis=1).any()
+        }
+
+
+def _midway(first: Iterate, last: Iterate) -> Iterate:
+    u, dual = (
+        [(a + b) / 2 for a, b in zip(*pair, strict=True)] for pair in zip(first, last, strict=True)
+    )
+    return Iterate(u, dual)

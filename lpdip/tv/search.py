@@ -1,0 +1,203 @@
+"""The default search: a scan of every useful alpha, a profile along p, and Newton steps.
+
+A point is `(strength, 1/p, *logits of the skew)`. The strength is the logarithm of alpha times
+the norm of a typical gradient, so that the valley of the error runs along the other axes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lpdip.tv.assessment import PIXELS_AT_A_TIME, Assessment, Candidate, Iterate, Order, Trial
+from lpdip.tv.norms import lp_norm
+
+MOST_SOLVES = 80  # and as many again for each free weight of the skew
+OCTAVE = math.log(2)
+MOST_OCTAVES = 20
+USUAL_STRENGTH = 1.75  # in noise levels
+SKEW_LIMIT = 4.0  # on the logits: the family of norms is compact only if no weight nears zero
+RIVAL = 1.1  # a local minimum with up to this multiple of the least error may yet win
+SHRINK = 3
+
+Point = tuple[float, ...]
+
+
+def adaptive_search(
+    assessment: Assessment, p: float | None, skew: tuple[float, ...] | None, learn_skew: bool
+) -> Trial:
+    """The best trial, with `p` free if it is None."""
+    search = _Search(assessment, assessment.images.order(p), skew, learn_skew)
+    untouched, _ = assessment.untouched(search.candidate(search.origin))
+    if assessment.measure.noise == 0 or untouched.contrast == 0:
+        return untouched
+    found = [search.refine(search.profile(point)) for point in search.scan()]
+    return min([untouched, *found], key=lambda trial: trial.squared_error)
+
+
+def usual_alpha(assessment: Assessment, norm: Candidate) -> float:
+    """The best alpha for most photographs, within a factor of two."""
+    axes = assessment.images.long_axes
+    gradients = np.random.default_rng(0).normal(size=(len(axes), 256))
+    weights = assessment.weights(norm) * (axes | ~axes.any())
+    typical = lp_norm(gradients * weights[:, None], norm.p).mean()
+    return float(USUAL_STRENGTH * assessment.measure.noise / typical)
+
+
+class _Search:
+    def __init__(
+        self,
+        assessment: Assessment,
+        p: float | None,
+        skew: tuple[float, ...] | None,
+        learn_skew: bool,
+    ) -> None:
+        self.assessment, self.p, self.skew = assessment, p, skew
+        self.precision = assessment.measure.precision
+        logits = assessment.images.ndim - 1 if learn_skew else 0
+        self.origin: Point = (0.0, 1 / (p or 2), *[0.0] * logits)
+        self.free = np.flatnonzero([True, p is None, *[True] * logits])
+        self.steps = np.array([OCTAVE / 3, 1 / 6, *[1.0] * logits])
+        self.lowest = np.array([-np.inf, 0, *[-SKEW_LIMIT] * logits])
+        self.highest = np.array([np.inf, 1, *[SKEW_LIMIT] * logits])
+        self.most_solves = MOST_SOLVES * (1 + logits)
+        self.trials: dict[Point, Trial] = {}
+        self.starts: dict[Point, Iterate] = {}
+
+    def candidate(self, point: Point) -> Candidate:
+        strength, inverse_p, *logits = point
+        weights = np.exp([*logits, 0.0])
+        skew = tuple((weights / weights.sum()).tolist()) if logits else self.skew
+        norm = Candidate(0.0, self.p or (1 / inverse_p if inverse_p else math.inf), skew)
+        return norm._replace(alpha=usual_alpha(self.assessment, norm) * math.exp(strength))
+
+    @property
+    def least_error(self) -> float:
+        noise = self.assessment.measure.noise
+        return min([noise, *(trial.error for trial in self.trials.values())])
+
+    @property
+    def tol(self) -> float:
+        noise = self.assessment.measure.noise
+        return self.precision * (max(self.least_error, noise / 8) if self.trials else noise / 2)
+
+    def affords(self, trials: int) -> bool:
+        solves = self.assessment.solves + trials * self.assessment.solves_per_trial
+        return solves <= self.most_solves
+
+    def measure(self, points: Sequence[Point], tol: float | None = None) -> np.ndarray:
+        """The squared error at each point. A new one is solved from its nearest neighbour."""
+        new = [point for point in dict.fromkeys(points) if point not in self.trials]
+        orders = [Order(self.candidate(x), tol or self.tol, self.nearest(x)) for x in new]
+        for point, (trial, iterate) in zip(new, self.assessment.solve(orders), strict=True):
+            self.trials[point], self.starts[point] = trial, iterate
+            if len(self.starts) > max(1, PIXELS_AT_A_TIME // self.assessment.pixels):
+                del self.starts[max(self.starts, key=self.score)]
+        return np.array([self.score(point) for point in points])
+
+    def score(self, point: Point) -> float:
+        return self.trials[point].squared_error
+
+    def nearest(self, point: Point) -> Iterate | None:
+        if not self.starts:
+            return None
+        offsets = (np.array(list(self.starts)) - point) / self.steps
+        return list(self.starts.values())[np.linalg.norm(offsets, axis=1).argmin()]
+
+    def scan(self) -> list[Point]:
+        """The local minima along alpha that may be global, best first."""
+        noise = self.assessment.measure.noise
+
+        def at(octaves: float) -> Point:
+            return (octaves * OCTAVE, *self.origin[1:])
+
+        self.measure([at(-1), at(0), at(1)])
+        # By Lemma 2.5, a smaller alpha removes less and a larger one more, and the error is at
+        # least the difference between what is removed and the noise.
+        for direction in (1, -1):
+            for octave in range(direction, direction * MOST_OCTAVES, direction):
+                last, least = self.trials[at(octave)], self.least_error
+                hopeless = direction * (last.removed - noise) >= least - self.tol / 10
+                if hopeless or (direction > 0 and last.contrast <= 2 * self.tol):
+                    break
+                self.measure([at(octave + direction)], self.tol + (last.error - least) / 4)
+        self.measure(
+            [
+                tuple(np.mean(pair, axis=0).tolist())
+                for pair in itertools.pairwise(sorted(self.trials))
+                if min(self.trials[point].error for point in pair) <= RIVAL * self.least_error
+            ][: MOST_SOLVES // 10]
+        )
+        line = sorted(self.trials)
+        scores = [math.inf, *map(self.score, line), math.inf]
+        minima = [x for k, x in enumerate(line) if scores[k] > scores[k + 1] <= scores[k + 2]]
+        best, *others = sorted(minima, key=self.score)
+        return [best, *(x for x in others if self.trials[x].error < RIVAL * self.least_error)]
+
+    def profile(self, point: Point) -> Point:
+        """The best point in the valley through `point`, from five values of p."""
+        step = OCTAVE / 2
+        rows = [
+            [(point[0] + k * step, inverse_p, *point[2:]) for k in (-1, 0, 1)]
+            for inverse_p in (0.0, 0.25, 0.5, 0.75, 1.0)
+        ]
+        if self.p is not None or not self.affords(15):
+            return point
+        scores = self.measure(list(itertools.chain(*rows))).reshape(-1, 3)
+        floors = []
+        for row, (left, middle, right) in zip(rows, scores, strict=True):
+            slope, curvature = (right - left) / 2, left + right - 2 * middle
+            move = _newton_step(np.array([slope]), np.array([[curvature]]), [-1.5], [1.5])[0]
+            floor = middle + slope * move + curvature * move**2 / 2
+            floors.append((floor, (float(row[1][0] + move * step), *row[1][1:])))
+        return min(floors)[1]
+
+    def refine(self, point: Point) -> Trial:
+        """Descend from `point` by fitting quadratics to ever smaller stencils."""
+        axes = np.eye(len(self.free))
+        pairs = list(itertools.combinations_with_replacement(range(len(axes)), 2))
+        arms = np.array([axes[i] + (i != j) * axes[j] for i, j in pairs])
+        stencil = np.concatenate([0 * arms[:1], arms, -arms])
+        terms = np.column_stack(
+            [np.ones(len(stencil)), stencil, *(stencil[:, i] * stencil[:, j] for i, j in pairs)]
+        )
+        lowest, highest, steps = (x[self.free] for x in (self.lowest, self.highest, self.steps))
+
+        def moved(coordinates: np.ndarray) -> Point:
+            whole = np.array(point)
+            whole[self.free] = np.where(abs(coordinates) < 1e-9, 0, coordinates).round(12)
+            return tuple(whole.tolist())
+
+        while self.affords(len(stencil) + 1):
+            centre = np.clip(np.array(point)[self.free], lowest + steps, highest - steps)
+            scores = self.measure([moved(centre + steps * offset) for offset in stencil])
+            fitted = np.linalg.lstsq(terms, scores - scores[0], rcond=None)[0]
+            upper = np.zeros_like(axes)
+            upper[tuple(zip(*pairs, strict=True))] = fitted[1 + len(axes) :]
+            limits = np.clip([(lowest - centre) / steps, (highest - centre) / steps], -2, 2)
+            move = _newton_step(fitted[1 : 1 + len(axes)], upper + upper.T, *limits)
+            point = moved(np.clip(centre + steps * move, lowest, highest))
+            if np.ptp(scores) < self.tol**2 / self.precision * SHRINK:
+                break
+            if abs(move).max() < 2:
+                steps = steps / SHRINK
+        if self.affords(1):
+            self.measure([point])
+        return self.trials[min(self.trials, key=self.score)]
+
+
+def _newton_step(
+    slope: np.ndarray, curvature: np.ndarray, lowest: Sequence[float], highest: Sequence[float]
+) -> np.ndarray:
+    """A minimum of `slope·x + x·curvature·x / 2` within a box, by coordinate descent."""
+    x = np.zeros(len(slope))
+    for _, k in itertools.product(range(30), range(len(slope))):
+        x[k] = 0
+        pull, bend = slope[k] + curvature[k] @ x, curvature[k, k]
+        stationary = min(max(-pull / bend, lowest[k]), highest[k]) if bend > 0 else 0
+        options = (stationary, lowest[k], highest[k])
+        x[k] = options[np.argmin([pull * t + bend * t * t / 2 for t in options])]
+    return x
