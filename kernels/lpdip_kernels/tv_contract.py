@@ -7,34 +7,89 @@ They work on a batch of problems of one shape, in any number of dimensions, each
 `∇` is the forward difference, zero at each axis's far edge, and `c` holds one weight an axis.
 The dual field φ has `|φ|_q ≤ 1` at each pixel, and component k is zero at the far edge of axis k.
 It stands for the image `v = target + div(c φ)`, where `div = −∇ᵀ`.
+
+No problem's result depends on the others in its batch, or on the number of threads.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Launch
+
+Refit: TypeAlias = Callable[[Array], Launch]
+
+GAP_TERMS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class TVBatch:
-    """The arrays of `count` problems. All but `source` are float32, or all are float64."""
+    """The arrays of `count` problems. Those of floats on the device are all float32 or float64."""
 
     targets: Array  # (images, *shape)
     source: Array  # (count,) int64: which target each problem has
+    p: np.ndarray  # (count,), on the host
     weights: Array  # (count, ndim): c
-    balls: Array  # (count, BALL_FIELDS): from `describe_balls`
+    rates: Array  # (count, 4): pace, growth, reach and relaxation. With no pace, a problem rests
     u: Array  # (count, *shape)
     dual: Array  # (count, ndim, *shape)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.u.shape[1:]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """Of one image, in pixels."""
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
+    def interior(self, length: int) -> np.ndarray:
+        """(ndim, length): 0 where one of the first pixels is at an inner axis's far edge, else 1."""
+        flags = np.ones((len(self.shape), length), self.u.dtype)
+        for row, side, stride in list(zip(flags, self.shape, self.strides, strict=True))[1:]:
+            row.reshape(-1, side, stride)[:, -1] = 0
+        return flags
+
+
+def describe_balls(p: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """(p, q, 1/p, 1/q) for each p. A p that `dtype` cannot tell from infinity counts as that."""
+    inverse = np.where(p * np.finfo(dtype).eps > 16, 0, 1 / p)  # type: ignore[arg-type]
+    with np.errstate(divide="ignore"):
+        return np.stack([1 / inverse, 1 / (1 - inverse), inverse, 1 - inverse], -1).astype(dtype)
+
 
 class TVKernels(Protocol):
-    def iterate(
-        self, batch: TVBatch, steps: Array, refit: Callable[[Array], Launch] | None = None
-    ) -> Launch:
-        """Advance `batch.u` and `batch.dual` by an even number of primal-dual iterations."""
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """An array aligned as the kernels like it. Any other works too."""
+
+    def round_length(self, pixels: int) -> int:
+        """How many iterations are worth one launch of `iterate`, for images of this size."""
+
+    def iterate(self, batch: TVBatch, iterations: int, refit: Refit | None = None) -> Launch:
+        """Advance `batch.u` and `batch.dual` by an even number of Chambolle–Pock iterations.
+
+        Iteration k, from 0, has `1/τ = pace + k growth`, and `1/τ'` is the next one's:
+
+            u' = (u + τ v) / (1 + τ)
+            ū = u' + (τ'/τ) (u' − u)
+            φ' = project(φ + (reach / τ') c ∇ū)
+            (u, φ) += relaxation ((u', φ') − (u, φ))
+
+        The last is not relaxed, so it leaves a dual field. `batch.rates` is not advanced.
+        `refit(u)` binds a kernel that rewrites the targets from `u` before each iteration.
+        """
 
     def gap(self, out: Array, batch: TVBatch) -> Launch:
-        """The sums of which the duality gap is made."""
+        """Four sums a problem: `‖u − v‖²`, `Σ |c ∇u|_p − ⟨c ∇u, φ⟩`, `Σ |c ∇u|_p` and `‖v‖²`."""
+
+    def project(self, batch: TVBatch) -> Launch:
+        """Replace any finite `batch.dual` with the nearest dual field."""
+
+    def solve_lines(self, batch: TVBatch) -> Launch:
+        """Write the exact `u` and `dual` of problems in one dimension, in linear time."""

@@ -1,0 +1,150 @@
+"""Arithmetic, loads and stores for `Lanes`, so that scalar formulas run on SIMD registers."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from lpdip_kernels.primitives import Lanes, common, widened
+
+BYTES = 128  # several registers, whose long chains of dependent instructions then overlap
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+def _llvm(builder: Any, name: str, vector: Any, result: Any, *arguments: Any) -> Any:
+    """Call an LLVM intrinsic whose name has a place for the type of `vector`."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    name = "llvm." + name.format(f"v{vector.count}{vector.element.intrinsic_name}")
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _define(function: Any, arity: int, emit: Callable[..., Any], compares: bool = False) -> None:
+    def result(*kinds: Any) -> Any:
+        if not any(isinstance(kind, Lanes) for kind in kinds):
+            return None
+        return Lanes(types.boolean, common(*kinds).count) if compares else common(*kinds)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, pairs = common(*signature.args), zip(arguments, signature.args, strict=True)
+        return emit(builder, *(widened(context, builder, *pair, to) for pair in pairs))
+
+    typer = (lambda a: result(a)) if arity == 1 else (lambda a, b: result(a, b))
+    type_callable(function)(lambda _: typer)
+    mixes = [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)]
+    for kinds in [(Lanes,)] if arity == 1 else mixes:
+        lower_builtin(function, *kinds)(lower)
+
+
+def _define_all() -> None:
+    for name, instruction in ("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv"):
+        for function in getattr(operator, name), getattr(operator, "i" + name):
+            _define(function, 2, getattr(ir.IRBuilder, instruction))
+    for function, sign in (operator.lt, "<"), (operator.gt, ">"), (operator.ge, ">="):
+        _define(function, 2, lambda b, x, y, sign=sign: b.fcmp_ordered(sign, x, y), compares=True)
+    for call, arity, name in (
+        (abs, 1, "fabs"),
+        (math.sqrt, 1, "sqrt"),
+        (math.copysign, 2, "copysign"),
+    ):
+        _define(call, arity, lambda b, *x, n=name: _llvm(b, n + ".{}", x[0].type, x[0].type, *x))
+
+
+_define_all()
+
+
+def _lanes_of(pointer: Any) -> Lanes:
+    return Lanes(pointer.dtype, 8 * BYTES // pointer.dtype.bitwidth)
+
+
+def _address(context: Any, builder: Any, lanes: Lanes, pointer: Any, index: Any) -> Any:
+    vector = context.get_value_type(lanes)
+    return builder.bitcast(builder.gep(pointer, [index]), vector.as_pointer())
+
+
+def _within(context: Any, builder: Any, lanes: Lanes, index: Any, end: Any) -> Any:
+    """Which lanes, counted from `index`, lie in `range(end)`."""
+    kind = Lanes(types.int32, lanes.count)
+    places = context.get_value_type(kind)(list(range(lanes.count)))
+
+    def from_lane(first: Any) -> Any:
+        for sign, limit in (">", first.type(0)), ("<", first.type(lanes.count)):
+            first = builder.select(builder.icmp_signed(sign, first, limit), first, limit)
+        return builder.icmp_signed(">=", places, widened(context, builder, first, types.intp, kind))
+
+    beyond = from_lane(builder.sub(end, index))
+    return builder.and_(from_lane(builder.neg(index)), builder.not_(beyond))
+
+
+@intrinsic
+def width(_: Any, pointer: Any) -> Any:
+    """How many values `load` and `store` move."""
+    return types.intp(pointer), lambda c, *_: c.get_constant(types.intp, _lanes_of(pointer).count)
+
+
+@intrinsic
+def load(_: Any, pointer: Any, index: Any, end: Any) -> Any:
+    """The values from `index` on. Unless `end` is None, those outside `range(end)` are zeros."""
+    lanes = _lanes_of(pointer)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        address, vector = (
+            _address(context, builder, lanes, *arguments[:2]),
+            context.get_value_type(lanes),
+        )
+        if end == types.none:
+            return builder.load(address, align=4, typ=vector)
+        mask = _within(context, builder, lanes, *arguments[1:])
+        operands = address, ir.IntType(32)(4), mask, vector(None)
+        return _llvm(builder, "masked.load.{}.p0", vector, vector, *operands)
+
+    return lanes(pointer, types.intp, end), generate
+
+
+@intrinsic
+def store(_: Any, pointer: Any, index: Any, end: Any, values: Any) -> Any:
+    """The counterpart of `load`, which leaves alone what lies outside `range(end)`."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        address, vector = _address(context, builder, values, *arguments[:2]), arguments[3]
+        if end == types.none:
+            builder.store(vector, address, align=4)
+        else:
+            mask = _within(context, builder, values, *arguments[1:3])
+            operands = vector, address, ir.IntType(32)(4), mask
+            _llvm(builder, "masked.store.{}.p0", vector.type, ir.VoidType(), *operands)
+
+    return types.none(pointer, types.intp, end, values), generate
+
+
+@intrinsic
+def inside(_: Any, values: Any, index: Any, end: Any) -> Any:
+    """`values`, with zeros in the lanes that `load` would not read."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        if end == types.none:
+            return arguments[0]
+        mask = _within(context, builder, values, *arguments[1:])
+        return builder.select(mask, arguments[0], arguments[0].type(None))
+
+    return values(values, types.intp, end), generate
+
+
+@intrinsic
+def total(_: Any, values: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        vector = arguments[0].type
+        zero = vector.element(0)
+        return _llvm(builder, "vector.reduce.fadd.{}", vector, vector.element, zero, arguments[0])
+
+    return values.dtype(values), generate
