@@ -1,6 +1,8 @@
 """Checks of the arguments that public functions share. Each error names its argument."""
 
+import contextlib
 import numbers
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,16 @@ class TooLarge(MemoryError, ValueError):
 def kernels_beside(array: Any) -> Kernels:
     """The back end of the device that holds `array`."""
     return open_kernels("cuda" if is_device_array(array) else "cpu", like=array)
+
+
+@contextlib.contextmanager
+def array_module(array: Any) -> Iterator[Any]:
+    """NumPy or CuPy, set to work beside `array`. Unlike opening kernels, it imports no compiler."""
+    if is_device_array(array):
+        with kernels_beside(array) as kernels:
+            yield kernels.xp
+    else:
+        yield np
 
 
 def real_array(values: Any, name: str) -> Array:

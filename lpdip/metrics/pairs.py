@@ -1,0 +1,66 @@
+"""Checking an image and its reference."""
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lpdip import checks
+from lpdip_kernels import Array, is_device_array
+
+MOST_CHANNELS = 4  # a longer axis is taken for channels only if it is the last
+
+
+class Pair(NamedTuple):
+    """Two uncopied arrays on one device, and their range."""
+
+    image: Array
+    reference: Array
+    data_range: float
+
+    @classmethod
+    def of(cls, image: Any, reference: Any, data_range: float | None) -> "Pair":
+        arrays = [checks.real_array(image, "image"), checks.real_array(reference, "reference")]
+        if arrays[0].shape != arrays[1].shape:
+            raise ValueError(
+                f"image and reference differ in shape: {arrays[0].shape} and {arrays[1].shape}"
+            )
+        if on_device := list(filter(is_device_array, arrays)):
+            arrays = list(map(checks.kernels_beside(on_device[0]).asarray, arrays))
+        return cls(arrays[0], arrays[1], _range(arrays, data_range))
+
+    def with_channels(self) -> "Pair":
+        """The same, as (height, width, channels)."""
+        shape = self.image.shape
+        if len(shape) not in (2, 3):
+            raise ValueError(f"image must have 2 axes, or 3 with its channels, not shape {shape}")
+        arrays = [self.image, self.reference]
+        if len(shape) == 2:
+            arrays = [array[..., None] for array in arrays]
+        elif shape[0] <= MOST_CHANNELS < shape[2]:
+            arrays = [array.transpose(1, 2, 0) for array in arrays]
+        return Pair(arrays[0], arrays[1], self.data_range)
+
+    def checked(self, result: float) -> float:
+        """`result`, unless a value spoilt it. Looking only then saves a pass over both arrays."""
+        if not math.isfinite(result):
+            checks.require_finite(self.image, "image")
+            checks.require_finite(self.reference, "reference")
+            raise ValueError(f"the values are too large to score with data_range={self.data_range}")
+        return result
+
+
+def _range(arrays: list[Array], data_range: Any) -> float:
+    if data_range is None:
+        types = [np.iinfo(array.dtype) for array in arrays if array.dtype.kind in "iu"]
+        ranges = {float(kind.max - kind.min) for kind in types} or {1.0}
+        if len(ranges) > 1:
+            found = " and ".join(array.dtype.name for array in arrays)
+            raise ValueError(f"data_range is needed, since the arrays hold {found}")
+        return ranges.pop()
+    if not isinstance(data_range, numbers.Real):
+        raise TypeError(f"data_range must be a number, not {data_range!r}")
+    if not 0 < float(data_range) < math.inf:
+        raise ValueError(f"data_range must be positive and finite, not {data_range}")
+    return float(data_range)

@@ -1,0 +1,149 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from skimage import data, restoration
+
+from lpdip import CFA, Noise, estimate_noise, mosaic
+from lpdip.sensor import as_noise, estimate_sigma
+
+PHOTO = data.astronaut()[:256, 100:356]
+
+
+def ramp(top, side=256):
+    return np.linspace(0, top, side)[:, None] * np.ones((side, 1, 3))
+
+
+def noisy_ramp():
+    return mosaic(ramp(400), "RGGB", 10, rng=0)
+
+
+@pytest.mark.parametrize("cfa", [*CFA.NAMES[3:], "CYGM", CFA.random((256, 256), rng=0)], ids=str)
+def test_read_noise_of_a_photograph_on_any_array(cfa):
+    sigma = (19.67, 12.48, 13.67)
+    found = estimate_noise(mosaic(PHOTO, cfa, sigma, rng=0), cfa)
+    assert found.sigma == pytest.approx(as_noise(sigma, CFA(cfa)).sigma, rel=0.15)
+    assert not found.gain.any()
+
+
+@pytest.mark.parametrize("sigma", [0, 4, 30, 300])
+def test_from_no_noise_to_very_heavy(sigma):
+    found = np.sqrt(estimate_noise(mosaic(PHOTO, "RGGB", sigma, rng=0), "RGGB").variance(100))
+    grain = restoration.estimate_sigma(PHOTO.astype(float), channel_axis=-1)  # the film's own
+    assert (found >= 0.95 * sigma).all()
+    assert (found <= 1.05 * np.hypot(sigma, grain)).all()
+
+
+def test_texture_is_not_noise():
+    rgb = data.gravel()[:256, :256, None] * np.array([0.5, 1, 0.6])
+    assert np.diff(rgb[..., 1]).std() > 15
+    found = estimate_noise(mosaic(rgb, "RGGB", 8, rng=0), "RGGB")
+    assert np.sqrt(found.variance(100)) == pytest.approx([8] * 3, rel=0.12)
+
+
+@pytest.mark.parametrize(
+    ("rgb", "noise"),
+    [
+        (PHOTO, Noise(4, 1)),
+        (ramp(30), Noise(0, 1)),
+        (ramp(1000, 512), Noise((8, 4, 6), (2, 1, 1.5))),
+        (2 ** ramp(14, 512) * (0.5, 1, 0.6), Noise(3, 0.5)),
+    ],
+    ids=["photograph", "peak 30", "white-balanced", "14 stops"],
+)
+def test_read_and_shot_noise(rgb, noise):
+    found = estimate_noise(mosaic(rgb, "RGGB", noise, rng=0), "RGGB")
+    signal = np.quantile(rgb, [0.1, 0.5, 0.9], axis=(0, 1))
+    assert np.sqrt(found.variance(signal) / noise.variance(signal)) == pytest.approx(1, abs=0.1)
+
+
+def test_a_drawing_has_no_noise():
+    cells = np.random.default_rng(0).integers(0, 256, (10, 10, 3))
+    for colours in (cells, 255 * (cells > 127), 0 * cells, 0 * cells + 7):
+        found = estimate_noise(mosaic(np.kron(colours, np.ones((13, 13, 1))), "RGGB"), "RGGB")
+        assert found.variance(255).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [
+        (np.s_[:150], 0),
+        (np.s_[:60], 16),
+        (np.s_[::29, ::31], 1e6),
+        (np.s_[3, 3], 1e300),
+        (np.s_[3, 3], np.inf),
+        (np.s_[::7, ::5], np.nan),
+        (noisy_ramp() > 200, 200),
+    ],
+    ids=["blank", "painted", "hot", "fill value", "infinite", "often missing", "clipped"],
+)
+def test_faults_do_not_mislead(where, value):
+    raw = noisy_ramp()
+    raw[where] = value
+    found = estimate_noise(raw, "RGGB")
+    assert np.sqrt(found.variance(100)) == pytest.approx([10] * 3, rel=0.05)
+
+
+@pytest.mark.parametrize("unit", [1e-30, 255, 1e30])
+def test_the_estimate_scales_with_the_readings(unit):
+    raw = mosaic(ramp(400), "RGGB", Noise(5, 1), rng=0)
+    plain, scaled = estimate_noise(raw, "RGGB"), estimate_noise(unit * raw, "RGGB")
+    assert scaled.sigma / unit == pytest.approx(plain.sigma, rel=1e-6)
+    assert scaled.gain / unit == pytest.approx(plain.gain, rel=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (5, 7), (31, 33), (2, 200), (200, 1)])
+@pytest.mark.parametrize("cfa", ["RGGB", "xtrans"])
+def test_small_mosaics(shape, cfa):
+    found = estimate_noise(mosaic(np.full((*shape, 3), (50, 200, 90)), cfa, 5, rng=0), cfa)
+    slack = 1.5 if np.prod(shape) > 100 else 15  # 2×2 has one degree of freedom
+    assert np.sqrt(found.variance([50, 200, 90])) == pytest.approx([5] * 3, abs=slack)
+
+
+def test_an_array_of_countless_filters_gets_one_level():
+    cfa = CFA(np.random.default_rng(0).random((96, 96, 3)))
+    found = estimate_noise(mosaic(ramp(100, 96), cfa, 5, rng=0), cfa)
+    assert found.sigma == pytest.approx(5, rel=0.1)
+
+
+def test_memory_does_not_grow_with_the_mosaic():
+    raw = np.tile(noisy_ramp().astype(np.int16), (16, 24))
+    estimate_noise(raw[:64, :64], "RGGB")
+    tracemalloc.start()
+    found = estimate_noise(raw, "RGGB")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.sigma == pytest.approx(10, rel=0.03)
+    assert peak < 32 * 2**20
+
+
+@pytest.mark.parametrize("shape", [(4000,), (90, 70), (20, 20, 20), (2, 60, 60), (9, 9, 9, 9)])
+def test_plain_images_of_any_dimension(shape):
+    clean = np.sin(np.indices(shape).sum(axis=0) / 9)
+    noisy = clean + np.random.default_rng(0).normal(0, 0.1, shape)
+    assert estimate_sigma(noisy) == pytest.approx(0.1, rel=0.06)
+
+
+def test_channels_are_estimated_apart():
+    noisy = PHOTO + np.random.default_rng(0).normal(0, (5, 10, 20), PHOTO.shape)
+    found = estimate_noise(noisy.transpose(2, 0, 1), channel_axis=0)
+    assert np.sqrt(found.variance(100)) == pytest.approx([5, 10, 20], rel=0.1)
+    assert estimate_sigma(noisy, channel_axis=-1) == pytest.approx(175**0.5, rel=0.04)
+
+
+@pytest.mark.parametrize("cfa", ["xtrans", CFA.random((48, 48), rng=0), None], ids=str)
+def test_devices_agree(cfa, kernels):
+    raw = mosaic(PHOTO[:48, :48], cfa or "RGGB", 10, rng=0)
+    found = estimate_noise(kernels.asarray(raw), cfa)
+    assert found.variance(100) == pytest.approx(estimate_noise(raw, cfa).variance(100), rel=1e-3)
+
+
+def test_bad_input_is_explained():
+    with pytest.raises(ValueError, match="too few finite readings"):
+        estimate_noise(np.full((20, 20), np.nan), "RGGB")
+    with pytest.raises(ValueError, match="not a mosaic"):
+        estimate_noise(PHOTO, "RGGB")
+    with pytest.raises(ValueError, match=r"image holds nan at \(2,\)"):
+        estimate_sigma([0, 1, np.nan])
+    with pytest.raises(ValueError, match="channel_axis"):
+        estimate_sigma(PHOTO, channel_axis=3)
