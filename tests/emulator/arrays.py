@@ -159,6 +159,16 @@ class Namespace:
         return on_device(found) if callable(found) and not isinstance(found, type) else found
 
 
+class Generator:
+    """The distributions that CuPy's has too. It lacks `normal`, `choice` and `permutation`."""
+
+    def __init__(self, seed=None):
+        generator = np.random.default_rng(seed)
+        for name in ("random", "uniform", "integers", "standard_normal", "poisson"):
+            setattr(self, name, on_device(getattr(generator, name)))
+
+
 xp = Namespace(np)
+xp.random = types.SimpleNamespace(default_rng=Generator)
 xp.ndarray = DeviceArray
 xp.asnumpy = lambda array: array.get() if isinstance(array, DeviceArray) else np.asarray(array)

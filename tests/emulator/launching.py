@@ -69,7 +69,6 @@ class Launch(ctypes.Structure):
         ("backwards", ctypes.c_uint),
         ("array_count", ctypes.c_uint),
         ("arrays", ctypes.c_void_p),
-        ("item_bytes", ctypes.c_void_p),
         ("arguments", ctypes.c_void_p),
     )
 
@@ -78,7 +77,7 @@ class Launch(ctypes.Structure):
             raise KernelFault(f"takes {len(parameters)} arguments, not {len(call.arguments)}")
         self.values = [_passed(i, value, *parameters[i]) for i, value in enumerate(call.arguments)]
         addresses = np.array([value.ctypes.data for value in self.values], np.uint64)
-        self.tables = (*_spans(call.arguments), addresses)
+        self.tables = (_arrays(call), addresses)
         shape = ((*call.grid, 1, 1)[:3], call.threads, call.shared_bytes)
         pointers = (table.ctypes.data for table in self.tables)
         super().__init__(*shape, backwards, len(self.tables[0]), *pointers)
@@ -100,15 +99,21 @@ def _passed(index, value, kind, size):
     return np.array([passed])
 
 
-def _spans(arguments):
-    """The memory that a launch may touch, with arrays that overlap joined, and its item sizes."""
+def _arrays(call):
+    """The memory that a launch may touch, as `Array`s. Those that overlap are joined."""
+    outputs = len(call.arguments) if call.outputs is None else call.outputs
     joined = []
-    for begin, length, item in sorted(
-        (a.data.ptr, a.nbytes, a.itemsize) for a in arguments if isinstance(a, DeviceArray)
+    for begin, end, item_bytes, writable in sorted(
+        (array.data.ptr, array.data.ptr + array.nbytes, array.itemsize, index < outputs)
+        for index, array in enumerate(call.arguments)
+        if isinstance(array, DeviceArray)
     ):
         if joined and begin < joined[-1][1]:
-            joined[-1][1:] = max(joined[-1][1], begin + length), min(joined[-1][2], item)
-        else:
-            joined.append([begin, begin + length, item])
-    table = np.array(joined, np.uint64).reshape(-1, 3)
-    return table[:, :2].copy(), table[:, 2].astype(np.uint32)
+            begin, *last = joined.pop()
+            end, item_bytes, writable = (
+                max(end, last[0]),
+                min(item_bytes, last[1]),
+                writable | last[2],
+            )
+        joined.append((begin, end, item_bytes, writable))
+    return np.array(joined, np.uint64)

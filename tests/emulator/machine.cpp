@@ -48,7 +48,7 @@ struct Use { unsigned time, thread; };
 struct History { Use write, read; };
 constexpr unsigned IN_FLIGHT = 1 << 16, SEVERAL_WARPS = 1 << 15, SEVERAL_LANES = 1 << 14;
 
-struct Region { char* begin; size_t bytes; unsigned shift; bool shared; History* history; };
+struct Region { char* begin; size_t bytes; unsigned shift; bool shared, writable; History* history; };
 
 alignas(64) char stacks[MOST_THREADS][STACK_BYTES];
 alignas(1024) char shared_memory[256 << 10];
@@ -159,6 +159,7 @@ inline bool races(Use use, bool shared) {
 }
 
 inline void record(Region& region, size_t offset, size_t bytes, bool writes) {
+  if (!region.writable) return writes ? fail("writes an array that its launch calls an input") : void();
   for (size_t i = offset >> region.shift; i <= (offset + bytes - 1) >> region.shift; ++i) {
     auto& [write, read] = region.history[i];
     if (races(write, region.shared)) report(region, i, write, writes, "writes");
@@ -224,10 +225,12 @@ void mark_copy(Region& region, const char* row, unsigned thread) {
     region.history[(row + byte - region.begin) >> region.shift].write = {now, thread};
 }
 
-void add_region(Span span, unsigned item_bytes, bool shared) {
+void add_region(Array array, bool shared) {
+  auto [span, item_bytes, writable] = array;
   size_t bytes = span.end - span.begin;
-  auto* history = (History*)calloc(bytes / item_bytes + 1, sizeof(History));
-  regions.push_back({span.begin, bytes, (unsigned)__builtin_ctz(item_bytes), shared, history});
+  auto* history = (History*)calloc(writable * bytes / item_bytes + 1, sizeof(History));
+  unsigned shift = __builtin_ctz(item_bytes);
+  regions.push_back({span.begin, bytes, shift, shared, writable != 0, history});
 }
 
 void run_block() {
@@ -292,10 +295,9 @@ const char* run(const Launch& wanted, const Library& loaded, unsigned long* wher
   launch = &wanted, library = &loaded;
   warp_count = (launch->threads + 31) / 32;
   now = message[0] = 0;
-  add_region({shared_memory, shared_memory + launch->shared_bytes}, 2, true);
-  add_region(library->static_shared, 1, true);
-  for (unsigned i = 0; i < launch->array_count; ++i)
-    add_region(launch->arrays[i], launch->item_bytes[i], false);
+  add_region({{shared_memory, shared_memory + launch->shared_bytes}, 2, true}, true);
+  add_region({library->static_shared, 1, true}, true);
+  for (unsigned i = 0; i < launch->array_count; ++i) add_region(launch->arrays[i], false);
   auto [width, height, depth] = launch->grid;
   size_t blocks = (size_t)width * height * depth;
   for (size_t i = 0; i < blocks && !message[0]; ++i) {

@@ -6,12 +6,13 @@ struct uint3 { unsigned x, y, z; };
 
 struct Span { char* begin; char* end; };
 
-// Mirrored in launching.py.
+// These two are mirrored in launching.py.
+struct Array { Span span; unsigned long item_bytes, writable; };
+
 struct Launch {
   uint3 grid;
   unsigned threads, shared_bytes, backwards, array_count;
-  const Span* arrays;  // sorted and disjoint
-  const unsigned* item_bytes;
+  const Array* arrays;  // disjoint
   void** arguments;
 };
 

@@ -5,10 +5,10 @@ import functools
 
 import numpy as np
 
-from lpdip_kernels import Chain, is_device_array
+from lpdip_kernels import is_device_array
 from lpdip_kernels.cuda import compiler, runtime
 from lpdip_kernels.cuda.programs import Call, CppProgram
-from tests.emulator import arrays
+from tests.emulator import arrays, streams
 from tests.emulator.cpp import CppKernel
 from tests.emulator.launching import KernelFault
 
@@ -31,6 +31,7 @@ def _formula_kernel(program):
 class EmulatedRuntime(runtime.Runtime):
     def __init__(self, architecture=75):
         self.xp = arrays.xp
+        self.xp.cuda = streams
         self.index = 0
         self.name = "Emulated GPU"
         self.architecture = architecture
@@ -42,32 +43,28 @@ class EmulatedRuntime(runtime.Runtime):
     def selected(self):
         return contextlib.nullcontext()
 
-    def synchronize(self):
-        pass
-
     def free_bytes(self):
         return self.memory_bytes
 
-    def kernel(self, program):
+    def launch(self, call):
+        if not isinstance(call, Call) or call.runtime is not self:
+            raise KernelFault(f"a GPU runs only its own kernels, not {call!r}")
+        streams.get_current_stream().submit(functools.partial(self._run, call))
+
+    def _function(self, program):
         if isinstance(program, CppProgram):
             return _cpp_kernel(program, self.architecture)
         return _formula_kernel(program)
 
-    def launch(self, call):
+    def _run(self, call):
         self.backwards = not self.backwards  # the order of blocks, warps and lanes
-        kernel = self.kernel(call.program)
+        kernel = self._function(call.program)
         try:
             self._check(call, kernel)
             kernel(call, self.backwards)
         except KernelFault as fault:
             launch = f"{call.program}<<<{call.grid}, {call.threads}, {call.shared_bytes}>>>"
             raise KernelFault(f"{fault}\nin {launch}") from None
-
-    def capture(self, calls):
-        for call in calls:
-            if not isinstance(call, Call) or call.runtime is not self:
-                raise KernelFault(f"a graph records only this GPU's kernels, not {call!r}")
-        return Chain(calls).__call__
 
     def _check(self, call, kernel):
         if not isinstance(call.grid, tuple) or not 1 <= len(call.grid) <= 3:

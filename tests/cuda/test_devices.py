@@ -1,0 +1,119 @@
+"""Choosing a device, and saying why one cannot be used."""
+
+import functools
+import importlib.machinery
+import sys
+import types
+
+import numpy as np
+import pytest
+
+from lpdip_kernels import describe_devices, export, is_device_array, open_kernels
+from lpdip_kernels.cuda import backend, runtime
+from tests.emulator import EmulatedRuntime
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Sets what the driver reports: an error, or for each GPU an architecture or an error."""
+
+    def equip(found, packages=("cupy", "numba_cuda")):
+        def count():
+            if isinstance(found, Exception):
+                raise found
+            return len(found)
+
+        def start(index):
+            gpu = EmulatedRuntime()
+            gpu.index, gpu.architecture = (
+                index,
+                found[index] if isinstance(found[index], int) else 90,
+            )
+            return gpu
+
+        def self_test(gpu):
+            if isinstance(found[gpu.index], Exception):
+                raise found[gpu.index]
+
+        for name in ("cupy", "numba_cuda"):
+            module = types.ModuleType(name)
+            module.__spec__ = importlib.machinery.ModuleSpec(name, None)
+            module.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(getDeviceCount=count))
+            monkeypatch.setitem(sys.modules, name, module if name in packages else None)
+        monkeypatch.setattr(runtime, "Runtime", start)
+        monkeypatch.setattr(runtime, "_probe", functools.cache(runtime._probe.__wrapped__))
+        monkeypatch.setattr(backend, "self_test", self_test)
+
+    return equip
+
+
+@pytest.mark.parametrize(
+    ("found", "packages", "reason"),
+    [
+        ([90], ["numba_cuda"], "CuPy is not installed; add the cuda12 or cuda13 extra"),
+        ([90], ["cupy"], "numba-cuda is not installed"),
+        (RuntimeError("driver is insufficient"), None, "no working NVIDIA driver.*insufficient"),
+        (ImportError("\n=====\nlibcudart is missing\nmore"), None, r"\(libcudart is missing\)$"),
+        ([], None, "no NVIDIA GPU was found"),
+        ([70], None, "is sm_70, below sm_75"),
+        ([OSError("libnvrtc is missing")], None, "OSError: libnvrtc is missing"),
+    ],
+)
+def test_an_unusable_gpu_is_explained_refused_and_passed_over(machine, found, packages, reason):
+    machine(found, packages or ("cupy", "numba_cuda"))
+    with pytest.raises(ValueError, match=f"device 'cuda' is unavailable: .*{reason}") as refusal:
+        open_kernels("cuda")
+    assert open_kernels("auto").device == "cpu"
+    _, description = describe_devices().values()
+    assert description.startswith("unavailable: ")
+    assert str(refusal.value).endswith(description)
+
+
+def test_the_first_gpu_that_works_is_taken_unless_another_is_named(machine):
+    machine([61, MemoryError("out of memory"), 75, 90])
+    chosen = [open_kernels(name).device for name in ("auto", "cuda", " CUDA:3 ", "cpu")]
+    assert chosen == ["cuda:2", "cuda:2", "cuda:3", "cpu"]
+    for name, reason in (("cuda:0", "sm_61"), ("cuda:1", "out of memory"), ("cuda:4", "only 4")):
+        with pytest.raises(ValueError, match=reason):
+            open_kernels(name)
+    described = describe_devices()
+    assert list(described) == ["cpu", "cuda:0", "cuda:1", "cuda:2", "cuda:3"]
+    assert described["cuda:3"] == "Emulated GPU, sm_90, 4.0 GiB free"
+
+
+def test_an_array_draws_the_work_to_its_own_gpu(machine, monkeypatch):
+    machine([90, 90])
+    monkeypatch.setattr(runtime, "device_of", lambda array: 1 if array == "on 1" else None)
+    chosen = [open_kernels(name, like="on 1").device for name in ("auto", "cuda", "cuda:0", "cpu")]
+    assert chosen == ["cuda:1", "cuda:1", "cuda:0", "cpu"]
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:", "cuda:-1", "cuda0", "", None, 0])
+def test_a_misspelt_device_is_refused(name):
+    with pytest.raises(ValueError, match="device must be 'auto', 'cpu', 'cuda' or 'cuda:N'"):
+        open_kernels(name)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("given", ["cpu", "cuda"])
+@pytest.mark.parametrize("worker", ["cpu", "cuda"])
+def test_a_result_goes_back_to_where_the_input_was(given, worker):
+    home, kernels = open_kernels(given), open_kernels(worker)
+    values = home.asarray(np.arange(6.0).reshape(2, 3)).T
+    there = kernels.asarray(values, np.float32)
+    assert there.flags.c_contiguous
+    result = export(there, values, kernels)
+    assert is_device_array(result) == (given == "cuda")
+    assert home.to_host(result).tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
+@pytest.mark.cuda
+def test_an_array_on_the_device_is_not_copied():
+    kernels = open_kernels("cuda")
+    values = kernels.xp.ones((4, 4), np.float32)
+    assert kernels.asarray(values, np.float32).data.ptr == values.data.ptr
+
+
+@pytest.mark.cuda
+def test_the_self_test_passes():
+    backend.self_test(open_kernels("cuda").runtime)
