@@ -1,0 +1,135 @@
+"""From a camera's own colours to sRGB."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lpdip.io.files import require
+
+SRGB_TO_XYZ = np.array(
+    [
+        [0.4124564, 0.3575761, 0.1804375],
+        [0.2126729, 0.7151522, 0.0721750],
+        [0.0193339, 0.1191920, 0.9503041],
+    ]
+)
+STRIP_ROWS = 16  # small enough to stay in the cache
+# Denoising leaves a saturated area a little below saturation. Between these fractions of it, a
+# value passes from being a measurement to being clipped.
+NEARLY_CLIPPED, CLIPPED = 0.94, 0.98
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """How a raw file's colours are to be read.
+
+    Attributes
+    ----------
+    white : float
+        The reading, less black, that is full scale.
+    saturation : float
+        The fraction of `white` at which the sensor clips.
+    balance : ndarray
+        The gains of red, green and blue that make the scene's light neutral. The least is 1.
+    daylight : ndarray
+        The same for daylight.
+    to_srgb : ndarray
+        The 3×3 matrix from balanced colours to linear sRGB.
+    pixel_aspect : float
+        A pixel's width over its height.
+
+    Examples
+    --------
+    >>> gains = np.array([2.0, 1.0, 1.6])
+    >>> camera = Camera(1000, 1.0, gains, gains, np.eye(3))
+    >>> camera.develop(np.float32([[[90, 180, 112.5]]]), linear=True).round(2)
+    array([[[0.18, 0.18, 0.18]]], dtype=float32)
+    """
+
+    white: float
+    saturation: float
+    balance: np.ndarray
+    daylight: np.ndarray
+    to_srgb: np.ndarray
+    pixel_aspect: float = 1.0
+
+    def develop(
+        self, rgb: np.ndarray, linear: bool = False, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Demosaiced readings as sRGB from 0 to 1, with no brightening and white highlights.
+
+        With `linear`, there is no curve, and only what the sensor clipped is clipped.
+        """
+        gains = (self.balance / self.white).astype(np.float32)
+        matrix = self.to_srgb.T.astype(np.float32)
+        first_to_clip = int(self.balance.argmin())
+
+        def develop_strip(strip: np.ndarray) -> np.ndarray:
+            balanced = strip * gains
+            clipped = np.minimum(balanced, np.float32(self.saturation))
+            if not linear:
+                return srgb_curve((clipped @ matrix).clip(0, 1))
+            share = _clippedness(balanced[..., first_to_clip, None] / self.saturation)
+            return (balanced + share * (clipped - balanced)) @ matrix
+
+        return _by_strips(develop_strip, rgb, out)
+
+    def normalise(self, rgb: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """Unbalanced colours over `white`, with what the sensor clipped at exactly 1.
+
+        A raw developer repairs a highlight only if it finds it at the white level.
+        """
+
+        def normalise_strip(strip: np.ndarray) -> np.ndarray:
+            values = strip / np.float32(self.white)
+            return values + _clippedness(values / self.saturation) * (1 - values)
+
+        return _by_strips(normalise_strip, rgb, out)
+
+
+def _clippedness(fraction: np.ndarray) -> np.ndarray:
+    return ((fraction - NEARLY_CLIPPED) / (CLIPPED - NEARLY_CLIPPED)).clip(0, 1)
+
+
+def _by_strips(
+    function: Callable[[np.ndarray], np.ndarray], image: np.ndarray, out: np.ndarray | None
+) -> np.ndarray:
+    out = np.empty(image.shape, np.float32) if out is None else out
+    for start in range(0, len(image), STRIP_ROWS):
+        out[start : start + STRIP_ROWS] = function(image[start : start + STRIP_ROWS])
+    return out
+
+
+def srgb_curve(linear: np.ndarray) -> np.ndarray:
+    """The sRGB encoding of values from 0 to 1."""
+    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+
+
+def srgb_profile(linear: bool = False) -> bytes:
+    """The ICC profile of sRGB, or of its primaries with no curve."""
+    codecs = require("imagecodecs", "a colour profile")
+    if linear:
+        primaries = (0.64, 0.33, 1, 0.30, 0.60, 1, 0.15, 0.06, 1)
+        profile = codecs.cms_profile(
+            "rgb", whitepoint=(0.3127, 0.3290, 1), primaries=primaries, gamma=1.0
+        )
+    else:
+        profile = codecs.cms_profile("srgb")
+    # A fixed date of creation, so that the same job writes the same bytes.
+    return profile[:24] + np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes() + profile[36:]
+
+
+def square_pixels(image: np.ndarray, aspect: float) -> np.ndarray:
+    """`image` stretched, never shrunk, until its pixels are square."""
+    if abs(aspect - 1) < 0.005:
+        return image
+    axis, stretch = (1, aspect) if aspect > 1 else (0, 1 / aspect)
+    length = image.shape[axis]
+    places = np.arange(int(length * stretch + 0.5)) / stretch
+    before = places.astype(int)
+    share = np.expand_dims((places - before).astype(np.float32), (1 - axis, 2))
+    first, second = (image.take(before + step, axis, mode="clip") for step in (0, 1))
+    return first + share * (second - first)

@@ -1,0 +1,91 @@
+"""What every format shares: clear errors, optional packages and atomic writes."""
+
+import contextlib
+import importlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+FilePath = str | os.PathLike[str]
+
+EXTRAS = {
+    "bm3d": "bm3d",
+    "rawpy": "raw",
+    "astropy": "fits",
+    "matplotlib": "plot",
+    "distributed": "cluster",
+}
+
+
+class Refused(ValueError):
+    """A sound file that holds something we cannot use. The message follows the file's name."""
+
+
+def require(module: str, purpose: str) -> Any:
+    """Import an optional package, or say how to install it."""
+    package = module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        message = f"{purpose} needs {package}: {install_command(package)}"
+        raise ModuleNotFoundError(message, name=package) from error
+
+
+def install_command(package: str) -> str:
+    return (
+        f'pip install "lpdip[{EXTRAS[package]}]"' if package in EXTRAS else f"pip install {package}"
+    )
+
+
+def suffix_of(path: Path) -> str:
+    """The suffix in lower case, with the one before it if this one is a compression's."""
+    count = 2 if path.suffix.lower() in (".gz", ".fz") else 1
+    return "".join(path.suffixes[-count:]).lower()
+
+
+@contextlib.contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a codec raises on a bad file into one line that names the file."""
+    with open(path, "rb") as file:  # a missing or forbidden file keeps its usual OSError
+        if not file.read(1):
+            raise ValueError(f"{path} is empty")
+    try:
+        yield
+    except Refused as error:
+        raise ValueError(f"{path} {error}") from None
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
+        cause = error.args[0] if len(error.args) == 1 else error
+        text = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
+        raise ValueError(
+            f"{path} is truncated, corrupt or not a {kind} file ({' '.join(text.split())[:120]})"
+        ) from error
+
+
+@contextlib.contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """A hidden folder inside `folder`, from which finished files are moved into place."""
+    if not folder.is_dir():
+        raise FileNotFoundError(f"the folder {folder} does not exist")
+    try:
+        temporary = tempfile.TemporaryDirectory(
+            prefix=".lpdip-", dir=folder, ignore_cleanup_errors=True
+        )
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(folder)) from None
+    with temporary as name:
+        yield Path(name)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A name to write to, which becomes `path` only if the block finishes."""
+    with staging(path.parent) as folder:
+        draft = folder / path.name
+        yield draft
+        with open(draft, "r+b") as file:
+            os.fsync(file.fileno())
+        os.replace(draft, path)

@@ -1,0 +1,22 @@
+"""Black levels, which may differ from site to site."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lpdip import checks
+
+
+def black_tile(black: ArrayLike) -> np.ndarray:
+    """One level, four for a 2×2 tile in reading order, or a 2-D tile, as a 2-D tile."""
+    tile = np.asarray(checks.real_array(black, "black"), float)
+    if not np.isfinite(tile).all() or tile.ndim > 2 or (tile.ndim < 2 and tile.size not in (1, 4)):
+        raise ValueError(f"black must be one level, or four for a 2×2 tile, not {black!r}")
+    return tile if tile.ndim == 2 else tile.reshape((1, 1) if tile.size == 1 else (2, 2))
+
+
+def subtract_black(readings: np.ndarray, tile: np.ndarray) -> np.ndarray:
+    """A copy as floats, in which dark readings are negative as often as positive."""
+    result = readings.astype(checks.result_type(readings))
+    for row, levels in enumerate(tile):
+        result[row :: len(tile)] -= np.resize(levels, result.shape[1]).astype(result.dtype)
+    return result

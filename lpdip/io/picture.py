@@ -1,0 +1,126 @@
+"""An image with what its file says about it."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lpdip import __version__
+
+# EXIF orientation: whether to transpose, and then the step along rows and along columns.
+_TURNS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Metadata:
+    """What is carried from an input file to its output, where the output's format can hold it.
+
+    Attributes
+    ----------
+    exif : dict
+        The camera, lens, exposure, time and author, by their EXIF names.
+    profile : bytes or None
+        The ICC colour profile.
+    header : astropy.io.fits.Header or None
+        The header of a FITS file.
+    calibration : dict
+        The pixel size of a TIFF file, as arguments of `tifffile.imwrite`.
+    orientation : int
+        The EXIF orientation that makes the pixels upright.
+    software : str
+        What the output names as its maker.
+    """
+
+    exif: dict[str, Any] = field(default_factory=dict)
+    profile: bytes | None = field(default=None, repr=False)
+    header: Any = field(default=None, repr=False)
+    calibration: dict[str, Any] = field(default_factory=dict)
+    orientation: int = 1
+    software: str = f"lpdip {__version__}"
+
+    def but(self, **changes: Any) -> Metadata:
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """Pixels, what their axes and values mean, and their metadata.
+
+    Attributes
+    ----------
+    pixels : ndarray
+        Any stack axes, then rows and columns, then the channels if there are any.
+    has_channels, has_alpha : bool
+        Whether the last axis holds channels, and whether the last of them is opacity.
+    white : float or None
+        The value of full scale, where it is known.
+    stored_as : dtype or None
+        The type that an image file should hold, where it differs from the pixels' own.
+
+    Examples
+    --------
+    >>> Picture.of(np.zeros((4, 6, 3), np.uint8)).white
+    255
+    """
+
+    pixels: np.ndarray = field(repr=False)
+    has_channels: bool = False
+    has_alpha: bool = False
+    white: float | None = None
+    stored_as: np.dtype | None = None
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, metadata: Metadata | None = None) -> Picture:
+        """An array whose last axis, if it has 2 to 4 entries, is grey and alpha, RGB or RGBA."""
+        channels = pixels.shape[-1] if pixels.ndim > 2 else 0
+        white = white_of(pixels.dtype)
+        return cls(
+            pixels, 2 <= channels <= 4, channels in (2, 4), white, None, metadata or Metadata()
+        )
+
+    def but(self, **changes: Any) -> Picture:
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """The shape without the channels."""
+        return self.pixels.shape[: self.pixels.ndim - self.has_channels]
+
+    @property
+    def channels(self) -> int:
+        return self.pixels.shape[-1] if self.has_channels else 1
+
+    def opaque(self) -> Picture:
+        """This picture without its alpha channel."""
+        if not self.has_alpha:
+            return self
+        grey = self.channels == 2
+        pixels = self.pixels[..., 0] if grey else self.pixels[..., :-1]
+        return self.but(pixels=pixels, has_channels=not grey, has_alpha=False)
+
+    def upright(self) -> Picture:
+        """This picture turned as its orientation says, without a copy."""
+        if self.metadata.orientation not in _TURNS:
+            return self
+        transpose, down, across = _TURNS[self.metadata.orientation]
+        rows = len(self.size) - 2
+        pixels = self.pixels.swapaxes(rows, rows + 1) if transpose else self.pixels
+        steps = (*[slice(None)] * rows, slice(None, None, down), slice(None, None, across))
+        return self.but(pixels=pixels[steps], metadata=self.metadata.but(orientation=1))
+
+
+def white_of(dtype: np.dtype) -> int | None:
+    """Full scale, for the types whose whole range images use."""
+    return {"b1": 1, "u1": 255, "u2": 65535}.get(dtype.str[1:])

@@ -1,0 +1,251 @@
+import struct
+import sys
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image, ImageCms, ImageOps
+
+from lpdip.io import Metadata, imread, imwrite, read_mosaic, read_picture, tiff, write_picture
+
+pytest.importorskip("imagecodecs")
+
+SHAPES = {"grey": (5, 7), "grey+alpha": (5, 7, 2), "rgb": (5, 7, 3), "rgba": (5, 7, 4)}
+CAMERA = {
+    "Make": "Acme",
+    "Artist": "Zoë Ōta",
+    "ISOSpeedRatings": 3200,
+    "ExposureTime": 0.004,
+    "ExposureBiasValue": -0.5,
+    "LensModel": "50 mm",
+}
+
+
+def noise(shape, dtype=np.uint16):
+    rng = np.random.default_rng(0)
+    if np.dtype(dtype).kind == "f":
+        return rng.normal(0, 1000, shape).astype(dtype)
+    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def handmade_png(width, height, rows):
+    header = struct.pack(">IIBBBBB", width, height, 16, 2, 0, 0, 0)
+    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + chunks
+
+
+@pytest.mark.parametrize(
+    ("suffix", "shape", "dtype"),
+    [
+        *((".png", shape, dtype) for shape in SHAPES.values() for dtype in ("u1", "u2")),
+        *((".tif", shape, "u2") for shape in (*SHAPES.values(), (3, 5, 7), (2, 5, 7, 3), (1, 1))),
+        *(
+            (suffix, (5, 7, 3), t)
+            for suffix in (".TIFF", ".NPY", ".fits")
+            for t in ("i2", "f4", "f8")
+        ),
+        (".pgm", (5, 7), "u2"),
+        (".ppm", (5, 7, 3), "u2"),
+        (".webp", (5, 7, 4), "u1"),
+        (".fits.gz", (5, 7), "u2"),
+        (".npy", (9,), "f8"),
+    ],
+)
+def test_no_bit_is_lost(tmp_path, suffix, shape, dtype):
+    image = noise(shape, dtype)
+    imwrite(tmp_path / f"a é{suffix}", image[::-1])
+    np.testing.assert_array_equal(imread(tmp_path / f"a é{suffix}"), image[::-1], strict=True)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_16_bit_colour_is_read_from_files_that_we_did_not_write(tmp_path):
+    image = noise((2, 3, 3))
+    rows = [row.astype(">u2").tobytes() for row in image]
+    (tmp_path / "a.png").write_bytes(handmade_png(3, 2, b"\0" + b"\0".join(rows)))
+    (tmp_path / "a.ppm").write_bytes(b"P6\n# a comment\n3 2\n65535\n" + b"".join(rows))
+    planes = np.moveaxis(image, -1, 0)
+    options = {"photometric": "rgb", "planarconfig": "separate", "compression": "lzw"}
+    tifffile.imwrite(tmp_path / "a.tif", planes, byteorder=">", **options)
+    for name in ("a.png", "a.ppm", "a.tif"):
+        np.testing.assert_array_equal(imread(tmp_path / name), image, strict=True)
+
+
+def test_a_12_bit_pgm_keeps_its_counts(tmp_path):
+    (tmp_path / "a.pgm").write_bytes(b"P5 2 1 4095\n\x0f\xff\x00\x01")
+    picture = read_picture(tmp_path / "a.pgm")
+    assert picture.pixels.tolist() == [[4095, 1]] and picture.white == 4095
+
+
+@pytest.mark.parametrize(("name", "scale"), [("a.png", 1), ("a.tif", 256)])
+def test_a_palette_is_expanded(tmp_path, name, scale):
+    image = Image.fromarray(noise((5, 7, 3), "u1")).quantize(8)
+    image.save(tmp_path / name)
+    np.testing.assert_array_equal(imread(tmp_path / name) // scale, image.convert("RGB"))
+
+
+def test_white_is_high_even_if_the_file_stores_it_low(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.uint8([[0, 55]]), photometric="miniswhite")
+    assert imread(tmp_path / "a.tif").tolist() == [[255, 200]]
+
+
+def test_a_stack_saved_a_page_at_a_time_is_one_stack(tmp_path):
+    stack = noise((4, 5, 7))
+    for page in stack:
+        tifffile.imwrite(tmp_path / "a.tif", page, append=True)
+    np.testing.assert_array_equal(imread(tmp_path / "a.tif"), stack)
+
+
+def test_an_imagej_hyperstack_keeps_its_axes_and_calibration(tmp_path):
+    stack, metadata = noise((4, 2, 5, 7)), {"axes": "ZCYX", "spacing": 2.2, "unit": "um"}
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, resolution=(4, 4), metadata=metadata)
+    picture = read_picture(tmp_path / "a.tif")
+    assert picture.size == (4, 5, 7) and picture.channels == 2 and not picture.has_alpha
+    write_picture(tmp_path / "b.tif", picture)
+    with tifffile.TiffFile(tmp_path / "b.tif") as written:
+        np.testing.assert_array_equal(written.asarray(), stack)
+        assert written.series[0].axes == "ZCYX" and written.imagej_metadata["spacing"] == 2.2
+        assert written.pages[0].resolution == (4, 4)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_images_are_read_upright(tmp_path, suffix, orientation):
+    path, exif = tmp_path / f"a{suffix}", Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(noise((5, 7, 3), "u1")).save(path, exif=exif)
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(imread(path), ImageOps.exif_transpose(image))
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
+def test_metadata_is_written_where_other_programs_look(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    imwrite(path, noise((5, 7, 3), "u1"), metadata=Metadata(CAMERA, profile, orientation=6))
+    with Image.open(path) as image:
+        assert image.size == (5, 7) and image.info["icc_profile"] == profile
+        assert image.getexif()[271] == "Acme" and image.getexif().get(274, 1) == 1
+        assert image.getexif().get_ifd(0x8769)[34855] == 3200
+    assert read_picture(path).metadata.exif == CAMERA
+
+
+def test_location_is_not_carried_over(tmp_path):
+    exif = Image.Exif()
+    exif[271], exif[0x8825] = "Acme", {1: "N"}
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.jpg", exif=exif)
+    write_picture(tmp_path / "b.jpg", read_picture(tmp_path / "a.jpg"))
+    with Image.open(tmp_path / "b.jpg") as image:
+        assert 271 in image.getexif() and 0x8825 not in image.getexif()
+
+
+@pytest.mark.parametrize(
+    ("white", "stored"), [(1, [0, 13107, 65535]), (255, [0, 51, 255]), (65535, [0, 13107, 65535])]
+)
+def test_overshoot_at_an_edge_does_not_wrap_around(tmp_path, white, stored):
+    imwrite(tmp_path / "a.png", np.array([[-0.01, 0.2, 1.01]]) * white)
+    assert imread(tmp_path / "a.png").tolist() == [stored]
+
+
+def test_heavy_clipping_warns_and_impossible_values_are_refused(tmp_path):
+    with pytest.warns(UserWarning, match="50% of the values were clipped"):
+        imwrite(tmp_path / "a.png", [[-0.5, 0.5]])
+    with pytest.raises(ValueError, match="exceed 16 bits"):
+        imwrite(tmp_path / "a.png", [[0, 1e6]])
+    with pytest.raises(ValueError, match=r"nan at \(0, 1\)"):
+        imwrite(tmp_path / "a.png", [[0, np.nan]])
+    with pytest.raises(ValueError, match="cannot hold 3-D"):
+        imwrite(tmp_path / "a.png", noise((5, 6, 7)))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
+def test_cmyk_is_refused(tmp_path, name):
+    Image.new("CMYK", (4, 4)).save(tmp_path / name)
+    with pytest.raises(ValueError, match="is CMYK"):
+        imread(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".jpg", ".webp", ".pgm", ".npy", ".fits"])
+@pytest.mark.parametrize("kept", [0, 0.003, 0.6])
+def test_a_truncated_file_gets_one_line(tmp_path, suffix, kept):
+    path = tmp_path / f"a{suffix}"
+    imwrite(path, noise((100, 100), "u1"))
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(ValueError, match=rf"^.*a\{suffix} is (empty|truncated).*$"):
+        imread(path)
+
+
+def test_a_stack_that_lost_its_last_pages_is_refused(tmp_path):
+    path = tmp_path / "a.tif"
+    for page in noise((5, 20, 20)):
+        tifffile.imwrite(path, page, append=True, metadata=None)
+    with tifffile.TiffFile(path) as whole:
+        cut = whole.pages[3].offset
+    path.write_bytes(path.read_bytes()[:cut])
+    with pytest.raises(ValueError, match="truncated"):
+        imread(path)
+
+
+def test_a_claim_of_too_many_pixels_is_refused_from_the_header(tmp_path):
+    (tmp_path / "a.png").write_bytes(handmade_png(100_000, 100_000, b""))
+    (tmp_path / "a.pgm").write_bytes(b"P5 100000 100000 255\n\0")
+    with open(tmp_path / "a.npy", "wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (100_000, 100_000)}
+        np.lib.format.write_array_header_1_0(file, header)
+    tifffile.imwrite(tmp_path / "a.tif", noise((5, 7)), metadata=None)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+            file.pages[0].tags[tag].overwrite(100_000)
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match="100000 pixels; the limit is"):
+            imread(path)
+
+
+def test_a_file_that_cannot_fit_in_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("lpdip_kernels.cpu.backend.CpuKernels.free_bytes", lambda self: 2**30)
+    (tmp_path / "a.png").write_bytes(handmade_png(30_000, 30_000, b""))
+    with pytest.raises(MemoryError, match="30000×30000"):
+        imread(tmp_path / "a.png")
+
+
+def test_pickles_are_refused(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[{}]]))
+    with pytest.raises(ValueError, match="not an array of real numbers"):
+        imread(tmp_path / "a.npy")
+
+
+def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def interrupted(path, picture):
+        path.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    (tmp_path / "a.tif").write_bytes(b"old")
+    monkeypatch.setattr(tiff, "write", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        imwrite(tmp_path / "a.tif", noise((5, 7)))
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"), [("a.CR2", "rawpy", "raw"), ("a.fit", "astropy.io.fits", "fits")]
+)
+def test_a_missing_extra_gives_its_command(tmp_path, monkeypatch, name, module, extra):
+    (tmp_path / name).write_bytes(b"data")
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(ImportError, match=rf'pip install "lpdip\[{extra}\]"'):
+        read_mosaic(tmp_path / name)
+
+
+def test_files_can_be_written_and_read_from_several_threads(tmp_path):
+    def round_trip(index):
+        path = tmp_path / f"{index}{('.png', '.tif', '.fits', '.pgm')[index % 4]}"
+        imwrite(path, np.full((64, 64), index, np.uint16))
+        return imread(path).mean()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(round_trip, range(32))) == list(range(32))

@@ -1,0 +1,114 @@
+"""Synthetic camera files, written from the DNG specification and not with lpdip."""
+
+import numpy as np
+import tifffile
+
+XTRANS = "GGRGGB/GGBGGR/BRGRBG/GGBGGR/GGRGGB/RBGBRG"
+COLOUR_CODES = "RGBCMYW"
+SRGB_TO_XYZ = np.array(
+    [[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]]
+)
+# Each filter's response to linear sRGB, before its gain.
+RESPONSES = {
+    "R": (0.65, 0.30, 0.05),
+    "G": (0.10, 0.75, 0.15),
+    "B": (0.02, 0.28, 0.70),
+    "C": (0.08, 0.52, 0.40),
+    "M": (0.45, 0.15, 0.40),
+    "Y": (0.42, 0.53, 0.05),
+}
+GAINS = {"R": 0.5, "G": 1.0, "B": 0.6, "C": 0.9, "M": 0.7, "Y": 0.95}
+
+
+def patches(side=24):
+    """Six flat colours in linear sRGB, two by three."""
+    colours = [
+        [(0.5, 0.1, 0.08), (0.1, 0.4, 0.1), (0.06, 0.1, 0.5)],
+        [(0.18, 0.18, 0.18), (0.7, 0.6, 0.1), (0.02, 0.02, 0.02)],
+    ]
+    return np.array(colours).repeat(side, 0).repeat(side, 1)
+
+
+def centres(image, side=24):
+    """The mean colour in the middle of each patch."""
+    blocks = image[: 2 * side, : 3 * side].reshape(2, side, 3, side, 3)
+    return blocks[:, 6:-6, :, 6:-6].mean(axis=(1, 3))
+
+
+def repeated(tile, shape):
+    tile = np.atleast_2d(tile)
+    return np.tile(tile, (shape[0] // len(tile) + 1, shape[1] // tile.shape[1] + 1))[
+        : shape[0], : shape[1]
+    ]
+
+
+def write_dng(
+    path,
+    scene,
+    pattern="RG/GB",
+    black=512,
+    white=4095,
+    clip=None,
+    neutral="true",
+    margins=(0, 0),
+    orientation=1,
+    noise=0.0,
+):
+    """Photograph `scene`, in linear sRGB, with a sensor whose pattern starts at `margins`."""
+    rows = np.array([list(row) for row in pattern.split("/")])
+    planes = sorted(set(rows.flat), key=COLOUR_CODES.index)
+    camera = np.array([np.multiply(RESPONSES[letter], GAINS[letter]) for letter in planes])
+    sites = repeated(np.vectorize(planes.index)(rows), scene.shape)
+    black = np.atleast_2d(black)
+    signal = np.einsum("yxc,yxc->yx", scene, camera[sites]) * (white - black.max())
+    signal += repeated(black, scene.shape) + np.random.default_rng(0).normal(0, noise, sites.shape)
+    readings = np.pad(np.rint(signal).clip(0, clip or white), ((margins[0], 0), (margins[1], 0)))
+
+    def fractions(values):
+        return [part for value in np.ravel(values) for part in (round(value * 10000), 10000)]
+
+    tags = {
+        "Make": ("s", 0, "Synthetic"),
+        "Model": ("s", 0, "Pinhole 1"),
+        "Orientation": ("H", 1, orientation),
+        "CFARepeatPatternDim": ("H", 2, rows.shape),
+        "CFAPattern": ("B", rows.size, [COLOUR_CODES.index(letter) for letter in rows.flat]),
+        "ISOSpeedRatings": ("H", 1, 6400),
+        "DNGVersion": ("B", 4, (1, 4, 0, 0)),
+        "UniqueCameraModel": ("s", 0, "Synthetic Pinhole 1"),
+        "CFAPlaneColor": ("B", len(planes), [COLOUR_CODES.index(letter) for letter in planes]),
+        "BlackLevelRepeatDim": ("H", 2, black.shape),
+        "BlackLevel": ("H", black.size, black.ravel().tolist()),
+        "WhiteLevel": ("H", 1, white),
+        "ColorMatrix1": ("2i", camera.size, fractions(camera @ np.linalg.inv(SRGB_TO_XYZ))),
+        "CalibrationIlluminant1": ("H", 1, 21),
+        "ActiveArea": ("H", 4, (*margins, *readings.shape)),
+    }
+    if neutral is not None:
+        neutral = camera.sum(axis=1) if neutral == "true" else neutral
+        tags["AsShotNeutral"] = ("2I", len(planes), fractions(neutral))
+    tifffile.imwrite(
+        path,
+        readings.astype(np.uint16),
+        photometric="cfa",
+        metadata=None,
+        subfiletype=0,
+        extratags=[(tifffile.TIFF.TAGS[name], *entry, True) for name, entry in tags.items()],
+    )
+    return path
+
+
+def libraw(path, linear=False, **options):
+    """LibRaw's own development, from 0 to 1."""
+    import rawpy
+
+    with rawpy.imread(str(path)) as raw:
+        developed = raw.postprocess(
+            use_camera_wb=True,
+            no_auto_bright=True,
+            adjust_maximum_thr=0,
+            gamma=(1, 1) if linear else (2.4, 12.92),
+            output_bps=16,
+            **options,
+        )
+    return developed / 65535
