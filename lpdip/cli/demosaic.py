@@ -1,0 +1,73 @@
+"""`lpdip demosaic`."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lpdip.cli import batch, console
+from lpdip.cli.options import DEPTHS, ArrayChoice, check_units, method_of, noise_of
+from lpdip.cli.values import DUMP_TYPES
+from lpdip.io import MosaicFile, read_mosaic
+from lpdip.io.files import suffix_of
+from lpdip.io.images import CAMERA_SUFFIXES, FITS, FORMATS, READ_ONLY
+from lpdip.methods.demosaic import demosaic
+from lpdip.methods.protocol import Method
+from lpdip.sensor import CFA
+
+# The JPEG that a camera saves beside each raw file is not a mosaic.
+COLOUR_SUFFIXES = {".jpg", ".jpeg", ".webp", ".ppm"}
+MOSAIC_SUFFIXES = {*CAMERA_SUFFIXES, *FORMATS, *READ_ONLY} - COLOUR_SUFFIXES
+DUMP_SUFFIXES = {".raw", ".bin", ".dat"}
+
+
+@dataclass(frozen=True)
+class Demosaic:
+    options: Namespace
+    array: ArrayChoice | None
+    method: Method
+
+    def suffix_for(self, source: Path) -> str:
+        suffix = suffix_of(source).removesuffix(".fz")
+        return suffix if suffix in (".png", ".npy") or FORMATS.get(suffix) is FITS else ".tif"
+
+    def __call__(
+        self, source: Path, target: Path, software: str, report: Callable[[float], None]
+    ) -> str:
+        options, dtype = self.options, DEPTHS[self.options.depth]
+        file, cfa = self._read(source)
+        file.check_output(target, dtype)
+        check_units("--sigma", options.sigma, file.white)
+        rgb = demosaic(
+            file.raw,
+            cfa,
+            self.method,
+            noise_of(options.sigma, options.gain, cfa),
+            rng=options.seed,
+            device=options.device,
+            tile=options.tile,
+            callback=lambda step: report(step.fraction),
+        )
+        file = replace(file, metadata=file.metadata.but(software=software))
+        file.write(target, rgb, options.linear, dtype, overwrite_rgb=True)
+        return ""
+
+    def _read(self, source: Path) -> tuple[MosaicFile, CFA]:
+        options, dump_type = self.options, DUMP_TYPES[self.options.type or "uint16"]
+        if suffix_of(source) in DUMP_SUFFIXES - CAMERA_SUFFIXES and not options.size:
+            raise ValueError(f"{source} has no header: give its --size, such as 1920x1080")
+        given = self.array.cfa if self.array else None
+        with console.native_errors_hidden():
+            file = read_mosaic(source, given, options.black, options.white, options.size, dump_type)
+        cfa = self.array.over(file.raw.shape) if self.array else file.cfa
+        if cfa is None:
+            raise ValueError(f"{source} does not name its filter array: give --cfa, such as RGGB")
+        return file, cfa
+
+
+def run(options: Namespace) -> int:
+    if options.type and not options.size:
+        raise ValueError("--type describes a dump with no header, which needs --size too")
+    array = None if options.cfa is None else ArrayChoice.parse(options.cfa)
+    job = Demosaic(options, array, method_of(options))
+    return batch.run(job, options, DUMP_SUFFIXES if options.size else MOSAIC_SUFFIXES)

@@ -1,0 +1,110 @@
+"""From options that several commands share to the library's own objects."""
+
+import dataclasses
+import warnings
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+from lpdip.io import Picture, depth, read_picture
+from lpdip.io.files import reading, suffix_of
+from lpdip.io.images import FORMATS
+from lpdip.methods.demosaic import DEFAULT_METHOD, as_method
+from lpdip.methods.protocol import Method
+from lpdip.sensor import CFA, Noise, as_noise
+
+RANDOM_RATIOS = {"random1": (1, 1, 1), "random2": (1, 2, 1)}
+DEPTHS = {None: None, "8": "uint8", "16": "uint16", "float": "float32"}
+
+
+@dataclasses.dataclass(frozen=True)
+class ArrayChoice:
+    """The value of --cfa. A random array is drawn only when the image's size is known."""
+
+    cfa: CFA | None = None
+    ratio: tuple[int, int, int] | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "ArrayChoice":
+        if ratio := RANDOM_RATIOS.get(text.strip().lower()):
+            return cls(ratio=ratio)
+        return cls(_read_array(Path(text)) if names_file(text) else CFA(text))
+
+    def over(self, shape: tuple[int, ...]) -> CFA:
+        # Never the user's seed: `mosaic` and `demosaic` must draw the same array.
+        return self.cfa or CFA.random(shape, self.ratio or (), rng=0)
+
+
+def names_file(cfa: str) -> bool:
+    return "." in cfa or (len(cfa) < 200 and Path(cfa).is_file() and cfa.upper() not in CFA.NAMES)
+
+
+def _read_array(path: Path) -> CFA:
+    """Responses as an image or array, or rows of letters as text."""
+    if suffix_of(path) in FORMATS:
+        picture = read_picture(path).opaque()
+        pattern: np.ndarray | str = picture.pixels / (picture.white or 1)
+    else:
+        with reading(path, "UTF-8 text"):
+            lines = path.read_text("utf-8-sig").splitlines()
+        rows = ("".join(line.partition("#")[0].split()) for line in lines)
+        pattern = "/".join(filter(None, (row.translate(dict.fromkeys(b",;|\"'")) for row in rows)))
+    try:
+        return CFA(pattern)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def method_of(options: Namespace) -> Method:
+    name = options.method or ("pretrained" if options.weights else DEFAULT_METHOD)
+    method = as_method(name)
+    # Absolute, because a cluster's workers have folders of their own.
+    given = {"steps": options.steps, "weights": options.weights and options.weights.absolute()}
+    changes = {setting: value for setting, value in given.items() if value is not None}
+    for setting in changes:
+        if not hasattr(method, setting):
+            raise ValueError(f"--{setting} does not apply to the method {name}")
+    return dataclasses.replace(method, **changes)  # type: ignore[type-var]
+
+
+def noise_of(sigma: float | list[float] | None, gain: float | None, cfa: CFA) -> Noise | None:
+    if sigma is None and gain is None:
+        return None
+    return Noise(as_noise(sigma or 0.0, cfa).sigma, gain or 0.0)
+
+
+def check_units(option: str, value: float | list[float] | None, white: float | None) -> None:
+    """Catch a level that was meant for values from 0 to 1."""
+    if value and white and white > 1 and 0 < (largest := float(np.max(value))) < 0.3:
+        warnings.warn(
+            f"{option} is in the file's units, 0 to {white:g}; "
+            f"for that fraction of white, give {largest * white:.4g}",
+            stacklevel=2,
+        )
+
+
+def with_channel_axis(picture: Picture, axis: str | None) -> tuple[np.ndarray, int | None]:
+    """The values to denoise, and the `channel_axis` that goes with them."""
+    picture = picture.opaque()
+    if axis is None:
+        return picture.pixels, -1 if picture.has_channels else None
+    if axis.lower() == "none":
+        return picture.pixels, None
+    if not axis.removeprefix("-").isdecimal():
+        raise ValueError(f"--channel-axis must be a whole number or 'none', not {axis!r}")
+    return picture.pixels, int(axis)
+
+
+def in_units_of(picture: Picture, reference: Picture) -> np.ndarray:
+    """The picture's values, rescaled if its white is not the reference's: 16 bits beside 8."""
+    own, wanted = depth.full_scale(picture), depth.full_scale(reference)
+    # A guess at a float image's white is safe only in telling 0 to 1 from counts.
+    certain = (picture.white and reference.white) or 1 in (own, wanted)
+    if not (own and wanted and certain) or own == wanted:
+        return picture.pixels
+    if (picture.white is None and reference.white is None) or (
+        picture.pixels.dtype == reference.pixels.dtype
+    ):
+        return picture.pixels
+    return picture.pixels * (wanted / own)

@@ -1,0 +1,216 @@
+"""The commands and their options. Nothing here imports NumPy, so that --help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from lpdip import __version__
+from lpdip.cli import values
+
+ARRAYS = (
+    "RGGB, BGGR, GRBG, GBRG, xtrans, quad, nona, lukac, kodak-rgbw, hirakawa-a, hirakawa-b, "
+    "random1 or random2; rows such as GR/GB/RG/BG; or a file of rows or responses"
+)
+UNITS = "in the file's units, such as 0 to 255"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"lpdip: error: {message} (see {self.prog} --help)\n")
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = Parser(prog="lpdip", description="Demosaic and denoise images.")
+    parser.add_argument("--version", action="version", version=f"lpdip {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, add_options, summary in (
+        ("demo", _demo, "mosaic a scene, add noise, restore it, and write a comparison"),
+        ("demosaic", _demosaic, "restore colour images from camera raw, FITS or bare mosaics"),
+        ("denoise", _denoise, "denoise grey images, colour images or stacks with TV_p"),
+        ("learn", _learn, "find the alpha and p that denoise an image best"),
+        ("mosaic", _mosaic, "simulate a sensor: sample a colour image and add noise"),
+        ("score", _score, "compare an image with a reference: PSNR, SSIM and FSIM"),
+        ("train", _train, "train the network of the pretrained method on your own photographs"),
+        ("info", lambda command: None, "show versions, devices, and why a device is unavailable"),
+    ):
+        description = f"{summary[0].upper()}{summary[1:]}."
+        add_options(commands.add_parser(name, help=summary, description=description))
+    words = sys.argv[1:] if arguments is None else [str(word) for word in arguments]
+    return parser.parse_args(values.join_lists(words) or ["--help"])
+
+
+def _demo(command: Parser) -> None:
+    add = command.add_argument
+    add("photo", nargs="?", type=Path, metavar="PHOTO", help="default: a generated scene")
+    add("-o", "--output", type=Path, metavar="OUT", help="default: lpdip-demo.png, or a free name")
+    add("--cfa", default="RGGB", help=f"the filter array (default: RGGB): {ARRAYS}")
+    add("--sigma", type=values.amount, help=f"the noise, {UNITS} (default: 6%% of white)")
+    _overwrite(command)
+    _method(command)
+    _running(command)
+
+
+def _demosaic(command: Parser) -> None:
+    _files(command)
+    command.add_argument(
+        "--linear", action="store_true", help="camera raw: keep scene-linear values, as floats"
+    )
+    add = command.add_argument_group(
+        "sensor (camera raw and FITS files describe their own)"
+    ).add_argument
+    add("--cfa", help=f"the filter array over the stored rows: {ARRAYS}")
+    add(
+        "--black",
+        type=values.several(values.number, 1, 4),
+        metavar="LEVEL",
+        help="the level to subtract: one, or four for a 2x2 tile",
+    )
+    add(
+        "--white",
+        type=values.positive,
+        metavar="LEVEL",
+        help="the reading at saturation, which becomes the output's full scale",
+    )
+    add("--size", type=values.size, metavar="WxH", help="read the input as a dump with no header")
+    add("--type", choices=values.DUMP_TYPES, help="of a dump's values (default: uint16)")
+    group = _method(command)
+    _noise(group, "default: estimated")
+    group.add_argument(
+        "--tile", type=values.whole(8), metavar="N", help="the longest side of a tile"
+    )
+    _running(command, cluster="files")
+
+
+def _denoise(command: Parser) -> None:
+    _files(command)
+    group = _variation(command)
+    group.add_argument(
+        "--alpha",
+        type=values.amount,
+        help=f"the strength, {UNITS} (default: chosen from the image, and so is p)",
+    )
+    group.add_argument("--tol", type=values.positive, help="the RMS distance from the exact result")
+    _running(command, cluster="files")
+
+
+def _learn(command: Parser) -> None:
+    add = command.add_argument
+    add("noisy", type=Path, metavar="NOISY", help="an image, or a folder of them")
+    add("clean", nargs="?", type=Path, metavar="CLEAN", help="the same without noise, if known")
+    add("--epsilon", type=values.positive, help=f"prove the error this near the least, {UNITS}")
+    add("--sigma", type=values.positive, help="the noise, without CLEAN (default: estimated)")
+    add("--search", choices=("adaptive", "grid"), default="adaptive", help="grid: as published")
+    add("--plot", type=Path, metavar="FILE", help="draw the error over alpha and p")
+    add("--json", action="store_true", help="print the result as JSON")
+    _overwrite(command)
+    _variation(command)
+    _running(command, cluster="candidates")
+
+
+def _mosaic(command: Parser) -> None:
+    add = command.add_argument
+    add("input", type=Path, metavar="IN", help="a colour image")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="NPY and TIFF keep noise whole",
+    )
+    add("--cfa", required=True, help=f"the filter array: {ARRAYS}")
+    _noise(command, "default: none")
+    _seed(command)
+    _depth(command)
+    _overwrite(command)
+
+
+def _score(command: Parser) -> None:
+    add = command.add_argument
+    add("image", type=Path, metavar="IMAGE")
+    add("reference", type=Path, metavar="REFERENCE")
+    add("--data-range", type=values.positive, metavar="R", help="default: the reference's white")
+    add("--json", action="store_true", help="print the scores as JSON")
+
+
+def _train(command: Parser) -> None:
+    add = command.add_argument
+    add("folder", type=Path, metavar="FOLDER", help="clean colour images, at any depth of folders")
+    add("-o", "--output", type=Path, required=True, metavar="WEIGHTS", help="an .npz file")
+    length = command.add_mutually_exclusive_group().add_argument
+    length("--steps", type=values.whole(1), metavar="N", help="train for this many steps")
+    length("--minutes", type=values.positive, metavar="M", help="or for this long")
+    add("--cfa", help="train for this filter array alone (default: for all)")
+    add("--start", metavar="WEIGHTS", help="begin from this file, or from 'shipped'")
+    add("--batch", type=values.whole(1), metavar="N", help="patches a step")
+    add("--patch", type=values.whole(8), metavar="N", help="the side of a patch")
+    add("--validation", type=Path, metavar="FOLDER", help="default: some of FOLDER, held out")
+    add("--restart", action="store_true", help="ignore the checkpoint of an earlier run")
+    _overwrite(command)
+    _running(command)
+
+
+def _files(command: Parser) -> None:
+    add = command.add_argument
+    add("inputs", nargs="+", metavar="IN", help="files, folders, or @LIST with one path a line")
+    add("-o", "--output", required=True, metavar="OUT", help="a file, or a folder for several")
+    add("--format", metavar="SUFFIX", help="of the files in a folder, such as tif, png, jpg or dng")
+    _depth(command)
+    _overwrite(command)
+
+
+def _depth(command: Parser) -> None:
+    command.add_argument("--depth", choices=("8", "16", "float"), help="of the output's values")
+
+
+def _overwrite(command: Parser) -> None:
+    command.add_argument("-f", "--overwrite", action="store_true", help="replace existing output")
+
+
+def _seed(group: Any) -> None:
+    group.add_argument("--seed", type=values.whole(0), default=0, metavar="N", help="default: 0")
+
+
+def _noise(group: Any, default: str) -> None:
+    add = group.add_argument
+    add(
+        "--sigma",
+        type=values.several(values.amount, 1, 3),
+        help=f"read noise, {UNITS}: one value, or R,G,B ({default})",
+    )
+    add("--gain", type=values.amount, help="shot noise: the reading that one electron gives")
+
+
+def _method(command: Parser) -> Any:
+    group = command.add_argument_group("method")
+    add = group.add_argument
+    add("--method", help="pretrained (the default), vdip, vdip+bm3d, dip or tvp")
+    add("--steps", type=values.whole(0), metavar="N", help="of the network's fit to each image")
+    add("--weights", type=Path, metavar="FILE", help="for pretrained, from lpdip train")
+    return group
+
+
+def _variation(command: Parser) -> Any:
+    group = command.add_argument_group("total variation")
+    add = group.add_argument
+    add("-p", "--p", type=values.exponent, help="the norm of the gradient, from 1 to inf")
+    add("--spacing", type=values.several(values.positive), help="of the samples, such as 2.2,2,2")
+    add("--skew", type=values.several(values.positive), help="a weight for each axis")
+    add(
+        "--channel-axis",
+        metavar="AXIS",
+        help="the axis of channels, or 'none' (default: as the file says; in NPY, a last 3 or 4)",
+    )
+    return group
+
+
+def _running(command: Parser, cluster: str | None = None) -> None:
+    group = command.add_argument_group("running")
+    group.add_argument("--device", default="auto", help="auto (the default), cpu or cuda[:N]")
+    _seed(group)
+    if cluster:
+        group.add_argument(
+            "--scheduler", metavar="ADDRESS", help=f"spread the {cluster} over this Dask cluster"
+        )

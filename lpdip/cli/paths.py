@@ -1,0 +1,84 @@
+"""Which files a command reads, and where each result may go."""
+
+import glob
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from lpdip.io.files import reading, suffix_of
+
+
+def in_folder(folder: Path, suffixes: Collection[str], deep: bool = False) -> list[Path]:
+    """The files with these suffixes, in order, without the hidden ones."""
+    if not folder.is_dir():
+        raise ValueError(f"{folder} is not a folder")
+    found = [
+        path
+        for path in sorted(folder.rglob("*") if deep else folder.iterdir())
+        if suffix_of(path) in suffixes
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    ]
+    if not found:
+        raise ValueError(f"{folder} holds no file that this command reads")
+    return found
+
+
+def expand(words: Iterable[str], suffixes: Collection[str]) -> tuple[list[Path], bool]:
+    """Each file once, and whether the words could have stood for several."""
+    found: list[Path] = []
+    several = False
+    for count, word in enumerate(words):
+        names = [word] if os.path.lexists(word) else _names(word)
+        several |= count > 0 or names != [word] or os.path.isdir(word)
+        for path in map(Path, names):
+            found += in_folder(path, suffixes) if path.is_dir() else [path]
+    return list({os.path.abspath(path): path for path in found}.values()), several
+
+
+def _names(word: str) -> list[str]:
+    """The lines of @LIST, or the matches of a pattern that the shell left alone."""
+    if not word.startswith("@"):
+        return sorted(glob.glob(word)) or [word]
+    path = Path(word[1:])
+    with reading(path, "UTF-8 text"):
+        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+    names = [line.strip('"') for line in lines if line and not line.startswith("#")]
+    if not names:
+        raise ValueError(f"{path} lists no files")
+    return [os.path.expanduser(name) for name in names]
+
+
+def identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    """What the files are, whatever names and links lead to them."""
+    return {(status.st_dev, status.st_ino) for status in (p.stat() for p in paths if p.exists())}
+
+
+def check_target(target: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+    """Refuse an output that would replace an input or, unless allowed, anything else."""
+    if identities([target]) & identities(inputs):
+        raise ValueError(f"{target} is an input, and is never replaced: choose another output")
+    if target.is_dir():
+        raise ValueError(f"{target} is a folder: name a file")
+    if os.path.lexists(target) and not overwrite:
+        raise ValueError(f"{target} exists: give --overwrite to replace it")
+    if not target.parent.is_dir():
+        raise ValueError(f"the folder {target.parent} does not exist")
+    if not os.access(target.parent, os.W_OK):
+        raise ValueError(f"the folder {target.parent} is not writable")
+
+
+def clashes(targets: dict[Path, Path], inputs: Iterable[Path]) -> dict[Path, str]:
+    """The inputs whose output would replace an input or another's output, with the reason."""
+    protected = identities(inputs)
+    sharing = defaultdict(list)
+    for source, target in targets.items():
+        sharing[target.name.casefold()].append(source)  # as macOS and Windows compare names
+    found = {}
+    for source, target in targets.items():
+        if identities([target]) & protected:
+            found[source] = f"its output {target} is an input: choose another folder or --format"
+        elif other := next((s for s in sharing[target.name.casefold()] if s != source), None):
+            found[source] = f"{other} would be written to {target} too: process them separately"
+    return found

@@ -1,0 +1,88 @@
+"""The values of options, as people type them."""
+
+import math
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Sequence
+
+LIST_OPTIONS = ("--sigma", "--gain", "--black", "--spacing", "--skew")
+DUMP_TYPES = {
+    "uint8": "u1",
+    "uint16": "<u2",
+    "uint16be": ">u2",
+    "int16": "<i2",
+    "uint32": "<u4",
+    "float32": "<f4",
+}
+
+
+def number(text: str) -> float:
+    """A decimal or a fraction, such as 25/255."""
+    above, _, below = text.partition("/")
+    try:
+        value = float(above) / float(below or 1)
+    except (ValueError, ZeroDivisionError):
+        hint = " (decimals take a point)" if "," in text else ""
+        raise ArgumentTypeError(f"{text!r} is not a number{hint}") from None
+    if math.isnan(value):
+        raise ArgumentTypeError(f"{text!r} is not a number")
+    return value
+
+
+def amount(text: str) -> float:
+    if not 0 <= (value := number(text)) < math.inf:
+        raise ArgumentTypeError(f"must be finite and not negative, not {text}")
+    return value
+
+
+def positive(text: str) -> float:
+    if not 0 < (value := number(text)) < math.inf:
+        raise ArgumentTypeError(f"must be finite and above 0, not {text}")
+    return value
+
+
+def exponent(text: str) -> float:
+    if (value := number(text.replace("∞", "inf"))) < 1:
+        raise ArgumentTypeError(f"must be from 1 to inf, not {text}")
+    return value
+
+
+def whole(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.strip().isdecimal() and int(text) >= least):
+            raise ArgumentTypeError(f"must be a whole number from {least}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def several(one: Callable[[str], float], *counts: int) -> Callable[[str], float | list[float]]:
+    """A list such as 1,2,3, of one of these lengths if any are given."""
+
+    def parse(text: str) -> float | list[float]:
+        values = [one(part) for part in re.split(r"[,;\s]+", text.strip("()[], "))]
+        if counts and len(values) not in counts:
+            allowed = " or ".join(map(str, counts))
+            raise ArgumentTypeError(f"takes {allowed} values, not {text!r} (decimals take a point)")
+        return values if len(values) > 1 else values[0]
+
+    return parse
+
+
+def size(text: str) -> tuple[int, int]:
+    """WIDTHxHEIGHT, as sensors are named, to (height, width)."""
+    found = re.fullmatch(r"\s*(\d+)\s*[xX×*]\s*(\d+)\s*", text)
+    if not found:
+        raise ArgumentTypeError(f"must be WIDTHxHEIGHT, such as 1920x1080, not {text!r}")
+    return int(found[2]), int(found[1])
+
+
+def join_lists(arguments: Sequence[str]) -> list[str]:
+    """Let `--sigma 1 2 3` and `--sigma 1, 2, 3` mean `--sigma 1,2,3`."""
+    joined: list[str] = []
+    for word in arguments:
+        if joined[-2:-1] and joined[-2] in LIST_OPTIONS and re.fullmatch(r"\d*\.?\d+,?", word):
+            joined[-1] += f",{word}"
+        else:
+            joined.append(word)
+    return joined
