@@ -47,6 +47,7 @@ class Call:
     threads: int
     arguments: tuple[Any, ...]
     shared_bytes: int = 0
+    outputs: int | None = None  # only so many of the first arguments are written; None if unknown
 
     def __call__(self) -> None:
         self.runtime.launch(self)

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Launch
 from lpdip_kernels.cuda.programs import Call, Program
+from lpdip_kernels.cuda.schedule import prerequisites
 
 OLDEST_ARCHITECTURE = 75
 
@@ -60,22 +61,47 @@ class Runtime:
 
     def launch(self, call: Call) -> None:
         with self.selected():
+            # CuPy passes a struct by value if it comes as a NumPy array of one element.
+            arguments = tuple(
+                np.array([item]) if isinstance(item, np.void) else item for item in call.arguments
+            )
             function = self._function(call.program)
-            function(call.grid, (call.threads,), call.arguments, shared_mem=call.shared_bytes)
+            function(call.grid, (call.threads,), arguments, shared_mem=call.shared_bytes)
 
     def capture(self, calls: Sequence[Call]) -> Launch:
         """Record `calls` as one CUDA graph, without running them."""
         with self.selected():
             for call in calls:
                 self._function(call.program)  # loading a module during a capture would end it
-            with self.xp.cuda.Stream(non_blocking=True) as stream:
-                stream.begin_capture()
-                try:
-                    for call in calls:
-                        self.launch(call)
-                finally:
-                    graph = stream.end_capture()
+            origin = self.xp.cuda.Stream(non_blocking=True)
+            origin.begin_capture()
+            try:
+                branches = self._record(calls, origin)
+            finally:
+                graph = origin.end_capture()
+            del branches  # the streams had to outlive the capture
         return functools.partial(self._replay, graph, calls)
+
+    def _record(self, calls: Sequence[Call], origin: Any) -> list[Any]:
+        """Launch each chain of dependent calls on a stream of its own, so that chains overlap."""
+        cuda = self.xp.cuda
+        start = origin.record(cuda.Event(disable_timing=True))
+        ends: list[Any] = []
+        streams: dict[int, Any] = {}  # by their latest call
+        for index, earlier in enumerate(prerequisites(calls)):
+            continued = next((other for other in earlier if other in streams), None)
+            stream = cuda.Stream(non_blocking=True) if continued is None else streams.pop(continued)
+            for event in (
+                [ends[other] for other in earlier if other != continued] if earlier else [start]
+            ):
+                stream.wait_event(event)
+            with stream:
+                self.launch(calls[index])
+            ends.append(stream.record(cuda.Event(disable_timing=True)))
+            streams[index] = stream
+        for index in streams:
+            origin.wait_event(ends[index])
+        return list(streams.values())
 
     def _replay(self, graph: Any, _keep_arrays_alive: Sequence[Call]) -> None:
         with self.selected():
@@ -122,7 +148,8 @@ def device_of(array: Any) -> int | None:
         return None
     import cupy
 
-    return cupy.asarray(array).device.id if not isinstance(array, cupy.ndarray) else array.device.id
+    pointer = array.__cuda_array_interface__["data"][0]
+    return cupy.cuda.runtime.pointerGetAttributes(pointer).device if pointer else None
 
 
 def beside(result: Array, like: Any) -> Array:

@@ -1,0 +1,89 @@
+"""The contract, met on a GPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lpdip_kernels.contract import Array, Chain, Launch
+from lpdip_kernels.cuda import activation, conv, conv_weights, reduce
+from lpdip_kernels.cuda.launcher import Launcher, blocks_for
+from lpdip_kernels.cuda.programs import Call, NumbaProgram
+from lpdip_kernels.cuda.runtime import Runtime
+from lpdip_kernels.elementwise.arithmetic import increment
+from lpdip_kernels.jit import typed
+
+if TYPE_CHECKING:
+    from lpdip_kernels.tv_contract import TVKernels
+
+FORMULA_THREADS = 128
+
+
+class CudaKernels(Launcher):
+    reduce = reduce.reduce
+    load = activation.load
+    combine = activation.combine
+    operand_gradient = activation.operand_gradient
+    conv_input_gradient = conv.conv_input_gradient
+    conv_weight_gradient = conv_weights.conv_weight_gradient
+    conv = conv.conv
+
+    def __init__(self, runtime: Runtime, float32: bool = False) -> None:
+        super().__init__(runtime, np.dtype(np.float32 if float32 else np.float16))
+        self.device = f"cuda:{runtime.index}"
+        self.xp = runtime.xp
+        self._contexts: list[Any] = []
+
+    @functools.cached_property
+    def tv(self) -> TVKernels:
+        from lpdip_kernels.cuda.tv import CudaTV
+
+        return CudaTV(self)
+
+    def __enter__(self) -> Self:
+        self._contexts.append(self.runtime.selected())
+        self._contexts[-1].__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._contexts.pop().__exit__(*exception)
+
+    def asarray(self, values: Any, dtype: DTypeLike | None = None) -> Array:
+        return self.runtime.asarray(values, dtype)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return self.runtime.to_host(array)
+
+    def synchronize(self) -> None:
+        self.runtime.synchronize()
+
+    def free_bytes(self) -> int:
+        return self.runtime.free_bytes()
+
+    def graph(self, launches: Iterable[Launch]) -> Launch:
+        calls = Chain(launches).launches
+        if not all(isinstance(call, Call) for call in calls):
+            raise TypeError("a graph takes bound kernels only")
+        return self.runtime.capture(calls) if calls else Chain([])  # type: ignore[arg-type]
+
+    def each(self, body: Callable[..., None], count: int, *arguments: Any) -> Launch:
+        if count == 0:
+            return Chain([])
+        values = tuple(map(typed, arguments))
+        kinds = tuple(v.dtype.name + ("" if isinstance(v, np.generic) else "*") for v in values)
+        grid = (blocks_for(count, FORMULA_THREADS),)
+        program = NumbaProgram(body, kinds)
+        return Call(self.runtime, program, grid, FORMULA_THREADS, (np.int64(count), *values))
+
+
+def self_test(runtime: Runtime) -> None:
+    """Run a kernel from each of the two compilers, and raise unless both work."""
+    with CudaKernels(runtime) as kernels:
+        values, total = kernels.asarray([1, 2], np.float32), kernels.asarray([0], np.float32)
+        Chain([increment(kernels, values), kernels.reduce(total, values)])()
+        if kernels.to_host(total)[0] != 5:
+            raise RuntimeError("a test kernel gave a wrong result")

@@ -1,0 +1,29 @@
+"""Binding reduce.cu."""
+
+from typing import Literal
+
+import numpy as np
+
+from lpdip_kernels.contract import Array, Chain, Launch
+from lpdip_kernels.cuda.launcher import Launcher, blocks_for
+from lpdip_kernels.cuda.programs import CppProgram
+
+THREADS = 256
+WORTH_A_BLOCK = 16 * THREADS
+
+
+def reduce(
+    gpu: Launcher, out: Array, values: Array, kind: Literal["sum", "peak"] = "sum"
+) -> Launch:
+    program = CppProgram("reduce.cu", "reduce", (("FLOAT64", int(out.dtype == np.float64)),))
+
+    def one_pass(result: Array, source: Array) -> Launch:
+        sizes = np.int64(source.size // out.size), result.size // out.size, int(kind == "peak")
+        return gpu.call(program, (result.size,), THREADS, (result,), (source, *sizes), THREADS // 4)
+
+    enough = blocks_for(8 * gpu.runtime.multiprocessors, out.size)
+    parts = min(blocks_for(values.size // out.size, WORTH_A_BLOCK), enough)
+    if parts <= 1:
+        return one_pass(out, values)
+    partial = gpu.scratch((out.size, parts), out.dtype)
+    return Chain([one_pass(partial, values), one_pass(out, partial)])
