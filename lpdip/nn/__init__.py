@@ -1,0 +1,32 @@
+"""Layers with hand-written backward passes, the U-Net and its optimiser."""
+
+from lpdip.nn.activation import BatchNorm, Bias, LeakyReLU
+from lpdip.nn.adam import Adam
+from lpdip.nn.combine import Upsample, add, stored
+from lpdip.nn.conv import Conv, Residual
+from lpdip.nn.head import Head
+from lpdip.nn.layer import Layer, Parameter, Sequential
+from lpdip.nn.network import Network, Plan
+from lpdip.nn.tape import Tape, Tensor
+from lpdip.nn.unet import UNet
+
+__all__ = [
+    "Adam",
+    "BatchNorm",
+    "Bias",
+    "Conv",
+    "Head",
+    "Layer",
+    "LeakyReLU",
+    "Network",
+    "Parameter",
+    "Plan",
+    "Residual",
+    "Sequential",
+    "Tape",
+    "Tensor",
+    "UNet",
+    "Upsample",
+    "add",
+    "stored",
+]

@@ -1,0 +1,88 @@
+"""Convolutions, and the residual blocks that add in their last one."""
+
+from functools import partial
+
+from lpdip.nn.combine import add, stored
+from lpdip.nn.layer import Layer, Parameter, Sequential
+from lpdip.nn.tape import Gradient, Tape, Tensor
+from lpdip_kernels.windows import Edge, Resample, Window
+
+
+class Conv(Layer):
+    """A convolution without a bias.
+
+    Parameters
+    ----------
+    inputs, outputs : int
+        Channels. The weights are (size, size, inputs, outputs).
+    size : int
+        1 or 3; also 2 for "down"; 2, 3 or 4 for "transposed".
+    resample : {"same", "down", "up", "transposed"}
+        Stride 1; stride 2; nearest upsampling first; or a stride-2 transposed convolution.
+    edge : {"zero", "reflect"}
+    spread : float, optional
+        Weights start uniform in ±spread, by default 1 / sqrt(inputs * size**2).
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        size: int = 3,
+        resample: Resample = "same",
+        edge: Edge = "zero",
+        spread: float | None = None,
+    ) -> None:
+        if min(inputs, outputs) < 1:
+            raise ValueError(f"inputs and outputs must be at least 1, not {inputs} and {outputs}")
+        self.window = Window(size, resample, edge)
+        spread = (inputs * size**2) ** -0.5 if spread is None else spread
+        self.weights = Parameter((size, size, inputs, outputs), spread=spread)
+
+    def output_shape(self, x: Tensor) -> tuple[int, int, int, int]:
+        batch, height, width, channels = x.shape
+        inputs, outputs = self.weights.shape[2:]
+        if channels != inputs:
+            raise ValueError(f"Conv takes {inputs} channels, but its input has {channels}")
+        height, width = map(self.window.output_length, (height, width))
+        if min(height, width) < 1:
+            raise ValueError(f"an image of {x.shape[1]}×{x.shape[2]} is too small to halve")
+        return batch, height, width, outputs
+
+    def bind(self, tape: Tape, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        """The convolution of `x`, plus `addend` at no further cost."""
+        shape = self.output_shape(x)
+        if addend is not None and addend.shape != shape:
+            raise ValueError(f"cannot add tensors of shapes {shape} and {addend.shape}")
+        addend = None if addend is None else stored(tape, addend)
+        out = tape.tensor(shape)
+        arguments = x.operand, self.weights.values, self.window
+        tape.store(out, tape.kernels.conv, *arguments, addend.lease.array if addend else None)
+        tape.on_backward(partial(self.bind_backward, tape, x, out.gradient))
+        if addend is not None:
+            tape.on_backward(partial(tape.share, out.gradient, [addend.gradient], True))
+        return out
+
+    def bind_backward(self, tape: Tape, x: Tensor, above: Gradient) -> None:
+        kernels, weights, window = tape.kernels, self.weights, self.window
+        tape.backward(
+            kernels.conv_weight_gradient(weights.gradient, x.operand, above.array, window)
+        )
+        if x.gradient.wanted:
+            tape.accumulate(
+                x.gradient,
+                lambda out, addend: kernels.conv_input_gradient(
+                    out, above.array, weights.values, window, addend
+                ),
+            )
+
+
+class Residual(Sequential):
+    """`x + layers(x)`."""
+
+    def bind(self, tape: Tape, x: Tensor) -> Tensor:
+        *first, last = self.layers
+        inner = Sequential(*first).bind(tape, x)
+        if isinstance(last, Conv):
+            return last.bind(tape, inner, addend=x)
+        return add(tape, last.bind(tape, inner), x)

@@ -1,0 +1,57 @@
+"""The end of a network, where activations become a float32 image."""
+
+from lpdip.nn.conv import Conv
+from lpdip.nn.layer import Parameter
+from lpdip.nn.tape import Gradient, Tape, Tensor
+from lpdip_kernels.contract import Array, Operand, padded
+
+
+class Head:
+    """A last `conv`, summed and stored in float32, then a bias and a sigmoid if wanted."""
+
+    def __init__(self, conv: Conv, bias: bool = True, sigmoid: bool = False) -> None:
+        self.conv = conv
+        self.channels = conv.weights.shape[3]
+        self.bias = Parameter((self.channels,), spread=conv.weights.spread) if bias else None
+        self.sigmoid = sigmoid
+
+    def bind(self, tape: Tape, x: Tensor, out: Array) -> None:
+        """Write the top left of the result into `out`."""
+        from lpdip_kernels.elementwise.output import emit
+
+        kernels, conv = tape.kernels, self.conv
+        logits = kernels.xp.empty((*conv.output_shape(x)[:3], padded(self.channels)), "float32")
+        bias = self.bias.values if self.bias else kernels.xp.zeros(self.channels, "float32")
+        tape.forward(kernels.conv(logits, x.operand, conv.weights.values, conv.window))
+        tape.forward(emit(kernels, out, logits, bias, self.sigmoid))
+
+    def bind_backward(
+        self, tape: Tape, x: Tensor, out: Array, gradient: Array, factor: Array
+    ) -> None:
+        """Start the backward pass from the `gradient` in `out`.
+
+        Every gradient from here on is multiplied by `factor[0]`, which is chosen at each step
+        so that float16 neither overflows nor flushes them to zero, whatever the loss's units.
+        """
+        from lpdip_kernels.elementwise.arithmetic import gradient_factor
+        from lpdip_kernels.elementwise.output import sigmoid_gradient
+
+        kernels = tape.kernels
+        if self.sigmoid:
+            after, gradient = gradient, kernels.xp.empty_like(gradient)
+            tape.backward(sigmoid_gradient(kernels, gradient, after, out))
+        peak = kernels.xp.empty(1, "float32")
+        shape = self.conv.output_shape(x)
+        above = Gradient(shape, lease=tape.lease(shape))
+        tape.backward(kernels.reduce(peak, gradient, "peak"))
+        tape.backward(gradient_factor(kernels, factor, peak))
+        tape.backward(kernels.load(above.array, gradient, factor))
+        if self.bias:
+            # The map is linear, so any finite values serve as its operand.
+            shifted = Operand(above.array, shift=self.bias.values)
+            tape.backward(
+                kernels.operand_gradient(
+                    above.array, above.array, shifted, bias_gradient=self.bias.gradient
+                )
+            )
+        self.conv.bind_backward(tape, x, above)

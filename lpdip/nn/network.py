@@ -1,0 +1,146 @@
+"""A network: layers over one flat buffer of parameters, and its passes planned for one shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lpdip.nn.head import Head
+from lpdip.nn.layer import Layer, named_parameters
+from lpdip.nn.tape import Tape
+from lpdip_kernels import Array, Chain, Kernels, Launch, export, open_kernels
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Both passes, bound to float32 (batch, height, width, channels) arrays on the device.
+
+    `forward` reads `input` and writes `output`. `backward`, once after it, reads
+    `output_gradient` and writes the network's `gradients`; it reuses the activations' buffers.
+    Put them in a `kernels.graph` with the rest of a step.
+    """
+
+    input: Array
+    output: Array
+    output_gradient: Array | None
+    forward: Chain
+    backward: Chain
+
+
+class Network:
+    """A `body` of layers and its `head`, on one device.
+
+    Parameters
+    ----------
+    body : Layer
+    head : Head
+    multiple : int
+        Inputs are padded with zeros, at the bottom and right, to a multiple of this size, and
+        results are cropped to match.
+    rng : int or numpy.random.Generator, optional
+        Seeds the first weights.
+    device : str or Kernels
+        "auto", "cpu" or "cuda[:n]".
+
+    Attributes
+    ----------
+    parameters, gradients : array
+        Flat float32 buffers on the device.
+    named : dict of Parameter
+        Each layer's `values` and `gradient`, as views of those.
+
+    Examples
+    --------
+    >>> from lpdip import nn
+    >>> body = nn.Sequential(nn.Conv(1, 8), nn.BatchNorm(8), nn.LeakyReLU())
+    >>> network = nn.Network(body, nn.Head(nn.Conv(8, 2, size=1)), rng=0)
+    >>> network.forward(np.ones((1, 5, 7, 1))).shape
+    (1, 5, 7, 2)
+    """
+
+    def __init__(
+        self,
+        body: Layer,
+        head: Head,
+        multiple: int = 1,
+        rng: int | np.random.Generator | None = None,
+        device: str | Kernels = "auto",
+    ) -> None:
+        self.body, self.head, self.multiple = body, head, multiple
+        self.kernels = open_kernels(device) if isinstance(device, str) else device
+        self.named = dict(named_parameters({"body": body, "head": vars(head)}))
+        members = list(self.named.values())
+        if len(set(members)) < len(members) or any(p.values is not None for p in members):
+            raise ValueError("a layer with parameters can be used only once, in one network")
+        generator = np.random.default_rng(rng)
+        first = [member.draw(generator) for member in members]
+        with self.kernels:
+            self.parameters = self.kernels.asarray(np.concatenate(first))
+            self.gradients = self.kernels.xp.zeros_like(self.parameters)
+        end = 0
+        for member, values in zip(members, first, strict=True):
+            start, end = end, end + values.size
+            member.values = self.parameters[start:end].reshape(member.shape)
+            member.gradient = self.gradients[start:end].reshape(member.shape)
+        self._latest: tuple[Plan, Launch, Launch] | None = None
+        self._has_activations = False
+
+    def plan(self, shape: Sequence[int], training: bool = True) -> Plan:
+        """Plan every buffer for inputs of `shape`. Without `training` far fewer are needed."""
+        from lpdip_kernels.elementwise.arithmetic import divide
+
+        if len(shape) != 4 or min(shape) < 1:
+            raise ValueError(f"input must be (batch, height, width, channels), not {tuple(shape)}")
+        batch, height, width, channels = map(int, shape)
+        rows, columns = (-(-length // self.multiple) * self.multiple for length in (height, width))
+        with self.kernels as kernels:
+            empty = partial(kernels.xp.empty, dtype="float32")
+            tape, source = Tape(kernels, training), empty((batch, height, width, channels))
+            x = tape.tensor((batch, rows, columns, channels), wants_gradient=False)
+            tape.forward(kernels.load(x.lease.array, source))
+            x = self.body.bind(tape, x)
+            _, out_rows, out_columns, outputs = self.head.conv.output_shape(x)
+            out_height, out_width = (
+                -(-height * out_rows // rows),
+                -(-width * out_columns // columns),
+            )
+            out = empty((batch, out_height, out_width, outputs))
+            self.head.bind(tape, x, out)
+            if not training:
+                return Plan(source, out, None, *tape.finish())
+            gradient, factor = empty(out.shape), empty(1)
+            self.head.bind_backward(tape, x, out, gradient, factor)
+            del x  # its gradient's buffer can be reused as soon as it has been passed on
+            forward, backward = tape.finish()
+            unscale = divide(kernels, self.gradients, factor)
+            return Plan(source, out, gradient, forward, Chain([backward, unscale]))
+
+    def forward(self, x: Any) -> Array:
+        """The result for `x`, (batch, height, width, channels). NumPy in, NumPy out; CuPy too."""
+        with self.kernels as kernels:
+            values = kernels.asarray(x, np.float32)
+            if self._latest is None or self._latest[0].input.shape != values.shape:
+                self._latest = None
+                plan = self.plan(values.shape)
+                self._latest = plan, kernels.graph([plan.forward]), kernels.graph([plan.backward])
+            plan, forward, _ = self._latest
+            plan.input[...] = values
+            forward()
+            self._has_activations = True
+            return export(plan.output.copy(), x, kernels)
+
+    def backward(self, gradient: Any) -> None:
+        """Write `gradients`, given the loss's `gradient` in the result of the last `forward`."""
+        if self._latest is None or not self._has_activations:
+            raise ValueError("call forward before each backward")
+        plan, _, backward = self._latest
+        with self.kernels as kernels:
+            values = kernels.asarray(gradient, np.float32)
+            if values.shape != plan.output.shape:
+                raise ValueError(f"gradient must be {plan.output.shape}, not {values.shape}")
+            assert plan.output_gradient is not None
+            plan.output_gradient[...] = values
+            backward()
+            self._has_activations = False

@@ -1,0 +1,102 @@
+"""The U-Net of Ulyanov, Vedaldi and Lempitsky's deep image prior."""
+
+from typing import Literal
+
+import numpy as np
+
+from lpdip.nn.activation import BatchNorm, LeakyReLU
+from lpdip.nn.conv import Conv
+from lpdip.nn.head import Head
+from lpdip.nn.layer import Layer, Sequential
+from lpdip.nn.network import Network
+from lpdip.nn.tape import Tape, Tensor
+from lpdip_kernels import Kernels
+from lpdip_kernels.windows import Resample
+
+Upsampling = Literal["nearest", "transposed"]
+
+
+def _block(inputs: int, outputs: int, size: int, resample: Resample = "same") -> Sequential:
+    return Sequential(Conv(inputs, outputs, size, resample, "reflect"), *_activation(outputs))
+
+
+def _activation(channels: int) -> tuple[Layer, Layer]:
+    return BatchNorm(channels), LeakyReLU(0.2)
+
+
+class Level(Layer):
+    """`block1×1(block3×3(batchnorm(concat(skip(x), upsample(deep(x))))))`.
+
+    The concatenation is never built: each part is normalised and convolved, and the two are
+    added. Nor is the upsampled image, since repeating pixels does not change their statistics.
+    """
+
+    def __init__(
+        self, inputs: int, width: int, skip: int, levels: int, upsample: Upsampling
+    ) -> None:
+        spread = (9 * (width + skip)) ** -0.5
+        self.skip = self.from_skip = None
+        if skip:
+            self.skip = Sequential(_block(inputs, skip, 1), BatchNorm(skip))
+            self.from_skip = Conv(skip, width, 3, "same", "reflect", spread)
+        self.down = Sequential(_block(inputs, width, 3, "down"), _block(width, width, 3))
+        self.below = Level(width, width, skip, levels - 1, upsample) if levels > 1 else None
+        learned = [Conv(width, width, 4, "transposed")] if upsample == "transposed" else []
+        self.up = Sequential(*learned, BatchNorm(width))
+        self.from_deep = Conv(width, width, 3, "same" if learned else "up", "reflect", spread)
+        self.out = Sequential(*_activation(width), _block(width, width, 1))
+
+    def bind(self, tape: Tape, x: Tensor) -> Tensor:
+        deep = self.down.bind(tape, x)
+        deep = self.up.bind(tape, self.below.bind(tape, deep) if self.below else deep)
+        joined = self.from_deep.bind(tape, deep)
+        if self.skip and self.from_skip:
+            joined = self.from_skip.bind(tape, self.skip.bind(tape, x), addend=joined)
+        return self.out.bind(tape, joined)
+
+
+class UNet(Network):
+    """The deep image prior's network. The defaults are the published ones.
+
+    Parameters
+    ----------
+    inputs, outputs : int
+        Channels in and out.
+    width, skip : int
+        Channels of the main path and of each skip connection, which may be 0.
+    levels : int
+        How often the image is halved. Any image size works.
+    upsample : {"nearest", "transposed"}
+        Repeat pixels, or learn a 4×4 transposed convolution.
+    sigmoid : bool
+        Whether results are squashed between 0 and 1.
+    rng, device
+        As for `Network`.
+
+    Examples
+    --------
+    >>> network = UNet(inputs=1, outputs=1, width=8, skip=4, levels=2, rng=0)
+    >>> network.forward(np.ones((2, 9, 13, 1))).shape
+    (2, 9, 13, 1)
+    """
+
+    def __init__(
+        self,
+        inputs: int = 32,
+        outputs: int = 3,
+        width: int = 128,
+        skip: int = 128,
+        levels: int = 5,
+        upsample: Upsampling = "nearest",
+        sigmoid: bool = True,
+        rng: int | np.random.Generator | None = None,
+        device: str | Kernels = "auto",
+    ) -> None:
+        for name, value, least in (("width", width, 1), ("skip", skip, 0), ("levels", levels, 1)):
+            if value < least:
+                raise ValueError(f"{name} must be at least {least}, not {value}")
+        if upsample not in ("nearest", "transposed"):
+            raise ValueError(f"upsample must be 'nearest' or 'transposed', not {upsample!r}")
+        body = Level(inputs, width, skip, levels, upsample)
+        head = Head(Conv(width, outputs, size=1), sigmoid=sigmoid)
+        super().__init__(body, head, 2**levels, rng, device)
