@@ -100,11 +100,10 @@ def _phase_congruency(plane: Array, xp: Any) -> Array:
     """How well the scales agree in phase at each pixel, beyond what noise explains: 0 to 1."""
     radial, angular, noise_gains = _filters(plane.shape)
     radial, angular = xp.asarray(radial), xp.asarray(angular)
-    spectrum = xp.fft.fft2(plane, norm="forward")
+    spectrum = xp.fft.fft2(plane, norm="ortho")
     energy, amplitude = xp.full((2, *plane.shape), EPSILON, np.float32)
     for spread, noise_gain in zip(angular, noise_gains, strict=True):
         responses = xp.fft.ifft2(spectrum * spread * radial, norm="ortho")
-        responses *= math.sqrt(plane.size)
         sizes, total = abs(responses), responses.sum(axis=0)
         length = abs(total)
         disagreement = abs((responses * total.conj()).imag).sum(axis=0) / (length + EPSILON)
@@ -136,4 +135,5 @@ def _filters(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, list[float
     reach = (even**2).sum(axis=(1, 2)) / ((angular * radial[0]) ** 2).sum(axis=(1, 2))
     gains = NOISE_THRESHOLD * np.sqrt(reach / math.log(2))
     radial[radial < 1e-15] = 0  # denormal products would be slow
-    return radial.astype(np.float32), angular.astype(np.float32), gains.tolist()
+    # Complex, so that products with a spectrum need no conversion.
+    return radial.astype(np.complex64), angular.astype(np.complex64), gains.tolist()

@@ -1,5 +1,6 @@
 """The structural similarity of Wang, Bovik, Sheikh and Simoncelli (2004)."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from lpdip_kernels import Array
 
 WINDOW, WINDOW_SIGMA = 11, 1.5
 LUMINANCE_FLOOR, CONTRAST_FLOOR = 0.01**2, 0.03**2
-BLOCK = 16  # outputs of one matrix product, which blurs far faster than eleven shifted sums
-STRIP = (2 * BLOCK, 64 * BLOCK)  # outputs worked on at a time, to stay in the cache
+BLOCK = 32  # outputs of one matrix product, which blurs far faster than eleven shifted sums
+STRIP = (2 * BLOCK, 32 * BLOCK)  # outputs worked on at a time, to stay in the cache
 
 
 def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> float:
@@ -33,7 +34,8 @@ def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
         raise ValueError(f"image must be at least {WINDOW}×{WINDOW} for SSIM, not {height}×{width}")
     rows, columns = height - WINDOW + 1, width - WINDOW + 1
     with checks.array_module(pair.image) as xp, np.errstate(all="ignore"):
-        blur, total = xp.asarray(_blur_matrix()), xp.zeros(())
+        dtype = np.result_type(*map(checks.result_type, pair[:2]))
+        blur, total = xp.asarray(_blur_matrix(), dtype), xp.zeros(())
         for top in range(0, rows, STRIP[0]):
             for left in range(0, columns, STRIP[1]):
                 bottom, right = top + STRIP[0] + WINDOW - 1, left + STRIP[1] + WINDOW - 1
@@ -43,6 +45,7 @@ def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
         return pair.checked(float(total) / (rows * columns * channels))
 
 
+@functools.cache
 def _blur_matrix() -> np.ndarray:
     taps = np.exp(-0.5 * ((np.arange(WINDOW) - WINDOW // 2) / WINDOW_SIGMA) ** 2)
     return np.array([np.convolve(row, taps / taps.sum()) for row in np.eye(BLOCK)])
@@ -52,9 +55,12 @@ def _similarity(x: Array, y: Array, data_range: float, blur: Array, xp: Any) -> 
     """The map of similarities, transposed, from four moments of the sum and the difference."""
     rows, columns = (length - WINDOW + 1 for length in x.shape)
     padded = [-(-length // BLOCK) * BLOCK + WINDOW - 1 for length in (rows, columns)]
-    moments = xp.zeros((4, *padded))
-    xp.add(x, y, out=moments[0, : len(x), : x.shape[1]], dtype=float)
-    xp.subtract(x, y, out=moments[1, : len(x), : x.shape[1]], dtype=float)
+    moments = xp.zeros((4, *padded), blur.dtype)
+    xp.add(x, y, out=moments[0, : len(x), : x.shape[1]], dtype=blur.dtype)
+    xp.subtract(x, y, out=moments[1, : len(x), : x.shape[1]], dtype=blur.dtype)
+    moments[:2] *= 1 / data_range
+    level = moments[0, : len(x), : x.shape[1] : 8].mean()  # left in, it would round variances away
+    moments[0] -= level
     xp.square(moments[:2], out=moments[2:])
     for _ in range(2):
         windows = xp.lib.stride_tricks.sliding_window_view(moments, blur.shape[1], axis=1)
@@ -64,9 +70,10 @@ def _similarity(x: Array, y: Array, data_range: float, blur: Array, xp: Any) -> 
 
     # With s = x + y and d = x - y, 2xy / (x² + y²) is (s² - d²) / (s² + d²).
     means, variances = moments[:2], moments[2:]
+    variances -= means * means
+    means[0] += level
     means *= means
-    variances -= means
-    means[0] += 2 * LUMINANCE_FLOOR * data_range**2
-    variances[0] += 2 * CONTRAST_FLOOR * data_range**2
+    means[0] += 2 * LUMINANCE_FLOOR
+    variances[0] += 2 * CONTRAST_FLOOR
     above, below = moments[::2] - moments[1::2], moments[::2] + moments[1::2]
     return (above[0] * above[1]) / (below[0] * below[1])

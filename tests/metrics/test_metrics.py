@@ -38,6 +38,7 @@ def test_ssim_matches_scikit_image(shape):
     wang = {"data_range": 1, "gaussian_weights": True, "use_sample_covariance": False}
     expected = structural_similarity(noisy, clean, channel_axis=-1, **wang)
     assert ssim(noisy, clean) == pytest.approx(expected, abs=1e-10)
+    assert ssim(noisy.astype("f4"), clean.astype("f4")) == pytest.approx(expected, abs=1e-6)
     expected = structural_similarity(noisy[..., 0], clean[..., 0], **wang)
     assert ssim(noisy[..., 0], clean[..., 0]) == pytest.approx(expected, abs=1e-10)
 
