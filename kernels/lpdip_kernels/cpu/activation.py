@@ -9,10 +9,11 @@ from lpdip_kernels.contract import Array, Launch, Norm, Operand
 from lpdip_kernels.cpu import batchnorm, rows, simd, threads
 from lpdip_kernels.cpu.batchnorm import Totals, add, clear, tally
 from lpdip_kernels.cpu.compiler import native
-from lpdip_kernels.cpu.rows import Source, Target, read, write
+from lpdip_kernels.cpu.rows import Source, Target, pixel_at, read, write
 from lpdip_kernels.cpu.scratch import Scratch, skewed
-from lpdip_kernels.cpu.simd import STEP, prefetch, splat, store, where_positive, widen
+from lpdip_kernels.cpu.simd import STEP, prefetch, splat, store, widen
 from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.primitives import select
 
 FLOATS_WORTH_A_THREAD = 8192
 RUN_FLOATS = 2048  # a few runs of pixels fit in the first-level cache
@@ -83,7 +84,7 @@ def _combine(
         for phase in range(repeat):
             write(out, n, y, first * repeat + phase, repeat, pixels, copy, channels)
         if totals.wanted:
-            tally(totals, part, out, n, y, first * repeat, pixels * repeat)
+            tally(totals, part, pixel_at(out, n, y, first * repeat), pixels * repeat)
 
 
 def combine(
@@ -130,7 +131,7 @@ def _operand_gradient(
                 prefetch(gradient + ahead + index * STEP)
                 place = (first + index) * channels + c
                 value, outer = simd.load(x.values + place), simd.load(gradient + place)
-                inner = where_positive(value * scale + shift, outer, outer * slope)
+                inner = select(value * scale + shift > 0, outer, outer * slope)
                 total += inner
                 moment += inner * (value - mean)
                 if writes:

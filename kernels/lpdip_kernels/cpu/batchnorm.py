@@ -8,7 +8,6 @@ import numpy as np
 from lpdip_kernels.contract import VARIANCE_FLOOR, Array, Launch, Norm
 from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.compiler import native, routine
-from lpdip_kernels.cpu.rows import Target
 from lpdip_kernels.cpu.scratch import skewed
 from lpdip_kernels.cpu.simd import STEP, load, splat, store, widen
 from lpdip_kernels.cpu.tasks import pointer
@@ -52,10 +51,9 @@ def _both(totals: Totals, channel: int) -> tuple[float, float]:
 
 
 @routine
-def tally(totals: Totals, part: int, image: Target, n: int, y: int, x: int, count: int) -> None:
+def tally(totals: Totals, part: int, run: Any, count: int) -> None:
     """Add a run of pixels, and their squares, while they are still in the cache."""
-    channels = image.channels
-    run = image.values + ((n * image.height + y) * image.width + x) * channels
+    channels = totals.channels
     for c in range(0, channels, STEP):
         # Measured from the first pixel, float32 squares keep the variance under a large mean.
         pivot = load(run + c)

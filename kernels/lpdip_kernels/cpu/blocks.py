@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from lpdip_kernels.cpu.batchnorm import Totals, clear
-from lpdip_kernels.cpu.compiler import native
-from lpdip_kernels.cpu.matmul import Sums, multiply_tile, panel_width, tile_height
+from lpdip_kernels.cpu.batchnorm import Totals, clear, tally
+from lpdip_kernels.cpu.compiler import native, routine
+from lpdip_kernels.cpu.matmul import Sums, multiply_tile, panel_width, terms_of, tile_height
 from lpdip_kernels.cpu.panels import Panels
-from lpdip_kernels.cpu.rows import Source, Target, inside, ring_place
+from lpdip_kernels.cpu.rows import Source, Target, inside, pixel_at, ring_place
 from lpdip_kernels.cpu.simd import STEP, load, store
 from lpdip_kernels.cpu.tiles import Grid, Side, gather, scatter
 
@@ -18,6 +18,38 @@ class Room(NamedTuple):
     outputs: Any
     strip: Any
     stride: int
+
+
+@routine
+def _is_a_slot(image: Source | Target, side: Side, grid: Grid) -> bool:
+    """Whether each tile is one pixel, so that the image can be multiplied where it lies."""
+    return side.span == 1 and image.height == grid.rows and image.width == grid.columns
+
+
+@routine
+def _multiply(
+    out: Any,
+    out_pitch: int,
+    out_slot: int,
+    x: Any,
+    x_pitch: int,
+    weights: Panels,
+    sums: Sums,
+    tiles: int,
+) -> None:
+    for index in range(sums.size):
+        terms, column = terms_of(sums, index), 0
+        while column < weights.padded_columns:
+            width = panel_width(weights.padded_columns - column)
+            right = (weights.values + column * weights.padded_depth, width)
+            tile = 0
+            while tile < tiles:
+                height = tile_height(tiles - tile)
+                result = (out + index * out_slot + tile * out_pitch + column, out_pitch)
+                left = (x + tile * x_pitch, x_pitch, 1)
+                multiply_tile((height, width), result, False, left, right, weights.depth, terms)
+                tile += height
+            column += width
 
 
 @native
@@ -37,28 +69,25 @@ def convolve(
     """Each output slot is a sum of input slots times weights."""
     own = part * room.stride
     inputs, outputs, strip = room.inputs + own, room.outputs + own, room.strip + own
-    last = grid.count * (part + 1) // parts
+    last = grid.size * (part + 1) // parts
     clear(totals, part)
-    for first in range(grid.count * part // parts, last, grid.block):
-        count = min(grid.block, last - first)
-        gather(inputs, strip, x, x_side, grid, first, first + count)
-        for index in range(sums.count):
-            start = sums.starts[index]
-            terms = (sums.terms + 2 * start, sums.starts[index + 1] - start)
-            column = 0
-            while column < weights.padded_columns:
-                width = panel_width(weights.padded_columns - column)
-                right = (weights.values + column * weights.padded_depth, width)
-                tile = 0
-                while tile < count:
-                    height = tile_height(count - tile)
-                    place = outputs + index * out_side.slot + tile * out_side.pitch + column
-                    result = (place, out_side.pitch)
-                    left = (inputs + tile * x_side.pitch, x_side.pitch, 1)
-                    multiply_tile((height, width), result, False, left, right, weights.depth, terms)
-                    tile += height
-                column += width
-        scatter(out, totals, part, outputs, strip, out_side, grid, first, first + count)
+    for first in range(grid.size * part // parts, last, grid.block):
+        end = min(first + grid.block, last)
+        whole = end - first == grid.block  # otherwise the last tile of registers may overhang
+        left, x_pitch = inputs, x_side.pitch
+        if whole and _is_a_slot(x, x_side, grid) and not x.mapped:
+            left, x_pitch = pixel_at(x, 0, 0, first), x.channels
+        else:
+            gather(inputs, strip, x, x_side, grid, first, end)
+        results, out_pitch = outputs, out_side.pitch
+        in_place = whole and _is_a_slot(out, out_side, grid) and not out.has_addend
+        if in_place:
+            results, out_pitch = pixel_at(out, 0, 0, first), out.channels
+        _multiply(results, out_pitch, out_side.slot, left, x_pitch, weights, sums, end - first)
+        if not in_place:
+            scatter(out, totals, part, outputs, strip, out_side, grid, first, end)
+        elif totals.wanted:
+            tally(totals, part, results, end - first)
 
 
 @native
@@ -77,15 +106,13 @@ def correlate(
     """Each weight's gradient is a sum of transposed input slots times output slots."""
     own = part * room.stride
     inputs, outputs, strip = room.inputs + own, room.outputs + own, room.strip + own
-    begin, last = grid.count * part // parts, grid.count * (part + 1) // parts
+    begin, last = grid.size * part // parts, grid.size * (part + 1) // parts
     for first in range(begin, last, grid.block):
         count = min(grid.block, last - first)
         gather(inputs, strip, x, x_side, grid, first, first + count)
         gather(outputs, strip, gradient, gradient_side, grid, first, first + count)
-        for index in range(sums.count):
-            start = sums.starts[index]
-            terms = (sums.terms + 2 * start, sums.starts[index + 1] - start)
-            column = 0
+        for index in range(sums.size):
+            terms, column = terms_of(sums, index), 0
             while column < out.padded_columns:
                 width = panel_width(out.padded_columns - column)
                 panel = out.values + own + index * out.slot + column * out.padded_depth
@@ -107,9 +134,8 @@ def fold_ring(
     height, width, channels = out.height, out.width, out.channels
     for n in range(batch * part // parts, batch * (part + 1) // parts):
         for y in range(-1, last_y + 1):
-            row = (n * height + inside(y, height, inset)) * width
             for x in range(-1, last_x + 1, width + 1 if 0 <= y < height else 1):
-                pixel = out.values + (row + inside(x, width, inset)) * channels
+                pixel = pixel_at(out, n, inside(y, height, inset), inside(x, width, inset))
                 outside = out.ring + ring_place(n, y, x, height, width) * channels
                 for c in range(0, channels, STEP):
                     store(pixel + c, load(pixel + c) + load(outside + c))

@@ -5,9 +5,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
 from lpdip_kernels.contract import Launch
 from lpdip_kernels.cpu import threads
@@ -16,27 +14,9 @@ from lpdip_kernels.cpu.tasks import pointer
 from lpdip_kernels.jit import typed
 from lpdip_kernels.sources import fingerprint
 
-ELEMENTS_WORTH_A_THREAD = 1024
+ELEMENTS_WORTH_A_THREAD = 128  # few, since one may be a whole pixel or line
 
 body: Any = None  # each copy of `_loop` has its own
-
-
-@intrinsic
-def pointers(_: Any, values: Any) -> Any:
-    """A tuple with its arrays as bare pointers, which spares each index a test of its sign."""
-    is_array = [isinstance(kind, numba.types.Array) for kind in values]
-    result = numba.types.Tuple(
-        [numba.types.CPointer(k.dtype) if a else k for k, a in zip(values, is_array, strict=True)]
-    )
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        items = [builder.extract_value(arguments[0], i) for i in range(len(values))]
-        for i, kind in enumerate(values):
-            if is_array[i]:
-                items[i] = context.make_array(kind)(context, builder, items[i]).data
-        return context.make_tuple(builder, result, items)
-
-    return result(values), generate
 
 
 def _loop(part: int, parts: int, count: int, arguments: tuple[Any, ...]) -> None:

@@ -4,6 +4,7 @@ Weights and their gradients are held as *panels*: a few columns of every row, th
 A panel is read in order, and stays in the first-level cache while the pixels pass over it.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -13,18 +14,20 @@ from numba.extending import intrinsic
 
 from lpdip_kernels.cpu.compiler import routine
 from lpdip_kernels.cpu.simd import (
-    LANES,
+    REGISTER_LANES,
     REGISTERS,
     STEP,
     emit_load,
+    emit_loop,
     emit_multiply_add,
     emit_splat,
+    emit_step,
     emit_store,
 )
 
 # The sums fill three quarters of the registers. A shorter tile finishes what six do not divide.
 TALL, SHORT = 6, 4
-WIDEST = LANES * REGISTERS // 8
+WIDEST = REGISTER_LANES * REGISTERS // 8
 WIDTHS = [width for width in (64, 32, 16, STEP) if width <= WIDEST]
 
 
@@ -34,9 +37,14 @@ class Sums(NamedTuple):
     A term is two numbers in `terms`: the offsets of its left and right matrices.
     """
 
-    count: int
+    size: int
     starts: Any
     terms: Any
+
+
+@routine
+def terms_of(sums: Sums, index: int) -> tuple[Any, int]:
+    return sums.terms + 2 * sums.starts[index], sums.starts[index + 1] - sums.starts[index]
 
 
 @routine
@@ -57,27 +65,25 @@ def _emit_tile(builder: Any, height: int, width: int, arguments: list[Any]) -> N
     out, out_row, add, left, left_row, left_step, right, right_step, depth, terms, count = arguments
     word = depth.type
 
-    def at(base: Any, stride: Any, index: Any) -> Any:
-        return builder.gep(base, [builder.mul(stride, index)])
-
+    at = functools.partial(emit_step, builder)
     zero = ir.Constant(ir.VectorType(ir.FloatType(), width), None)
     sums = [cgutils.alloca_once_value(builder, zero) for _ in range(height)]
-    with cgutils.for_range(builder, count) as term:
-        offsets = at(terms, word(2), term.index)
+    with emit_loop(builder, word(0), count) as term:
+        offsets = at(terms, word(2), term)
         lefts = builder.gep(left, [builder.load(offsets)])
         rights = builder.gep(right, [builder.load(builder.gep(offsets, [word(1)]))])
-        with cgutils.for_range(builder, depth) as level:
-            row = emit_load(builder, at(rights, right_step, level.index), width)
-            column = at(lefts, left_step, level.index)
+        with emit_loop(builder, word(0), depth) as level:
+            row = emit_load(builder, at(rights, right_step, level), width)
+            column = at(lefts, left_step, level)
             for i, total in enumerate(sums):
-                factor = emit_splat(builder, builder.load(at(column, left_row, word(i))), width)
+                factor = emit_splat(builder, builder.load(at(column, left_row, i)), width)
                 builder.store(emit_multiply_add(builder, factor, row, builder.load(total)), total)
     with builder.if_then(add):
         for i, total in enumerate(sums):
-            before = emit_load(builder, at(out, out_row, word(i)), width)
+            before = emit_load(builder, at(out, out_row, i), width)
             builder.store(builder.fadd(builder.load(total), before), total)
     for i, total in enumerate(sums):
-        emit_store(builder, at(out, out_row, word(i)), builder.load(total))
+        emit_store(builder, at(out, out_row, i), builder.load(total))
 
 
 @intrinsic
@@ -91,7 +97,7 @@ def multiply_tile(
     """
 
     def generate(_: Any, builder: Any, signature: Any, values: Any) -> None:
-        flat = []
+        flat: list[Any] = []
         for kind, value in zip(signature.args, values, strict=True):
             is_tuple = isinstance(kind, types.BaseTuple)
             flat += cgutils.unpack_tuple(builder, value, len(kind)) if is_tuple else [value]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from lpdip_kernels.cpu.compiler import native
 from lpdip_kernels.cpu.matmul import panel_width
 from lpdip_kernels.cpu.simd import STEP, load, store
-from lpdip_kernels.cpu.winograd import NO_MATRIX, transform
+from lpdip_kernels.cpu.transforms import NO_MATRIX, transform
 
 
 class Panels(NamedTuple):
@@ -24,7 +24,7 @@ class Panels(NamedTuple):
 
 @native
 def pack(part: int, parts: int, panels: Panels, weights: Any, adjoint: bool) -> None:
-    """The `adjoint` swaps inputs and outputs, and before a transform it turns the window round."""
+    """The `adjoint` swaps inputs and outputs."""
     values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels
     first, last = depth * part // parts, depth * (part + 1) // parts
     row_step, column_step = (1, depth) if adjoint else (columns, 1)
@@ -34,8 +34,7 @@ def pack(part: int, parts: int, panels: Panels, weights: Any, adjoint: bool) -> 
         filled = min(width, columns - column)
         panel = values + column * padded_depth + first * width
         for tap in range(size * size):
-            index = size * size - 1 - tap if adjoint and matrix != NO_MATRIX else tap
-            given = weights + index * depth * columns + column * column_step
+            given = weights + tap * depth * columns + column * column_step
             out = panel + (tap // size * points + tap % size) * slot
             for row in range(first, last):
                 if column_step == 1 and filled == width:

@@ -2,26 +2,25 @@
 
 import functools
 import itertools
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lpdip_kernels.contract import padded
-from lpdip_kernels.cpu import threads, winograd
+from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.matmul import TALL, Sums
 from lpdip_kernels.cpu.scratch import skewed
 from lpdip_kernels.cpu.simd import LINE
 from lpdip_kernels.cpu.tasks import pointer
 from lpdip_kernels.cpu.tiles import Grid, Side
-from lpdip_kernels.cpu.winograd import NO_MATRIX
+from lpdip_kernels.cpu.transforms import NO_MATRIX, number
+from lpdip_kernels.cpu.winograd import ALGORITHMS, Algorithm, Role
 from lpdip_kernels.windows import Stencil, Window
 
-Role = Literal["forward", "input gradient", "weight gradient"]
-
-WINOGRAD_PIXELS = 128  # below this, transforming the weights costs more than it saves
+WEIGHT_COST = 10  # transforming the weights costs about as much as this many tiles
 PRODUCTS_WORTH_A_THREAD = 50_000
 BLOCK_FLOATS = 48 * 1024  # of slots, for the second-level cache
-STRIP_FLOATS = 6 * 1024  # for the first-level cache
+STRIP_FLOATS = 16 * 1024
 MOST_TILES = 96
 FEWEST_TILES = {"forward": 24, "input gradient": 24, "weight gradient": 48}  # to repay the weights
 
@@ -69,25 +68,33 @@ def _direct(stencil: Stencil, ring: bool) -> Scheme:
     )
 
 
-def _winograd(window: Window, role: Role, ring: bool) -> Scheme:
-    up = winograd.UP_ADJOINT if role == "input gradient" else winograd.UP
-    before, weights, after, in_step = up if window.resample == "up" else winograd.SAME
-    (points, span), out_step = before.shape, len(after)
-    if role == "weight gradient":
-        weights, after = weights.T, after.T
-    inputs = Axis(in_step, -1 - ring * in_step // out_step, span, points, winograd.number(before))
-    outputs = Axis(out_step, -ring, out_step, points, winograd.number(after))
+def _winograd(algorithm: Algorithm, ring: bool) -> Scheme:
+    before, weights, after, origin, in_step, out_step = algorithm
+    points, span = before.shape
+    margin = ring * -(-out_step // in_step)  # a whole number of input pixels
+    inputs = Axis(in_step, origin - margin * in_step // out_step, span, points, number(before))
+    outputs = Axis(out_step, -margin, out_step, points, number(after))
     products = [(point, point, point) for point in range(points)]
-    return Scheme(inputs, outputs, points, winograd.number(weights), products)
+    return Scheme(inputs, outputs, points, number(weights), products)
 
 
-def _scheme(window: Window, role: Role, pixels: int, ring: bool) -> Scheme:
-    # Directly, upsampling is no cheaper than its large image, so there Winograd pays sooner.
-    enough = {"same": WINOGRAD_PIXELS, "up": WINOGRAD_PIXELS // 4}.get(window.resample)
-    if window.size == 3 and enough and pixels >= enough:
-        return _winograd(window, role, ring)
+def _tiles(scheme: Scheme, shape: tuple[int, int, int]) -> tuple[int, int, int]:
+    """How many there are in all, down one image, and across it."""
+    rows, columns = (-((scheme.outputs.origin - n) // scheme.outputs.step) for n in shape[1:])
+    return shape[0] * rows * columns, rows, columns
+
+
+def _cost(scheme: Scheme, shape: tuple[int, int, int]) -> int:
+    products = _tiles(scheme, shape)[0] * len(scheme.products) ** 2
+    return products + WEIGHT_COST * scheme.weight_points**2
+
+
+def _cheapest(window: Window, role: Role, shape: tuple[int, int, int], ring: bool) -> Scheme:
     stencil = window.stencil()
-    return _direct(stencil.adjoint() if role == "input gradient" else stencil, ring)
+    schemes = [_direct(stencil.adjoint() if role == "input gradient" else stencil, ring)]
+    if algorithm := ALGORITHMS.get((window.size, window.resample, role)):
+        schemes.append(_winograd(algorithm, ring))
+    return min(schemes, key=lambda scheme: _cost(scheme, shape))
 
 
 def _pitch(channels: int) -> int:
@@ -119,11 +126,9 @@ def plan(
 
     With `ring`, it also covers the row above and the column to the left.
     """
-    batch, height, width = shape
-    scheme = _scheme(window, role, batch * height * width, ring)
+    scheme = _cheapest(window, role, shape, ring)
     axes, widths = scheme[:2], [padded(count) for count in channels]
-    rows, columns = (-((scheme.outputs.origin - n) // scheme.outputs.step) for n in (height, width))
-    tiles = batch * rows * columns
+    tiles, rows, columns = _tiles(scheme, shape)
 
     # Moving a pixel costs about as much as sixteen products a channel.
     products = len(scheme.products) ** 2 * (widths[0] + 16) * (widths[1] + 16)

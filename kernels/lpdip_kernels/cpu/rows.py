@@ -7,8 +7,9 @@ import numpy as np
 from lpdip_kernels.contract import Array, Launch, Operand, padded
 from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.compiler import native, routine
-from lpdip_kernels.cpu.simd import STEP, load, splat, store, where_positive
+from lpdip_kernels.cpu.simd import STEP, load, splat, store
 from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.primitives import select
 
 # How far inside the image lies the pixel that is read just outside it.
 INSETS = {"zero": -1, "repeat": 0, "reflect": 1}
@@ -77,6 +78,16 @@ def target(out: Array, addend: Array | None = None, ring: Array | None = None) -
 
 
 @routine
+def pixel_at(image: Source | Target, n: int, y: int, x: int) -> Any:
+    return image.values + ((n * image.height + y) * image.width + x) * image.channels
+
+
+@routine
+def contains(image: Source | Target, y: int, x: int, height: int, width: int) -> bool:
+    return 0 <= y <= image.height - height and 0 <= x <= image.width - width
+
+
+@routine
 def inside(index: int, length: int, inset: int) -> int:
     """The pixel that is read at `index` of an axis, or -1 for a zero."""
     if 0 <= index < length:
@@ -103,17 +114,16 @@ def read(
     """Copy `count` pixels of a row, `step` apart, to `out`, `pitch` floats apart."""
     channels, slope = image.channels, splat(image.slope)
     y = inside(y, image.height, image.inset)
-    row = image.values + (n * image.height + y) * image.width * channels
     for index in range(count):
         column = inside(x + index * step, image.width, image.inset)
-        pixel, copy = row + column * channels, out + index * pitch
+        pixel, copy = pixel_at(image, n, y, column), out + index * pitch
         if y < 0 or column < 0:
             for c in range(0, channels, STEP):
                 store(copy + c, splat(0))
         elif image.mapped:
             for c in range(0, channels, STEP):
                 value = load(pixel + c) * load(image.scale + c) + load(image.shift + c)
-                store(copy + c, where_positive(value, value, value * slope))
+                store(copy + c, select(value > 0, value, value * slope))
         else:
             for c in range(0, channels, STEP):
                 store(copy + c, load(pixel + c))

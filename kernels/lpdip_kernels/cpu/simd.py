@@ -1,22 +1,27 @@
-"""Vectors and pointers for Numba, as generic LLVM that suits AVX2, AVX-512 and NEON alike.
+"""Vectors for Numba, as generic LLVM that suits AVX2, AVX-512 and NEON alike.
 
-Kernels step through channels in `Vector`s of eight, which LLVM splits where registers are
-narrower. Only the loops that arithmetic limits use the host's own `LANES`.
+Kernels step through channels in `Lanes` of eight, which LLVM splits where registers are
+narrower. Only the loops that arithmetic limits use the host's own `REGISTER_LANES`.
 """
 
-import operator
-from collections.abc import Callable
+import contextlib
+import platform
+from collections.abc import Iterator
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
 
-STEP = 8  # the lanes of a `Vector`, and the multiple that channels are padded to
+from lpdip_kernels.cpu.operators import emit_call, emit_vector_call
+from lpdip_kernels.primitives import Lanes
+
+STEP = 8  # the floats that `load` and `store` move, and the multiple that channels are padded to
 LINE = 16  # floats in a cache line
 
+X86 = platform.machine().lower() in ("x86_64", "amd64")
 INT32 = ir.IntType(32)
 
 
@@ -28,10 +33,15 @@ def _registers() -> tuple[int, int]:
         return 16, 32
     if "+avx" in flags:
         return 8, 16
-    return 4, 16 if "+sse2" in flags else 32
+    return 4, 16 if X86 else 32
 
 
-LANES, REGISTERS = _registers()
+REGISTER_LANES, REGISTERS = _registers()
+
+
+def emit_step(builder: Any, pointer: Any, stride: Any, count: Any) -> Any:
+    count = stride.type(count) if isinstance(count, int) else count
+    return builder.gep(pointer, [builder.mul(stride, count)])
 
 
 def emit_load(builder: Any, pointer: Any, lanes: int) -> Any:
@@ -50,59 +60,31 @@ def emit_splat(builder: Any, scalar: Any, lanes: int) -> Any:
 
 
 def emit_multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
-    name = f"llvm.fmuladd.v{addend.type.count}f32"
-    return emit_call(builder, name, addend.type, [left, right, addend])
+    return emit_vector_call(builder, "fmuladd.{}", addend.type, addend.type, left, right, addend)
 
 
-def emit_call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def emit_prefetch(builder: Any, pointer: Any) -> None:
-    address = builder.bitcast(pointer, cgutils.voidptr_t)
-    read, second_level, data = INT32(0), INT32(2), INT32(1)
-    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, read, second_level, data])
-
-
-class Vector(types.Type):
-    """`STEP` floats, with `+`, `-` and `*`."""
-
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Vector) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, STEP))
-
-
-def _define(operators: tuple[Any, ...], kinds: tuple[type, type], emit: Callable[..., Any]) -> None:
-    """Give operators on two `kinds` a result of the left one's type."""
-
-    def typer(left: Any, right: Any) -> Any:
-        return left if isinstance(left, kinds[0]) and isinstance(right, kinds[1]) else None
-
-    for each in operators:
-        type_callable(each)(lambda _: typer)
-        lower_builtin(each, *kinds)(lambda _, builder, __, values: emit(builder, *values))
-
-
-def _arithmetic(instruction: str) -> Callable[..., Any]:
-    return lambda builder, *values: getattr(builder, instruction)(*values, flags=["contract"])
-
-
-_define((operator.add, operator.iadd), (Vector, Vector), _arithmetic("fadd"))
-_define((operator.sub, operator.isub), (Vector, Vector), _arithmetic("fsub"))
-_define((operator.mul, operator.imul), (Vector, Vector), _arithmetic("fmul"))
-_define(
-    (operator.add, operator.iadd),
-    (types.CPointer, types.Integer),
-    lambda builder, pointer, offset: builder.gep(pointer, [offset]),
-)
+@contextlib.contextmanager
+def emit_loop(builder: Any, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
+    """A loop that LLVM leaves rolled, which saves much of its time. It yields the index."""
+    with builder.if_then(builder.icmp_signed("<", start, stop), likely=True):
+        entry, body, after = (
+            builder.block,
+            builder.append_basic_block(),
+            builder.append_basic_block(),
+        )
+        builder.branch(body)
+        builder.position_at_end(body)
+        index = builder.phi(start.type)
+        yield index
+        following = builder.add(index, start.type(step), flags=["nsw"])
+        index.add_incoming(start, entry)
+        index.add_incoming(following, builder.block)
+        latch = builder.cbranch(builder.icmp_signed("<", following, stop), body, after)
+        rolled = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+        loop = builder.module.add_metadata([body.name])
+        loop.operands = (loop, rolled)  # LLVM knows a loop's notes by their naming themselves
+        latch.set_metadata("llvm.loop", loop)
+        builder.position_at_end(after)
 
 
 @intrinsic
@@ -110,7 +92,7 @@ def load(_: Any, pointer: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         return emit_load(builder, values[0], STEP)
 
-    return Vector(pointer.dtype)(pointer), generate
+    return Lanes(pointer.dtype, STEP)(pointer), generate
 
 
 @intrinsic
@@ -118,7 +100,7 @@ def store(_: Any, pointer: Any, vector: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
         emit_store(builder, *values)
 
-    return types.void(pointer, Vector(pointer.dtype)), generate
+    return types.void(pointer, Lanes(pointer.dtype, STEP)), generate
 
 
 @intrinsic
@@ -128,7 +110,7 @@ def splat(_: Any, scalar: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         return emit_splat(builder, values[0], STEP)
 
-    return Vector(types.float32)(types.float32), generate
+    return Lanes(types.float32, STEP)(types.float32), generate
 
 
 @intrinsic
@@ -136,16 +118,7 @@ def widen(_: Any, vector: Any) -> Any:
     def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
         return builder.fpext(values[0], ir.VectorType(ir.DoubleType(), STEP))
 
-    return Vector(types.float64)(vector), generate
-
-
-@intrinsic
-def where_positive(_: Any, test: Any, positive: Any, other: Any) -> Any:
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        zero = ir.Constant(values[0].type, None)
-        return builder.select(builder.fcmp_ordered(">", values[0], zero), *values[1:])
-
-    return positive(test, positive, other), generate
+    return Lanes(types.float64, STEP)(vector), generate
 
 
 @intrinsic
@@ -153,6 +126,8 @@ def prefetch(_: Any, pointer: Any) -> Any:
     """Start to fetch a cache line. The address need not be valid."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
-        emit_prefetch(builder, values[0])
+        address = builder.bitcast(values[0], cgutils.voidptr_t)
+        read, second_level, data = INT32(0), INT32(2), INT32(1)
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, second_level, data)
 
     return types.void(pointer), generate

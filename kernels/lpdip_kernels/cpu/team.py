@@ -5,7 +5,6 @@ part that is still unclaimed. So it never waits for a thread that is asleep or h
 since a part's work does not depend on who runs it, neither does the result.
 """
 
-import platform
 from typing import Any
 
 from llvmlite import ir
@@ -13,7 +12,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from lpdip_kernels.cpu.compiler import compiled, routine
-from lpdip_kernels.cpu.simd import INT32, emit_call
+from lpdip_kernels.cpu.operators import emit_call
+from lpdip_kernels.cpu.simd import INT32, X86
 from lpdip_kernels.cpu.tasks import ADAPTER_TYPE, PARTS, WORD
 
 # The shared board: these words, then a mailbox for each helper, all on cache lines of their own.
@@ -23,7 +23,6 @@ LED, UNFINISHED, FAILED, MAILBOXES = (SPACING * place for place in range(4))
 SPINS = 100  # before a waiting thread starts to yield its core
 IDLE_YIELDS = 500  # before a helper with no leader goes to sleep
 
-X86 = platform.machine().lower() in ("x86_64", "amd64")
 FLUSH_DENORMALS = 0x8040  # in MXCSR: x86 may take a hundred cycles over one, and ARM does not
 
 
@@ -75,7 +74,7 @@ def _wait(_: Any, spins: Any, give_way: Any) -> Any:
         with builder.if_else(builder.icmp_signed("<", values[0], WORD(SPINS))) as (spin, leave):
             with spin:
                 if X86:
-                    emit_call(builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+                    emit_call(builder, "llvm.x86.sse2.pause", ir.VoidType())
             with leave:
                 kind = ir.FunctionType(INT32, []).as_pointer()
                 builder.call(builder.inttoptr(values[1], kind), [])
@@ -92,10 +91,10 @@ def _set_denormal_mode(_: Any, mode: Any) -> Any:
             return values[0]
         place = builder.alloca(INT32)
         address = builder.bitcast(place, ir.IntType(8).as_pointer())
-        emit_call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), [address])
+        emit_call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), address)
         before = builder.load(place)
         builder.store(builder.or_(builder.and_(before, INT32(~FLUSH_DENORMALS)), values[0]), place)
-        emit_call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), [address])
+        emit_call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), address)
         return builder.and_(before, INT32(FLUSH_DENORMALS))
 
     return types.int32(types.int32), generate

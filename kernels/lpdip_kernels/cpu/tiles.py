@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from lpdip_kernels.cpu.batchnorm import Totals, tally
 from lpdip_kernels.cpu.compiler import routine
-from lpdip_kernels.cpu.rows import Source, Target, read, write
-from lpdip_kernels.cpu.winograd import NO_MATRIX, transform
+from lpdip_kernels.cpu.rows import Source, Target, contains, pixel_at, read, write
+from lpdip_kernels.cpu.transforms import NO_MATRIX, transform
 
 
 class Grid(NamedTuple):
     """The tiles of a batch, numbered along its rows."""
 
-    count: int
+    size: int
     rows: int  # in one image
     columns: int
     block: int  # the most that are multiplied at once
@@ -57,9 +57,13 @@ def gather(
                     read(slots + (i * span + j) * slot, pitch, image, n, y + i, x + j, step, run)
         else:
             pixels = (run - 1) * step + span
-            for i in range(span):
-                read(strip + i * row, channels, image, n, y + i, x, 1, pixels)
-            transform(matrix, strip, row, 0, strip, row, 0, 1, pixels * channels)
+            if image.mapped or not contains(image, y, x, span, pixels):
+                for i in range(span):
+                    read(strip + i * row, channels, image, n, y + i, x, 1, pixels)
+                values, stride = strip, row
+            else:
+                values, stride = pixel_at(image, n, y, x), image.width * channels
+            transform(matrix, strip, row, 0, values, stride, 0, 1, pixels * channels)
             for i in range(points):
                 out, values = slots + i * points * slot, strip + i * row
                 transform(
@@ -95,11 +99,16 @@ def scatter(
                 transform(
                     matrix, out, channels, step * channels, values, slot, pitch, run, channels
                 )
-            transform(matrix, strip, row, 0, strip, row, 0, 1, run * step * channels)
-            for i in range(span):
-                write(image, n, y + i, x, 1, run * step, strip + i * row, channels)
+            pixels = run * step
+            if image.has_addend or not contains(image, y, x, span, pixels):
+                transform(matrix, strip, row, 0, strip, row, 0, 1, pixels * channels)
+                for i in range(span):
+                    write(image, n, y + i, x, 1, pixels, strip + i * row, channels)
+            else:
+                out, stride = pixel_at(image, n, y, x), image.width * channels
+                transform(matrix, out, stride, 0, strip, row, 0, 1, pixels * channels)
         if totals.wanted:
             for i in range(min(span, image.height - y)):
-                tally(totals, part, image, n, y + i, x, min(run * step, image.width - x))
+                tally(totals, part, pixel_at(image, n, y + i, x), min(run * step, image.width - x))
         slots += run * pitch
         tile += run

@@ -1,66 +1,15 @@
-"""Arithmetic, loads and stores for `Lanes`, so that scalar formulas run on SIMD registers."""
+"""Loads and stores of `Lanes` that may overhang the end of an image."""
 
-import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
 
-from lpdip_kernels.primitives import Lanes, common, widened
+from lpdip_kernels.cpu.operators import emit_vector_call
+from lpdip_kernels.primitives import Lanes, widened
 
 BYTES = 128  # several registers, whose long chains of dependent instructions then overlap
-
-
-@register_model(Lanes)
-class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Lanes) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, kind.count))
-
-
-def _llvm(builder: Any, name: str, vector: Any, result: Any, *arguments: Any) -> Any:
-    """Call an LLVM intrinsic whose name has a place for the type of `vector`."""
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    name = "llvm." + name.format(f"v{vector.count}{vector.element.intrinsic_name}")
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def _define(function: Any, arity: int, emit: Callable[..., Any], compares: bool = False) -> None:
-    def result(*kinds: Any) -> Any:
-        if not any(isinstance(kind, Lanes) for kind in kinds):
-            return None
-        return Lanes(types.boolean, common(*kinds).count) if compares else common(*kinds)
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        to, pairs = common(*signature.args), zip(arguments, signature.args, strict=True)
-        return emit(builder, *(widened(context, builder, *pair, to) for pair in pairs))
-
-    typer = (lambda a: result(a)) if arity == 1 else (lambda a, b: result(a, b))
-    type_callable(function)(lambda _: typer)
-    mixes = [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)]
-    for kinds in [(Lanes,)] if arity == 1 else mixes:
-        lower_builtin(function, *kinds)(lower)
-
-
-def _define_all() -> None:
-    for name, instruction in ("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv"):
-        for function in getattr(operator, name), getattr(operator, "i" + name):
-            _define(function, 2, getattr(ir.IRBuilder, instruction))
-    for function, sign in (operator.lt, "<"), (operator.gt, ">"), (operator.ge, ">="):
-        _define(function, 2, lambda b, x, y, sign=sign: b.fcmp_ordered(sign, x, y), compares=True)
-    for call, arity, name in (
-        (abs, 1, "fabs"),
-        (math.sqrt, 1, "sqrt"),
-        (math.copysign, 2, "copysign"),
-    ):
-        _define(call, arity, lambda b, *x, n=name: _llvm(b, n + ".{}", x[0].type, x[0].type, *x))
-
-
-_define_all()
 
 
 def _lanes_of(pointer: Any) -> Lanes:
@@ -106,7 +55,7 @@ def load(_: Any, pointer: Any, index: Any, end: Any) -> Any:
             return builder.load(address, align=4, typ=vector)
         mask = _within(context, builder, lanes, *arguments[1:])
         operands = address, ir.IntType(32)(4), mask, vector(None)
-        return _llvm(builder, "masked.load.{}.p0", vector, vector, *operands)
+        return emit_vector_call(builder, "masked.load.{}.p0", vector, vector, *operands)
 
     return lanes(pointer, types.intp, end), generate
 
@@ -122,7 +71,7 @@ def store(_: Any, pointer: Any, index: Any, end: Any, values: Any) -> Any:
         else:
             mask = _within(context, builder, values, *arguments[1:3])
             operands = vector, address, ir.IntType(32)(4), mask
-            _llvm(builder, "masked.store.{}.p0", vector.type, ir.VoidType(), *operands)
+            emit_vector_call(builder, "masked.store.{}.p0", vector.type, ir.VoidType(), *operands)
 
     return types.none(pointer, types.intp, end, values), generate
 
@@ -145,6 +94,8 @@ def total(_: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         vector = arguments[0].type
         zero = vector.element(0)
-        return _llvm(builder, "vector.reduce.fadd.{}", vector, vector.element, zero, arguments[0])
+        return emit_vector_call(
+            builder, "vector.reduce.fadd.{}", vector, vector.element, zero, arguments[0]
+        )
 
     return values.dtype(values), generate

@@ -6,7 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lpdip_kernels import open_kernels
-from lpdip_kernels.cpu import winograd
+from lpdip_kernels.cpu import plans, transforms, winograd
+from lpdip_kernels.windows import Window
 from tests.kernels.harness import addends, maps, seeds
 from tests.kernels.test_conv import Case, every_window
 
@@ -29,17 +30,18 @@ def test_convolutions_on_three_threads(three_threads, window, size, kind, addend
     case.check_weight_gradient(kind)
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "products", "before", "after"),
-    [
-        (winograd.SAME, 6, lambda x: x, lambda y: y),
-        (winograd.UP, 5, lambda x: x.repeat(2)[1:-1], lambda y: y),
-        (winograd.UP_ADJOINT, 5, lambda x: x, lambda y: y[::2] + y[1::2]),
-    ],
-)
-def test_winograd_matrices_are_exact(algorithm, products, before, after):
+@pytest.mark.parametrize(("size", "resample", "role"), winograd.ALGORITHMS)
+def test_a_large_image_takes_winograds_algorithm(size, resample, role):
+    plan = plans.plan(Window(size, resample), role, (1, 24, 40), (16, 16))
+    assert plan.weight_matrix != transforms.NO_MATRIX
+
+
+@pytest.mark.parametrize("length", [2, 3, 4])
+@pytest.mark.parametrize("taps", [1, 2, 3])
+def test_winograds_matrices_are_exact_and_minimal(length, taps):
     rng = np.random.default_rng(0)
-    x, w = rng.normal(size=algorithm.inputs.shape[1]), rng.normal(size=3)
-    points = (algorithm.weights @ w) * (algorithm.inputs @ x)
-    assert len(points) == products
-    np.testing.assert_allclose(algorithm.outputs @ points, after(np.correlate(before(x), w)))
+    x, w = rng.normal(size=length + taps - 1), rng.normal(size=taps)
+    inputs, weights, outputs = winograd.correlation(length, taps)
+    products = (weights @ w) * (inputs @ x)
+    assert len(products) == length + taps - 1
+    np.testing.assert_allclose(outputs @ products, np.correlate(x, w))
