@@ -23,7 +23,7 @@ from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Launch
 
-Refit: TypeAlias = Callable[[Array], Launch]
+Refit: TypeAlias = Callable[[Array, Array], Launch]
 
 GAP_TERMS = 4
 
@@ -50,7 +50,7 @@ class TVBatch:
         return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
 
     def interior(self, length: int) -> np.ndarray:
-        """(ndim, length): 0 where one of the first pixels is at an inner axis's far edge, else 1."""
+        """(ndim, length): for the first pixels, 0 at an inner axis's far edge and 1 elsewhere."""
         flags = np.ones((len(self.shape), length), self.u.dtype)
         for row, side, stride in list(zip(flags, self.shape, self.strides, strict=True))[1:]:
             row.reshape(-1, side, stride)[:, -1] = 0
@@ -82,7 +82,7 @@ class TVKernels(Protocol):
             (u, φ) += relaxation ((u', φ') − (u, φ))
 
         The last is not relaxed, so it leaves a dual field. `batch.rates` is not advanced.
-        `refit(u)` binds a kernel that rewrites the targets from `u` before each iteration.
+        `refit(u, dual)` binds a kernel that rewrites the targets before each iteration.
         """
 
     def gap(self, out: Array, batch: TVBatch) -> Launch:

@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-import operator
+import numbers
 from typing import Any
 
 import numpy as np
 
+from lpdip.checks import real_array, require_finite
 from lpdip_kernels import Array, is_device_array
 
 
 def checked_image(image: Any, name: str, channel_axis: int | None = None) -> Array:
     """`image`, real, finite and not empty, as a view (channels, *shape) in its own type."""
-    if np.ma.is_masked(image):
-        raise ValueError(f"{name} has masked values; fill them first")
-    try:
-        array = image if is_device_array(image) else np.asarray(image)
-    except ValueError as error:
-        raise ValueError(f"{name} is not a rectangular array") from error
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
-    if array.size == 0:
-        raise ValueError(f"{name} is empty: its shape is {array.shape}")
+    array = real_array(image, name)
     if array.ndim <= (channel_axis is not None):
         besides = "" if channel_axis is None else " besides channel_axis"
         raise ValueError(f"{name} needs at least one axis{besides}, but has shape {array.shape}")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        where = tuple(map(int, np.unravel_index(int(np.isfinite(array).argmin()), array.shape)))
-        raise ValueError(f"{name} must be finite, but is {array[where]} at {where} (NaN or inf)")
+    require_finite(array, name)
     if channel_axis is None:
         return array[None]
-    if not -array.ndim <= checked_integer(channel_axis, "channel_axis") < array.ndim:
+    if isinstance(channel_axis, bool) or not isinstance(channel_axis, numbers.Integral):
+        raise TypeError(f"channel_axis must be a whole number, not {channel_axis!r}")
+    if not -array.ndim <= channel_axis < array.ndim:
         raise ValueError(f"channel_axis={channel_axis} is not an axis of shape {array.shape}")
     return np.moveaxis(array, channel_axis, 0)
-
-
-def checked_integer(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    return operator.index(value)
 
 
 def checked_number(value: Any, name: str) -> float:

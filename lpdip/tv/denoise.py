@@ -124,7 +124,7 @@ def denoise_tvp(
         weights = axis_weights(channels.ndim - 1, p, spacing, skew)
         wide = channels.dtype.itemsize > (4 if channels.dtype.kind == "f" else 2)
         images = kernels.asarray(channels, np.float64 if wide else np.float32)
-        tol = _default_tol(images, alpha) if tol is None else tol
+        tol = _default_tol(images, alpha, weights) if tol is None else tol
         state = None if start is None else _on_device(kernels, start.state)
         found = solve(
             kernels, images, alpha, p, tol, weights=weights, start=state, max_iter=max_iter
@@ -149,11 +149,13 @@ def denoise_tvp(
     return result, DenoiseInfo(alpha, p, tol, distance, gap, iterations, converged, state)
 
 
-def _default_tol(images: Array, alpha: float) -> float:
+def _default_tol(images: Array, alpha: float, weights: np.ndarray) -> float:
     low, high = float(images.min()), float(images.max())
     eps, peak = float(np.finfo(images.dtype).eps), max(high, -low)
-    # Even in float64, the gap cannot prove less than the root of its rounding error.
-    return max(min(alpha / 100, high / 1000 - low / 1000), LEAST_TOL * eps * peak)
+    fine = high / 1000 - low / 1000
+    # The gap is a square, so even in float64 it proves only the root of its own rounding error.
+    provable = 2e-6 * math.sqrt(alpha) * math.sqrt(weights.sum()) * math.sqrt(fine)
+    return max(min(max(alpha / 100, provable), fine), LEAST_TOL * eps * peak)
 
 
 def _on_device(kernels: Kernels, state: tuple[Array, Array]) -> tuple[Array, Array]:

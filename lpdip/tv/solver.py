@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip.checks import require_memory
-from lpdip.tv import pyramid
-from lpdip.tv.iteration import Progress, converge
+from lpdip.tv.iteration import Problems, Progress, converge
+from lpdip.tv.starts import smoothing_length, start_afresh, warm_pace
+from lpdip.tv.units import Units, per_row
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv_contract import TVBatch
 
 MOST_ITERATIONS = 100_000
-WIDE = 3.0  # a smoothing length, in pixels, from which a coarser grid gives a better start
-ROUGHNESS_SAMPLES = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,206 +51,94 @@ def solve(
     and its result does not depend on the rest of the batch. A float32 problem whose `tol` is
     beyond float32's proof is finished in float64. Nothing is checked, and nothing warns.
     """
-    shape, dtype = images.shape[1:], images.dtype
-    source = np.arange(len(images)) if source is None else source
+    shape = images.shape[1:]
+    source = np.arange(len(images)) if source is None else np.asarray(source)
     weights = np.ones(len(shape)) if weights is None else np.asarray(weights, float)
     alpha, p, tol, source, _ = np.broadcast_arrays(
         *(np.array(values, float, ndmin=1) for values in (alpha, p, tol)), source, weights[..., 0]
     )
-    count = len(alpha)
-    needed = (len(images) + 2 * count * (len(shape) + 1)) * math.prod(shape) * dtype.itemsize
-    require_memory(needed, kernels.free_bytes(), f"TV_p on shape {shape}", kernels.device)
+    count, pixels = len(alpha), math.prod(shape)
+    _require_memory(kernels, images, count, images.dtype)
 
     # An axis of one sample has no differences.
     axes = [axis for axis, side in enumerate(shape) if side > 1] or [0]
-    images = images.reshape(len(images), *(shape[axis] for axis in axes))
+    kept = slice(None) if len(axes) == len(shape) else kernels.asarray(axes)
+    squeezed = tuple(shape[axis] for axis in axes)
+    images = images.reshape(-1, *squeezed)
     if start is not None:
-        dual = start[1] if len(axes) == len(shape) else start[1][:, kernels.asarray(axes)]
-        start = (
-            start[0].reshape(count, *images.shape[1:]),
-            dual.reshape(count, -1, *images.shape[1:]),
-        )
+        start = start[0].reshape(-1, *squeezed), start[1][:, kept].reshape(count, -1, *squeezed)
 
-    units = _Units.of(kernels, images)
-    scale, spread = units.scale[source], units.spread[source]
+    image_units = Units.of(kernels, images)
+    units = image_units[source]
     with np.errstate(over="ignore"):
-        c = (alpha / scale)[:, None] * weights[..., axes] / 2
-    rounding = np.finfo(dtype).eps * units.peak[source] / 2  # of the result, and of the target
-    # Stronger weights than this all leave the mean. Weaker ones leave the image as it is.
-    c = c.clip(None, 1e300)
-    weakened = np.minimum(1, 4 * math.prod(shape) / c.min(axis=1).clip(1e-300))
-    c *= weakened[:, None]
-    moves = (2 * c.sum(axis=1) > rounding) & (spread > 0)
-    problems = _Problems(
-        source,
-        p,
-        np.where(moves[:, None], c, 1),
-        spread,
-        (tol / scale - 2 * rounding).clip(rounding),
-    )
-
+        c = ((alpha / units.scale)[:, None] * weights[..., axes] / 2).clip(None, 1e300)
+        aim = (tol / units.scale - units.rounding).clip(units.rounding / 2)
+        # Weights beyond `4 * pixels` all leave the mean, so they need be no stronger.
+        weakening = np.minimum(1, 4 * pixels / c.min(axis=1).clip(1e-300))
+    c *= weakening[:, None]
+    reach = 2 * c.sum(axis=1) * (units.spread > 0)  # no pixel moves further
+    moves = reach > units.rounding / 2
+    problems = Problems(source, p, c * moves[:, None], units.spread, aim)
     limit = MOST_ITERATIONS if max_iter is None else max_iter
-    u, dual, progress = _solve_in_units(kernels, images, units, problems, moves, start, limit)
-    still = np.flatnonzero(~moves)
-    if still.size:
-        u[kernels.asarray(still)] = images[kernels.asarray(source[still])]
-        dual[kernels.asarray(still)] = 0
-    if (weakened < 1).any():
-        dual *= _columns(kernels, weakened, dual)
-    if len(axes) < len(shape):
-        dual, kept = kernels.xp.zeros((count, len(shape), *dual.shape[2:]), dtype), dual
-        dual[:, kernels.asarray(axes)] = kept
+    u, dual, progress = _solve_in_units(kernels, images, image_units, problems, start, limit)
 
-    pixels, reach = math.prod(shape), 2 * c.sum(axis=1) * (spread > 0)
-    distance = np.where(moves, progress.distance + 2 * rounding, reach) * scale
-    root_gap = np.where(
-        moves, np.sqrt(progress.gap / pixels) + 2 * rounding, np.sqrt(reach * spread)
-    )
+    if not moves.all():
+        rows = kernels.asarray(np.flatnonzero(~moves))
+        u[rows], dual[rows] = images[kernels.asarray(source[~moves])], 0
+    if (weakening < 1).any():
+        dual *= per_row(kernels, weakening, dual)
+    if len(axes) < len(shape):
+        dual, components = kernels.xp.zeros((count, len(shape), *squeezed), u.dtype), dual
+        dual[:, kept] = components
+    distance = np.where(moves, progress.distance + units.rounding, reach) * units.scale
+    mean_gap = np.where(moves, (np.sqrt(progress.gap) + units.rounding) ** 2, reach * units.spread)
     with np.errstate(over="ignore"):
-        gap = pixels * (root_gap * scale) ** 2
+        gap = pixels * mean_gap * units.scale * units.scale
     u, dual = u.reshape(count, *shape), dual.reshape(count, len(shape), *shape)
     return Solutions(u, dual, gap, distance, progress.iterations, distance <= tol)
-
-
-@dataclass(frozen=True)
-class _Units:
-    """For each image, a power of two and then an offset that bring it near zero, within ±2."""
-
-    scale: np.ndarray
-    offset: np.ndarray
-    spread: np.ndarray
-    peak: np.ndarray
-
-    @classmethod
-    def of(cls, kernels: Kernels, images: Array) -> _Units:
-        rows, most = images.reshape(len(images), -1), np.finfo(images.dtype).maxexp - 2
-        low, high = (kernels.to_host(end(axis=1)).astype(float) for end in (rows.min, rows.max))
-        peak = np.maximum(high, -low)
-        scale = np.ldexp(1.0, np.frexp(peak)[1].clip(-most, most))
-        if peak.max() > 1e290:  # the sum would overflow
-            mean = kernels.to_host((rows / _columns(kernels, scale, rows)).mean(axis=1))
-        else:
-            mean = kernels.to_host(rows.mean(axis=1, dtype=np.float64)) / scale
-        offset = mean.astype(images.dtype).astype(float)
-        return cls(scale, offset, high / scale - low / scale, np.maximum(peak / scale, 0.5))
-
-    def convert(self, kernels: Kernels, out: Array, values: Array, source: np.ndarray) -> Array:
-        kernels.xp.multiply(values, _columns(kernels, 1 / self.scale[source], out), out=out)
-        out -= _columns(kernels, self.offset[source], out)
-        return out
-
-    def restore(self, kernels: Kernels, values: Array, source: np.ndarray) -> None:
-        values += _columns(kernels, self.offset[source], values)
-        values *= _columns(kernels, self.scale[source], values)
-
-
-@dataclass(frozen=True)
-class _Problems:
-    """One row a problem, on the host and in working units."""
-
-    source: np.ndarray
-    p: np.ndarray
-    weights: np.ndarray
-    spread: np.ndarray
-    tol: np.ndarray
-
-    def __getitem__(self, rows: np.ndarray) -> _Problems:
-        return _Problems(*(values[rows] for values in vars(self).values()))
-
-    def batch(self, kernels: Kernels, targets: Array) -> TVBatch:
-        count, shape, dtype = len(self.p), targets.shape[1:], targets.dtype
-        return TVBatch(
-            targets,
-            kernels.asarray(self.source, np.int64),
-            self.p,
-            kernels.asarray(self.weights, dtype),
-            rates=kernels.xp.zeros((count, 4), dtype),
-            u=kernels.tv.zeros((count, *shape), dtype),
-            dual=kernels.tv.zeros((count, len(shape), *shape), dtype),
-        )
 
 
 def _solve_in_units(
     kernels: Kernels,
     images: Array,
-    units: _Units,
-    problems: _Problems,
-    moves: np.ndarray,
+    units: Units,
+    problems: Problems,
     start: tuple[Array, Array] | None,
     max_iter: int,
 ) -> tuple[Array, Array, Progress]:
-    def targets(dtype: np.dtype) -> Array:
-        out = kernels.tv.zeros(images.shape, dtype)
-        return units.convert(kernels, out, images, np.arange(len(images)))
+    def new_batch(problems: Problems, dtype: DTypeLike) -> TVBatch:
+        targets = units.convert(kernels, kernels.tv.zeros(images.shape, dtype), images)
+        return problems.batch(kernels, targets)
 
-    batch = problems.batch(kernels, targets(images.dtype))
-    length = _smoothing_length(kernels, batch, problems) * moves
-    if start is None:
-        pace = _start_afresh(kernels, batch, problems, length, max_iter)
+    batch = new_batch(problems, images.dtype)
+    length = smoothing_length(kernels, batch.targets, problems)
+    if start is None or len(batch.shape) == 1:
+        pace = start_afresh(kernels, batch, problems, length, max_iter)
     else:
-        units.convert(kernels, batch.u, start[0], problems.source)
-        batch.dual[...], pace = start[1], _warm_pace(length)
-        if len(batch.shape) > 1:
-            kernels.tv.project(batch)()
-    progress = Progress.starting(pace * moves, np.zeros(len(pace), int))
-    converge(kernels, batch, progress, problems.tol, problems.spread, max_iter)
+        units[problems.source].convert(kernels, batch.u, start[0])
+        batch.dual[...], pace = start[1], warm_pace(length)
+        kernels.tv.project(batch)()
+    progress = Progress.starting(pace * (length > 0))
+    converge(kernels, batch, problems, progress, max_iter)
     u, dual = batch.u, batch.dual
     del batch
 
     stuck = (progress.distance > problems.tol) & (progress.iterations < max_iter - 1)
     if u.dtype == np.float32 and stuck.any():
-        rest, rows = problems[stuck], kernels.asarray(np.flatnonzero(stuck))
-        finer = rest.batch(kernels, targets(np.dtype(float)))
-        finer.u[...], finer.dual[...] = u[rows], dual[rows]
-        more = Progress.starting(progress.pace[stuck], progress.iterations[stuck])
-        converge(kernels, finer, more, rest.tol, rest.spread, max_iter)
-        u[rows], dual[rows] = finer.u, finer.dual
+        _require_memory(kernels, images, int(stuck.sum()), np.float64)
+        rows = kernels.asarray(np.flatnonzero(stuck))
+        batch = new_batch(problems[stuck], np.float64)
+        batch.u[...], batch.dual[...] = u[rows], dual[rows]
+        more = Progress(*(values[stuck] for values in vars(progress).values()))
+        converge(kernels, batch, problems[stuck], more, max_iter)
+        u[rows], dual[rows] = batch.u, batch.dual
         for name, values in vars(more).items():
             getattr(progress, name)[stuck] = values
-    units.restore(kernels, u, problems.source)
+    units[problems.source].restore(kernels, u)
     return u, dual, progress
 
 
-def _smoothing_length(kernels: Kernels, batch: TVBatch, problems: _Problems) -> np.ndarray:
-    """About how far each problem spreads a pixel's value: its weights over the image's slopes."""
-    rows = batch.targets.reshape(len(batch.targets), -1)
-    step = rows.shape[1] // ROUGHNESS_SAMPLES | 1
-    slopes = abs(rows[:, 1::step] - rows[:, :-1:step])
-    roughness = kernels.to_host(slopes.sum(axis=1))[problems.source] / max(slopes.shape[1], 1)
-    return problems.weights.sum(axis=1) / np.maximum(roughness, problems.spread / 100 + 1e-30)
-
-
-def _warm_pace(length: np.ndarray) -> np.ndarray:
-    return (4 * length).clip(0.5, 20)
-
-
-def _start_afresh(
-    kernels: Kernels, batch: TVBatch, problems: _Problems, length: np.ndarray, max_iter: int
-) -> np.ndarray:
-    """Write a first `u` and `dual`, and return the pace that suits them."""
-    kernels.xp.take(batch.targets, batch.source, axis=0, out=batch.u)
-    halved, wide = pyramid.halved_axes(batch.shape), length >= WIDE
-    pace = length.clip(0.5, WIDE)
-    if len(batch.shape) == 1 or not halved.any() or not wide.any():
-        return pace
-
-    # Information moves one pixel an iteration, and a coarser grid has fewer to cross.
-    fine = problems[wide]
-    coarse = dataclasses.replace(fine, weights=fine.weights / (1 + halved))
-    small = coarse.batch(kernels, pyramid.coarsen(batch.targets, halved))
-    progress = Progress.starting(
-        _start_afresh(kernels, small, coarse, length[wide], max_iter), np.zeros(wide.sum(), int)
-    )
-    tol = np.maximum(2 * coarse.tol, coarse.spread / 1000)
-    converge(kernels, small, progress, tol, coarse.spread, max_iter)
-    rows = kernels.asarray(np.flatnonzero(wide))
-    batch.u[rows] = pyramid.refine(small.u, batch.shape)
-    for axis in range(len(batch.shape)):
-        batch.dual[rows, axis] = pyramid.refine(small.dual[:, axis], batch.shape, axis)
-    kernels.tv.project(batch)()
-    return np.where(wide, _warm_pace(length), pace)
-
-
-def _columns(kernels: Kernels, values: np.ndarray, like: Array) -> Array:
-    """One value for each row of `like`, ready to broadcast."""
-    return kernels.asarray(values.reshape(-1, *[1] * (like.ndim - 1)), like.dtype)
+def _require_memory(kernels: Kernels, images: Array, count: int, dtype: DTypeLike) -> None:
+    """Each target is copied, and each problem holds u and φ, at most twice over."""
+    needed = (len(images) + 2 * count * images.ndim) * images[0].size * np.dtype(dtype).itemsize
+    require_memory(needed, kernels.free_bytes(), f"TV_p on {images.shape[1:]}", kernels.device)

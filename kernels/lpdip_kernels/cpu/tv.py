@@ -245,7 +245,7 @@ class CpuTV:
                 plan.arrays,
                 plan.layout,
             )
-            launches += [refit(batch.u)] if refit else []
+            launches += [refit(batch.u, batch.dual)] if refit else []
             launches.append(threads.spread(_sweep, parts, banded, False, *rest))
             if banded:
                 launches.append(threads.spread(_sweep, parts - 1, True, True, *rest))

@@ -5,8 +5,8 @@ a warp takes neighbouring columns of them. An iteration is one kernel, which rea
 and φ from memory once, and writes u and φ to their twins: each thread computes ū afresh at its
 neighbours, from the cache, rather than wait for it.
 
-Indices past an image's ends are moved to its last pixel, where every component of φ is zero, so no
-load is behind a branch. `strides` comes last, and its length is the number of dimensions.
+The threads at a column's ends move indices outside the image to its last pixel, where every
+component of φ is zero. `strides` comes last, and its length is the number of dimensions.
 """
 
 from collections.abc import Callable
@@ -61,17 +61,62 @@ def _interior(flags: Any, column: int, strides: Any) -> Any:
 
 
 @formula
-def _read_pixel(i: int, problem: Any, n: int, strides: Any) -> Any:
-    """u, the dual image v, and φ."""
-    targets, target, u, image, dual, c = problem
-    i = min(i, n - 1)
+def _read_pixel(i: int, problem: Any, strides: Any, last: Any) -> Any:
+    """u, the dual image v, and φ. Unless `last` is None, it replaces indices outside the image."""
+    targets, target, u, image, dual, n, c = problem
+    if last is not None:
+        i = min(i, last)
     vector, flow = c, like(c[0], ZERO)
     for k in range(len(strides)):
-        component = image * len(strides) + k * n
+        component, before = image * len(strides) + k * n, i - strides[k]
+        if last is not None:
+            before = before if before >= 0 else last
         vector = put(vector, k, dual[component + i])
-        before = i - strides[k] if i >= strides[k] else n - 1
         flow += c[k] * (vector[k] - dual[component + before])
     return u[image + i], targets[target + i] + flow, vector
+
+
+@formula
+def _stepped(i: int, problem: Any, steps: Any, strides: Any, last: Any) -> Any:
+    """A pixel's index, its new u, its ū and its old φ."""
+    u, v, dual = _read_pixel(i, problem, strides, last)
+    u, ahead = primal_step(u, v, steps)
+    return i, u, ahead, dual
+
+
+@formula
+def _descend(pixel: Any, problem: Any, steps: Any, ascent: Any, strides: Any, last: Any) -> Any:
+    """A pixel's new u, its old φ and what its new φ is projected from; and the pixel below."""
+    i, u, ahead, dual = pixel
+    below = _stepped(i + strides[0], problem, steps, strides, last)
+    slope = below[2] - ahead
+    if last is not None:
+        slope = select(below[0] <= last, slope, ZERO)
+    y = put(dual, 0, dual[0] + ascent[0] * slope)
+    for k in range(1, len(strides)):
+        slope = _stepped(i + strides[k], problem, steps, strides, last)[2] - ahead
+        y = put(y, k, dual[k] + ascent[k] * slope)
+    return (u, dual, y), below
+
+
+@formula
+def _inner_rows(top: int, problem: Any, steps: Any, ascent: Any, strides: Any) -> Any:
+    # Unrolled by hand, so that all of a thread's loads are in flight together.
+    pixel = _stepped(top, problem, steps, strides, None)
+    first, pixel = _descend(pixel, problem, steps, ascent, strides, None)
+    second, pixel = _descend(pixel, problem, steps, ascent, strides, None)
+    third, pixel = _descend(pixel, problem, steps, ascent, strides, None)
+    return first, second, third, _descend(pixel, problem, steps, ascent, strides, None)[0]
+
+
+@formula
+def _outer_rows(top: int, problem: Any, steps: Any, ascent: Any, strides: Any, last: int) -> Any:
+    pixel = _stepped(top, problem, steps, strides, last)
+    results = repeated((pixel[1], ascent, ascent), ROWS)
+    for row in range(len(ROWS)):
+        result, pixel = _descend(pixel, problem, steps, ascent, strides, last)
+        results = put(results, row, result)
+    return results
 
 
 def _iteration(name: str, nearest: Callable[..., Any]) -> Callable[..., None]:
@@ -91,31 +136,21 @@ def _iteration(name: str, nearest: Callable[..., Any]) -> Callable[..., None]:
         balls: Any,
         rates: Any,
         flags: Any,
-        *strides: int,
+        *given_strides: int,
     ) -> None:
+        strides = put(given_strides, len(given_strides) - 1, 1)  # a constant saves registers
         b, _, column, top = _locate(index, threads, len(ROWS), strides[0])
-        c, interior = row_of(weights, b, strides), _interior(flags, column, strides)
-        problem = targets, source[b] * n, u, b * n, dual, c
+        c, ascent = row_of(weights, b, strides), _interior(flags, column, strides)
+        problem = targets, source[b] * n, u, b * n, dual, n, c
         steps, ball = step_sizes(rates, b, done, is_last > 0), ball_of(balls, b)
         if not is_running(rates, b):
             return
-
-        # Every load comes before the first store, so that they are all in flight together.
-        value, v, old = _read_pixel(top, problem, n, strides)
-        value, ahead = primal_step(value, v, steps)
-        results = repeated((value, old, old), ROWS)
-        for row in range(len(ROWS)):
-            i = top + row * strides[0]
-            y = old
-            for k in range(1, len(strides)):
-                beside, v, _vector = _read_pixel(i + strides[k], problem, n, strides)
-                slope = primal_step(beside, v, steps)[1] - ahead
-                y = put(y, k, old[k] + steps[2] * c[k] * interior[k] * slope)
-            below, v, old_below = _read_pixel(i + strides[0], problem, n, strides)
-            below, ahead_below = primal_step(below, v, steps)
-            slope = select(i + strides[0] < n, ahead_below - ahead, ZERO)
-            results = put(results, row, (value, old, put(y, 0, old[0] + steps[2] * c[0] * slope)))
-            value, ahead, old = below, ahead_below, old_below
+        for k in range(len(strides)):
+            ascent = put(ascent, k, ascent[k] * c[k] * steps[2])
+        if top >= strides[0] and top + len(ROWS) * strides[0] < n:
+            results = _inner_rows(top, problem, steps, ascent, strides)
+        else:
+            results = _outer_rows(top, problem, steps, ascent, strides, n - 1)
 
         for row in range(len(ROWS)):
             i = top + row * strides[0]
@@ -160,12 +195,12 @@ def _measure(
 ) -> None:
     b, place, column, top = _locate(index, threads, GAP_ROWS, strides[0])
     c, interior = row_of(weights, b, strides), _interior(flags, column, strides)
-    problem, ball = (targets, source[b] * n, u, b * n, dual, c), ball_of(balls, b)
+    problem, ball = (targets, source[b] * n, u, b * n, dual, n, c), ball_of(balls, b)
     zero = like(c[0], ZERO)
     sums = zero, zero, zero, zero
     i, end = top, min(top + GAP_ROWS * strides[0], n) if is_running(rates, b) else 0
     while i < end:
-        value, v, vector = _read_pixel(i, problem, n, strides)
+        value, v, vector = _read_pixel(i, problem, strides, n - 1)
         slopes = c
         for k in range(len(strides)):
             neighbour = i + strides[k] if i + strides[k] < n else i
@@ -207,7 +242,7 @@ class CudaTV:
         for done in range(iterations):
             old, new = states[done % 2], states[1 - done % 2]
             timing = float32(done), int(done == iterations - 1)
-            launches += [refit(old[0])] if refit else []
+            launches += [refit(*old)] if refit else []
             launches.append(
                 kernels.each(body, len(batch.u) * threads, threads, n, *timing, *new, *old, *tables)
             )

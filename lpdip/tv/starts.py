@@ -1,0 +1,86 @@
+"""Where the iteration starts, and at what pace: the image itself, or a coarser grid's solution."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import numpy as np
+
+from lpdip.tv.iteration import Problems, Progress, converge
+from lpdip_kernels import Array, Kernels
+from lpdip_kernels.tv_contract import TVBatch
+
+ROUGHNESS_SAMPLES = 4096
+WIDE = 3.0  # the smoothing length from which a coarser grid pays
+SHORTEST_HALVED, FEWEST_PIXELS = 16, 2048
+
+
+def smoothing_length(kernels: Kernels, targets: Array, problems: Problems) -> np.ndarray:
+    """About how many pixels each problem smooths over: its weights over the image's slopes."""
+    rows = targets.reshape(len(targets), -1)
+    step = rows.shape[1] // ROUGHNESS_SAMPLES | 1
+    slopes = kernels.to_host(abs(rows[:, 1::step] - rows[:, :-1:step]))
+    roughness = slopes.sum(axis=1, dtype=float)[problems.source] / max(slopes.shape[1], 1)
+    return problems.weights.sum(axis=1) / np.maximum(roughness, problems.spread / 100 + 1e-30)
+
+
+def warm_pace(length: np.ndarray) -> np.ndarray:
+    return (4 * length).clip(0.5, 20)
+
+
+def start_afresh(
+    kernels: Kernels, batch: TVBatch, problems: Problems, length: np.ndarray, max_iter: int
+) -> np.ndarray:
+    """Write a first `u` and `dual` in a new batch, and return the pace that suits them."""
+    batch.u[...] = batch.targets if len(batch.targets) == 1 else batch.targets[batch.source]
+    halved, wide = np.array(batch.shape) >= SHORTEST_HALVED, length >= WIDE
+    pace = length.clip(0.5, WIDE)
+    is_large = len(batch.shape) > 1 and math.prod(batch.shape) >= FEWEST_PIXELS
+    if not (is_large and halved.any() and wide.any()):
+        return pace
+
+    # Information moves one pixel an iteration, and a coarser grid has fewer to cross.
+    fine = problems[wide]
+    tol = np.maximum(fine.tol, fine.spread / 1000)
+    coarse = dataclasses.replace(fine, weights=fine.weights / (1 + halved), tol=tol)
+    small = coarse.batch(kernels, coarsen(batch.targets, halved))
+    progress = Progress.starting(start_afresh(kernels, small, coarse, length[wide], max_iter))
+    converge(kernels, small, coarse, progress, max_iter)
+
+    rows = slice(None) if wide.all() else kernels.asarray(np.flatnonzero(wide))
+    batch.u[rows] = refine(small.u, batch.shape)
+    for axis in range(len(batch.shape)):
+        batch.dual[rows, axis] = refine(small.dual[:, axis], batch.shape, axis)
+    kernels.tv.project(batch)()
+    return np.where(wide, warm_pace(length), pace)
+
+
+def coarsen(images: Array, halved: np.ndarray) -> Array:
+    """The means of pairs along the `halved` axes of (count, *shape). An odd last sample stays."""
+    for axis in np.flatnonzero(halved) + 1:
+        coarse = images[_along(axis, 0, None, 2)].copy()
+        paired = coarse[_along(axis, 0, images.shape[axis] // 2)]
+        paired += images[_along(axis, 1, None, 2)]
+        paired *= 0.5
+        images = coarse
+    return images
+
+
+def refine(coarse: Array, shape: tuple[int, ...], flow_axis: int | None = None) -> Array:
+    """(count, *shape) by repeating samples. A dual component is interpolated along its own axis."""
+    for axis, side in reversed(list(enumerate(shape, 1))):
+        if side == coarse.shape[axis]:
+            continue
+        fine = np.empty_like(coarse, shape=(*coarse.shape[:axis], side, *coarse.shape[axis + 1 :]))
+        even = fine[_along(axis, 0, None, 2)]
+        even[...], fine[_along(axis, 1, None, 2)] = coarse, coarse[_along(axis, 0, side // 2)]
+        if axis - 1 == flow_axis:
+            even[_along(axis, 1, None)] += coarse[_along(axis, 0, -1)]
+            even *= 0.5
+        coarse = fine
+    return coarse
+
+
+def _along(axis: int, *bounds: int | None) -> tuple[slice, ...]:
+    return (slice(None),) * axis + (slice(*bounds),)
