@@ -84,3 +84,17 @@ def test_a_graph_runs_its_launches_in_order_once_a_call(kernels):
     for _ in range(4):
         graph()
     assert kernels.to_host(total) == 200 * (1 + 2 + 3 + 4)
+
+
+@formula
+def _write_then_read(index, first, second, out):
+    first[index] = 1
+    second[index] = 2
+    out[index] = first[index]
+
+
+def test_each_allows_one_array_under_two_names(kernels):
+    first, second, out = (kernels.asarray(np.zeros(100, np.float32)) for _ in range(3))
+    for other, expected in [(second, 1), (first, 2)]:
+        kernels.each(_write_then_read, 100, first, other, out)()
+        np.testing.assert_array_equal(kernels.to_host(out), expected)

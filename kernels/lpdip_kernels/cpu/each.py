@@ -1,11 +1,15 @@
 """A formula as a loop over its elements."""
 
 import functools
+import itertools
 import types
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from lpdip_kernels.contract import Launch
 from lpdip_kernels.cpu import threads
@@ -16,23 +20,40 @@ from lpdip_kernels.sources import fingerprint
 
 ELEMENTS_WORTH_A_THREAD = 128  # few, since one may be a whole pixel or line
 
-body: Any = None  # each copy of `_loop` has its own
+# Each copy of `_loop` has its own.
+body: Any = None
+apart = False
+
+
+@intrinsic(prefer_literal=True)
+def _promise_no_overlap(_: Any, apart: Any) -> Any:
+    """Tell LLVM that the caller's arrays are apart, or it may neither hoist loads nor vectorise."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> None:
+        for argument in context.call_conv.get_arguments(builder.function):
+            if apart.literal_value and isinstance(argument.type, ir.PointerType):
+                argument.add_attribute("noalias")
+
+    return numba.void(apart), generate
 
 
 def _loop(part: int, parts: int, count: int, arguments: tuple[Any, ...]) -> None:
+    _promise_no_overlap(apart)
     for index in range(count * part // parts, count * (part + 1) // parts):
         body(index, *arguments)
 
 
 @functools.cache
-def _loop_over(formula: Callable[..., None]) -> Any:
+def _loop_over(formula: Callable[..., None], apart: bool) -> Any:
     # A closure would do, but Numba cannot cache one.
-    loop = types.FunctionType(_loop.__code__, {**globals(), "body": formula})
-    loop.__qualname__ = f"{formula.__name__}_{fingerprint(formula.__code__.co_filename)}"
+    loop = types.FunctionType(_loop.__code__, {**globals(), "body": formula, "apart": apart})
+    loop.__qualname__ = f"{formula.__name__}_{apart}_{fingerprint(formula.__code__.co_filename)}"
     return native(loop)
 
 
 def each(formula: Callable[..., None], count: int, *arguments: Any) -> Launch:
-    bare = [pointer(a) if isinstance(a, np.ndarray) else a for a in map(typed, arguments)]
-    parts = threads.parts_for(count, ELEMENTS_WORTH_A_THREAD)
-    return threads.spread(_loop_over(formula), parts, int(count), tuple(bare))
+    values = list(map(typed, arguments))
+    pairs = itertools.combinations([a for a in values if isinstance(a, np.ndarray)], 2)
+    loop = _loop_over(formula, not any(np.may_share_memory(*pair) for pair in pairs))
+    bare = tuple(pointer(a) if isinstance(a, np.ndarray) else a for a in values)
+    return threads.spread(loop, threads.parts_for(count, ELEMENTS_WORTH_A_THREAD), int(count), bare)
