@@ -23,6 +23,7 @@ MOST_COLOURS = 8  # an array with more filters gets one noise level
 BAND_ENDS = (0.5, 0.75, 0.92)  # of the quiet, middle and coarse bands; the rest is flat colour
 REACH = 4.0  # pixels over which a scene stays alike
 CHROMA = 0.005  # variance, beside that of luminance
+LEAST_WHITE = 0.55  # much less, and the strongest colour would have no share in the quiet band
 LARGEST = 1e12  # beside a typical reading, so that squares of fill values stay finite
 
 # Shares of a block's readings, and then of all blocks.
@@ -180,7 +181,7 @@ def _white(levels: np.ndarray, filters: np.ndarray) -> np.ndarray:
         return np.ones(3)
     spread = np.median(abs(levels - np.median(levels, axis=0)), axis=0)
     white = np.linalg.lstsq(filters, spread, rcond=None)[0]
-    return (white / white.max()).clip(0.1) if white.max() > 0 else np.ones(3)
+    return (white / white.max()).clip(LEAST_WHITE) if white.max() > 0 else np.ones(3)
 
 
 def _directions(

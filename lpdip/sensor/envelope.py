@@ -16,17 +16,21 @@ MOST_BRIGHTNESS_BINS = 5
 SMALLEST_GROUP = 8  # blocks
 FLATNESS_QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 
-# Found on photographs: the quiet band holds about LEAK times the middle band's excess over it.
-LEAK = 0.62
+# Found on photographs: the quiet band holds up to LEAK times the middle band's excess over it.
+LEAK = 0.8
+FALL = 1.5  # and about this times the ratio of that excess to the coarse band
 MOST_LEAK = 0.7  # of the quiet band's energy
 # The leak's standard error, from each band's excess. The errors of groups do not cancel.
 MIDDLE_DOUBT, COARSE_DOUBT = 0.7, 0.2
 MODEL_DOUBT = 0.02  # relative: no group counts as more exact than this
 COLOUR_DOUBT = 0.04  # the share of that variance in which colours differ
 
-FAIR = 1.0  # the χ² a colour that is plain chance
+FAIR = 0.75  # the χ² a colour that is plain chance
 OUTLIER = 2.0  # the χ² beyond that at which a group above the model counts half
 EVIDENCE = 5.0  # the fall in χ² that earns a model one more parameter
+LEAST_SHARE = 0.1  # of the colours' mean: texture can otherwise take all of one colour's noise
+GRAIN = 0.06  # of the quiet band's energy; fainter noise counts only if
+LEAST_PLAIN = 0.12  # this share of the blocks holds little else
 ROUNDS = 2
 REWEIGHTINGS = 6
 
@@ -39,17 +43,36 @@ def fit_noise(blocks: Blocks, shot: bool) -> np.ndarray:
     groups = _Groups.of(blocks)
     shared, separate, absent = np.ones((colours, 1)), np.eye(colours), np.zeros((colours, 0))
     kinds = [(shared, absent), (separate, absent)]
-    kinds += [(shared, shared), (separate, shared), (separate, separate)] if shot else []
+    # A gain shows only where the brightness varies by more than the noise.
+    span = np.ptp(np.quantile(blocks.levels.mean(axis=1), [0.05, 0.95]))
+    if shot and span**2 > np.median(blocks.middle):
+        kinds += [(shared, shared), (separate, shared), (separate, separate)]
     # A model's columns say which parameters each of its own unknowns sets.
     models = [np.block([[read, 0 * gain], [0 * read, gain]]) for read, gain in kinds]
 
     equations = groups.equations(np.zeros(2 * colours))
-    for _ in range(ROUNDS if colours > 1 else 0):
+    for _ in range(ROUNDS):
         equations = groups.equations(equations.solve(models[1])[0])
     fits = [equations.solve(model) for model in models]
     costs = [fit[1] + EVIDENCE * model.shape[1] for fit, model in zip(fits, models, strict=True)]
-    variance, gain = fits[int(np.argmin(costs))][0].reshape(2, colours)
+    best = fits[int(np.argmin(costs))][0].reshape(2, colours)
+    variance, gain = np.maximum(best, LEAST_SHARE * best.mean(axis=1, keepdims=True))
+    if colours > 1 and _is_grain(blocks, variance + gain * blocks.levels.clip(0)):
+        return np.zeros((2, colours))
     return np.array([np.sqrt(variance), gain]) * blocks.unit
+
+
+def _is_grain(blocks: Blocks, variances: np.ndarray) -> bool:
+    """Whether the noise is lost in a scene's texture, whose faintest part it then probably is.
+
+    Demosaicing gains more from trusting such readings than from smoothing them.
+    """
+    noise = (blocks.quiet_response.sum(axis=1) * variances).sum(axis=1)
+    energy = blocks.quiet.sum(axis=1)
+    faint = noise.sum() < GRAIN * np.minimum(energy, np.quantile(energy, 0.99)).sum()
+    directions = blocks.quiet_response.sum(axis=(1, 2))
+    plain = (blocks.middle + blocks.coarse) / 2 * directions < 1.5 * noise
+    return bool(faint and plain.mean() < LEAST_PLAIN)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +109,7 @@ class _Groups:
         """The quiet energies less the texture that leaks into them, with their errors.
 
         Noise fills all bands alike, so what the others hold beyond the quiet one is texture.
-        The `rough` parameters only correct for colours whose noise differs.
+        `rough` holds the parameters found so far, or zeros.
         """
         colours = self.quiet.shape[1]
         mixing = self.quiet_response[..., :colours]
@@ -96,7 +119,14 @@ class _Groups:
         tiny = 1e-12 * np.median(quiet) + 1e-60
         expected = self.quiet_response.sum(axis=1) @ rough / directions
         texture = self.middle - quiet * (self.middle_response @ rough + tiny) / (expected + tiny)
-        leak = (LEAK * texture).clip(-MOST_LEAK * quiet, MOST_LEAK * quiet)
+        # Edges and blur leak less than fine grain does. The textured groups show which this image
+        # has: at first by how fast their bands fall, and then by what they hold beyond the noise.
+        leaked = quiet - expected if rough.any() else FALL * texture**2 / (self.coarse + tiny)
+        telling = texture > (expected if rough.any() else quiet / 2)
+        share = np.median(leaked[telling] / texture[telling]) if telling.any() else LEAK
+        chance = 24 * quiet**2 / directions  # two standard errors of `texture`, squared
+        leak = np.clip(share, 0, LEAK) * texture**3 / (texture**2 + chance + tiny**2)
+        leak = leak.clip(-MOST_LEAK * quiet, MOST_LEAK * quiet)
 
         noise = quiet - leak + tiny
         doubt = MIDDLE_DOUBT * texture.clip(0) + COARSE_DOUBT * (self.coarse - quiet).clip(0)

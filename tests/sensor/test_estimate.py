@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from skimage import data, restoration
 
 from lpdip import CFA, Noise, estimate_noise, mosaic
@@ -41,6 +42,12 @@ def test_texture_is_not_noise():
     assert np.sqrt(found.variance(100)) == pytest.approx([8] * 3, rel=0.12)
 
 
+def test_smooth_texture_does_not_lower_the_estimate():
+    rng = np.random.default_rng(0)
+    clean = gaussian_filter(rng.normal(0, 100, (128, 128)), 1.2)
+    assert estimate_sigma(clean + rng.normal(0, 1, clean.shape)) > 0.95
+
+
 @pytest.mark.parametrize(
     ("rgb", "noise"),
     [
@@ -55,6 +62,26 @@ def test_read_and_shot_noise(rgb, noise):
     found = estimate_noise(mosaic(rgb, "RGGB", noise, rng=0), "RGGB")
     signal = np.quantile(rgb, [0.1, 0.5, 0.9], axis=(0, 1))
     assert np.sqrt(found.variance(signal) / noise.variance(signal)) == pytest.approx(1, abs=0.1)
+
+
+def test_faint_noise_counts_only_where_plain_regions_show_it():
+    cells = np.random.default_rng(0).integers(0, 256, (10, 10, 3))
+    raw = mosaic(np.kron(cells, np.ones((13, 13, 1))), "RGGB", 2, rng=0)
+    assert estimate_noise(raw, "RGGB").sigma == pytest.approx(2, rel=0.1)
+    assert not estimate_noise(mosaic(data.coffee(), "RGGB"), "RGGB").variance(255).any()
+
+
+def test_a_dark_frame_has_no_gain():
+    for seed in range(10):
+        found = estimate_noise(np.random.default_rng(seed).normal(0, 3, (100, 100)), "RGGB")
+        assert found.sigma == pytest.approx(3, rel=0.1)
+        assert not found.gain.any()
+
+
+def test_every_colour_of_a_saturated_scene_is_measured():
+    rgb = data.gravel()[:256, :256, None] * np.array([1, 0.05, 0.05])
+    found = estimate_noise(mosaic(rgb, "RGGB", (30, 15, 15), rng=0), "RGGB")
+    assert np.sqrt(found.variance(rgb.mean(axis=(0, 1)))) == pytest.approx((30, 15, 15), rel=0.15)
 
 
 def test_a_drawing_has_no_noise():
