@@ -6,6 +6,9 @@ import types
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+ALLOCATING = ("empty", "empty_like")
+POISON = 0xFF  # the bytes of a fresh array: NaN in every float type
+
 
 class DeviceArray(NDArrayOperatorsMixin):
     """Like `cupy.ndarray`: it never turns into a NumPy array by itself, nor mixes with one."""
@@ -124,7 +127,7 @@ def on_device(function):
 
 def _poisoned(allocate, *arguments, **options):
     array = on_device(allocate)(*arguments, **options)
-    array.memory.ravel("K").view(np.uint8)[:] = 0xFF  # NaN in every float type
+    array.memory.ravel("K").view(np.uint8)[:] = POISON
     return array
 
 
@@ -137,9 +140,6 @@ def _uploaded(convert, values, *arguments, **options):
     if memory.dtype.kind not in "biufc":
         raise ValueError(f"a device cannot hold {memory.dtype}")
     return DeviceArray(memory)
-
-
-ALLOCATING = ("empty", "empty_like")
 
 
 class Namespace:

@@ -205,7 +205,18 @@ inline Region* find(const void* address, size_t bytes) {
     stray(address, bytes, writes);
 }
 
+// Whether one more read would leave the record as it is. Most reads of a GEMM's tile would.
+inline bool is_known(Use read) {
+  return read.time == now &&
+         (read.thread & SEVERAL_WARPS || read.thread / 32 == (current | SEVERAL_LANES) / 32);
+}
+
 inline void access(const void* address, size_t bytes, bool writes, const void* caller) {
+  if (size_t offset = (char*)address - shared_memory;
+      !writes && bytes == 4 && offset < regions[0].bytes) {
+    const History* halves = regions[0].history + offset / 2;
+    if (is_known(halves[0].read) && is_known(halves[1].read)) return;
+  }
   if (size_t((char*)address - stacks[current]) >= STACK_BYTES)
     check(address, bytes, writes, caller);
 }

@@ -1,0 +1,106 @@
+"""Every CUDA program that the library can launch, found by using it on a GPU that runs nothing."""
+
+import contextlib
+import functools
+import itertools
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lpdip
+from lpdip import nn
+from lpdip.training import Design, train
+from lpdip_kernels import open_kernels
+from lpdip_kernels.cuda.backend import CudaKernels
+from lpdip_kernels.cuda.programs import Call
+from lpdip_kernels.tv_contract import GAP_TERMS, TVBatch
+from tests import emulator
+from tests.emulator import arrays
+
+
+class Idle(emulator.EmulatedRuntime):
+    def launch(self, call):
+        pass
+
+    def capture(self, calls):
+        return lambda: None
+
+
+@contextlib.contextmanager
+def _watching(gpu, programs, places):
+    """Note each program that is bound, and each line that binds a formula."""
+    bind, each = Call.__init__, CudaKernels.each
+
+    def note_program(call, *arguments, **options):
+        bind(call, *arguments, **options)
+        programs[call.program] = None
+
+    def note_place(*arguments):
+        caller = sys._getframe(1)
+        places.add((Path(caller.f_code.co_filename), caller.f_lineno))
+        return each(*arguments)
+
+    with (
+        pytest.MonkeyPatch.context() as patches,
+        warnings.catch_warnings(),
+        np.errstate(all="ignore"),
+    ):
+        warnings.simplefilter("ignore")  # results are zeros, and solvers say so
+        emulator.install(patches, gpu)
+        patches.setattr(Call, "__init__", note_program)
+        patches.setattr(CudaKernels, "each", note_place)
+        patches.setattr(arrays, "POISON", 0)
+        yield
+
+
+def _plan_networks():
+    """The tile shapes depend on the channels, the image and the type."""
+    for float32, width, side in itertools.product((False, True), (8, 32, 64, 96, 128), (8, 192)):
+        kernels = open_kernels("cuda", float32=float32)
+        nn.UNet(width=width, skip=width, levels=2, device=kernels).plan((1, side, side, 32))
+
+
+def _demosaic_and_train():
+    rgb = np.random.default_rng(0).random((32, 32, 3), np.float32)
+    raw, small = lpdip.mosaic(rgb, "RGGB"), {"width": 8, "steps": 3}
+    for method in (lpdip.VDIP(**small), lpdip.VDIP.paper(**small), lpdip.TVp()):
+        lpdip.demosaic(raw, "RGGB", method, sigma=0.05, rng=0)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = {"design": Design((8,), (1,), (0,)), "batch": 1, "patch": 16, "cfa": "RGGB"}
+        train([rgb, rgb], Path(folder, "weights.npz"), steps=1, **settings)
+
+
+def _bind_tv():
+    kernels = open_kernels("cuda")
+    for ndim, dtype, p in itertools.product((1, 2, 3), (np.float32, np.float64), (2, 1.5)):
+        zeros, image = functools.partial(kernels.xp.zeros, dtype=dtype), (8,) * ndim
+        batch = TVBatch(
+            zeros((1, *image)),
+            source=zeros(1, dtype=np.int64),
+            p=np.array([p], float),
+            weights=zeros((1, ndim)),
+            rates=zeros((1, 4)),
+            u=zeros((1, *image)),
+            dual=zeros((1, ndim, *image)),
+        )
+        kernels.tv.gap(zeros((1, GAP_TERMS)), batch)
+        if ndim == 1:
+            kernels.tv.solve_lines(batch)
+        else:
+            kernels.tv.iterate(batch, 2)
+            kernels.tv.project(batch)
+
+
+@functools.cache
+def survey(architecture):
+    """The programs that this architecture gets, and the (file, line) of each `each` reached."""
+    programs, places = {}, set()
+    with _watching(Idle(architecture), programs, places):
+        _plan_networks()
+        _demosaic_and_train()
+        _bind_tv()
+    return list(programs), places

@@ -1,0 +1,99 @@
+"""Every kernel compiles for every architecture, into registers, without needless float64."""
+
+import functools
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lpdip
+from lpdip_kernels.cuda import compiler
+from lpdip_kernels.cuda.programs import CppProgram
+from tests.cuda.catalogue import survey
+from tests.emulator.cpp import SOURCES, entries
+
+every_architecture = pytest.mark.parametrize("architecture", [75, 80, 90], ids="sm_{}".format)
+
+
+@pytest.fixture(autouse=True)
+def _compilers():
+    pytest.importorskip("cupy")
+    pytest.importorskip("numba_cuda")
+
+
+def _faults(name, binary, may_use_float64):
+    spills = [int(size) for size in re.findall(r"(\d+) bytes spill stores", binary.log)]
+    assert spills and binary.cubin.startswith(b"\x7fELF")
+    if any(spills):
+        yield f"{name} spills {max(spills)} bytes"
+    if not may_use_float64 and (found := re.findall(r"\S*\.f64\S*", binary.ptx)):
+        yield f"{name} uses float64: {' '.join(sorted(set(found)))}"
+
+
+@every_architecture
+def test_cpp_kernels(architecture):
+    programs = [each for each in survey(architecture)[0] if isinstance(each, CppProgram)]
+    faults = []
+    # One build holds all of a file's kernels.
+    for program in {(each.file, each.macros): each for each in programs}.values():
+        binary = compiler.compile_program(program, architecture)
+        name = f"{program.file} with {dict(program.macros)}"
+        faults += _faults(name, binary, ("FLOAT64", 1) in program.macros)
+    assert not faults, "\n".join(faults)
+
+
+@every_architecture
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_formulas(architecture, precision):
+    faults, compiled = [], 0
+    for program in survey(architecture)[0]:
+        if isinstance(program, CppProgram) or _precision(program) != precision:
+            continue
+        binary, compiled = compiler.compile_program(program, architecture), compiled + 1
+        name = f"{program.body.__name__} of {len(program.kinds)} arguments"
+        faults += _faults(name, binary, precision == "float64")
+        # CuPy launches it, so it must take its arguments as a C kernel would.
+        bits = re.findall(
+            rf"\.param [\w. ]*?\.[a-z](\d+) [\w. ]*{compiler.NUMBA_ENTRY}_param", binary.ptx
+        )
+        sizes = [8 if kind[-1] == "*" else np.dtype(kind).itemsize for kind in program.kinds]
+        assert [int(each) // 8 for each in bits] == [8, *sizes], name
+    assert compiled
+    assert not faults, "\n".join(faults)
+
+
+def _precision(program):
+    return "float64" if any("float64" in kind for kind in program.kinds) else "float32"
+
+
+def test_the_survey_misses_no_cpp_kernel():
+    found = {(each.file, each.entry) for each in survey(90)[0] if isinstance(each, CppProgram)}
+    assert found == {
+        (file.name, entry) for file in SOURCES.glob("*.cu") for entry in entries(file.name)
+    }
+
+
+def test_the_survey_misses_no_formula():
+    """If this fails, make catalogue.py reach the line that it names."""
+    files = [*SOURCES.parent.rglob("*.py"), *Path(lpdip.__file__).parent.rglob("*.py")]
+    places = {
+        (file, number)
+        for file in files
+        for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1)
+        if re.search(r"\.each\(", line) and file.parent.name != "cpu"
+    }
+    assert places == survey(90)[1]
+
+
+def test_a_binary_is_compiled_once_and_again_for_another_architecture(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(
+        compiler, "_cache_folder", functools.cache(compiler._cache_folder.__wrapped__)
+    )
+    program = CppProgram("reduce.cu", "reduce", (("FLOAT64", 0),))
+    first, other = (compiler.cached_binary(program, sm)[0] for sm in (75, 90))
+    assert first.read_bytes() != other.read_bytes()
+    monkeypatch.setattr(compiler, "compile_program", None)
+    assert compiler.cached_binary(program, 75) == (first, "reduce")
+    assert sorted(tmp_path.glob("lpdip/*")) == sorted([first, other])
