@@ -23,7 +23,7 @@ METHODS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "dip": ("dip", "DIP", {}),
     "tvp": ("tvp", "TVp", {}),
 }
-DEFAULT_METHOD = "vdip"
+DEFAULT_METHOD = "pretrained"
 
 
 def demosaic(
@@ -96,7 +96,6 @@ def demosaic(
     _require_three_colours(cfa, readings.shape)
     method = as_method(method)
     open_kernels(device, like=readings)  # a missing device is refused before the noise is estimated
-    _require_a_reading(readings)
 
     noise = as_noise(estimate_noise(readings, cfa), cfa) if noise is None else noise
     mosaic = Mosaic.scaled(readings, cfa, noise)
@@ -129,10 +128,3 @@ def _require_three_colours(cfa: CFA, shape: tuple[int, int]) -> None:
             f"raw is too small for the array {cfa}: {shape[0]}×{shape[1]} pixels do not see "
             "three independent filters"
         )
-
-
-def _require_a_reading(raw: Array) -> None:
-    rows = max(1, 2**16 // raw.shape[1])
-    with checks.kernels_beside(raw):
-        if not any((abs(raw[top : top + rows]) < np.inf).any() for top in range(0, len(raw), rows)):
-            raise ValueError("raw holds no finite reading")

@@ -22,11 +22,13 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.sensor import CFA, Noise
+from lpdip.sensor.sampling import BAND_PIXELS
 from lpdip_kernels import Array, Kernels
 
 WHITE_QUANTILE = 0.999  # high enough for highlights, and too low for hot pixels
 WHITE_SAMPLES = 2**16
-BRIGHTEST = 1e12  # in working units; a reading beyond it is a fill value, and its square overflows
+BRIGHTEST = 1e12  # in working units, so that squares stay finite in float32
+LEAST_FILL_VALUE = 1e19  # a reading beyond both this and BRIGHTEST marks a missing one
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,19 +65,13 @@ class Mosaic:
 
     @classmethod
     def scaled(cls, raw: Array, cfa: CFA, noise: Noise) -> Mosaic:
-        """Choose the working units, from a sample of the readings."""
-        height, width = raw.shape
-        count = height * width
-        picks = np.random.default_rng(0).integers(count, size=WHITE_SAMPLES)
-        rows, columns = np.divmod(picks if count > WHITE_SAMPLES else np.arange(count), width)
-        which = cfa.tile[rows % cfa.tile.shape[0], columns % cfa.tile.shape[1]]
-        to_white = cfa.filters.sum(axis=1)[which]
+        """Choose the working units. The read noise is at most 1 in them."""
+        strongest = cfa.filters.max()
         with checks.kernels_beside(raw) as home:
-            readings = home.asarray(raw[home.asarray(rows), home.asarray(columns)], float)
-            grey = abs(readings) / home.asarray(np.where(to_white > 0, to_white, np.nan))
-            grey = home.xp.sort(grey[(grey > 0) & (grey < np.inf)])
-            white = float(grey[int(WHITE_QUANTILE * (len(grey) - 1))]) if len(grey) else 1.0
-        return cls(raw, cfa, noise, white)
+            white = _white(raw, cfa, home)
+            peak = _peak(raw, max(LEAST_FILL_VALUE, BRIGHTEST * white * strongest), home)
+        floor = max(1000 * peak / BRIGHTEST, noise.sigma.max()) / strongest
+        return cls(raw, cfa, noise, float(max(white, floor)) or 1.0)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -104,6 +100,30 @@ class Mosaic:
         responses *= present[..., None]
         readings = (xp.where(present, readings, 0) / unit).astype(np.float32)
         return Tile(readings, responses, sigma, gain)
+
+
+def _white(raw: Array, cfa: CFA, home: Kernels) -> float:
+    """The grey that would give the brighter readings of a sample, or 0 if they are all 0."""
+    picks = np.random.default_rng(0).integers(raw.size, size=WHITE_SAMPLES)
+    picks = picks if raw.size > WHITE_SAMPLES else np.arange(raw.size)
+    rows, columns = np.divmod(picks, raw.shape[1])
+    which = cfa.tile[rows % cfa.tile.shape[0], columns % cfa.tile.shape[1]]
+    to_white = cfa.filters.sum(axis=1)[which]
+    readings = home.asarray(raw[home.asarray(rows), home.asarray(columns)], float)
+    grey = abs(readings) / home.asarray(np.where(to_white > 0, to_white, np.nan))
+    grey = home.xp.sort(grey[(grey > 0) & (grey < np.inf)])
+    return float(grey[int(WHITE_QUANTILE * (len(grey) - 1))]) if len(grey) else 0.0
+
+
+def _peak(raw: Array, limit: float, home: Kernels) -> float:
+    """The largest magnitude below `limit`."""
+    peak, rows = -1.0, max(1, BAND_PIXELS // raw.shape[1])
+    for top in range(0, len(raw), rows):
+        sizes = abs(home.asarray(raw[top : top + rows], float))
+        peak = max(peak, float(home.xp.where(sizes < limit, sizes, -1).max()))
+    if peak < 0:
+        raise ValueError("raw holds no finite reading")
+    return peak
 
 
 @dataclass(frozen=True)

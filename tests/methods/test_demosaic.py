@@ -99,12 +99,23 @@ def test_a_hot_pixel_does_not_set_the_working_units():
     assert np.quantile(spy.tiles[0].readings, 0.99) == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.parametrize("background", [0, 1e-17])
+def test_a_lone_light_on_black_is_not_taken_for_a_fill_value(background):
+    raw = np.full((600, 600), float(background))
+    raw[300, 300] = 1
+    assert boxed(raw).max() > 0.05
+
+
+def test_noise_far_above_the_readings_does_not_overflow():
+    spy = Spy()
+    boxed(method=spy, sigma=1e30)
+    assert spy.tiles[0].sigma.max() == 1
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38, np.ma.masked], ids=str)
 def test_bad_readings_are_missing(value):
     raw, spy = np.ma.array(np.full((12, 12), 7, np.float32)), Spy()
     raw[4, 5] = value
-    if value == 3e38:
-        raw = np.pad(raw.data, (0, 40), constant_values=7)  # enough to tell it from the scene
     assert np.allclose(boxed(raw, method=spy), 7)
     assert spy.tiles[0].readings[4, 5] == 0
     assert np.argwhere(~spy.tiles[0].responses.any(axis=2)).tolist() == [[4, 5]]
