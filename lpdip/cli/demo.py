@@ -59,10 +59,11 @@ def interpolate(raw: np.ndarray, cfa: CFA) -> np.ndarray:
     products = np.concatenate([weights, raw[..., None]], axis=-1)[..., None, :] * weights[..., None]
     near = products
     for axis in (0, 1):
-        near = ndimage.convolve1d(near, [0.5, 1, 0.5], axis, mode="mirror")
-    # A wider window settles the colours that no nearest neighbour sees.
-    sums = near + 1e-3 * ndimage.gaussian_filter(products, 2, axes=(0, 1))
-    return np.linalg.solve(sums[..., :3] + 1e-9 * np.eye(3), sums[..., 3:])[..., 0]
+        near = ndimage.convolve1d(near, [0.02, 1, 0.02], axis, mode="mirror")
+    # Each reading far outweighs its neighbours, and they a wide window, which settles
+    # the colours that no nearest neighbour sees.
+    sums = near + 1e-6 * ndimage.gaussian_filter(products, 2, axes=(0, 1))
+    return np.linalg.solve(sums[..., :3] + 1e-12 * np.eye(3), sums[..., 3:])[..., 0]
 
 
 def _free_name() -> Path:

@@ -38,11 +38,10 @@ class Demosaic:
         file, cfa = self._read(source)
         file.check_output(target, dtype)
         check_units("--sigma", options.sigma, file.white)
-        rgb = demosaic(
-            file.raw,
-            cfa,
-            self.method,
-            noise_of(options.sigma, options.gain, cfa),
+        rgb = replace(file, cfa=cfa).restore(
+            demosaic,
+            method=self.method,
+            sigma=noise_of(options.sigma, options.gain, cfa),
             rng=options.seed,
             device=options.device,
             tile=options.tile,

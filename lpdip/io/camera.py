@@ -26,7 +26,8 @@ def read(
 ) -> tuple[np.ndarray, CFA, Camera, Metadata]:
     """The visible readings less black, as float32, and what is needed to develop them."""
     rawpy = require("rawpy", "reading a camera raw file")
-    with open(path, "rb") as file, rawpy.imread(file) as raw:
+    # By name: given a file object, rawpy frees its bytes too early for the preview.
+    with rawpy.imread(str(path)) as raw:
         check_claim((raw.sizes.raw_height, raw.sizes.raw_width), 6)
         if raw.raw_type != rawpy.RawType.Flat or raw.num_colors < 3:
             raise Refused("is not a colour mosaic: it is monochrome, or already demosaiced")
@@ -43,12 +44,12 @@ def read(
             raise Refused(f"has a white level of {top:g}, not above its black of {black.max():g}")
         span = float(top - black.max())
         colours = sites if raw.num_colors == 4 else np.where(sites == 3, 1, sites)
+        metadata = Metadata(_tags(path, raw), orientation=ORIENTATION_OF_FLIP[sizes.flip & 7])
         responses, balance, daylight, to_srgb = _colours(raw)
         saturation = _saturation(readings, colours, span)
         if raw.num_colors == 4:
             _whiten_highlights(readings, CFA(responses[colours]), saturation * span)
         camera = Camera(span, saturation, balance, daylight, to_srgb, sizes.pixel_aspect)
-        metadata = Metadata(_tags(path, raw), orientation=ORIENTATION_OF_FLIP[sizes.flip & 7])
     return readings, CFA(responses[colours]).shortest(), camera, metadata
 
 
@@ -89,7 +90,7 @@ def _colours(raw: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     elif raw.rgb_xyz_matrix.any():  # from LibRaw's table of cameras
         from_srgb = raw.rgb_xyz_matrix[:count] @ SRGB_TO_XYZ
     elif count == 3:
-        from_srgb = np.eye(3)
+        from_srgb = np.linalg.inv(_hidden_matrix(raw))
     else:
         raise Refused("has four filter colours, but no matrix that says what they are")
     from_srgb = from_srgb / from_srgb.sum(axis=1, keepdims=True)
@@ -97,6 +98,19 @@ def _colours(raw: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return np.eye(3), balance, daylight, np.linalg.inv(from_srgb)
     # Four filters are four mixtures of three primaries: here, of balanced sRGB itself.
     return from_srgb / balance[:, None], np.ones(3), np.ones(3), np.eye(3)
+
+
+def _hidden_matrix(raw: Any) -> np.ndarray:
+    """For some cameras LibRaw has a matrix that it does not show, so develop a test pattern."""
+    spaces, black = require("rawpy", "a colour matrix").ColorSpace, max(raw.black_level_per_channel)
+    low, high = (int(black + share * (raw.white_level - black)) for share in (0.35, 0.45))
+    raw.raw_image[:] = np.random.default_rng(0).integers(low, high + 1, raw.raw_image.shape, "u2")
+    plain = {"half_size": True, "user_wb": [1] * 4, "gamma": (1, 1), "no_auto_bright": True}
+    own, srgb = (
+        raw.postprocess(output_color=space, output_bps=16, **plain)[:16].reshape(-1, 3)
+        for space in (spaces.raw, spaces.sRGB)
+    )
+    return np.linalg.lstsq(own.astype(float), srgb.astype(float))[0].T
 
 
 def _gains(values: list[float], otherwise: np.ndarray) -> np.ndarray:
@@ -123,4 +137,4 @@ def _tags(path: Path, raw: Any) -> dict[str, Any]:
         tags |= exif.parse(preview.getexif()).exif
     with contextlib.suppress(Exception):
         tags |= exif.of_tiff(path).exif
-    return tags
+    return {name: value for name, value in tags.items() if value or name not in known}

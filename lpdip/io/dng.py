@@ -19,6 +19,7 @@ def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata) -> No
     """Write the result of `camera.normalise`, which is used up."""
     rgb *= WHITE - BLACK
     rgb += BLACK
+    rgb.clip(0, WHITE, out=rgb)
     pixels = depth.fit(Picture(rgb, True, white=WHITE), None, np.uint16).pixels
     from_xyz = np.linalg.inv(SRGB_TO_XYZ @ camera.to_srgb) / camera.daylight[:, None]
     make, model = (metadata.exif.get(name, "Unknown") for name in ("Make", "Model"))

@@ -1,8 +1,10 @@
 """A mosaic from any kind of file, and its restored image back to a file."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,7 +13,7 @@ from lpdip.io import arrays, colour, fits, images
 from lpdip.io.files import FilePath, reading, suffix_of
 from lpdip.io.levels import black_tile, subtract_black
 from lpdip.io.picture import Metadata, Picture
-from lpdip.sensor import CFA
+from lpdip.sensor import CFA, as_noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,23 @@ class MosaicFile:
     white: float | None = None
     normalised: bool = False
 
+    def restore(self, demosaic: Callable[..., np.ndarray], **options: Any) -> np.ndarray:
+        """`demosaic(self.raw, self.cfa, **options)`, helped by the camera's white balance.
+
+        Every method expects greys to be common, and does better by some decibels if it is told
+        which readings are grey. The result is still in the sensor's own, unbalanced colours.
+        """
+        if self.cfa is None:
+            raise ValueError("the file does not name its filter array: give cfa")
+        if self.camera is None:
+            return demosaic(self.raw, self.cfa, **options)
+        if options.get("sigma") is not None:
+            options["sigma"] = as_noise(options["sigma"], self.cfa)
+        gains = 1 / self.camera.balance
+        rgb = demosaic(self.raw, CFA((self.cfa.filters * gains)[self.cfa.tile]), **options)
+        rgb *= gains.astype(rgb.dtype)
+        return rgb
+
     def check_output(self, path: FilePath, dtype: DTypeLike | None = None) -> None:
         """Raise now what `write` would raise after the work."""
         path = Path(path)
@@ -60,7 +79,7 @@ class MosaicFile:
         dtype: DTypeLike | None = None,
         overwrite_rgb: bool = False,
     ) -> None:
-        """Write `rgb = demosaic(self.raw, self.cfa)` upright, with this file's metadata.
+        """Write the result of `restore` or `demosaic` upright, with this file's metadata.
 
         A camera's file is developed to 16-bit sRGB; with `linear`, to scene-linear floats with
         sRGB's primaries; or to a linear DNG. Other mosaics keep their units. `overwrite_rgb` saves

@@ -36,6 +36,22 @@ def test_the_default_is_libraws_16_bit_srgb(tmp_path, pattern):
     np.testing.assert_allclose(centres(result / 65535), centres(libraw(source)), atol=0.003)
 
 
+def test_a_file_with_no_matrix_is_developed_as_libraw_does(tmp_path):
+    source = write_dng(tmp_path / "a.dng", patches(), without=["ColorMatrix1"])
+    result = imread(develop(source)) / 65535
+    np.testing.assert_allclose(centres(result), centres(libraw(source)), atol=0.003)
+
+
+def test_restore_tells_the_method_what_is_grey_and_keeps_the_sensors_colours(tmp_path):
+    file = read_mosaic(write_dng(tmp_path / "a.dng", np.full((48, 72, 3), 0.5)))
+
+    def method(raw, cfa):
+        assert np.ptp(raw / cfa.weights(raw.shape).sum(axis=-1)) < 2
+        return interpolate(raw, cfa)
+
+    np.testing.assert_allclose(file.restore(method), interpolate(file.raw, file.cfa), rtol=1e-4)
+
+
 def test_a_dark_frame_averages_zero_at_every_site(tmp_path):
     black = [[510, 512], [514, 516]]
     raw = read_mosaic(write_dng(tmp_path / "a.dng", 0 * patches(), black=black, noise=3)).raw

@@ -53,6 +53,7 @@ def write_dng(
     margins=(0, 0),
     orientation=1,
     noise=0.0,
+    without=(),
 ):
     """Photograph `scene`, in linear sRGB, with a sensor whose pattern starts at `margins`."""
     rows = np.array([list(row) for row in pattern.split("/")])
@@ -87,6 +88,7 @@ def write_dng(
     if neutral is not None:
         neutral = camera.sum(axis=1) if neutral == "true" else neutral
         tags["AsShotNeutral"] = ("2I", len(planes), fractions(neutral))
+    tags = {name: entry for name, entry in tags.items() if name not in without}
     tifffile.imwrite(
         path,
         readings.astype(np.uint16),

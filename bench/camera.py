@@ -1,0 +1,94 @@
+"""Camera raw files beside LibRaw: the difference in colour, and crops to look at.
+
+    python bench/camera.py DATA --crops FOLDER
+
+It reads the camera files in DATA/raw. The difference is between averages of 32×32 blocks of the
+two sRGB images, as a percentage of full scale. The DNG column develops our linear DNG in LibRaw.
+"""
+
+import tempfile
+from pathlib import Path
+
+import common
+import numpy as np
+import rawpy
+
+import lpdip
+from lpdip.io.images import CAMERA_SUFFIXES
+from lpdip.methods.demosaic import DEFAULT_METHOD
+
+BLOCK, CROP, ZOOM = 32, 160, 3
+BEST = {
+    "demosaic_algorithm": rawpy.DemosaicAlgorithm.DHT,
+    "fbdd_noise_reduction": rawpy.FBDDNoiseReductionMode.Full,
+    "median_filter_passes": 2,  # not noise_thr, which crashes LibRaw 0.22
+}
+
+
+def libraw(path, **options):
+    with rawpy.imread(str(path)) as raw:
+        # Without the camera's balance LibRaw would balance automatically; lpdip takes daylight.
+        usable = min(raw.camera_whitebalance[:3]) > 0
+        developed = raw.postprocess(
+            use_camera_wb=usable,
+            no_auto_bright=True,
+            adjust_maximum_thr=0,
+            gamma=(2.4, 12.92),
+            output_bps=16,
+            **options,
+        )
+    return developed / np.float32(65535)
+
+
+def blocks(image, side=BLOCK):
+    rows, columns = image.shape[0] // side, image.shape[1] // side
+    return image[: rows * side, : columns * side].reshape(rows, side, columns, side, 3)
+
+
+def difference(image, reference):
+    return 100 * abs(blocks(image).mean(axis=(1, 3)) - blocks(reference).mean(axis=(1, 3)))
+
+
+def crops(images):
+    """A row for each image: its most detailed, its brightest and a dark part, lifted."""
+    first = blocks(images[0], CROP)
+    detail = abs(np.diff(first, axis=3)).mean(axis=(1, 3, 4))
+    level = first.mean(axis=(1, 3, 4))
+    dark = -abs(level - np.quantile(level, 0.15))
+    columns = []
+    for score in (detail, first.min(axis=4).max(axis=(1, 3)) + level, dark):
+        row, column = np.unravel_index(score.argmax(), score.shape)
+        parts = [blocks(image, CROP)[row, :, column] for image in images]
+        columns.append(np.vstack(parts) / np.quantile(parts[0], 0.995))
+    return np.hstack(columns).clip(0, 1).repeat(ZOOM, 0).repeat(ZOOM, 1)
+
+
+def main():
+    parser = common.parser(__doc__)
+    parser.add_argument("--method", default=DEFAULT_METHOD)
+    parser.add_argument("--crops", type=Path, help="rows: LibRaw plain, LibRaw's best, lpdip")
+    options = parser.parse_args()
+    if options.data is None:
+        parser.error("this benchmark needs a data folder")
+    rows = []
+    for path in sorted((options.data / "raw").iterdir()):
+        if path.suffix.lower() not in CAMERA_SUFFIXES:
+            continue
+        file = lpdip.io.read_mosaic(path)
+        rgb = file.restore(lpdip.demosaic, method=options.method, rng=0, device=options.device)
+        with tempfile.TemporaryDirectory() as folder:
+            file.write(f"{folder}/out.tif", rgb)
+            file.write(f"{folder}/out.dng", rgb)
+            ours = lpdip.io.imread(f"{folder}/out.tif") / np.float32(65535)
+            through_dng = libraw(f"{folder}/out.dng")
+        plain = libraw(path)
+        direct, dng = difference(ours, plain), difference(through_dng, plain)
+        rows.append([path.name, direct.mean(), direct.max(), dng.mean(), dng.max()])
+        if options.crops:
+            sheet = crops([plain, libraw(path, **BEST), ours])
+            lpdip.io.imwrite(options.crops / f"{path.stem}.png", sheet, np.uint8)
+    print(common.table(["File", "Mean %", "Worst %", "DNG, mean %", "DNG, worst %"], rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+import os
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from lpdip.cli import cluster
+from lpdip.io import imread, imwrite
+
+distributed = pytest.importorskip("distributed")
+
+OPTIONS = "--cfa RGGB --method tvp --device cpu"
+
+
+@pytest.fixture
+def client():
+    """Of a real cluster of two processes, on loopback."""
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **settings) as workers,
+        distributed.Client(workers, set_as_default=False) as connected,
+    ):
+        yield connected
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def kill_a_busy_worker(client, processes):
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        for worker, tasks in client.processing().items():
+            if any(str(task).startswith("_perform") for task in tasks):
+                os.kill(processes[worker], signal.SIGKILL)
+                return True
+        time.sleep(0.005)
+    return False
+
+
+def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(client, lpdip, night, photo):
+    scheduler = f"--scheduler {client.scheduler.address}"
+    (night / "bad.tif").write_text("broken")
+    lpdip(f"demosaic night -o here {OPTIONS}", status=1)
+    with ThreadPoolExecutor(1) as pool:
+        killed = pool.submit(kill_a_busy_worker, client, client.run(os.getpid))
+        run = lpdip(f"demosaic night -o there {OPTIONS} {scheduler}", status=1)
+    assert killed.result() and "bad.tif is truncated" in run.err
+    assert len(contents("here")) == 3 and contents("there") == contents("here")
+
+    imwrite("noisy.tif", imread("night/a.tif")[::2, ::2])
+    imwrite("clean.tif", photo[::2, ::2, 0])
+    learn = "learn noisy.tif clean.tif -p 2 --json --device cpu"
+    assert lpdip(f"{learn} {scheduler}").out == lpdip(learn).out
+
+
+def test_a_scheduler_that_does_not_answer_gets_one_line(lpdip, night, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        err = lpdip(f"demosaic night -o out {OPTIONS} --scheduler {address}", status=2).err
+    assert "no Dask scheduler answers" in err and err.count("\n") == 1
+
+
+def test_gpus_are_dealt_to_the_workers_of_each_host():
+    found = {
+        **{f"a{n}": ("first", ("0", "1")) for n in range(3)},
+        "b0": ("second", ("0", "1")),
+        "c0": ("chosen", ("1", "0")),  # as dask-cuda starts its workers
+        "c1": ("chosen", ("0", "1")),
+        "d0": ("none", ()),
+    }
+    shares = {"a0": "0", "a1": "1", "a2": "0", "b0": "0", "c0": "1", "c1": "0"}
+    assert cluster.share_gpus(found) == shares
