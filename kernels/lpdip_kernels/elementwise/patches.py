@@ -1,0 +1,235 @@
+"""Training patches, rendered and read by a simulated sensor as a table of recipes says.
+
+A scene is two layers, each a warped and recoloured photograph, mixed through the product of two
+square waves. That makes edges, discs, fences, zone plates, grids and points of light.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import float32, int64
+
+from lpdip_kernels.elementwise.guess import (
+    HALF,
+    ONE,
+    SITE,
+    THIRD,
+    TWO,
+    ZERO,
+    clamp,
+    dot,
+    plus,
+    put,
+    times,
+    triple,
+)
+from lpdip_kernels.elementwise.noise import normal, uniform
+from lpdip_kernels.jit import formula
+
+# Every field is float32. A "warp" takes a patch's (y, x, 1) to a row and a column.
+LAYER = np.dtype(
+    [
+        ("photograph", "f4"),
+        ("warp", "f4", (2, 3)),
+        ("blur", "f4", 2),  # of luminance and of chroma, from 0 to 1; below 0 it sharpens
+        ("colour", "f4", (3, 4)),  # a matrix, beside an offset
+        ("limits", "f4", 2),
+        ("gamma", "f4"),
+        ("gains", "f4", 3),
+    ]
+)
+WAVE = np.dtype(
+    [
+        ("phase", "f4", 6),  # in turns: the factors of y, x, 1, y², xy and x²
+        ("duty", "f4"),
+        ("softness", "f4"),  # the width of an edge, in pixels
+        ("tail", "f4"),  # above 0, the wave is a row of Moffat peaks with this exponent
+    ]
+)
+RECIPE = np.dtype(
+    [
+        ("layers", LAYER, 2),
+        ("waves", WAVE, 2),
+        ("black", "f4", 3),  # added last, as a wrong black level is
+        ("array", "f4"),
+        ("array_warp", "f4", (2, 3)),
+        ("sigma", "f4"),  # times that of the array's site
+        ("colour_sigma", "f4", 3),  # added before the filter
+        ("gain", "f4", 3),  # times that of the array's site
+        ("frame", "f4", 4),  # top, left, bottom and right; there are no readings outside it
+        ("dead", "f4"),  # the share of missing readings
+        ("tolerance", "f4"),  # an error too small to matter
+        ("key", "f4"),  # seeds the noise
+    ]
+)
+ARRAY_SITE = 5  # a response to red, green and blue, a sigma and a gain
+
+
+def _offsets(record: np.dtype) -> list[int]:
+    return [field[1] // 4 for field in (record.fields or {}).values()]
+
+
+PHOTOGRAPH, WARP, BLUR, COLOUR, LIMITS, GAMMA, GAINS = _offsets(LAYER)
+PHASE, DUTY, SOFTNESS, TAIL = _offsets(WAVE)
+LAYERS, WAVES, BLACK, ARRAY, ARRAY_WARP, *_SENSOR = _offsets(RECIPE)
+SIGMA, COLOUR_SIGMA, GAIN, FRAME, DEAD, TOLERANCE, KEY = _SENSOR
+LAYER_SIZE, WAVE_SIZE, RECIPE_SIZE = (record.itemsize // 4 for record in (LAYER, WAVE, RECIPE))
+
+FEW_ELECTRONS = float32(16)  # above this, shot noise is drawn as Gaussian
+
+
+@formula
+def _place(pixel: Any, side: Any) -> Any:
+    """Where a pixel's recipe starts, and its (y, x, 1)."""
+    row = pixel // side
+    patch = row // side
+    return RECIPE_SIZE * patch, (float32(row - patch * side), float32(pixel - row * side), ONE)
+
+
+@formula
+def _mirrored(index: Any, length: Any) -> Any:
+    index = abs(index)
+    return max(min(index, 2 * (length - 1) - index), 0)
+
+
+@formula
+def _taps(distance: Any) -> Any:
+    """The weights of a Catmull-Rom spline and of a tent, both two pixels in radius."""
+    d = abs(distance)
+    near = ONE + d * d * (float32(1.5) * d - float32(2.5))
+    far = HALF * (ONE - d) * (TWO - d) * (TWO - d)
+    return near if d < ONE else far, float32(0.25) * (TWO - d)
+
+
+@formula
+def _toned(recipes: Any, at: Any, channel: Any, colour: Any) -> Any:
+    row = at + COLOUR + 4 * channel
+    value = dot(triple(recipes, row), colour) + recipes[row + 3]
+    value = clamp(value, recipes[at + LIMITS], recipes[at + LIMITS + 1])
+    if recipes[at + GAMMA] != ONE and value > ZERO:
+        value = math.exp(recipes[at + GAMMA] * math.log(value))
+    return min(value * recipes[at + GAINS + channel], recipes[at + LIMITS + 1])
+
+
+@formula
+def _layer(recipes: Any, at: Any, point: Any, pixels: Any, extents: Any) -> Any:
+    start, height, width = triple(extents, 3 * int64(recipes[at + PHOTOGRAPH]))
+    y, x = dot(triple(recipes, at + WARP), point), dot(triple(recipes, at + WARP + 3), point)
+    top, left = int64(math.floor(y)) - 1, int64(math.floor(x)) - 1
+    sharp = soft = (ZERO, ZERO, ZERO)
+    for row in range(top, top + 4):
+        row_sharp, row_soft = _taps(float32(row) - y)
+        for column in range(left, left + 4):
+            column_sharp, column_soft = _taps(float32(column) - x)
+            source = start + _mirrored(row, height) * width + _mirrored(column, width)
+            red, green, blue = triple(pixels, 3 * source)
+            colour = float32(red), float32(green), float32(blue)
+            sharp = plus(sharp, colour, row_sharp * column_sharp)
+            soft = plus(soft, colour, row_soft * column_soft)
+    change = plus(soft, sharp, -ONE)
+    grey = THIRD * (change[0] + change[1] + change[2])
+    colour = plus(sharp, change, recipes[at + BLUR + 1])
+    colour = plus(colour, (grey, grey, grey), recipes[at + BLUR] - recipes[at + BLUR + 1])
+    return (
+        _toned(recipes, at, 0, colour),
+        _toned(recipes, at, 1, colour),
+        _toned(recipes, at, 2, colour),
+    )
+
+
+@formula
+def _time_on(phase: Any, duty: Any) -> Any:
+    """The integral of a square wave."""
+    turns = float32(math.floor(phase))
+    return turns * duty + min(phase - turns, duty)
+
+
+@formula
+def _wave(recipes: Any, at: Any, point: Any) -> Any:
+    """A square wave, averaged across a pixel."""
+    duty = recipes[at + DUTY]
+    if duty <= ZERO or duty >= ONE:
+        return duty
+    y, x, _ = point
+    linear, (yy, xy, xx) = triple(recipes, at + PHASE), triple(recipes, at + PHASE + 3)
+    phase = dot(linear, point) + yy * y * y + xy * x * y + xx * x * x
+    phase -= float32(math.floor(phase))
+    down, across = linear[0] + TWO * yy * y + xy * x, linear[1] + xy * y + TWO * xx * x
+    span = recipes[at + SOFTNESS] * math.sqrt(down * down + across * across) + float32(1e-3)
+    if recipes[at + TAIL] > ZERO:
+        distance = (phase - HALF) / span
+        return math.exp(-recipes[at + TAIL] * math.log(ONE + distance * distance))
+    if HALF * span < phase < duty - HALF * span:
+        return ONE  # exactly, or rounding would leak a bright layer into a dark one
+    return (_time_on(phase + HALF * span, duty) - _time_on(phase - HALF * span, duty)) / span
+
+
+@formula
+def render(pixel: Any, truth: Any, recipes: Any, pixels: Any, extents: Any, side: Any) -> None:
+    """`extents` holds the first pixel, the height and the width of each photograph."""
+    at, point = _place(pixel, side)
+    cover = ONE
+    for wave in range(2):
+        cover *= _wave(recipes, at + WAVES + wave * WAVE_SIZE, point)
+    colour = triple(recipes, at + BLACK)
+    for layer in range(2):
+        share = cover if layer else ONE - cover
+        if share > ZERO:
+            where = at + LAYERS + layer * LAYER_SIZE
+            colour = plus(colour, _layer(recipes, where, point, pixels, extents), share)
+    put(truth, 3 * pixel, colour)
+
+
+@formula
+def _shot_noise(electrons: Any, seed: Any, key: Any, index: Any) -> Any:
+    if electrons > FEW_ELECTRONS:
+        return math.sqrt(electrons) * normal(seed, key, index)
+    chance, count = math.exp(-electrons), ZERO
+    left = uniform(seed, key, index) - chance
+    while left > ZERO and chance > float32(1e-8):
+        count += ONE
+        chance *= electrons / count
+        left -= chance
+    return count - electrons
+
+
+@formula
+def sense(
+    pixel: Any,
+    sites: Any,
+    tolerance: Any,
+    truth: Any,
+    recipes: Any,
+    arrays: Any,
+    extents: Any,
+    side: Any,
+    seed: Any,
+) -> None:
+    """Read `truth` through a filter array. `extents` is as for `render`, of the arrays' tiles."""
+    at, point = _place(pixel, side)
+    start, height, width = triple(extents, 3 * int64(recipes[at + ARRAY]))
+    row = int64(dot(triple(recipes, at + ARRAY_WARP), point)) % height
+    column = int64(dot(triple(recipes, at + ARRAY_WARP + 3), point)) % width
+    site = ARRAY_SITE * (start + row * width + column)
+    w, key = triple(arrays, site), int64(recipes[at + KEY])
+
+    red, green, blue = triple(recipes, at + COLOUR_SIGMA)
+    passed, read = (w[0] * red, w[1] * green, w[2] * blue), arrays[site + 3] * recipes[at + SIGMA]
+    sigma = math.sqrt(read * read + dot(passed, passed))
+    white = max(w[0] + w[1] + w[2], float32(1e-30))
+    gain = arrays[site + 4] * dot(w, triple(recipes, at + GAIN)) / white
+    signal = dot(w, triple(truth, 3 * pixel))
+    reading = signal + sigma * normal(seed, key, 3 * pixel)
+    if gain > ZERO and signal > ZERO:
+        reading += gain * _shot_noise(signal / gain, seed, key, 3 * pixel + 1)
+
+    top, left, bottom = triple(recipes, at + FRAME)
+    inside = top <= point[0] < bottom and left <= point[1] < recipes[at + FRAME + 3]
+    alive = uniform(seed, key, 3 * pixel + 2) > recipes[at + DEAD]
+    present = ONE if inside and alive else ZERO
+    sites[SITE * pixel] = present * reading
+    put(sites, SITE * pixel + 1, times(w, present))
+    sites[SITE * pixel + 4], sites[SITE * pixel + 5] = sigma, gain
+    leeway = float32(1e9) if not inside else ONE if alive else float32(3)
+    tolerance[pixel] = leeway * recipes[at + TOLERANCE]

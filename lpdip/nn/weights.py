@@ -1,0 +1,81 @@
+"""Weight files: NumPy archives of named arrays and a JSON description, which need no pickle."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lpdip.nn.network import Network
+
+FORMAT = 1
+DESCRIPTION = "description"
+MOST_BYTES = 2**30  # once unpacked
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def save_weights(path: str | os.PathLike[str], arrays: Arrays, description: dict[str, Any]) -> None:
+    """Write `arrays` and their `description`. An earlier file stays until this one is whole.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_weights(f"{folder}/mine.npz", {"gain": np.ones(2)}, {"steps": 5})
+    ...     load_weights(f"{folder}/mine.npz")
+    ({'gain': array([1., 1.])}, {'steps': 5})
+    """
+    path = Path(path)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    text = np.array(json.dumps({"format": FORMAT, **description}))
+    members: dict[str, Any] = {DESCRIPTION: text, **arrays}
+    try:
+        with partial.open("wb") as file:
+            np.savez(file, **members)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_weights(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The arrays and the description that `save_weights` wrote."""
+    name = repr(os.fspath(path))
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            assert archive.zip is not None
+            if sum(member.file_size for member in archive.zip.infolist()) > MOST_BYTES:
+                raise ValueError("too large")
+            arrays = {key: np.asarray(archive[key]) for key in archive.files}
+        description = json.loads(str(arrays.pop(DESCRIPTION)))
+        version = int(description.pop("format"))
+    except OSError as error:
+        raise ValueError(f"weights {name} cannot be read: {error.strerror}") from error
+    except (ValueError, TypeError, LookupError, AttributeError, zipfile.error, zlib.error) as error:
+        raise ValueError(f"weights {name} is damaged, or is not an lpdip weights file") from error
+    if version > FORMAT:
+        raise ValueError(f"weights {name} has format {version}, which needs a newer lpdip")
+    for key, values in arrays.items():
+        if values.dtype.kind != "f" or not np.isfinite(values).all():
+            raise ValueError(f"weights {name} is damaged: {key!r} is not all finite numbers")
+    return arrays, description
+
+
+def get_weights(network: Network) -> dict[str, np.ndarray]:
+    """A copy of each of a network's parameters, by name."""
+    with network.kernels as kernels:
+        return {name: kernels.to_host(member.values) for name, member in network.named.items()}
+
+
+def set_weights(network: Network, arrays: Arrays) -> None:
+    """Give a network the parameters in `arrays`, which may hold others too."""
+    for name, member in network.named.items():
+        if name not in arrays or arrays[name].shape != member.shape:
+            raise ValueError(f"weights lack {name!r} of shape {member.shape}")
+    with network.kernels as kernels:
+        for name, member in network.named.items():
+            member.values[...] = kernels.asarray(arrays[name], np.float32)

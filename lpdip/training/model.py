@@ -1,0 +1,130 @@
+"""The network that corrects a first guess, and its weights as a file."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lpdip import checks, nn
+from lpdip.nn.weights import get_weights, load_weights, set_weights
+from lpdip_kernels import Kernels
+
+SHIPPED = Path(__file__).with_name("pretrained.npz")
+INPUTS, OUTPUTS = 24, 5
+MOST_LEVELS, MOST_WIDTH, MOST_BLOCKS = 5, 512, 16
+
+
+@dataclass(frozen=True)
+class Design:
+    """A residual U-Net without biases or normalisation, so that it scales with the exposure.
+
+    Parameters
+    ----------
+    widths : tuple of int
+        The channels of each level. The first level has half the image's size, and each after it
+        half as much again.
+    down, up : tuple of int
+        The residual 3×3 convolutions of each level, before and after the levels below it.
+
+    Examples
+    --------
+    >>> Design(widths=(16, 32), down=(1, 1), up=(1, 0)).multiple
+    4
+    """
+
+    widths: tuple[int, ...] = (64, 96, 128)
+    down: tuple[int, ...] = (4, 3, 2)
+    up: tuple[int, ...] = (6, 3, 0)
+
+    def __post_init__(self) -> None:
+        for name, least, most in (
+            ("widths", 1, MOST_WIDTH),
+            ("down", 0, MOST_BLOCKS),
+            ("up", 0, MOST_BLOCKS),
+        ):
+            values = tuple(checks.whole_number(n, name, least) for n in getattr(self, name))
+            if not 1 <= len(values) == len(self.widths) <= MOST_LEVELS or max(values) > most:
+                raise ValueError(
+                    f"{name} must hold a number up to {most} for each of at most {MOST_LEVELS} "
+                    f"levels, not {values}"
+                )
+            object.__setattr__(self, name, values)
+
+    @property
+    def multiple(self) -> int:
+        """What the sides of an input must be divisible by."""
+        return 2 ** len(self.widths)
+
+    @property
+    def reach(self) -> int:
+        """How many pixels away an input can change an output."""
+        blocks = enumerate(zip(self.down, self.up, strict=True))
+        return sum((down + up) * 2 ** (level + 1) for level, (down, up) in blocks) + (self.multiple)
+
+    def network(self, kernels: Kernels, rng: Any = 0) -> nn.Network:
+        """A new network, whose correction starts near zero."""
+        width = self.widths[0]
+        body = nn.Sequential(_conv(INPUTS, width, 2, "down"), Level(self, 0))
+        head = nn.Head(_conv(width, OUTPUTS, 4, "transposed", gain=0.01), bias=False)
+        return nn.Network(body, head, self.multiple, rng, kernels)
+
+
+class Level(nn.Layer):
+    """`up(x + enlarge(below(shrink(x))))`, where `x = down(input)`."""
+
+    def __init__(self, design: Design, level: int) -> None:
+        width, *deeper = design.widths[level:]
+        self.down = nn.Sequential(*(_block(width) for _ in range(design.down[level])))
+        self.below = None
+        if deeper:
+            self.shrink = _conv(width, deeper[0], 2, "down")
+            self.below = Level(design, level + 1)
+            self.enlarge = _conv(deeper[0], width, 2, "transposed", gain=0.5)
+        self.up = nn.Sequential(*(_block(width) for _ in range(design.up[level])))
+
+    def bind(self, tape: nn.Tape, x: nn.Tensor) -> nn.Tensor:
+        x = self.down.bind(tape, x)
+        if self.below:
+            x = self.enlarge.bind(tape, self.below.bind(tape, self.shrink.bind(tape, x)), addend=x)
+        return self.up.bind(tape, x)
+
+
+def _conv(inputs: int, outputs: int, size: int, resample: Any, gain: float = 1.0) -> nn.Conv:
+    return nn.Conv(inputs, outputs, size, resample, spread=gain * (3 / (inputs * size**2)) ** 0.5)
+
+
+def _block(width: int) -> nn.Layer:
+    return nn.Residual(nn.LeakyReLU(0.1), _conv(width, width, 3, "same", gain=0.3))
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A trained network, on the host."""
+
+    design: Design
+    arrays: dict[str, np.ndarray]
+    description: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None) -> Weights:
+        """From a file that `train` wrote, or else the shipped ones."""
+        path = SHIPPED if path is None else path
+        arrays, description = load_weights(path)
+        try:
+            return cls(Design(**description["design"]), arrays, description)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"weights {os.fspath(path)!r} describes no known network") from error
+
+    @classmethod
+    def of(cls, design: Design, network: nn.Network) -> Weights:
+        return cls(design, get_weights(network))
+
+    def network(self, kernels: Kernels) -> nn.Network:
+        network = self.design.network(kernels)
+        set_weights(network, self.arrays)
+        return network

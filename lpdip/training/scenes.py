@@ -1,0 +1,205 @@
+"""Recipes for training patches: which part of which photograph, changed how, under what noise."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lpdip.training.sensors import Sensors, turns
+
+CELL = 32  # patches are drawn by the detail in squares of this side
+EIGHT_BIT_TOLERANCE = 0.005
+# Shares of the patches.
+LINEAR = 0.2
+PATTERNS = {"none": 0.86, "edges": 0.035, "stripes": 0.05, "grids": 0.015, "stars": 0.025}
+FLAT = 1 - sum(PATTERNS.values())
+
+
+class Scenes:
+    """Draws recipes. `white` is the stored value of full scale."""
+
+    def __init__(
+        self, photographs: Sequence[np.ndarray], white: float, sensors: Sensors, side: int
+    ) -> None:
+        self.white, self.sensors, self.side = white, sensors, side
+        self.shapes = np.array([image.shape[:2] for image in photographs])
+        cells, details = [], []
+        for index, image in enumerate(photographs):
+            detail = _detail(image)
+            rows, columns = np.indices(detail.shape).reshape(2, -1)
+            cells.append(np.column_stack([np.full(detail.size, index), rows, columns]))
+            details.append(detail.ravel())
+        self.cells, detail = np.concatenate(cells), np.concatenate(details)
+        # Detail is where the errors are, and flat sky teaches little.
+        chances = np.minimum(detail, 3 * detail.mean()) + 0.5 * detail.mean() + 1e-30
+        self.cumulative = np.cumsum(chances) / chances.sum()
+
+    def plain(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Patches as they are, but for flips and quarter turns, and without noise."""
+        from lpdip_kernels.elementwise.patches import RECIPE
+
+        recipes = np.zeros(count, RECIPE)
+        for layer in recipes["layers"].T:
+            self._aim(layer, turns(count, rng), rng)
+            layer["colour"][..., :3] = np.eye(3) / self.white
+            layer["limits"], layer["gamma"], layer["gains"] = (-np.inf, np.inf), 1, 1
+        recipes["tolerance"] = EIGHT_BIT_TOLERANCE
+        self.sensors.place(recipes, self.side, rng)
+        return recipes
+
+    def varied(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Patches of every kind that a sensor may give."""
+        recipes = self.plain(count, rng)
+        for layer in recipes["layers"].T:
+            self._warp(layer, rng)
+            self._recolour(layer, rng)
+        kind = rng.choice([*PATTERNS, "flat"], count, p=[*PATTERNS.values(), FLAT])
+        _add_patterns(recipes, kind, self.side, rng)
+        linear = (rng.random(count) < LINEAR) | (kind == "stars")
+        _add_noise(recipes, rng)
+        recipes[linear] = _as_raw(recipes[linear], kind[linear], rng)
+        recipes["dead"] = _sometimes(0.03, _log_uniform(1e-3, 0.1, count, rng), 0, rng)
+        return recipes
+
+    def _aim(self, layer: np.ndarray, matrices: np.ndarray, rng: np.random.Generator) -> None:
+        """Choose where each patch lies, inside its photograph as far as it fits."""
+        picks = np.searchsorted(self.cumulative[:-1], rng.random(len(layer)))
+        layer["photograph"] = which = self.cells[picks, 0]
+        centre = CELL * (self.cells[picks, 1:] + rng.random((len(layer), 2)))
+        half, last = (self.side - 1) / 2, self.shapes[which] - 1
+        extent = np.minimum(half * abs(matrices).sum(axis=2), last / 2)
+        origin = centre.clip(extent, last - extent) - half * matrices.sum(axis=2)
+        layer["warp"][..., :2], layer["warp"][..., 2] = matrices, origin.round()
+
+    def _warp(self, layer: np.ndarray, rng: np.random.Generator) -> None:
+        count = len(layer)
+        zoom = _log_uniform(0.7, 1.5, count, rng)
+        zoom = _sometimes(0.12, _log_uniform(0.3, 0.7, count, rng), zoom, rng)
+        angle = _sometimes(0.5, rng.uniform(-1, 1, count), rng.normal(0, 0.04, count), rng)
+        cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
+        warps = _sometimes(0.6, np.array([[cos, -sin], [sin, cos]]).T, np.eye(2), rng)
+        self._aim(layer, warps @ turns(count, rng), rng)
+        layer["blur"][:, 0] = luminance = _sometimes(0.3, rng.uniform(-0.3, 0.6, count), 0, rng)
+        layer["blur"][:, 1] = _sometimes(0.35, rng.uniform(0.5, 1, count), luminance, rng)
+
+    def _recolour(self, layer: np.ndarray, rng: np.random.Generator) -> None:
+        count, grey = len(layer), np.full((3, 3), 1 / 3)
+        shuffled = np.eye(3)[rng.random((count, 3)).argsort(axis=1)]
+        saturation = _sometimes(0.5, _log_uniform(0.5, 1.7, count, rng), 1, rng)
+        saturation = _sometimes(0.02, np.zeros(count), saturation, rng)[:, None, None]
+        mix = (grey + saturation * (np.eye(3) - grey)) @ _sometimes(0.3, shuffled, np.eye(3), rng)
+        contrast = _sometimes(0.6, _log_uniform(0.6, 1.25, count, rng), 1, rng)[:, None, None]
+        balance = _sometimes(0.3, rng.lognormal(0, 0.08, (count, 3, 1)), 1, rng)
+        layer["colour"][..., :3] = contrast * balance * mix / self.white
+        layer["colour"][..., 3] = _sometimes(0.3, rng.uniform(-0.06, 0.12, (count, 1)), 0, rng)
+        layer["limits"] = 0, 1
+        layer["gamma"] = _sometimes(0.3, _log_uniform(0.75, 1.35, count, rng), 1, rng)
+
+
+def _detail(image: np.ndarray) -> np.ndarray:
+    """The RMS difference between neighbours in each cell, from every fourth row."""
+    green = image[::4, :, 1].astype(np.float32)
+    steps = np.square(green - np.roll(green, 1, axis=1))
+    steps[:, 0] = 0
+    for axis, side in enumerate((CELL // 4, CELL)):
+        steps = np.add.reduceat(steps, np.arange(0, steps.shape[axis], side), axis=axis)
+    return np.sqrt(steps).astype(float)
+
+
+def _sometimes(
+    chance: float, values: np.ndarray, otherwise: np.ndarray | float, rng: np.random.Generator
+) -> np.ndarray:
+    chosen = rng.random(len(values)) < chance
+    return np.where(chosen.reshape(-1, *[1] * (values.ndim - 1)), values, otherwise)
+
+
+def _log_uniform(least: float, most: float, count: int, rng: np.random.Generator) -> np.ndarray:
+    return np.exp(rng.uniform(np.log(least), np.log(most), count))
+
+
+def _paint(layer: np.ndarray, where: np.ndarray, colours: np.ndarray) -> None:
+    """Replace a layer's photograph with a flat colour."""
+    layer["colour"][where] = 0
+    layer["colour"][where, :, 3] = colours[where]
+
+
+def _add_patterns(
+    recipes: np.ndarray, kind: np.ndarray, side: int, rng: np.random.Generator
+) -> None:
+    count, (back, front) = len(recipes), recipes["layers"].T
+    edges, stripes, grids, stars, flat = (kind == name for name in (*list(PATTERNS)[1:], "flat"))
+    angle = rng.integers(4, size=count) * np.pi / 4 + rng.normal(0, 0.05, count)
+    angle = _sometimes(0.4, rng.uniform(0, np.pi, count), angle, rng)
+    tail = _log_uniform(2, 8, count, rng)
+    star_width = _log_uniform(1.4, 5, count, rng) / (2 * np.sqrt(2 ** (1 / tail) - 1))
+    softness = np.where(stars, star_width, rng.uniform(1, 2, count))
+    for second, wave in enumerate(recipes["waves"].T):
+        coarse = _log_uniform(0.3 / side, 0.05, count, rng)
+        fine = np.where(stars, _log_uniform(0.015, 0.05, count, rng), rng.uniform(0.06, 0.5, count))
+        frequency = np.where(grids | stars | (stripes & (not second)), fine, coarse)
+        direction = angle + second * (np.pi / 2 + rng.normal(0, 0.2, count))
+        chirp = frequency / side * _sometimes(0.5, rng.uniform(0, 0.4, count), 0.03, rng)
+        wave["phase"][:, 0] = frequency * np.sin(direction)
+        wave["phase"][:, 1] = frequency * np.cos(direction)
+        wave["phase"][:, 2] = rng.random(count)
+        wave["phase"][:, 3:] = chirp[:, None] * rng.uniform(-0.7, 0.7, (count, 3))
+        duty = rng.uniform(0.5, 1.2, count).clip(max=1) if second else rng.uniform(0.2, 0.8, count)
+        wave["duty"] = np.where(stars, 0.5, duty * (edges | stripes | grids))
+        wave["softness"], wave["tail"] = softness, tail * stars
+
+    # Fine patterns mostly differ in brightness, and edges in colour too.
+    muted = rng.random((2, count, 1)) * rng.lognormal(0, 0.12, (2, count, 3))
+    vivid = rng.uniform(-0.3, 1.3, (2, count, 3)).clip(0, 1)
+    is_vivid = rng.random((count, 1)) < np.where(edges | flat, 0.6, 0.12)[:, None]
+    colours = np.where(is_vivid, vivid, muted)
+    colours[0] *= rng.random((count, 1)) > np.where(stars | flat, 0.4, 0.05)[:, None]
+    shadow = (stripes | grids) & (rng.random(count) < 0.4)
+    front[shadow] = back[shadow]
+    front["gains"][shadow] *= rng.uniform(0.2, 0.9, (count, 1))[shadow]
+    _paint(front, ~stars & ~shadow & (rng.random(count) < 0.6), colours[1])
+    # A much enlarged photograph gives each star its own colour and brightness.
+    front["warp"][stars, :, :2] *= 0.1
+    front["colour"][stars, :, :3] *= 0.7
+    front["colour"][stars, :, 3] = 0.25
+    front["gains"][stars] = rng.lognormal(0, 0.45, (count, 3))[stars]
+    _paint(back, flat | ((kind != "none") & ~shadow & (rng.random(count) < 0.4)), colours[0])
+    recipes["tolerance"] *= np.where((kind == "none") | flat, 1, 3)
+
+
+def _add_noise(recipes: np.ndarray, rng: np.random.Generator) -> None:
+    """Gaussian noise, from none to half of full scale."""
+    count = len(recipes)
+    choices = [
+        np.zeros(count),
+        _log_uniform(0.3, 5, count, rng),
+        rng.uniform(5, 25, count),
+        _log_uniform(25, 128, count, rng),
+    ]
+    sigma = np.choose(rng.choice(4, count, p=[0.17, 0.1, 0.66, 0.07]), choices) / 255
+    by_colour = rng.random(count) < 0.65
+    recipes["sigma"] = sigma * ~by_colour
+    recipes["colour_sigma"] = (sigma * by_colour)[:, None] * rng.lognormal(0, 0.22, (count, 3))
+
+
+def _as_raw(recipes: np.ndarray, kind: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Make patches linear and unbalanced, with deep shadows beside lights, and shot noise."""
+    count, (back, front) = len(recipes), recipes["layers"].T
+    gamma = rng.uniform(1.7, 2.6, count)
+    balance = _sometimes(0.6, rng.lognormal([-0.6, 0, -0.45], 0.3, (count, 3)), 1, rng)
+    shade = _log_uniform(2**-12, 1, count, rng)
+    shade = np.where((kind == "stars") | (kind == "edges"), shade, 1)
+    balance = balance * _sometimes(0.15, rng.uniform(1, 4, (count, 1)), 1, rng)  # highlights clip
+    for layer, exposure in ((back, shade[:, None]), (front, 1)):
+        layer["gamma"] = gamma
+        layer["gains"] *= balance * exposure
+    # White balance, applied to the readings, multiplies their noise too.
+    amplified = _sometimes(0.4, rng.lognormal([0.4, 0, 0.3], 0.25, (count, 3)), 1, rng)
+    electron = _sometimes(0.88, _log_uniform(2**-14, 2**-3, count, rng), 0, rng) * shade**0.8
+    read = electron * _log_uniform(0.1, 12, count, rng)
+    is_gaussian = rng.random(count) < 0.25
+    recipes["gain"] = (electron * ~is_gaussian)[:, None] * amplified
+    recipes["sigma"] = np.sqrt(0.1 * shade * electron) * is_gaussian
+    recipes["colour_sigma"] = (read * (rng.random(count) < 0.9))[:, None] * amplified
+    floor = np.hypot(recipes["sigma"], read)[:, None]
+    recipes["black"] = floor * _sometimes(0.5, rng.normal(-0.3, 0.7, (count, 1)), 0, rng)
+    recipes["tolerance"] *= 0.4 * shade**0.8
+    return recipes

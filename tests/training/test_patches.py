@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+from lpdip import CFA, Noise
+from lpdip.training.library import Shelf
+from lpdip.training.scenes import Scenes
+from lpdip.training.sensors import Sensors, general_arrays, site_table
+from lpdip_kernels.elementwise import patches
+
+SIDE = 16
+PHOTOGRAPH = np.random.default_rng(0).random((40, 33, 3)).astype(np.float32)
+
+
+def scenes(*arrays, photograph=PHOTOGRAPH):
+    return Scenes([photograph], 1, Sensors(arrays, [1] * len(arrays)), SIDE)
+
+
+def made(kernels, recipes, *arrays, photograph=PHOTOGRAPH):
+    """The truth and the sites of each recipe's patch."""
+    photographs = Shelf(kernels, [photograph], np.float32)
+    tables = Shelf(kernels, [site_table(cfa, Noise(1, 1)) for cfa in arrays], np.float32)
+    shape, table = (len(recipes), SIDE, SIDE), kernels.asarray(recipes.view(np.float32))
+    truth, sites, tolerance = (kernels.xp.empty((*shape, n), "float32") for n in (3, 6, 1))
+    scene = truth, table, photographs.pixels, photographs.extents, SIDE
+    sensor = sites, tolerance, truth, table, tables.pixels, tables.extents, SIDE, 7
+    kernels.each(patches.render, tolerance.size, *scene)()
+    kernels.each(patches.sense, tolerance.size, *sensor)()
+    return kernels.to_host(truth), kernels.to_host(sites)
+
+
+def test_plain_patches_are_turned_crops_read_with_red_at_the_top_left(kernels):
+    cfa = CFA("GBRG")
+    recipes = scenes(cfa).plain(24, np.random.default_rng(0))
+    recipes["frame"] = 0, 0, SIDE, SIDE
+    truth, sites = made(kernels, recipes, cfa)
+    crops = np.lib.stride_tricks.sliding_window_view(PHOTOGRAPH, (SIDE, SIDE, 3))
+    for patch in truth:
+        views = [np.rot90(side, turn) for side in (patch, patch[::-1]) for turn in range(4)]
+        assert any((crops == view).all(axis=(3, 4, 5)).any() for view in views)
+    assert (sites[..., 1:4] == CFA("RGGB").weights((SIDE, SIDE))).all()
+    np.testing.assert_array_equal(sites[..., 0], (truth * sites[..., 1:4]).sum(-1))
+
+
+@pytest.mark.parametrize("gain", [0, 0.005, 1])
+def test_the_noise_is_what_the_network_is_told(kernels, gain):
+    cfa, flat = CFA("RGWB"), np.full((32, 32, 3), 0.5, np.float32)
+    recipes = scenes(cfa, photograph=flat).plain(64, np.random.default_rng(0))
+    recipes["frame"], recipes["sigma"], recipes["gain"] = (0, 0, SIDE, SIDE), 0.03, gain
+    recipes["colour_sigma"] = 0.04, 0, 0
+    _, sites = made(kernels, recipes, cfa, photograph=flat)
+    signal = 0.5 * sites[..., 1:4].sum(-1)
+    np.testing.assert_allclose(sites[..., 4], np.where(sites[..., 1], 0.05, 0.03), rtol=1e-5)
+    np.testing.assert_allclose(sites[..., 5], gain, rtol=1e-5)
+    scores = (sites[..., 0] - signal) / np.sqrt(sites[..., 4] ** 2 + gain * signal)
+    assert abs(scores.mean()) < 0.03
+    assert scores.std() == pytest.approx(1, abs=0.03)
+
+
+def test_a_wave_covers_its_duty_with_pure_layers_between_its_edges(kernels):
+    cfa = CFA("RGGB")
+    recipes = scenes(cfa).plain(1, np.random.default_rng(0))
+    recipes["layers"]["colour"] = 0
+    recipes["layers"]["colour"][0, 1, :, 3] = 1
+    recipes["waves"][0] = [((0, 1 / 8, 0, 0, 0, 0), 0.5, 1, 0), ((0,) * 6, 1, 1, 0)]
+    truth, _ = made(kernels, recipes, cfa)
+    np.testing.assert_allclose(truth[0, 3, :8, 0], [0.5, 1, 1, 1, 0.5, 0, 0, 0], atol=1e-5)
+
+
+def test_varied_patches_cover_what_sensors_give(kernels):
+    arrays, _ = general_arrays(np.random.default_rng(0))
+    recipes = scenes(*arrays).varied(400, np.random.default_rng(0))
+    truth, sites = made(kernels, recipes, *arrays)
+    assert np.isfinite(sites).all()
+    noise = sites[..., 4:].max(axis=(1, 2))
+    assert (noise.sum(axis=1) == 0).any() and (noise > 0.08).any(axis=0).all()
+    assert (truth.max(axis=(1, 2, 3)) > 1000 * np.quantile(abs(truth), 0.1, axis=(1, 2, 3))).any()
+    assert (truth < 0).any() and not sites[..., 1:4].any(axis=3).all()
+    assert CFA("lukac") not in arrays and CFA("hirakawa-b") not in arrays
