@@ -19,7 +19,7 @@ from lpdip_kernels.primitives import (
     split_exponent,
 )
 
-ZERO, HALF, ONE = float32(0), float32(0.5), float32(1)
+ZERO, HALF, ONE, INFINITY = float32(0), float32(0.5), float32(1), float32(math.inf)
 NEGLIGIBLE, LEAST_SLOPE = float32(2.0**-100), float32(2.0**-124)
 MOST_NEWTON_STEPS = 100
 
@@ -33,12 +33,12 @@ _least_exponent = by_precision(-127.0, -1023.0)
 
 @formula
 def leaky_relu(value: Any, slope: Any) -> Any:
-    return value if value > float32(0) else value * slope
+    return select(value > ZERO, value, value * slope)
 
 
 @formula
 def leaky_relu_derivative(value: Any, slope: Any) -> Any:
-    return float32(1) if value > float32(0) else slope
+    return select(value > ZERO, ONE, slope)
 
 
 @formula
@@ -192,7 +192,8 @@ def project_by_newton(y: Any, guess: Any, ball: Any, tolerance: Any) -> Any:
     if not anywhere(outside):
         return y
 
-    allowed = select(outside, tolerance * peak, float32(math.inf))
+    allowed = select(outside, tolerance * peak, INFINITY)
+    error = like(peak, INFINITY)
     for step in range(MOST_NEWTON_STEPS):
         # The Jacobian is a diagonal, less a matrix of rank one through `front`.
         excess, alone, coupling = larger(peak - front, ZERO), sizes, sizes
@@ -212,6 +213,7 @@ def project_by_newton(y: Any, guess: Any, ball: Any, tolerance: Any) -> Any:
             moved = smaller(larger(w[k] + alone[k] + coupling[k] * shared, low[k]), high[k])
             if step >= 8 and step & 1:  # breaks the rare cycle, at p > 1000
                 moved = HALF * (moved + w[k])
+            moved = select(error > allowed, moved, w[k])  # so that no lane depends on another
             w = put(w, k, moved)
             t, s = put(t, k, exp2(inverse_q * moved)), put(s, k, exp2(inverse_p * moved))
             total += t[k] * s[k]

@@ -1,7 +1,7 @@
 """Single instructions that formulas are built from.
 
 Each takes float32 or float64 numbers, on either device, or the CPU's `Lanes` of them, so that one
-formula serves a GPU thread and a SIMD register. They cannot be called from Python.
+formula serves a GPU thread and a SIMD register. Only `select` also runs in Python.
 """
 
 from collections.abc import Callable
@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, overload
 
 FUSE = ["contract"]
 
 
 class Lanes(types.Type):
-    """`count` floats or booleans side by side. `cpu.tv_lanes` gives them their arithmetic."""
+    """`count` floats or booleans side by side. `cpu.operators` gives them their arithmetic."""
 
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
@@ -62,9 +62,18 @@ def _choice(a: Any, b: Any, condition: Callable[..., Any]) -> tuple[Any, Callabl
     return kind, generate
 
 
+def select(condition: Any, a: Any, b: Any) -> Any:
+    """A choice without a branch."""
+    return a if condition else b
+
+
+@overload(select, jit_options={"forceinline": True}, strict=False)
+def _compiled_select(condition: Any, a: Any, b: Any) -> Any:
+    return lambda condition, a, b: _select(condition, a, b)
+
+
 @intrinsic
-def select(_: Any, condition: Any, a: Any, b: Any) -> Any:
-    """`a if condition else b`, without a branch."""
+def _select(_: Any, condition: Any, a: Any, b: Any) -> Any:
     kind, generate = _choice(a, b, lambda builder, given, a, b: given)
     return kind(condition, a, b), generate
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from lpdip import checks
+from lpdip.methods.local_colour import LocalColour, window_for
 from lpdip.methods.protocol import Layout, Mosaic, Report, Restorer, Tile
 from lpdip.tv.checks import checked_number, checked_p
 from lpdip.tv.iteration import rates
@@ -17,18 +17,43 @@ from lpdip_kernels.tv_contract import TVBatch
 
 # Luminance and two chrominances, as orthonormal rows.
 BASIS = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
-ROUND = 16  # iterations between reports
-WINDOW_REACH = 2
-PRIMAL_STEP = 0.06  # in working units; it bears on speed alone
+
+ROUND = 8  # iterations at one step size
+# A pixel moves about one step an iteration. Long ones settle the stars, and short ones the rest.
+FIRST_STEP, LAST_STEP = 16.0, 0.04
 
 
 @dataclass(frozen=True)
 class TVp:
-    """doc"""
+    """Demosaic and denoise under a TV_p prior, with no network.
 
-    luminance: float = 0.5
-    chrominance: float = 1.5
-    p: float = 2.0
+    It minimises, over luminance L and chrominances C1 and C2,
+
+        Σ (predicted − reading)² / σ + luminance TV_p(L) + chrominance (TV_p(C1) + TV_p(C2))
+
+    where σ is each reading's noise, and then restores the local mean colour. Readings without
+    noise are constraints. The defaults were learned from photographs.
+
+    Parameters
+    ----------
+    luminance, chrominance : float
+        The weights. Larger ones smooth more.
+    p : float
+        The norm of the gradient, from 1 to `numpy.inf`. 1, 2 and infinity are the quickest.
+    steps : int
+        Primal-dual iterations.
+
+    Examples
+    --------
+    >>> import lpdip
+    >>> raw = lpdip.mosaic(np.ones((16, 16, 3)) * [0.8, 0.5, 0.2], "RGGB")
+    >>> lpdip.demosaic(raw, "RGGB", TVp(p=2), sigma=0)[8, 8].round(2)
+    array([0.8, 0.5, 0.2])
+    """
+
+    luminance: float = 0.69
+    chrominance: float = 0.99
+    p: float = 1.5
     steps: int = 64
 
     def __post_init__(self) -> None:
@@ -40,61 +65,78 @@ class TVp:
 
     def layout(self, mosaic: Mosaic) -> Layout:
         # A reading is felt one pixel further each iteration, so tiles join exactly.
-        return Layout(side=1536, margin=self.steps + 2 + WINDOW_REACH, bytes_per_pixel=140)
+        margin = self.steps + 1 + len(window_for(mosaic.cfa))
+        return Layout(side=1024, margin=margin, bytes_per_pixel=200)
 
     def prepare(
         self, mosaic: Mosaic, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
-        return self._restore
+        return functools.partial(_restore, self, window_for(mosaic.cfa))
 
-    def _restore(
-        self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
-    ) -> Array:
-        from lpdip_kernels.tv_mosaic import mosaic_refit
 
-        xp = kernels.xp
-        alphas = np.array([self.luminance, self.chrominance, self.chrominance], float)
-        # At a constant τ = 1 the iteration takes half of v − u, so the weights and k are doubled.
-        weights = np.outer(PRIMAL_STEP * alphas, [1, 1])
-        table = rates(np.ones(3), weights, 0) * [1, 1, 2, 1]
-        batch = TVBatch(
-            targets=kernels.tv.zeros((3, *tile.shape), np.float32),
-            source=kernels.asarray(np.arange(3), np.int64),
-            p=np.full(3, float(self.p)),
-            weights=kernels.asarray(weights, np.float32),
-            rates=kernels.asarray(table, np.float32),
-            u=kernels.tv.zeros((3, *tile.shape), np.float32),
-            dual=kernels.tv.zeros((3, 2, *tile.shape), np.float32),
+def _restore(
+    method: TVp,
+    window: list[float],
+    tile: Tile,
+    kernels: Kernels,
+    rng: np.random.Generator,
+    report: Report,
+) -> Array:
+    from lpdip_kernels.tv_mosaic import mosaic_refit
+
+    xp, zeros = kernels.xp, functools.partial(kernels.tv.zeros, dtype=np.float32)
+    batch = TVBatch(
+        targets=zeros((3, *tile.shape)),
+        source=kernels.asarray(np.arange(3), np.int64),
+        p=np.full(3, float(method.p)),
+        weights=zeros((3, 2)),
+        rates=zeros((3, 4)),
+        u=zeros((3, *tile.shape)),
+        dual=zeros((3, 2, *tile.shape)),
+    )
+    sites = zeros((5, *tile.shape))
+    responses = xp.moveaxis(tile.responses, -1, 0)
+    local = LocalColour(responses, window, kernels)
+    sites[:3] = xp.stack(_mixed(BASIS, responses))
+    sites[3], squares = tile.readings, (sites[:3] ** 2).sum(axis=0) + 1e-12
+    grey = local.blur(tile.readings) / local.blur(responses.sum(axis=0)).clip(1e-12, None)
+    batch.u[...] = xp.stack(_mixed(BASIS, local.improve([grey] * 3, tile.readings)))
+    sigma = xp.sqrt(tile.variance((batch.u * sites[:3]).sum(axis=0)))
+
+    def image() -> Array:
+        rgb = _mixed(BASIS.T, batch.u)
+        return xp.stack(_with_local_colour(rgb, local), axis=-1)
+
+    refit = mosaic_refit(kernels, batch, sites)
+    iterate = functools.cache(lambda length: kernels.tv.iterate(batch, length, refit))
+    alphas = np.outer([method.luminance, method.chrominance, method.chrominance], [1.0, 1.0])
+    rounds = range(0, method.steps, ROUND)
+    for done, step in zip(
+        rounds, np.geomspace(LAST_STEP, FIRST_STEP, len(rounds))[::-1].tolist(), strict=True
+    ):
+        # At τ = 1 the iteration takes half of v − u, so everything that moves u is doubled.
+        batch.weights[...] = kernels.asarray(step * alphas, np.float32)
+        batch.rates[...] = kernels.asarray(
+            rates(np.ones(3), step * alphas, 0) * [1, 1, 2, 1], np.float32
         )
+        sites[4] = 2 / (squares + sigma / step)
+        length = min(ROUND, method.steps - done)
+        iterate(length + length % 2)()
+        report(done + length, method.steps, image)
+    return image()
 
-        sites = xp.empty((5, *tile.shape), np.float32)
-        sites[:3], sites[3] = (
-            xp.stack(_mixed(BASIS, xp.moveaxis(tile.responses, -1, 0))),
-            tile.readings,
-        )
-        grey = _window_sums(tile.readings, xp) / _window_sums(sites[0], xp).clip(1e-12, None)
-        sigma = xp.sqrt(tile.variance(grey * sites[0]))
-        sites[4] = 2 / ((sites[:3] ** 2).sum(axis=0) + sigma / PRIMAL_STEP + 1e-12)
-        batch.u[0] = grey
-        refit = mosaic_refit(kernels, batch, sites, kernels.asarray(weights[:, 0] / 2, np.float32))
 
-        def image() -> Array:
-            return xp.stack(_mixed(BASIS.T, batch.u), axis=-1)
+def _with_local_colour(rgb: list[Array], local: LocalColour) -> list[Array]:
+    """`rgb`, its local mean moved to the colour that best explains its own readings there.
 
-        iterate = functools.cache(lambda length: kernels.tv.iterate(batch, length, refit))
-        for done in range(0, self.steps, ROUND):
-            length = min(ROUND, self.steps - done)
-            iterate(length + length % 2)()
-            report(done + length, self.steps, image)
-        return image()
+    On a slope, total variation does not charge for a faint lattice in the luminance. The minimiser
+    hides some chrominance in one, which would turn stars grey.
+    """
+    coverage = local.blur(np.ones_like(rgb[0]))
+    means = [local.blur(plane) / coverage for plane in rgb]
+    best = local.improve(means, sum(local.responses[k] * rgb[k] for k in range(3)))
+    return [rgb[k] + (best[k] - means[k]) for k in range(3)]
 
 
 def _mixed(matrix: np.ndarray, planes: Array) -> list[Array]:
     return [a * planes[0] + b * planes[1] + c * planes[2] for a, b, c in matrix.tolist()]
-
-
-def _window_sums(values: Array, xp: Any) -> Array:
-    for _ in range(2):
-        padded = xp.pad(values, ((WINDOW_REACH, WINDOW_REACH), (0, 0)))
-        values = sum(padded[i : i + len(values)] for i in range(2 * WINDOW_REACH + 1)).T
-    return values

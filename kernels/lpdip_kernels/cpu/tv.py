@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from lpdip_kernels import tv_formulas
 from lpdip_kernels.contract import Array, Kernels, Launch
-from lpdip_kernels.cpu import simd, threads  # noqa: F401  simd defines `pointer + offset`
+from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.compiler import native
 from lpdip_kernels.cpu.tasks import pointer
 from lpdip_kernels.cpu.tv_lanes import inside, load, store, total, width
