@@ -17,6 +17,7 @@ def _shapes(*most):
 shapes = _shapes(2, 12, 20, 10) | _shapes(3, 4, 4, 140)
 MANY_PIXELS = (2, 23, 37, 3)
 MANY_CHANNELS = (1, 3, 5, 267)
+UNEVEN = (1, 9, 11, 20)
 
 aliases = st.sampled_from(["none", "gradient", "addend", "gradient, addend apart", "addend apart"])
 
@@ -41,6 +42,7 @@ def test_load(backend, shape, margin, scaled, seed):
 @given(shape=shapes, kind=maps, addend=addends, normalised=st.booleans(), seed=seeds)
 @example(shape=MANY_PIXELS, kind="full", addend="out", normalised=True, seed=0)
 @example(shape=MANY_CHANNELS, kind="full", addend="apart", normalised=True, seed=0)
+@example(shape=UNEVEN, kind="full", addend="none", normalised=True, seed=0)
 def test_combine(backend, resample, shape, kind, addend, normalised, seed):
     case = Harness(backend, seed)
     batch, height, width, channels = shape
@@ -103,6 +105,7 @@ def test_operand_gradient(backend, shape, kind, alias, biased, seed):
 @given(shape=shapes, slope=st.sampled_from([0.2, 1.0, 0.0]), alias=aliases, seed=seeds)
 @example(shape=MANY_PIXELS, slope=0.2, alias="gradient", seed=0)
 @example(shape=MANY_CHANNELS, slope=0.2, alias="addend", seed=0)
+@example(shape=UNEVEN, slope=0.2, alias="none", seed=0)
 def test_operand_gradient_through_a_norm(backend, shape, slope, alias, seed):
     case = Harness(backend, seed)
     channels = shape[-1]

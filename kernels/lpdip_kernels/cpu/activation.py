@@ -10,10 +10,10 @@ from lpdip_kernels.cpu import batchnorm, rows, simd, threads
 from lpdip_kernels.cpu.batchnorm import Totals, add, clear, tally
 from lpdip_kernels.cpu.compiler import native
 from lpdip_kernels.cpu.rows import Source, Target, pixel_at, read, write
-from lpdip_kernels.cpu.scratch import Scratch, skewed
+from lpdip_kernels.cpu.scratch import Scratch
 from lpdip_kernels.cpu.simd import STEP, prefetch, splat, store, widen
 from lpdip_kernels.cpu.tasks import pointer
-from lpdip_kernels.primitives import select
+from lpdip_kernels.formulas import leaky_relu_derivative
 
 FLOATS_WORTH_A_THREAD = 8192
 RUN_FLOATS = 2048  # a few runs of pixels fit in the first-level cache
@@ -65,8 +65,8 @@ def _combine(
     stride: int,
 ) -> None:
     channels = out.channels
-    copy = scratch + 2 * part * stride
-    other = copy + stride
+    copy = scratch + part * stride
+    other = copy + run * channels
     repeat, block = max(out.height // x.height, 1), max(x.height // out.height, 1)
     runs = -(-out.width // (run * repeat))
     count = batch * out.height * runs
@@ -84,7 +84,7 @@ def _combine(
         for phase in range(repeat):
             write(out, n, y, first * repeat + phase, repeat, pixels, copy, channels)
         if totals.wanted:
-            tally(totals, part, pixel_at(out, n, y, first * repeat), pixels * repeat)
+            tally(totals, part, pixel_at(out, n, y, first * repeat), out.pitch, pixels * repeat)
 
 
 def combine(
@@ -94,11 +94,10 @@ def combine(
     parts = threads.parts_for(out.size, FLOATS_WORTH_A_THREAD)
     totals = batchnorm.totals(norm is not None, parts, channels)
     run = _run_length(channels)
-    stride = skewed(run * channels)
-    (copies,) = scratch.take(2 * parts * stride)
+    room = pointer(*scratch.take(0, 2 * run * channels)), scratch.stride
     images = (rows.target(out, addend), rows.source(x, setup))
-    main = threads.spread(_combine, parts, *images, totals, len(out), run, pointer(copies), stride)
-    return threads.graph([*setup, main, *batchnorm.normalise(norm, totals, out)])
+    main = threads.spread(_combine, parts, *images, totals, len(out), run, *room)
+    return threads.graph([*setup, main, *batchnorm.normalise(norm, totals, out, slice(None))])
 
 
 @native
@@ -131,7 +130,7 @@ def _operand_gradient(
                 prefetch(gradient + ahead + index * STEP)
                 place = (first + index) * channels + c
                 value, outer = simd.load(x.values + place), simd.load(gradient + place)
-                inner = select(value * scale + shift > 0, outer, outer * slope)
+                inner = outer * leaky_relu_derivative(value * scale + shift, slope)
                 total += inner
                 moment += inner * (value - mean)
                 if writes:

@@ -51,15 +51,14 @@ def _both(totals: Totals, channel: int) -> tuple[float, float]:
 
 
 @routine
-def tally(totals: Totals, part: int, run: Any, count: int) -> None:
+def tally(totals: Totals, part: int, run: Any, pitch: int, count: int) -> None:
     """Add a run of pixels, and their squares, while they are still in the cache."""
-    channels = totals.channels
-    for c in range(0, channels, STEP):
+    for c in range(0, totals.channels, STEP):
         # Measured from the first pixel, float32 squares keep the variance under a large mean.
         pivot = load(run + c)
         first = second = splat(0)
         for index in range(1, count):
-            difference = load(run + index * channels + c) - pivot
+            difference = load(run + index * pitch + c) - pivot
             first += difference
             second += difference * difference
         total = widen(first) + widen(pivot) * widen(splat(count))
@@ -80,13 +79,14 @@ def _normalise(
         shift[c] = bias[c] - mean * scale[c]
 
 
-def normalise(norm: Norm | None, totals: Totals, image: Array) -> list[Launch]:
-    """Fill in `norm`, if there is one, from the `tally` of an image."""
+def normalise(norm: Norm | None, totals: Totals, image: Array, channels: slice) -> list[Launch]:
+    """Fill in some `channels` of `norm`, if there is one, from the `tally` of an image."""
     if norm is None:
         return []
     arrays = (norm.gain, norm.bias, norm.mean, norm.inverse_std, norm.scale, norm.shift)
-    sizes = (math.prod(image.shape[:3]), norm.gain.size)
-    return [threads.spread(_normalise, 1, totals, *sizes, tuple(map(pointer, arrays)))]
+    sizes = (math.prod(image.shape[:3]), norm.gain[channels].size)
+    pointers = tuple(pointer(array[channels]) for array in arrays)
+    return [threads.spread(_normalise, 1, totals, *sizes, pointers)]
 
 
 @native

@@ -11,6 +11,13 @@ from lpdip_kernels.cpu.simd import STEP, load, store
 from lpdip_kernels.cpu.tiles import Grid, Side, gather, scatter
 
 
+class Layout(NamedTuple):
+    grid: Grid
+    inputs: Side
+    outputs: Side
+    sums: Sums
+
+
 class Room(NamedTuple):
     """The first part's scratch space. Each further part's is `stride` floats on."""
 
@@ -60,13 +67,11 @@ def convolve(
     x: Source,
     weights: Panels,
     totals: Totals,
-    grid: Grid,
-    x_side: Side,
-    out_side: Side,
-    sums: Sums,
+    layout: Layout,
     room: Room,
 ) -> None:
     """Each output slot is a sum of input slots times weights."""
+    grid, x_side, out_side, sums = layout
     own = part * room.stride
     inputs, outputs, strip = room.inputs + own, room.outputs + own, room.strip + own
     last = grid.size * (part + 1) // parts
@@ -76,18 +81,18 @@ def convolve(
         whole = end - first == grid.block  # otherwise the last tile of registers may overhang
         left, x_pitch = inputs, x_side.pitch
         if whole and _is_a_slot(x, x_side, grid) and not x.mapped:
-            left, x_pitch = pixel_at(x, 0, 0, first), x.channels
+            left, x_pitch = pixel_at(x, 0, 0, first), x.pitch
         else:
             gather(inputs, strip, x, x_side, grid, first, end)
         results, out_pitch = outputs, out_side.pitch
         in_place = whole and _is_a_slot(out, out_side, grid) and not out.has_addend
         if in_place:
-            results, out_pitch = pixel_at(out, 0, 0, first), out.channels
+            results, out_pitch = pixel_at(out, 0, 0, first), out.pitch
         _multiply(results, out_pitch, out_side.slot, left, x_pitch, weights, sums, end - first)
         if not in_place:
             scatter(out, totals, part, outputs, strip, out_side, grid, first, end)
         elif totals.wanted:
-            tally(totals, part, results, end - first)
+            tally(totals, part, results, out_pitch, end - first)
 
 
 @native
@@ -97,13 +102,11 @@ def correlate(
     out: Panels,
     x: Source,
     gradient: Source,
-    grid: Grid,
-    x_side: Side,
-    gradient_side: Side,
-    sums: Sums,
+    layout: Layout,
     room: Room,
 ) -> None:
     """Each weight's gradient is a sum of transposed input slots times output slots."""
+    grid, x_side, gradient_side, sums = layout
     own = part * room.stride
     inputs, outputs, strip = room.inputs + own, room.outputs + own, room.strip + own
     begin, last = grid.size * part // parts, grid.size * (part + 1) // parts

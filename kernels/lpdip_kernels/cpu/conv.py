@@ -1,7 +1,12 @@
-"""Binding a convolution and its two gradients to their kernels."""
+"""Binding a convolution and its two gradients to their kernels.
+
+Threads share either the tiles or, where the weights outweigh the image, the output channels. Each
+then runs a narrower convolution of its own, and no transformed weight passes between cores.
+"""
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,12 +14,10 @@ from lpdip_kernels.contract import Array, Launch, Norm, Operand, padded
 from lpdip_kernels.cpu import batchnorm, blocks, panels, rows, threads
 from lpdip_kernels.cpu.blocks import Room
 from lpdip_kernels.cpu.panels import Panels
-from lpdip_kernels.cpu.plans import Plan, plan
-from lpdip_kernels.cpu.scratch import Scratch, skewed
+from lpdip_kernels.cpu.plans import Job, Plan, channel_shares, plan
+from lpdip_kernels.cpu.scratch import COMMON, Scratch
 from lpdip_kernels.cpu.tasks import pointer
 from lpdip_kernels.windows import Window
-
-WEIGHTS_WORTH_A_THREAD = 4096
 
 
 def conv(
@@ -27,12 +30,17 @@ def conv(
     norm: Norm | None,
 ) -> Launch:
     out, values, addend = _as_one_row(window, out, x.values, addend)
-    launches: list[Launch] = []
-    source = rows.source(dataclasses.replace(x, values=values), launches, window.stencil().edge)
-    tiling = plan(window, "forward", out.shape[:3], weights.shape[2:])
-    totals = batchnorm.totals(norm is not None, tiling.parts, out.shape[-1])
-    launches += _convolve(scratch, tiling, rows.target(out, addend), source, weights, totals, False)
-    return threads.graph([*launches, *batchnorm.normalise(norm, totals, out)])
+    setup: list[Launch] = []
+    source = rows.source(dataclasses.replace(x, values=values), setup, window.stencil().edge)
+
+    def bind(tiling: Plan, thread: int, own: slice) -> list[Launch]:
+        target = rows.target(out[..., own], None if addend is None else addend[..., own])
+        totals = batchnorm.totals(norm is not None, tiling.parts, target.channels)
+        launches = _convolve(scratch, tiling, thread, target, source, weights[..., own], totals)
+        return launches + batchnorm.normalise(norm, totals, out, own)
+
+    job = Job(window, "forward", out.shape[:3], *weights.shape[2:])
+    return threads.graph([*setup, *_shared(job, bind)])
 
 
 def input_gradient(
@@ -45,24 +53,25 @@ def input_gradient(
 ) -> Launch:
     """Unless the edge is zero, the gradient is found in a ring around `out` too, and folded in."""
     out, gradient, addend = _as_one_row(window, out, gradient, addend)
-    batch, height, width, channels = out.shape
-    edge = window.stencil().edge
-    ring = None
+    source, weights = rows.source(Operand(gradient), []), weights.swapaxes(2, 3)
+    (batch, height, width, _), edge = out.shape, window.stencil().edge
+    perimeter = 2 * (height + width + 2)
     if edge != "zero":
-        ring = np.empty((batch, 2 * (height + width + 2), channels), np.float32)
         # A stride of two never reads past an even length.
         height, width = (n + (n % 2 if window.resample == "down" else 1) for n in (height, width))
-    tiling = plan(
-        window, "input gradient", (batch, height, width), weights.shape[:1:-1], ring is not None
-    )
-    launches: list[Launch] = []
-    images = (rows.target(out, addend, ring), rows.source(Operand(gradient), launches))
-    totals = batchnorm.totals(False, tiling.parts, channels)
-    launches += _convolve(scratch, tiling, *images, weights, totals, True)
-    if ring is not None:
-        folding = (images[0], batch, rows.INSETS[edge], height - 1, width - 1)
-        launches.append(threads.spread(blocks.fold_ring, min(batch, tiling.parts), *folding))
-    return threads.graph(launches)
+
+    def bind(tiling: Plan, thread: int, own: slice) -> list[Launch]:
+        ring = np.empty((batch, perimeter, own.stop - own.start), np.float32) if job.ring else None
+        target = rows.target(out[..., own], None if addend is None else addend[..., own], ring)
+        totals = batchnorm.totals(False, tiling.parts, target.channels)
+        launches = _convolve(scratch, tiling, thread, target, source, weights[..., own], totals)
+        if job.ring:
+            folding = (target, batch, rows.INSETS[edge], height - 1, width - 1)
+            launches.append(threads.spread(blocks.fold_ring, min(batch, tiling.parts), *folding))
+        return launches
+
+    job = Job(window, "input gradient", (batch, height, width), *weights.shape[2:])
+    return threads.graph(_shared(job, bind))
 
 
 def weight_gradient(
@@ -70,55 +79,61 @@ def weight_gradient(
 ) -> Launch:
     """Each part sums its own tiles into its own panels, and these are added in order."""
     values, gradient = _as_one_row(window, x.values, gradient)
-    launches: list[Launch] = []
-    images = (
-        rows.source(dataclasses.replace(x, values=values), launches, window.stencil().edge),
-        rows.source(Operand(gradient), launches),
-    )
-    tiling = plan(window, "weight gradient", gradient.shape[:3], out.shape[2:])
-    sums, room = _allot(scratch, tiling, out.shape, panels_for_each_part=True)
-    launches += [
-        threads.spread(blocks.correlate, tiling.parts, sums, *images, *tiling[1:5], room),
-        threads.spread(panels.unpack, _parts(sums), pointer(out), sums, tiling.parts, room.stride),
-    ]
-    return threads.graph(launches)
+    setup: list[Launch] = []
+    source = rows.source(dataclasses.replace(x, values=values), setup, window.stencil().edge)
+
+    def bind(tiling: Plan, thread: int, own: slice) -> list[Launch]:
+        images = source, rows.source(Operand(gradient[..., own]), setup)
+        sums, room = _allot(scratch, tiling, thread, out[..., own], common_panels=False)
+        result = panels.weights(out[..., own])
+        return [
+            threads.spread(blocks.correlate, tiling.parts, sums, *images, tiling.layout, room),
+            threads.spread(panels.unpack, tiling.packers, result, sums, tiling.parts, room.stride),
+        ]
+
+    job = Job(window, "weight gradient", gradient.shape[:3], *out.shape[2:])
+    return threads.graph([*setup, *_shared(job, bind)])
+
+
+def _shared(job: Job, bind: Callable[[Plan, int, slice], list[Launch]]) -> list[Launch]:
+    """The launches of `bind(plan, first thread, output channels)`, for all of the channels."""
+    shares = channel_shares(job, threads.count())
+    if len(shares) == 1:
+        return bind(plan(job, threads.count()), 0, shares[0])
+    jobs = [job._replace(outputs=min(own.stop, job.outputs) - own.start) for own in shares]
+    return [threads.beside([bind(plan(jobs[i], 1), i, own) for i, own in enumerate(shares)])]
 
 
 def _convolve(
     scratch: Scratch,
     tiling: Plan,
+    thread: int,
     out: rows.Target,
     x: rows.Source,
     weights: Array,
     totals: batchnorm.Totals,
-    adjoint: bool,
 ) -> list[Launch]:
-    shape = weights.swapaxes(2, 3).shape if adjoint else weights.shape
-    packed, room = _allot(scratch, tiling, shape, panels_for_each_part=False)
+    packed, room = _allot(scratch, tiling, thread, weights, common_panels=tiling.parts > 1)
     return [
-        threads.spread(panels.pack, _parts(packed), packed, pointer(weights), adjoint),
-        threads.spread(blocks.convolve, tiling.parts, out, x, packed, totals, *tiling[1:5], room),
+        threads.spread(panels.pack, tiling.packers, packed, panels.weights(weights)),
+        threads.spread(blocks.convolve, tiling.parts, out, x, packed, totals, tiling.layout, room),
     ]
 
 
 def _allot(
-    scratch: Scratch, tiling: Plan, weights_shape: tuple[int, ...], panels_for_each_part: bool
+    scratch: Scratch, tiling: Plan, thread: int, weights: Array, common_panels: bool
 ) -> tuple[Panels, Room]:
-    sides = (tiling.inputs, tiling.outputs)
-    sizes = [tiling.weight_points**2 * tiling.weight_slot]
-    sizes += [side.points**2 * side.slot for side in sides]
+    sides = (tiling.layout.inputs, tiling.layout.outputs)
+    sizes = [side.points**2 * side.slot for side in sides]
     sizes.append(max(max(side.points, side.span) * side.strip for side in sides))
-    stride = sum(map(skewed, sizes if panels_for_each_part else sizes[1:]))
-    arrays = scratch.take(*sizes, (tiling.parts - 1) * stride)
-    weights, inputs, outputs, strip = map(pointer, arrays[:4])
-    size, _, depth, columns = weights_shape
+    floats = tiling.weight_points**2 * tiling.weight_slot
+    inputs, outputs, strip, packed = map(pointer, scratch.take(thread, *sizes, floats))
+    if common_panels:
+        packed = pointer(*scratch.take(COMMON, floats))
+    size, _, depth, columns = weights.shape
     transform = (tiling.weight_points, tiling.weight_matrix)
     extent = (depth, columns, padded(depth), padded(columns), tiling.weight_slot)
-    return Panels(weights, size, *transform, *extent), Room(inputs, outputs, strip, stride)
-
-
-def _parts(weights: Panels) -> int:
-    return threads.parts_for(weights.points**2 * weights.slot, WEIGHTS_WORTH_A_THREAD)
+    return Panels(packed, size, *transform, *extent), Room(inputs, outputs, strip, scratch.stride)
 
 
 def _as_one_row(window: Window, *images: Array) -> list[Array]:

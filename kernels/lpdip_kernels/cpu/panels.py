@@ -2,9 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lpdip_kernels.cpu.compiler import native
 from lpdip_kernels.cpu.matmul import panel_width
 from lpdip_kernels.cpu.simd import STEP, load, store
+from lpdip_kernels.cpu.tasks import Pointer
 from lpdip_kernels.cpu.transforms import NO_MATRIX, transform
 
 
@@ -22,19 +25,23 @@ class Panels(NamedTuple):
     slot: int  # floats from one matrix to the next
 
 
+def weights(view: np.ndarray) -> tuple[Any, ...]:
+    """A view of some weights, as a pointer and the floats between taps, rows and columns."""
+    return Pointer(view), *(stride // view.itemsize for stride in view.strides[1:])
+
+
 @native
-def pack(part: int, parts: int, panels: Panels, weights: Any, adjoint: bool) -> None:
-    """The `adjoint` swaps inputs and outputs."""
+def pack(part: int, parts: int, panels: Panels, view: tuple[Any, ...]) -> None:
     values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels
     first, last = depth * part // parts, depth * (part + 1) // parts
-    row_step, column_step = (1, depth) if adjoint else (columns, 1)
+    weights, tap_step, row_step, column_step = view
     column = 0
     while column < padded_columns:
         width = panel_width(padded_columns - column)
         filled = min(width, columns - column)
         panel = values + column * padded_depth + first * width
         for tap in range(size * size):
-            given = weights + tap * depth * columns + column * column_step
+            given = weights + tap * tap_step + column * column_step
             out = panel + (tap // size * points + tap % size) * slot
             for row in range(first, last):
                 if column_step == 1 and filled == width:
@@ -54,8 +61,11 @@ def pack(part: int, parts: int, panels: Panels, weights: Any, adjoint: bool) -> 
 
 
 @native
-def unpack(part: int, parts: int, weights: Any, panels: Panels, copies: int, stride: int) -> None:
+def unpack(
+    part: int, parts: int, view: tuple[Any, ...], panels: Panels, copies: int, stride: int
+) -> None:
     """The adjoint of `pack`, of the sum of `copies` of the panels, `stride` floats apart."""
+    weights, tap_step, row_step, _ = view
     values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels
     first, last = depth * part // parts, depth * (part + 1) // parts
     column = 0
@@ -76,7 +86,7 @@ def unpack(part: int, parts: int, weights: Any, panels: Panels, copies: int, str
         for tap in range(size * size):
             found = panel + (tap // size * points + tap % size) * slot
             for row in range(first, last):
-                out = weights + (tap * depth + row) * columns + column
+                out = weights + tap * tap_step + row * row_step + column
                 if filled == width:
                     for j in range(0, width, STEP):
                         store(out + j, load(found + j))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip_kernels.contract import padded
-from lpdip_kernels.cpu import threads
+from lpdip_kernels.cpu.blocks import Layout
 from lpdip_kernels.cpu.matmul import TALL, Sums
 from lpdip_kernels.cpu.scratch import skewed
 from lpdip_kernels.cpu.simd import LINE
@@ -18,11 +18,28 @@ from lpdip_kernels.cpu.winograd import ALGORITHMS, Algorithm, Role
 from lpdip_kernels.windows import Stencil, Window
 
 WEIGHT_COST = 10  # transforming the weights costs about as much as this many tiles
-PRODUCTS_WORTH_A_THREAD = 50_000
+INPUTS_A_WEIGHT = 2  # what a weight from another core costs
+PRODUCTS_WORTH_A_THREAD = 250_000
+WEIGHTS_WORTH_A_THREAD = 8192
 BLOCK_FLOATS = 48 * 1024  # of slots, for the second-level cache
 STRIP_FLOATS = 16 * 1024
 MOST_TILES = 96
 FEWEST_TILES = {"forward": 24, "input gradient": 24, "weight gradient": 48}  # to repay the weights
+
+
+class Job(NamedTuple):
+    """A convolution, or one of its gradients, from `inputs` to `outputs` channels."""
+
+    window: Window
+    role: Role
+    shape: tuple[int, int, int]  # of the image that the tiles must cover
+    inputs: int
+    outputs: int
+
+    @property
+    def ring(self) -> bool:
+        """Whether they must cover the row above it and the column to its left as well."""
+        return self.role == "input gradient" and self.window.stencil().edge != "zero"
 
 
 class Axis(NamedTuple):
@@ -47,10 +64,8 @@ class Scheme(NamedTuple):
 
 class Plan(NamedTuple):
     parts: int
-    grid: Grid
-    inputs: Side
-    outputs: Side
-    sums: Sums
+    packers: int  # the parts that transform the weights
+    layout: Layout
     weight_points: int
     weight_matrix: int
     weight_slot: int
@@ -89,12 +104,12 @@ def _cost(scheme: Scheme, shape: tuple[int, int, int]) -> int:
     return products + WEIGHT_COST * scheme.weight_points**2
 
 
-def _cheapest(window: Window, role: Role, shape: tuple[int, int, int], ring: bool) -> Scheme:
-    stencil = window.stencil()
+def _cheapest(job: Job) -> Scheme:
+    window, role, ring, stencil = job.window, job.role, job.ring, job.window.stencil()
     schemes = [_direct(stencil.adjoint() if role == "input gradient" else stencil, ring)]
     if algorithm := ALGORITHMS.get((window.size, window.resample, role)):
         schemes.append(_winograd(algorithm, ring))
-    return min(schemes, key=lambda scheme: _cost(scheme, shape))
+    return min(schemes, key=lambda scheme: _cost(scheme, job.shape))
 
 
 def _pitch(channels: int) -> int:
@@ -114,35 +129,42 @@ def _sums(scheme: Scheme, role: Role, slots: tuple[int, int, int]) -> Sums:
     return Sums(len(groups), pointer(starts), pointer(terms))
 
 
-@functools.lru_cache(maxsize=1024)
-def plan(
-    window: Window,
-    role: Role,
-    shape: tuple[int, int, int],
-    channels: tuple[int, int],
-    ring: bool = False,
-) -> Plan:
-    """The plan that covers `shape` pixels of the output, from `channels[0]` to `channels[1]`.
-
-    With `ring`, it also covers the row above and the column to the left.
-    """
-    scheme = _cheapest(window, role, shape, ring)
-    axes, widths = scheme[:2], [padded(count) for count in channels]
-    tiles, rows, columns = _tiles(scheme, shape)
-
+def _parts(job: Job, scheme: Scheme, most: int) -> int:
     # Moving a pixel costs about as much as sixteen products a channel.
-    products = len(scheme.products) ** 2 * (widths[0] + 16) * (widths[1] + 16)
-    parts = threads.parts_for(tiles * products, PRODUCTS_WORTH_A_THREAD)
-    fewest = FEWEST_TILES[role]
-    parts = max(1, min(parts, tiles // (fewest // 6)))
+    products = len(scheme.products) ** 2 * (job.inputs + 16) * (job.outputs + 16)
+    return max(1, min(most, _tiles(scheme, job.shape)[0] * products // PRODUCTS_WORTH_A_THREAD))
+
+
+@functools.lru_cache(maxsize=1024)
+def channel_shares(job: Job, threads: int) -> list[slice]:
+    """The output channels of each thread, or one slice if they had better share the tiles."""
+    scheme, outputs = _cheapest(job), padded(job.outputs)
+    lines = -(-outputs // LINE)
+    parts = _parts(job, scheme, threads)
+    count = min(parts, lines)
+    # Each thread must go through either all of the input or all of the weights.
+    slots = _tiles(scheme, job.shape)[0] * scheme.inputs.points**2
+    if slots * parts > INPUTS_A_WEIGHT * scheme.weight_points**2 * outputs * count:
+        count = 1
+    edges = [min(lines * index // count * LINE, outputs) for index in range(count + 1)]
+    return [slice(*pair) for pair in itertools.pairwise(edges)]
+
+
+@functools.lru_cache(maxsize=1024)
+def plan(job: Job, threads: int) -> Plan:
+    scheme = _cheapest(job)
+    axes, widths = scheme[:2], [padded(job.inputs), padded(job.outputs)]
+    tiles, rows, columns = _tiles(scheme, job.shape)
+    parts = _parts(job, scheme, min(threads, tiles // TALL))
 
     floats = sum(axis.points**2 * count for axis, count in zip(axes, widths, strict=True))
+    longest = min(max(BLOCK_FLOATS // floats, FEWEST_TILES[job.role]), MOST_TILES) // TALL * TALL
     share = -(-tiles // parts)
-    blocks = -(-share // min(max(BLOCK_FLOATS // floats, fewest) // TALL * TALL, MOST_TILES))
-    block = -(-share // (blocks * TALL)) * TALL
-    run = block
+    blocks = -(-share // longest)
+    block = run = -(-share // (blocks * TALL)) * TALL
     if scheme.weight_matrix != NO_MATRIX:
-        run = min(max(STRIP_FLOATS // (24 * max(widths)), 2), block)
+        strips = [max(a.points, a.span) * a.step * n for a, n in zip(axes, widths, strict=True)]
+        run = min(max(STRIP_FLOATS // max(strips), 2), block)
 
     inputs, outputs = (
         Side(
@@ -154,6 +176,7 @@ def plan(
         for axis, count in zip(axes, widths, strict=True)
     )
     weight_slot = skewed(widths[0] * widths[1])
-    sums = _sums(scheme, role, (inputs.slot, weight_slot, outputs.slot))
-    grid = Grid(tiles, rows, columns, block, run)
-    return Plan(parts, grid, inputs, outputs, sums, *scheme[2:4], weight_slot)
+    sums = _sums(scheme, job.role, (inputs.slot, weight_slot, outputs.slot))
+    layout = Layout(Grid(tiles, rows, columns, block, run), inputs, outputs, sums)
+    packers = max(1, min(parts, scheme.weight_points**2 * weight_slot // WEIGHTS_WORTH_A_THREAD))
+    return Plan(parts, packers, layout, scheme.weight_points, scheme.weight_matrix, weight_slot)

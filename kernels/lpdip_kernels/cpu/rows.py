@@ -8,8 +8,8 @@ from lpdip_kernels.contract import Array, Launch, Operand, padded
 from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.compiler import native, routine
 from lpdip_kernels.cpu.simd import STEP, load, splat, store
-from lpdip_kernels.cpu.tasks import pointer
-from lpdip_kernels.primitives import select
+from lpdip_kernels.cpu.tasks import Pointer, pointer
+from lpdip_kernels.formulas import leaky_relu
 
 # How far inside the image lies the pixel that is read just outside it.
 INSETS = {"zero": -1, "repeat": 0, "reflect": 1}
@@ -22,6 +22,7 @@ class Source(NamedTuple):
     height: int
     width: int
     channels: int  # with their padding
+    pitch: int  # floats from one pixel to the next: more, if these are only some channels
     inset: int
     mapped: bool
     scale: Any
@@ -36,6 +37,7 @@ class Target(NamedTuple):
     height: int
     width: int
     channels: int
+    pitch: int
     has_addend: bool
     addend: Any
     has_ring: bool
@@ -59,32 +61,37 @@ def whole_vectors(values: Array | None, channels: int, default: float, setup: li
     return copy
 
 
+def _geometry(image: Array) -> tuple[Any, int, int, int, int]:
+    _, height, width, channels = image.shape
+    # NumPy's stride along an axis of one can be anything.
+    strides = [step for step, n in zip(image.strides[:3], image.shape, strict=False) if n > 1]
+    pitch = strides[-1] // image.itemsize if strides else channels
+    return Pointer(image), height, width, channels, pitch
+
+
 def source(x: Operand, setup: list[Launch], edge: str = "zero") -> Source:
-    _, height, width, channels = x.values.shape
+    channels = x.values.shape[-1]
     scale = whole_vectors(x.scale, channels, 1, setup)
     shift = whole_vectors(x.shift, channels, 0, setup)
     mapping = (not x.is_plain, scale, shift, np.float32(x.slope))
-    return Source(pointer(x.values), height, width, channels, INSETS[edge], *mapping)
+    return Source(*_geometry(x.values), INSETS[edge], *mapping)
 
 
 def target(out: Array, addend: Array | None = None, ring: Array | None = None) -> Target:
-    _, height, width, channels = out.shape
-    values = pointer(out)
-    added = values if addend is None else pointer(addend)
-    outside = values if ring is None else pointer(ring)
-    return Target(
-        values, height, width, channels, addend is not None, added, ring is not None, outside
-    )
+    added, outside = (Pointer(out if each is None else each) for each in (addend, ring))
+    return Target(*_geometry(out), addend is not None, added, ring is not None, outside)
 
 
 @routine
 def pixel_at(image: Source | Target, n: int, y: int, x: int) -> Any:
-    return image.values + ((n * image.height + y) * image.width + x) * image.channels
+    return image.values + ((n * image.height + y) * image.width + x) * image.pitch
 
 
 @routine
-def contains(image: Source | Target, y: int, x: int, height: int, width: int) -> bool:
-    return 0 <= y <= image.height - height and 0 <= x <= image.width - width
+def has_whole_rows(image: Source | Target, y: int, x: int, height: int, width: int) -> bool:
+    """Whether a rectangle lies inside the image, with no gaps between its pixels."""
+    inside = 0 <= y <= image.height - height and 0 <= x <= image.width - width
+    return inside and image.pitch == image.channels
 
 
 @routine
@@ -123,7 +130,7 @@ def read(
         elif image.mapped:
             for c in range(0, channels, STEP):
                 value = load(pixel + c) * load(image.scale + c) + load(image.shift + c)
-                store(copy + c, select(value > 0, value, value * slope))
+                store(copy + c, leaky_relu(value, slope))
         else:
             for c in range(0, channels, STEP):
                 store(copy + c, load(pixel + c))
@@ -138,12 +145,11 @@ def write(
     for index in range(count):
         column, pixel = x + index * step, values + index * pitch
         if 0 <= y < height and 0 <= column < width:
-            place = ((n * height + y) * width + column) * channels
+            place = ((n * height + y) * width + column) * image.pitch
             if image.has_addend:
+                addend = image.addend + place
                 for c in range(0, channels, STEP):
-                    store(
-                        image.values + place + c, load(pixel + c) + load(image.addend + place + c)
-                    )
+                    store(image.values + place + c, load(pixel + c) + load(addend + c))
             else:
                 for c in range(0, channels, STEP):
                     store(image.values + place + c, load(pixel + c))

@@ -2,7 +2,11 @@
 
 import numpy as np
 
+from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.simd import LINE
+
+COMMON = -1  # the place of what every thread reads
+LEAST_FLOATS = 2**21  # pages that are never touched cost nothing
 
 
 def skewed(floats: int) -> int:
@@ -11,18 +15,25 @@ def skewed(floats: int) -> int:
 
 
 class Scratch:
-    def __init__(self) -> None:
-        self._floats = np.empty(0, np.float32)
+    """A place for each thread, so that its lines stay in its own cache from launch to launch."""
 
-    def take(self, *sizes: int) -> list[np.ndarray]:
+    def __init__(self) -> None:
+        self._places = np.empty((0, 0), np.float32)
+
+    @property
+    def stride(self) -> int:
+        """The floats from one thread's place to the next, as of the last `take`."""
+        return self._places.shape[1]
+
+    def take(self, place: int, *sizes: int) -> list[np.ndarray]:
         """Aligned float32 arrays, apart from each other, that keep nothing between launches."""
-        spans = [skewed(size) for size in sizes]
-        if sum(spans) > self._floats.size:
-            # Earlier launches keep the old block. Pages that are never touched cost nothing.
-            block = np.empty(max(2 * sum(spans), 2**21) + LINE, np.float32)
-            self._floats = block[-block.ctypes.data // block.itemsize % LINE :]
-        arrays, start = [], 0
-        for size, span in zip(sizes, spans, strict=True):
-            arrays.append(self._floats[start : start + size])
-            start += span
-        return arrays
+        starts = np.cumsum([0, *map(skewed, sizes)]).tolist()
+        if starts[-1] > self.stride:
+            # Earlier launches keep the old block.
+            shape = threads.count() + 1, skewed(max(2 * starts[-1], LEAST_FLOATS))
+            block = np.empty(shape[0] * shape[1] + LINE, np.float32)
+            first = -block.ctypes.data // block.itemsize % LINE
+            self._places = block[first : first - LINE].reshape(shape)
+        return [
+            self._places[place, at : at + size] for at, size in zip(starts, sizes, strict=False)
+        ]

@@ -26,13 +26,13 @@ class Pointer:
     __slots__ = ("address", "array")
 
     def __init__(self, array: np.ndarray) -> None:
-        if not array.flags.c_contiguous:
-            raise ValueError("kernels take contiguous arrays")
         self.array = array
         self.address = array.ctypes.data
 
 
 def pointer(array: np.ndarray) -> Any:
+    if not array.flags.c_contiguous:
+        raise ValueError("kernels take contiguous arrays")
     return Pointer(array)
 
 
@@ -45,8 +45,9 @@ class Task:
         if key not in _entries:
             _entries[key] = _entry(kernel, arguments)
         self.parts = parts
-        self.arguments = arguments  # the record holds their addresses
+        self.needs: list[Any] = [arguments]  # the record holds only addresses
         self.record = np.array([*_entries[key][:2], *words], np.int64)
+        self.address = self.record.ctypes.data
 
 
 def _flatten(value: Any, words: list[int]) -> Any:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lpdip_kernels.cpu.compiler import compiled, routine
+from lpdip_kernels.cpu.compiler import compiled, native, routine
 from lpdip_kernels.cpu.operators import emit_call
 from lpdip_kernels.cpu.simd import INT32, X86
 from lpdip_kernels.cpu.tasks import ADAPTER_TYPE, PARTS, WORD
@@ -107,6 +107,14 @@ def _claim(board: int, part: int) -> None:
         if _run(task, part):
             _add(board, FAILED, 1)
         _add(board, UNFINISHED, -1)
+
+
+@native
+def run_row(part: int, parts: int, table: Any, length: int) -> None:
+    """A task whose every part is a row of other tasks."""
+    for index in range(part * length, (part + 1) * length):
+        if _run(table[index], 0):
+            raise RuntimeError
 
 
 @compiled

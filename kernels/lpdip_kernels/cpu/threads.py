@@ -15,7 +15,7 @@ import numpy as np
 
 from lpdip_kernels.contract import Chain, Launch
 from lpdip_kernels.cpu import machine, team
-from lpdip_kernels.cpu.tasks import Task
+from lpdip_kernels.cpu.tasks import Task, pointer
 
 TASKS_BETWEEN_SIGNALS = 32  # Python sees Ctrl-C only between programs
 
@@ -49,12 +49,25 @@ def graph(launches: Iterable[Launch]) -> Launch:
     merged: list[Launch] = []
     for is_native, group in itertools.groupby(Chain(launches).launches, _is_program):
         if is_native:
-            tasks = [task for each in group if isinstance(each, Program) for task in each.tasks]
+            tasks = _tasks(group)
             starts = range(0, len(tasks), TASKS_BETWEEN_SIGNALS)
             merged += [Program(tasks[i : i + TASKS_BETWEEN_SIGNALS]) for i in starts]
         else:
             merged += group
     return merged[0] if len(merged) == 1 else Chain(merged)
+
+
+def beside(sequences: list[list[Launch]]) -> Launch:
+    """Run equally long sequences of one-part kernels, each on a thread of its own."""
+    inner = list(map(_tasks, sequences))
+    table = np.array([[task.address for task in tasks] for tasks in inner], np.int64)
+    outer = Task(team.run_row, len(table), (pointer(table), table.shape[1]))
+    outer.needs.append(inner)
+    return Program([outer])
+
+
+def _tasks(programs: Iterable[Any]) -> list[Task]:
+    return [task for program in programs for task in program.tasks]
 
 
 def _is_program(launch: Launch) -> bool:
@@ -67,7 +80,7 @@ class Program:
     def __init__(self, tasks: list[Task]) -> None:
         self.tasks = tasks
         self._parts = max(task.parts for task in tasks)
-        self._records = np.array([task.record.ctypes.data for task in tasks], np.int64)
+        self._records = np.array([task.address for task in tasks], np.int64)
         self._address = self._records.ctypes.data
 
     def __call__(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lpdip_kernels.cpu.batchnorm import Totals, tally
 from lpdip_kernels.cpu.compiler import routine
-from lpdip_kernels.cpu.rows import Source, Target, contains, pixel_at, read, write
+from lpdip_kernels.cpu.rows import Source, Target, has_whole_rows, pixel_at, read, write
 from lpdip_kernels.cpu.transforms import NO_MATRIX, transform
 
 
@@ -57,7 +57,7 @@ def gather(
                     read(slots + (i * span + j) * slot, pitch, image, n, y + i, x + j, step, run)
         else:
             pixels = (run - 1) * step + span
-            if image.mapped or not contains(image, y, x, span, pixels):
+            if image.mapped or not has_whole_rows(image, y, x, span, pixels):
                 for i in range(span):
                     read(strip + i * row, channels, image, n, y + i, x, 1, pixels)
                 values, stride = strip, row
@@ -100,7 +100,7 @@ def scatter(
                     matrix, out, channels, step * channels, values, slot, pitch, run, channels
                 )
             pixels = run * step
-            if image.has_addend or not contains(image, y, x, span, pixels):
+            if image.has_addend or not has_whole_rows(image, y, x, span, pixels):
                 transform(matrix, strip, row, 0, strip, row, 0, 1, pixels * channels)
                 for i in range(span):
                     write(image, n, y + i, x, 1, pixels, strip + i * row, channels)
@@ -109,6 +109,12 @@ def scatter(
                 transform(matrix, out, stride, 0, strip, row, 0, 1, pixels * channels)
         if totals.wanted:
             for i in range(min(span, image.height - y)):
-                tally(totals, part, pixel_at(image, n, y + i, x), min(run * step, image.width - x))
+                tally(
+                    totals,
+                    part,
+                    pixel_at(image, n, y + i, x),
+                    image.pitch,
+                    min(run * step, image.width - x),
+                )
         slots += run * pitch
         tile += run

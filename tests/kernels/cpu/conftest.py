@@ -1,12 +1,11 @@
 import pytest
 
-from lpdip_kernels.cpu import plans, threads
+from lpdip_kernels.cpu import threads
 
 
 def _forget_threads():
     threads.pool().close()
     threads.pool.cache_clear()
-    plans.plan.cache_clear()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lpdip_kernels import open_kernels
-from lpdip_kernels.cpu import plans, transforms, winograd
+from lpdip_kernels.cpu import plans, scratch, transforms, winograd
 from lpdip_kernels.windows import Window
 from tests.kernels.harness import addends, maps, seeds
 from tests.kernels.test_conv import Case, every_window
@@ -19,11 +19,13 @@ sizes = st.tuples(*(st.integers(1, most) for most in (3, 24, 40, 70, 70)))
 @given(size=sizes, kind=maps, addend=addends, seed=seeds)
 @example(size=(1, 17, 30, 131, 120), kind="full", addend="out", seed=0)
 @example(size=(2, 45, 62, 16, 32), kind="plain", addend="none", seed=0)
+@example(size=(2, 9, 14, 40, 70), kind="full", addend="out", seed=0)
 @example(size=(150, 1, 1, 8, 9), kind="full", addend="apart", seed=0)
 @example(size=(1, 150, 2, 3, 64), kind="slope", addend="none", seed=0)
 def test_convolutions_on_three_threads(three_threads, window, size, kind, addend, seed):
     kernels = open_kernels("cpu")
-    kernels._scratch.take(2**22)[0].fill(np.nan)
+    for place in (0, 1, 2, scratch.COMMON):
+        kernels._scratch.take(place, scratch.LEAST_FLOATS // 2)[0].fill(np.nan)
     case = Case(kernels, window, size, seed)
     case.check_conv(kind, addend, normalised=True)
     case.check_input_gradient(addend)
@@ -32,7 +34,7 @@ def test_convolutions_on_three_threads(three_threads, window, size, kind, addend
 
 @pytest.mark.parametrize(("size", "resample", "role"), winograd.ALGORITHMS)
 def test_a_large_image_takes_winograds_algorithm(size, resample, role):
-    plan = plans.plan(Window(size, resample), role, (1, 24, 40), (16, 16))
+    plan = plans.plan(plans.Job(Window(size, resample), role, (1, 24, 40), 16, 16), threads=1)
     assert plan.weight_matrix != transforms.NO_MATRIX
 
 
