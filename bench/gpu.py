@@ -141,8 +141,9 @@ def main():
     def record(section, result, log):
         results[short(section)], logs[short(section)] = result, f"===== {section}\n{log}\n"
         (options.out / "gpu.json").write_text(json.dumps(results, indent=1))
-        (options.out / "gpu.md").write_text("".join(markdown(*item) for item in results.items()))
-        (options.out / "gpu.log").write_text("".join(logs.values()))
+        tables = "".join(markdown(*item) for item in results.items())
+        (options.out / "gpu.md").write_text(tables, encoding="utf-8")
+        (options.out / "gpu.log").write_text("".join(logs.values()), encoding="utf-8")
         print(markdown(short(section), result), end="", flush=True)
         if result["status"] != "ok":
             print(log[-1000:], flush=True)
