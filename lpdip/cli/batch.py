@@ -5,6 +5,7 @@ tells finished work from a file that only has the same name.
 """
 
 import functools
+import gzip
 import hashlib
 import os
 import re
@@ -50,6 +51,7 @@ class Task:
     target: Path
     draft: Path  # only the command itself moves it into place, so a lost worker leaves nothing
     overwrite: bool
+    resumable: bool
 
     def __call__(self, report: Callable[[float], None] = lambda fraction: None) -> str | None:
         """The job's remark, or None if the work was already done."""
@@ -57,18 +59,18 @@ class Task:
             raise ValueError(f"a worker cannot see {self.target.parent}: use a shared file system")
         name = f"job {hashlib.sha256(self.settings + _digest(self.source)).hexdigest()[:16]}"
         if os.path.lexists(self.target) and not self.overwrite:
-            if self._is_done(name):
+            if _mentions(self.target, name):
                 return None
             raise ValueError(
                 f"{self.target} exists, and was not made from this input with these options: "
                 "give --overwrite to replace it"
             )
-        return self.job(self.source, self.draft, f"lpdip {__version__} {name}", report)
-
-    def _is_done(self, name: str) -> bool:
-        if suffix_of(self.target).endswith((".npy", ".gz")):  # nowhere to write or find a name
-            return self.target.stat().st_mtime >= self.source.stat().st_mtime
-        return _mentions(self.target, name)
+        software = f"lpdip {__version__} {name}"
+        remark = self.job(self.source, self.draft, software, report)
+        if self.resumable and suffix_of(self.draft) == ".npy":
+            with open(self.draft, "a") as file:  # NPY has no metadata; NumPy ignores what follows
+                file.write(f"{software:64}")
+        return remark
 
     def publish(self) -> None:
         paths.check_target(self.target, [self.source], self.overwrite)  # it may have appeared since
@@ -103,7 +105,7 @@ def run(job: Job, options: Namespace, suffixes: Collection[str]) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     with staging(folder) as drafts:
         tasks = [
-            Task(job, digest, source, target, drafts / target.name, options.overwrite)
+            Task(job, digest, source, target, drafts / target.name, options.overwrite, in_folder)
             for source, target in targets.items()
             if source not in refused
         ]
@@ -190,7 +192,7 @@ def _digest(path: Path) -> bytes:
 
 
 def _mentions(path: Path, job: str) -> bool:
-    with open(path, "rb") as file:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as file:
         ends = file.read(SEARCHED_BYTES)
         file.seek(max(0, file.seek(0, os.SEEK_END) - SEARCHED_BYTES))
         ends += file.read()

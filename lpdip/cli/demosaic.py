@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from lpdip.cli import batch, console
 from lpdip.cli.options import DEPTHS, ArrayChoice, check_units, method_of, noise_of
 from lpdip.cli.values import DUMP_TYPES
@@ -13,7 +15,7 @@ from lpdip.io.files import suffix_of
 from lpdip.io.images import CAMERA_SUFFIXES, FITS, FORMATS, READ_ONLY
 from lpdip.methods.demosaic import demosaic
 from lpdip.methods.protocol import Method
-from lpdip.sensor import CFA
+from lpdip.sensor import CFA, estimate_noise
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.
 COLOUR_SUFFIXES = {".jpg", ".jpeg", ".webp", ".ppm"}
@@ -38,10 +40,12 @@ class Demosaic:
         file, cfa = self._read(source)
         file.check_output(target, dtype)
         check_units("--sigma", options.sigma, file.white)
+        given = noise_of(options.sigma, options.gain, cfa)
+        noise = given or estimate_noise(file.raw, cfa)
         rgb = replace(file, cfa=cfa).restore(
             demosaic,
             method=self.method,
-            sigma=noise_of(options.sigma, options.gain, cfa),
+            sigma=noise,
             rng=options.seed,
             device=options.device,
             tile=options.tile,
@@ -49,7 +53,7 @@ class Demosaic:
         )
         file = replace(file, metadata=file.metadata.but(software=software))
         file.write(target, rgb, options.linear, dtype, overwrite_rgb=True)
-        return ""
+        return "" if given else f"measured sigma {_brief(noise.sigma)}, gain {_brief(noise.gain)}"
 
     def _read(self, source: Path) -> tuple[MosaicFile, CFA]:
         options, dump_type = self.options, DUMP_TYPES[self.options.type or "uint16"]
@@ -62,6 +66,12 @@ class Demosaic:
         if cfa is None:
             raise ValueError(f"{source} does not name its filter array: give --cfa, such as RGGB")
         return file, cfa
+
+
+def _brief(levels: float | np.ndarray) -> str:
+    """One value if all the colours agree, and otherwise each one's."""
+    texts = [f"{level:.3g}" for level in np.ravel(levels)]
+    return ",".join(texts) if 1 < len(set(texts)) <= len(texts) <= 4 else f"{np.mean(levels):.3g}"
 
 
 def run(options: Namespace) -> int:

@@ -68,10 +68,12 @@ def method_of(options: Namespace) -> Method:
     return dataclasses.replace(method, **changes)  # type: ignore[type-var]
 
 
-def noise_of(sigma: float | list[float] | None, gain: float | None, cfa: CFA) -> Noise | None:
+def noise_of(
+    sigma: float | list[float] | None, gain: float | list[float] | None, cfa: CFA
+) -> Noise | None:
     if sigma is None and gain is None:
         return None
-    return Noise(as_noise(sigma or 0.0, cfa).sigma, gain or 0.0)
+    return as_noise(Noise(as_noise(sigma or 0.0, cfa).sigma, gain or 0.0), cfa)
 
 
 def check_units(option: str, value: float | list[float] | None, white: float | None) -> None:
@@ -99,12 +101,9 @@ def with_channel_axis(picture: Picture, axis: str | None) -> tuple[np.ndarray, i
 def in_units_of(picture: Picture, reference: Picture) -> np.ndarray:
     """The picture's values, rescaled if its white is not the reference's: 16 bits beside 8."""
     own, wanted = depth.full_scale(picture), depth.full_scale(reference)
-    # A guess at a float image's white is safe only in telling 0 to 1 from counts.
-    certain = (picture.white and reference.white) or 1 in (own, wanted)
-    if not (own and wanted and certain) or own == wanted:
-        return picture.pixels
-    if (picture.white is None and reference.white is None) or (
-        picture.pixels.dtype == reference.pixels.dtype
-    ):
-        return picture.pixels
-    return picture.pixels * (wanted / own)
+    known = (picture.white is not None) + (reference.white is not None)
+    # Files of one type share their units, and a guessed white only tells 0 to 1 from counts.
+    differ = picture.pixels.dtype != reference.pixels.dtype and (
+        known == 2 or (known == 1 and 1 in (own, wanted))
+    )
+    return picture.pixels * (wanted / own) if differ and own and wanted else picture.pixels

@@ -177,10 +177,14 @@ def _noise(group: Any, default: str) -> None:
     add = group.add_argument
     add(
         "--sigma",
-        type=values.several(values.amount, 1, 3),
+        type=values.several(values.amount, 1, 3, 4),
         help=f"read noise, {UNITS}: one value, or R,G,B ({default})",
     )
-    add("--gain", type=values.amount, help="shot noise: the reading that one electron gives")
+    add(
+        "--gain",
+        type=values.several(values.amount, 1, 3, 4),
+        help="shot noise: the reading that one electron gives",
+    )
 
 
 def _method(command: Parser) -> Any:

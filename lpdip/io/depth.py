@@ -8,7 +8,9 @@ from numpy.typing import DTypeLike
 from lpdip import checks
 from lpdip.io.picture import Picture
 
-OVERSHOOT = 1.5  # noise and ringing take an image this far above its white
+# Each usual white, and how far above it noise, ringing and highlights may take floats.
+FLOAT_WHITES = {1: 3, 255: 384, 65535: 98304}
+INTEGER_WHITES = {255: 255, 65535: 65535}
 STRIP_VALUES = 2**18  # converted at a time, so that a large image is never copied as floats
 
 
@@ -16,10 +18,9 @@ def full_scale(picture: Picture) -> float | None:
     """The picture's white: as its file says, or else the least of 1, 255 and 65535 that fits."""
     if picture.white is not None:
         return picture.white
-    whites = (1, 255, 65535) if picture.pixels.dtype.kind == "f" else (255, 65535)
-    overshoot = OVERSHOOT if picture.pixels.dtype.kind == "f" else 1
+    whites = FLOAT_WHITES if picture.pixels.dtype.kind == "f" else INTEGER_WHITES
     brightest = float(np.nanmax(picture.pixels))
-    return next((white for white in whites if brightest <= overshoot * white), None)
+    return next((white for white, most in whites.items() if brightest <= most), None)
 
 
 def fit(picture: Picture, types: tuple[str, ...] | None, dtype: DTypeLike | None) -> Picture:

@@ -6,35 +6,29 @@ import numpy as np
 import tifffile
 
 from lpdip.io import depth, exif
-from lpdip.io.colour import SRGB_TO_XYZ, Camera
+from lpdip.io.colour import SRGB_TO_XYZ, Camera, square_pixels
 from lpdip.io.files import writing
 from lpdip.io.picture import Metadata, Picture
 
-BLACK, WHITE = 128, 65535  # room below black keeps the mean of the deepest shadows
+WHITE = 65535  # and black is zero: RawTherapee 5.9 misreads any other level in a linear DNG
 D65 = 21  # as EXIF numbers its light sources
 DENOMINATOR = 100_000
 
 
 def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata) -> None:
     """Write the result of `camera.normalise`, which is used up."""
-    rgb *= WHITE - BLACK
-    rgb += BLACK
-    rgb.clip(0, WHITE, out=rgb)
-    pixels = depth.fit(Picture(rgb, True, white=WHITE), None, np.uint16).pixels
+    rgb = square_pixels(rgb.clip(0, 1, out=rgb), camera.pixel_aspect)
+    pixels = depth.fit(Picture(rgb, True, white=1), None, np.uint16).pixels
     from_xyz = np.linalg.inv(SRGB_TO_XYZ @ camera.to_srgb) / camera.daylight[:, None]
     make, model = (metadata.exif.get(name, "Unknown") for name in ("Make", "Model"))
     metadata = metadata.but(exif=metadata.exif | {"Make": make, "Model": model})
     name = model if model.lower().startswith(make.lower()[:5]) else f"{make} {model}"
-    scale = (max(camera.pixel_aspect, 1), max(1 / camera.pixel_aspect, 1))
     tags = {
         "Orientation": ("H", 1, metadata.orientation),
         "DNGVersion": ("B", 4, (1, 4, 0, 0)),
         "DNGBackwardVersion": ("B", 4, (1, 1, 0, 0)),
         "UniqueCameraModel": ("s", 0, name.encode()),
-        "BlackLevelRepeatDim": ("H", 2, (1, 1)),
-        "BlackLevel": ("H", 3, (BLACK,) * 3),
         "WhiteLevel": ("H", 3, (WHITE,) * 3),
-        "DefaultScale": ("2I", 2, _fractions(np.array(scale))),
         "ColorMatrix1": ("2i", 9, _fractions(from_xyz)),
         "CalibrationIlluminant1": ("H", 1, D65),
         "AsShotNeutral": ("2I", 3, _fractions(1 / camera.balance)),

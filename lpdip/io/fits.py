@@ -1,6 +1,8 @@
 """FITS, through astropy. Rows stay in their stored order, so a header's coordinates stay true."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +21,26 @@ MOSAIC_KEYS = (*PATTERN_KEYS, *X_OFFSET_KEYS, *Y_OFFSET_KEYS, "BAYER", "CFAIMAGE
 STORAGE_KEYS = ("BZERO", "BSCALE", "BLANK", "CHECKSUM", "DATASUM", "DATAMIN", "DATAMAX", "INHERIT")
 
 
+@contextlib.contextmanager
+def _astropy() -> Iterator[Any]:
+    """`astropy.io.fits`, silent on the harmless ways that capture programs bend the standard."""
+    fits = require("astropy.io.fits", "a FITS file")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", require("astropy.utils.exceptions", "FITS").AstropyWarning)
+        yield fits
+
+
 def read(path: Path) -> Picture:
-    fits = require("astropy.io.fits", "reading FITS")
-    with warnings.catch_warnings(), open(path, "rb") as file:
-        warnings.simplefilter("ignore")  # capture programs bend the standard in harmless ways
-        with fits.open(file, memmap=False) as units:
-            unit = next((u for u in units if u.is_image and u.header.get("NAXIS")), None)
-            if unit is None:
-                raise Refused("holds no image")
-            header = unit.header.copy()
-            if unit is not units[0]:
-                header.extend(units[0].header, unique=True)
-            colour = len(unit.shape) == 3 and unit.shape[0] == 3
-            check_claim(unit.shape[colour:], (3 if colour else 1) * abs(header["BITPIX"]) // 4)
-            pixels = _with_blanks(unit.data, header)
+    with _astropy() as fits, open(path, "rb") as file, fits.open(file, memmap=False) as units:
+        unit = next((u for u in units if u.is_image and u.header.get("NAXIS")), None)
+        if unit is None:
+            raise Refused("holds no image")
+        header = unit.header.copy()
+        if unit is not units[0]:
+            header.extend(units[0].header, unique=True)
+        colour = len(unit.shape) == 3 and unit.shape[0] == 3
+        check_claim(unit.shape[colour:], (3 if colour else 1) * abs(header["BITPIX"]) // 4)
+        pixels = _with_blanks(unit.data, header)
     if pixels.ndim > 2 and max(pixels.shape[:-2]) == 1:
         pixels = pixels.reshape(pixels.shape[-2:])
     pixels = np.moveaxis(pixels, 0, -1) if colour else pixels
@@ -89,13 +97,11 @@ def without_pattern(header: Any) -> Any:
 
 
 def write(path: Path, picture: Picture) -> None:
-    fits = require("astropy.io.fits", "writing FITS")
-    header = fits.Header() if picture.metadata.header is None else picture.metadata.header.copy()
-    for key in STORAGE_KEYS:
-        header.remove(key, ignore_missing=True, remove_all=True)
-    header.add_history(picture.metadata.software)
     pixels = np.moveaxis(picture.pixels, -1, 0) if picture.has_channels else picture.pixels
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with _astropy() as fits:
+        header = fits.Header(picture.metadata.header or [], copy=True)
+        for key in STORAGE_KEYS:
+            header.remove(key, ignore_missing=True, remove_all=True)
+        header.add_history(picture.metadata.software)
         unit = fits.PrimaryHDU(np.ascontiguousarray(pixels), header)
         unit.writeto(path, output_verify="silentfix+ignore")

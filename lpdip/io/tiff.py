@@ -97,6 +97,8 @@ def write(path: Path, picture: Picture) -> None:
         pixels = np.moveaxis(pixels, -1, axes.index("C")) if "C" in axes else pixels
     else:
         options["photometric"] = "rgb" if colours == 3 else "minisblack"
+        if len(picture.size) == 2:
+            options["metadata"] = None  # or photo managers would show the shape as a caption
         if picture.has_channels:
             unnamed = colours - (3 if colours == 3 else 1)
             extras = ["unspecified"] * unnamed + ["unassalpha"] * picture.has_alpha

@@ -25,12 +25,17 @@ def test_a_bad_file_does_not_stop_the_rest(lpdip, night):
     assert "2 written, 0 already done, 1 failed" in run.out
 
 
-@pytest.mark.parametrize("kind", ["tif", "PNG", ".jpg", "webp", "ppm", "fits", "npy"])
+@pytest.mark.parametrize("kind", ["tif", "PNG", ".jpg", "webp", "ppm", "fits", "fit.gz", "npy"])
 def test_a_rerun_does_only_what_is_left(lpdip, night, kind):
     lpdip(f"demosaic night/a.tif night/b.tif -o out --format {kind} {OPTIONS}")
     written = {path: path.stat().st_mtime_ns for path in Path("out").iterdir()}
     assert "1 written, 2 already" in lpdip(f"demosaic night -o out --format {kind} {OPTIONS}").out
     assert written == {path: path.stat().st_mtime_ns for path in written}
+    assert (
+        "3 failed"
+        in lpdip(f"demosaic night -o out --format {kind} {OPTIONS} --sigma 2", status=2).out
+    )
+    assert all(imread(path).shape == (40, 48, 3) for path in written)
 
 
 def test_a_file_of_the_same_name_is_not_taken_for_finished_work(lpdip, night):
@@ -38,7 +43,6 @@ def test_a_file_of_the_same_name_is_not_taken_for_finished_work(lpdip, night):
     before = Path("out/a.tif").read_bytes()
     shutil.copy(night / "b.tif", night / "a.tif")
     assert "out/a.tif exists" in lpdip(f"demosaic night -o out {OPTIONS}", status=1).err
-    assert "3 failed" in lpdip(f"demosaic night -o out {OPTIONS} --sigma 2", status=2).out
     assert Path("out/a.tif").read_bytes() == before
     lpdip(f"demosaic night -o out {OPTIONS} --overwrite")
     assert Path("out/a.tif").read_bytes() == Path("out/b.tif").read_bytes()
