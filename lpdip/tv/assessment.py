@@ -18,7 +18,7 @@ from lpdip_kernels import Array, Kernels, open_kernels
 
 PIXELS_AT_A_TIME = 1 << 24
 TASKS_AT_A_TIME = 8  # with or without an executor, so that the solver sees the same batches
-SMALLEST_TASK = 1 << 17  # pixels
+SMALLEST_TASK = 1 << 18  # pixels
 FLOAT32_GAP = 4e-7  # the gap per pixel that float32 surely reaches, for each unit of alpha
 
 
@@ -66,7 +66,6 @@ class Assessment:
         self.executor = executor
         self.advance = advance
         self.pixels = sum(stack.size for stack in measure.inputs)
-        self.solves_per_trial = self.pixels // self.images.pixels
         self.trials: list[Trial] = []
         self.solves = 0
 
@@ -83,8 +82,8 @@ class Assessment:
         for first in range(0, len(orders), step):
             some = orders[first : first + step]
             iterates, inexactness = self._denoise(some)
-            self.solves += len(some) * self.solves_per_trial
-            self.advance(len(some) * self.solves_per_trial)
+            self.solves += len(some)
+            self.advance(len(some))
             trials = self.record([order.candidate for order in some], iterates, inexactness)
             yield from zip(trials, iterates, strict=True)
 
@@ -137,9 +136,10 @@ class Assessment:
 
     def _task(self, orders: Sequence[Order], stack: int, problems: np.ndarray) -> _Task:
         xp = self.images.kernels.xp
-        own, planes = [orders[index] for index in problems[:, 0]], problems[:, 1]
-        alpha, p, tol = np.array([(*order.candidate[:2], order.tol) for order in own]).T
-        weights = np.array([self.weights(order.candidate) for order in own])
+        own = orders[problems[0, 0] : problems[-1, 0] + 1]
+        which, planes = problems[:, 0] - problems[0, 0], problems[:, 1]
+        alpha, p, tol = np.array([(*order.candidate[:2], order.tol) for order in own])[which].T
+        weights = np.array([self.weights(order.candidate) for order in own])[which]
         coarse = tol**2 > FLOAT32_GAP * np.maximum(alpha * weights.mean(axis=1), 1e-4)
         dtype = np.float32 if coarse.all() else np.float64
         arrays = [self.measure.inputs[stack][planes.min() : planes.max() + 1].astype(dtype)]

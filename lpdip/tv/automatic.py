@@ -49,7 +49,7 @@ def choose_parameters(
 
 def sample_tiles(channels: Array, rng: np.random.Generator) -> tuple[list[Array], list[int]]:
     """Tiles (1, *shape) spread evenly over the channels and the axes, and the channel of each."""
-    if channels.size <= SAMPLE_PIXELS:
+    if channels.size <= 2 * SAMPLE_PIXELS:
         return [channel[None] for channel in channels], list(range(len(channels)))
     shape = np.array(channels.shape[1:])
     tile = _tile_shape(shape)

@@ -41,7 +41,9 @@ class Enclosure:
 
     def corners(self, found: Sequence[tuple[Candidate, Iterate]]) -> list[Corner]:
         corners = [Corner(*pair, self._push(*pair)) for pair in found]
-        rows = self.images.read([self._moments([corner]) for corner in corners]) if found else []
+        if not corners:
+            return []
+        rows = self.images.read([self._moments([corner]) for corner in corners])
         for corner, row in zip(corners, rows, strict=True):
             corner.error, corner.radius = self._balls([corner], row, 1.0).around(0)
         return corners

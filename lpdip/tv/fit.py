@@ -28,7 +28,7 @@ class Fit:
     lower_bound : float or None
         With `epsilon` or the paper's grid: no parameters give an error below this.
     solves : int
-        How many times the whole training set was denoised.
+        How many times the training set was denoised, with its nudged copies if it has any.
     sigma : float or None
         Without clean images: the RMS noise level that was given or estimated.
     level : int or None

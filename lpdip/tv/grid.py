@@ -6,13 +6,14 @@ As on the paper's unit cube, norms and TV_p are means over pixels.
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lpdip.checks import whole_number
-from lpdip.tv.assessment import Assessment, Candidate, Iterate, Order, Trial
+from lpdip.tv.assessment import PIXELS_AT_A_TIME, Assessment, Candidate, Order, Trial
 from lpdip.tv.bounds import Flattening
 from lpdip.tv.risk import CleanError
 from lpdip.tv.search import usual_alpha
@@ -23,6 +24,7 @@ MOST_WORK = 1 << 31  # points times pixels
 DEFAULT_POINTS = 10_000
 POINTS_AT_A_TIME = 64
 SOLVER_SHARE = 0.01  # of epsilon
+FINEST_TOL = 1e-5  # of the images' peak, unless epsilon asks for more
 FLOAT32_INPUT = 2.0**-24  # rounding the input moves the minimiser by no more than this: (3.120)
 
 
@@ -109,7 +111,7 @@ def grid_search(
 ) -> tuple[Trial, float | None, int]:
     """The best trial, the bound that the theorem proves, and l. Errors are in internal units."""
     images, original = assessment.images, assessment.measure
-    tol = original.precision * max(original.noise, FLOAT32_INPUT) / 2
+    tol = max(original.precision * original.noise / 2, FINEST_TOL)
     averaged, moved = _averaged_enough(images, grid.resolution, epsilon)
     assessment.measure = CleanError(averaged)
     whole = ground = Ground.of(averaged, p)
@@ -141,6 +143,13 @@ def grid_search(
     best = min(trials, key=lambda trial: trial.squared_error)
     floor = min(trial.error - trial.inexactness for trial in trials) - FLOAT32_INPUT - moved
     assessment.measure = original
+    usual = usual_alpha(assessment, best.candidate)
+    if 0 < usual * images.unit * level < 1 and best.candidate.alpha * images.unit * level < 1.5:
+        warnings.warn(
+            f"the grid is too coarse for these images: its least alpha above 0 is 1/{level}, and"
+            f" the best may be near {usual * images.unit:.2g}. Use search='adaptive'",
+            stacklevel=3,
+        )
     if moved:
         [(best, _)] = assessment.solve([Order(best.candidate, tol)])
     return best, None if grid.narrow else max(floor - ground.bound(level) / images.unit, 0), level
@@ -149,21 +158,32 @@ def grid_search(
 def _sweep(
     assessment: Assessment, alphas: list[float], orders: list[float], tol: float
 ) -> list[Trial]:
-    """Climb through `alphas` at each p, until Lemma 2.5 shows that the rest are worse."""
+    """Climb through `alphas` at each p, until Lemma 2.5 shows that the rest are worse.
+
+    A point is solved roughly at first, and to `tol` only while it may still be the best.
+    """
     untouched, start = assessment.untouched(Candidate(0.0, orders[0]))
     trials, least = [untouched], untouched.error
-    latest: dict[float, Iterate] = dict.fromkeys(orders, start)
-    while latest and alphas:
-        count = min(max(1, POINTS_AT_A_TIME // len(latest)), len(trials))
-        some, alphas = alphas[:count], alphas[count:]
-        work = [Order(Candidate(alpha, p), tol, latest[p]) for p in latest for alpha in some]
-        latest = {}
-        for trial, iterate in assessment.solve(work):
-            trials.append(trial)
-            least = min(least, trial.error)
-            beyond = trial.removed - trial.inexactness - FLOAT32_INPUT - assessment.measure.noise
-            if trial.candidate.alpha == some[-1] and beyond <= least:
-                latest[trial.candidate.p] = iterate
+    at_a_time = min(max(1, PIXELS_AT_A_TIME // assessment.pixels), POINTS_AT_A_TIME)
+    for first in range(0, len(orders), at_a_time):
+        rough = max(tol, untouched.contrast / 8)
+        latest = dict.fromkeys(orders[first : first + at_a_time], (rough, start))
+        done = 0
+        while latest and (some := alphas[done : done + min(at_a_time // len(latest), done + 1)]):
+            work = [Order(Candidate(alpha, p), *latest[p]) for p in latest for alpha in some]
+            latest, done = {}, done + len(some)
+            while work:
+                results, work = zip(work, assessment.solve(work), strict=True), []
+                for order, (trial, iterate) in results:
+                    enough = max(tol, (trial.error - least) / 3)
+                    if order.tol > tol and trial.error - trial.inexactness < least:
+                        work.append(Order(order.candidate, min(enough, order.tol / 2), iterate))
+                        continue
+                    trials.append(trial)
+                    least = min(least, trial.error)
+                    beyond = trial.removed - trial.inexactness - FLOAT32_INPUT - untouched.error
+                    if trial.candidate.alpha == some[-1] and beyond <= least:
+                        latest[trial.candidate.p] = enough, iterate
     return trials
 
 

@@ -13,7 +13,10 @@ from lpdip.sensor import estimate_sigma
 from lpdip.tv.training_set import Stacks, TrainingSet
 from lpdip_kernels import Array
 
-NUDGE = 0.2  # in noise levels: well above the solver's error, and too small to bias the estimate
+NUDGE = 0.15  # in noise levels: well above the solver's error, and too small to bias the estimate
+PROBED_PIXELS = 1 << 16  # a smaller image is nudged several times
+MOST_COPIES = 8
+CAUTION = 160  # in noise variances over all pixels; chosen on training photographs
 
 
 class Measure(Protocol):
@@ -21,6 +24,7 @@ class Measure(Protocol):
     inputs: Stacks  # what to denoise; the noisy planes come first in each stack
     noise: float  # the error at alpha = 0
     precision: float  # how exactly it is worth solving, as a share of the error
+    caution: float  # times (1/p − 1/2)², the gain that p must show to be more than luck
 
     def squared_error(self, denoised: Stacks) -> Array:
         """The mean squared error, left on the device."""
@@ -34,6 +38,7 @@ class CleanError:
         self.inputs = images.noisy
         self.noise = math.sqrt(self.squared_error(images.noisy))
         self.precision = 0.01 * min(math.sqrt(images.pixels) / 128, 1)  # small images are cheap
+        self.caution = 0.0
 
     def squared_error(self, denoised: Stacks) -> Array:
         return self.images.mean_square(denoised, self.images.clean)
@@ -42,7 +47,7 @@ class CleanError:
 class UnbiasedRisk:
     """Stein's estimate `‖u − f‖² − σ² + 2 σ² div u`, per pixel, for white Gaussian noise.
 
-    The divergence comes from denoising a second copy, nudged by random signs. Every candidate gets
+    The divergence comes from denoising copies that are nudged by random signs. Every candidate gets
     the same signs, so that most of their luck cancels when candidates are compared.
     """
 
@@ -51,21 +56,24 @@ class UnbiasedRisk:
     ) -> None:
         """`sigmas` holds each image's noise level by channel, in the images' own units."""
         self.images = images
+        self.copies = min(-(-PROBED_PIXELS // images.pixels), MOST_COPIES)
         self.probes, self.inputs = [], []
         for stack, members in zip(images.noisy, images.members, strict=True):
             levels = np.concatenate([sigmas[index] for index in members]) / images.unit
-            signs = 2 * rng.integers(2, size=stack.shape, dtype=np.int8) - 1
-            probe = images.kernels.asarray((signs.T * levels).T)
-            self.probes.append(probe)
-            self.inputs.append(images.kernels.xp.concatenate([stack, stack + NUDGE * probe]))
-        self.noise = math.sqrt(images.mean_square(self.probes))
+            signs = 2 * rng.integers(2, size=(self.copies, *stack.shape), dtype=np.int8) - 1
+            probes = images.kernels.asarray(signs * levels.reshape(-1, *[1] * images.ndim))
+            self.probes.append(probes)
+            self.inputs.append(images.kernels.xp.concatenate([stack, *(stack + NUDGE * probes)]))
+        self.noise = math.sqrt(images.mean_square(self.probes) / self.copies)
         self.precision = 0.03
+        self.caution = CAUTION * self.noise**2 / images.pixels
 
     def squared_error(self, denoised: Stacks) -> Array:
-        return self.images.mean(
-            (u[: len(f)] - f) ** 2 + probe * (2 / NUDGE * (u[len(f) :] - u[: len(f)]) - probe)
-            for u, f, probe in zip(denoised, self.images.noisy, self.probes, strict=True)
-        )
+        terms = []
+        for stack, noisy, probes in zip(denoised, self.images.noisy, self.probes, strict=True):
+            u, nudged = stack[: len(noisy)], stack[len(noisy) :].reshape(probes.shape)
+            terms += [(u - noisy) ** 2, (nudged - u) * probes * (2 / NUDGE / self.copies)]
+        return self.images.mean(terms) - self.noise**2
 
 
 def noise_levels(channels: Array, sigma: ArrayLike | None) -> np.ndarray:

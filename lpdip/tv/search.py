@@ -34,8 +34,10 @@ def adaptive_search(
     untouched, _ = assessment.untouched(search.candidate(search.origin))
     if assessment.measure.noise == 0 or untouched.contrast == 0:
         return untouched
-    found = [search.refine(search.profile(point)) for point in search.scan()]
-    return min([untouched, *found], key=lambda trial: trial.squared_error)
+    for point in search.scan():
+        search.refine(search.profile(point))
+    best = search.trials[min(search.trials, key=search.score)]
+    return best if best.squared_error < untouched.squared_error else untouched
 
 
 def usual_alpha(assessment: Assessment, norm: Candidate) -> float:
@@ -57,7 +59,8 @@ class _Search:
     ) -> None:
         self.assessment, self.p, self.skew = assessment, p, skew
         self.precision = assessment.measure.precision
-        logits = assessment.images.ndim - 1 if learn_skew else 0
+        axes = assessment.images.long_axes
+        logits = len(axes) - 1 if learn_skew and axes.sum() > 1 else 0
         self.origin: Point = (0.0, 1 / (p or 2), *[0.0] * logits)
         self.free = np.flatnonzero([True, p is None, *[True] * logits])
         self.steps = np.array([OCTAVE / 3, 1 / 6, *[1.0] * logits])
@@ -85,11 +88,10 @@ class _Search:
         return self.precision * (max(self.least_error, noise / 8) if self.trials else noise / 2)
 
     def affords(self, trials: int) -> bool:
-        solves = self.assessment.solves + trials * self.assessment.solves_per_trial
-        return solves <= self.most_solves
+        return self.assessment.solves + trials <= self.most_solves
 
     def measure(self, points: Sequence[Point], tol: float | None = None) -> np.ndarray:
-        """The squared error at each point. A new one is solved from its nearest neighbour."""
+        """The score of each point. A new one is solved from its nearest neighbour."""
         new = [point for point in dict.fromkeys(points) if point not in self.trials]
         orders = [Order(self.candidate(x), tol or self.tol, self.nearest(x)) for x in new]
         for point, (trial, iterate) in zip(new, self.assessment.solve(orders), strict=True):
@@ -99,7 +101,8 @@ class _Search:
         return np.array([self.score(point) for point in points])
 
     def score(self, point: Point) -> float:
-        return self.trials[point].squared_error
+        caution = self.assessment.measure.caution * (point[1] - self.origin[1]) ** 2
+        return self.trials[point].squared_error + caution
 
     def nearest(self, point: Point) -> Iterate | None:
         if not self.starts:
@@ -155,7 +158,7 @@ class _Search:
             floors.append((floor, (float(row[1][0] + move * step), *row[1][1:])))
         return min(floors)[1]
 
-    def refine(self, point: Point) -> Trial:
+    def refine(self, point: Point) -> None:
         """Descend from `point` by fitting quadratics to ever smaller stencils."""
         axes = np.eye(len(self.free))
         pairs = list(itertools.combinations_with_replacement(range(len(axes)), 2))
@@ -186,7 +189,6 @@ class _Search:
                 steps = steps / SHRINK
         if self.affords(1):
             self.measure([point])
-        return self.trials[min(self.trials, key=self.score)]
 
 
 def _newton_step(
