@@ -61,7 +61,7 @@ if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("--count", type=int, default=64, help="training photographs")
     parser.add_argument("--crop", type=int, default=96, help="the side of a training crop")
-    parser.add_argument("-p", type=float, nargs="+", default=[1, 1.25, 1.5, 2, 3, np.inf])
+    parser.add_argument("-p", type=float, nargs="+", default=[1, 1.5, 2, 3, np.inf])
     parser.add_argument("--score", action="store_true")
     arguments = parser.parse_args()
     (score if arguments.score else learn)(arguments)

@@ -65,6 +65,8 @@ def describe_balls(p: np.ndarray, dtype: DTypeLike) -> np.ndarray:
 
 
 class TVKernels(Protocol):
+    segments: tuple[int, ...]  # the lengths worth trying in `solve_lines`, shortest first
+
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """An array aligned as the kernels like it. Any other works too."""
 
@@ -91,5 +93,9 @@ class TVKernels(Protocol):
     def project(self, batch: TVBatch) -> Launch:
         """Replace any finite `batch.dual` with the nearest dual field."""
 
-    def solve_lines(self, batch: TVBatch) -> Launch:
-        """Write the exact `u` and `dual` of problems in one dimension, in linear time."""
+    def solve_lines(self, batch: TVBatch, segment: int) -> Launch:
+        """Write `u` and `dual` for problems in one dimension, in linear time.
+
+        Segments are solved side by side, each with a halo. The result is exact if one segment
+        holds the line. If not, it is exact unless a flat stretch spans a halo, which `gap` shows.
+        """

@@ -2,14 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-from numpy import float32, float64
+from numpy import float32
 
-from lpdip_kernels.contract import Kernels, Launch
 from lpdip_kernels.formulas import ONE, ZERO, lp_norm, magnitudes, peak_first, project
 from lpdip_kernels.jit import formula
-from lpdip_kernels.primitives import by_precision, larger, put, repeated, smaller
-from lpdip_kernels.tv_contract import TVBatch
+from lpdip_kernels.primitives import by_precision, put, repeated, smaller
 
 # Newton's method starts from the last iteration's φ and always takes a step, so its error dies
 # out as φ settles. More steps are needed only while φ moves fast.
@@ -78,55 +75,3 @@ def project_exactly(y: Any, ball: Any) -> Any:
         for k in range(len(y)):
             y = put(y, k, y[k] * shrink)
     return project(y, y, ball, _rounding(peak))
-
-
-@formula
-def _solve_line(
-    problem: int,
-    n: int,
-    targets: Any,
-    source: Any,
-    weights: Any,
-    u: Any,
-    dual: Any,
-    knots: Any,
-    limits: Any,
-) -> None:
-    # Johnson's dynamic programme (2013). The least cost of the samples so far, as a function of
-    # the last one's value, has a piecewise linear derivative. Its knots form a deque of (position,
-    # change of slope, change of offset); clipping it to ±c takes amortised constant time.
-    c, target, line = float64(weights[problem]), source[problem] * n, problem * n
-    left = 3 * (2 * line + n)
-    right, edge = left - 3, 0.0
-    for i in range(n):
-        sample, floor = float64(targets[target + i]), -c if i < n - 1 else 0.0
-        slope, offset = 1.0, -sample - edge
-        while left <= right and slope * knots[left] + offset < floor:
-            slope, offset, left = slope + knots[left + 1], offset + knots[left + 2], left + 3
-        top_slope, top_offset = 1.0, edge - sample
-        while left <= right and top_slope * knots[right] + top_offset > c:
-            top_slope, top_offset = top_slope - knots[right + 1], top_offset - knots[right + 2]
-            right -= 3
-        lowest, highest = (floor - offset) / slope, (c - top_offset) / top_slope
-        left, right, edge = left - 3, right + 3, c
-        knots[left], knots[left + 1], knots[left + 2] = lowest, slope, offset + c
-        knots[right], knots[right + 1], knots[right + 2] = highest, -top_slope, c - top_offset
-        limits[2 * (line + i)], limits[2 * (line + i) + 1] = lowest, highest
-
-    value, flow = limits[2 * (line + n - 1)], 0.0
-    inverse = 1.0 / c if c > 0.0 else 0.0
-    u[line + n - 1], dual[line + n - 1] = value, ZERO
-    for i in range(n - 2, -1, -1):
-        flow -= value - float64(targets[target + i + 1])
-        lowest, highest = limits[2 * (line + i)], limits[2 * (line + i) + 1]
-        flow = c if value > highest else -c if value < lowest else flow
-        value = smaller(larger(value, lowest), highest)
-        u[line + i], dual[line + i] = value, smaller(larger(flow * inverse, -1.0), 1.0)
-
-
-def solve_lines(kernels: Kernels, batch: TVBatch) -> Launch:
-    count, n = batch.u.shape
-    knots = kernels.xp.empty((count, 2 * n, 3), np.float64)  # few of its pages are ever touched
-    limits = kernels.xp.empty((count, n, 2), np.float64)
-    arrays = batch.targets, batch.source, batch.weights, batch.u, batch.dual
-    return kernels.each(_solve_line, count, n, *arrays, knots, limits)

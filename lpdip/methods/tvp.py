@@ -51,8 +51,8 @@ class TVp:
     array([0.8, 0.5, 0.2])
     """
 
-    luminance: float = 0.69
-    chrominance: float = 0.99
+    luminance: float = 0.74
+    chrominance: float = 1.08
     p: float = 1.5
     steps: int = 64
 

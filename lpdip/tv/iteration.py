@@ -75,42 +75,64 @@ def converge(
 ) -> None:
     """Iterate until each problem is within its `tol`, at rounding's floor, or at `max_iter`.
 
-    A problem in one dimension is solved directly. When a problem is judged depends on that
-    problem alone, and so does its result.
+    When a problem is judged depends on that problem alone, and so does its result.
     """
-    pixels, is_line = math.prod(batch.shape), len(batch.shape) == 1
-    table = rates(progress.pace, problems.weights, GROWTH)
-    sums = kernels.xp.empty((len(table), GAP_TERMS), batch.u.dtype)
-    measure, round_length = kernels.tv.gap(sums, batch), kernels.tv.round_length(pixels)
+    judge = _Judge(kernels, batch, problems, progress)
     iterate = functools.cache(functools.partial(kernels.tv.iterate, batch))
-    ripple = RIPPLE * 2 * problems.weights.sum(axis=1) * problems.spread
-
-    running, due, done = progress.pace > 0, np.zeros(len(table)), 0
-    allowed = 0 if is_line else (max_iter - int(progress.iterations.max())) // 2 * 2
-    while running.any():
-        batch.rates[...] = kernels.asarray(table, sums.dtype)
-        steps = min(round_length, allowed - done)
-        if is_line:
-            kernels.tv.solve_lines(batch)()
-        elif steps:
+    round_length = kernels.tv.round_length(math.prod(batch.shape))
+    allowed = (max_iter - int(progress.iterations.max())) // 2 * 2
+    done, due = 0, np.zeros(len(problems.p))
+    while (running := judge.send_rates()).any():
+        if steps := min(round_length, allowed - done):
             iterate(steps)()
         done += steps
-        table[running, 0] += GROWTH * steps
+        judge.rates[running, 0] += GROWTH * steps
         progress.iterations[running] += steps
         judged = running & ((due < done + round_length) | (done == allowed))
-        if not judged.any():
-            continue
+        if judged.any():
+            shortfall = judge.stop(judged, problems.tol if done < allowed else np.inf)
+            # The distance seldom falls faster than the cube of the iterations.
+            due[judged] = done * np.minimum(np.cbrt(shortfall[judged]), 2)
 
-        measure()
-        gap, distance, floor, is_flat = _bounds(kernels.to_host(sums), pixels, ripple)
-        shortfall = distance / np.maximum(problems.tol, floor)
-        # The distance seldom falls faster than the cube of the iterations.
-        due[judged] = done * np.minimum(np.cbrt(shortfall[judged]), 2)
-        for row in np.flatnonzero(judged & (~(shortfall > 1) | (done == allowed))).tolist():
-            progress.pace[row], progress.gap[row] = table[row, 0], gap[row]
-            progress.distance[row], table[row, 0], running[row] = distance[row], 0, False
+
+def solve_lines(kernels: Kernels, batch: TVBatch, problems: Problems, progress: Progress) -> None:
+    """Solve problems in one dimension directly, in the shortest segments that prove exact."""
+    judge, (length,) = _Judge(kernels, batch, problems, progress), batch.shape
+    for segment in [*(size for size in kernels.tv.segments if size < length), length]:
+        if (running := judge.send_rates()).any():
+            kernels.tv.solve_lines(batch, segment)()
+            judge.stop(running, 0 if segment < length else np.inf)
+
+
+class _Judge:
+    """Measures a batch's gaps, and stops its problems."""
+
+    def __init__(
+        self, kernels: Kernels, batch: TVBatch, problems: Problems, progress: Progress
+    ) -> None:
+        self.kernels, self.batch, self.progress = kernels, batch, progress
+        self.rates = rates(progress.pace, problems.weights, GROWTH)
+        self.sums = kernels.xp.empty((len(self.rates), GAP_TERMS), batch.u.dtype)
+        self.measure = kernels.tv.gap(self.sums, batch)
+        self.ripple = RIPPLE * 2 * problems.weights.sum(axis=1) * problems.spread
+
+    def send_rates(self) -> np.ndarray:
+        """Which problems are still running."""
+        self.batch.rates[...] = self.kernels.asarray(self.rates, self.sums.dtype)
+        return self.rates[:, 0] > 0
+
+    def stop(self, judged: np.ndarray, tol: np.ndarray | float) -> np.ndarray:
+        """Stop those of `judged` that are near enough. Returns each distance over its goal."""
+        self.measure()
+        sums, progress = self.kernels.to_host(self.sums), self.progress
+        gap, distance, floor, is_flat = _bounds(sums, math.prod(self.batch.shape), self.ripple)
+        shortfall = distance / np.maximum(tol, floor)
+        for row in np.flatnonzero(judged & ~(shortfall > 1)).tolist():
+            progress.gap[row], progress.distance[row] = gap[row], distance[row]
+            progress.pace[row], self.rates[row, 0] = self.rates[row, 0], 0
             if is_flat[row]:
-                batch.u[row] = 0
+                self.batch.u[row] = 0
+        return shortfall
 
 
 def _bounds(sums: np.ndarray, pixels: int, ripple: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip.checks import require_memory
-from lpdip.tv.iteration import Problems, Progress, converge
+from lpdip.tv.iteration import Problems, Progress, converge, solve_lines
 from lpdip.tv.starts import smoothing_length, start_afresh, warm_pace
 from lpdip.tv.units import Units, per_row
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv_contract import TVBatch
 
 MOST_ITERATIONS = 100_000
+SURELY_FREE = 1 << 25  # bytes; asking would take longer than so small a solve
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,16 +111,24 @@ def _solve_in_units(
         targets = units.convert(kernels, kernels.tv.zeros(images.shape, dtype), images)
         return problems.batch(kernels, targets)
 
+    def finish(batch: TVBatch, problems: Problems, progress: Progress) -> None:
+        if len(batch.shape) == 1:
+            solve_lines(kernels, batch, problems, progress)
+        else:
+            converge(kernels, batch, problems, progress, max_iter)
+
     batch = new_batch(problems, images.dtype)
     length = smoothing_length(kernels, batch.targets, problems)
-    if start is None or len(batch.shape) == 1:
+    if len(batch.shape) == 1:
+        pace = np.ones_like(length)
+    elif start is None:
         pace = start_afresh(kernels, batch, problems, length, max_iter)
     else:
         units[problems.source].convert(kernels, batch.u, start[0])
         batch.dual[...], pace = start[1], warm_pace(length)
         kernels.tv.project(batch)()
     progress = Progress.starting(pace * (length > 0))
-    converge(kernels, batch, problems, progress, max_iter)
+    finish(batch, problems, progress)
     u, dual = batch.u, batch.dual
     del batch
 
@@ -130,7 +139,7 @@ def _solve_in_units(
         batch = new_batch(problems[stuck], np.float64)
         batch.u[...], batch.dual[...] = u[rows], dual[rows]
         more = Progress(*(values[stuck] for values in vars(progress).values()))
-        converge(kernels, batch, problems[stuck], more, max_iter)
+        finish(batch, problems[stuck], more)
         u[rows], dual[rows] = batch.u, batch.dual
         for name, values in vars(more).items():
             getattr(progress, name)[stuck] = values
@@ -141,4 +150,5 @@ def _solve_in_units(
 def _require_memory(kernels: Kernels, images: Array, count: int, dtype: DTypeLike) -> None:
     """Each target is copied, and each problem holds u and φ, at most twice over."""
     needed = (len(images) + 2 * count * images.ndim) * images[0].size * np.dtype(dtype).itemsize
-    require_memory(needed, kernels.free_bytes(), f"TV_p on {images.shape[1:]}", kernels.device)
+    if needed > SURELY_FREE:
+        require_memory(needed, kernels.free_bytes(), f"TV_p on {images.shape[1:]}", kernels.device)

@@ -36,8 +36,7 @@ def start_afresh(
     batch.u[...] = batch.targets if len(batch.targets) == 1 else batch.targets[batch.source]
     halved, wide = np.array(batch.shape) >= SHORTEST_HALVED, length >= WIDE
     pace = length.clip(0.5, WIDE)
-    is_large = len(batch.shape) > 1 and math.prod(batch.shape) >= FEWEST_PIXELS
-    if not (is_large and halved.any() and wide.any()):
+    if math.prod(batch.shape) < FEWEST_PIXELS or not halved.any() or not wide.any():
         return pace
 
     # Information moves one pixel an iteration, and a coarser grid has fewer to cross.

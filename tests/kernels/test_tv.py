@@ -170,7 +170,7 @@ def test_lines_meet_the_optimality_conditions(kernels, signal):
             {"ramp": x, "steps": x // 0.2 % 2, "parabola": x * x}[signal]
         )
     batch.weights[:, 0] = kernels.asarray([1e-4, 0.1, 5, 1e3])
-    kernels.tv.solve_lines(batch)()
+    kernels.tv.solve_lines(batch, 500)()
     for f, u, dual, c, _, _ in problems_of(kernels, batch):
         np.testing.assert_allclose(u, f + reference.divergence(dual, c), rtol=0, atol=1e-10)
         jumps = np.diff(u)

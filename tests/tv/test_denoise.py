@@ -69,6 +69,17 @@ def test_the_proved_distance_and_gap_hold(kernels, shape, dtype, alpha, p):
     assert -1e-9 <= excess <= info.gap + 1e-9
 
 
+@pytest.mark.parametrize("alpha", [0.2, 3000])  # plateaus within a halo, and far longer
+def test_a_long_signal_is_exact_across_its_segments(device, alpha):
+    signal = noisy((70_000,))
+    u = denoise_tvp(signal, alpha, device=device)
+    dual, jumps = np.cumsum(u - signal)[:-1] / (alpha / 2), np.diff(u)
+    assert abs(dual).max() < 1 + 1e-8
+    np.testing.assert_allclose(
+        dual[abs(jumps) > 1e-12], np.sign(jumps[abs(jumps) > 1e-12]), atol=1e-8
+    )
+
+
 def test_a_problem_does_not_depend_on_its_batch(kernels):
     images = kernels.asarray([noisy((9, 11)), 50 * noisy((9, 11))[::-1]], np.float32)
     problems = [(0.2, 2, 2e-3, 0), (0, 2, 1e-3, 1), (20, 1.5, 0.3, 1), (1e9, 1, 1e-2, 0)]
@@ -164,7 +175,7 @@ def test_stopping_short_warns(options, iterations):
 
 def test_a_tol_beyond_the_type_warns():
     with pytest.warns(ConvergenceWarning, match="float32"):
-        denoise_tvp(noisy((50,), np.float32), 0.2, tol=1e-12)
+        denoise_tvp(noisy((3, 3), np.float32), 0.2, tol=1e-12)
 
 
 @pytest.mark.parametrize(("alpha", "channels"), [(0.2, 1), (3, 1), (3, 3)])

@@ -15,7 +15,7 @@ import numpy as np
 from numpy import float32
 from numpy.typing import DTypeLike
 
-from lpdip_kernels import tv_formulas
+from lpdip_kernels import tv_lines
 from lpdip_kernels.contract import Array, Kernels, Launch
 from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.compiler import native
@@ -217,7 +217,15 @@ def _project(part: int, parts: int, arrays: Any, layout: Any) -> None:
                     store(dual + k * n, i, stop, y[k])
 
 
+@native
+def _solve_segments(part: int, parts: int, count: int, arguments: Any) -> None:
+    for index in range(part, count, parts):
+        tv_lines.solve_segment(index, part, arguments)
+
+
 class CpuTV:
+    segments: tuple[int, ...] = (1 << 16,)
+
     def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels
 
@@ -267,8 +275,12 @@ class CpuTV:
         plan = _Plan(batch)
         return threads.spread(_project, plan.worth(plan.count), plan.arrays, plan.layout)
 
-    def solve_lines(self, batch: TVBatch) -> Launch:
-        return tv_formulas.solve_lines(self.kernels, batch)
+    def solve_lines(self, batch: TVBatch, segment: int) -> Launch:
+        count = tv_lines.segment_count(batch, segment)
+        parts = min(count, threads.parts_for(batch.u.size, PIXELS_WORTH_A_THREAD))
+        given = tv_lines.segment_arguments(self.kernels, batch, segment, parts)
+        bare = tuple(item if isinstance(item, int) else pointer(item) for item in given)
+        return threads.spread(_solve_segments, parts, count, bare)
 
 
 class _Plan:

@@ -16,7 +16,7 @@ import numpy as np
 from numpy import float32, int64, uint64
 from numpy.typing import DTypeLike
 
-from lpdip_kernels import tv_formulas
+from lpdip_kernels import tv_lines
 from lpdip_kernels.contract import Array, Chain, Kernels, Launch
 from lpdip_kernels.formulas import ZERO, is_closed_form, project, project_closed_form
 from lpdip_kernels.jit import formula
@@ -223,7 +223,14 @@ def _project(index: int, n: int, dual: Any, balls: Any, flags: Any, *strides: in
         dual[(b * len(strides) + k) * n + i] = y[k]
 
 
+@formula
+def _solve_segment(index: int, *arguments: Any) -> None:
+    tv_lines.solve_segment(index, index, arguments)
+
+
 class CudaTV:
+    segments: tuple[int, ...] = (1 << 11, 1 << 15)
+
     def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels
 
@@ -260,8 +267,10 @@ class CudaTV:
         n = _extent(batch, 1)[1]
         return self.kernels.each(_project, batch.u.size, n, batch.dual, balls, *geometry)
 
-    def solve_lines(self, batch: TVBatch) -> Launch:
-        return tv_formulas.solve_lines(self.kernels, batch)
+    def solve_lines(self, batch: TVBatch, segment: int) -> Launch:
+        count = tv_lines.segment_count(batch, segment)
+        arguments = tv_lines.segment_arguments(self.kernels, batch, segment, count)
+        return self.kernels.each(_solve_segment, count, *arguments)
 
     def _tables(self, batch: TVBatch) -> tuple[Any, ...]:
         balls = self.kernels.asarray(describe_balls(batch.p, batch.u.dtype))

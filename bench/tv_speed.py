@@ -1,0 +1,117 @@
+"""Time `denoise_tvp` on the CPU beside scikit-image and prox_tv, to equal accuracy.
+
+Each solver gets the fewest iterations that bring it within 0.001 RMS of the exact minimiser, and
+is then timed. "Proved" is `tol=0.001`, which runs on until the duality gap shows as much. On large
+inputs the iterations are counted on one tile. The image is scikit-image's camera, with noise 0.1.
+"""
+
+import argparse
+import math
+import tracemalloc
+import warnings
+
+import common
+import numpy as np
+import prox_tv
+from skimage.data import camera
+from skimage.restoration import denoise_tv_chambolle
+
+from lpdip import denoise_tvp
+from lpdip.tv import ConvergenceWarning
+from lpdip_kernels.cpu import threads
+
+TARGET = 1e-3
+LARGE = 1 << 21  # pixels, from which one run is enough
+
+# A shape, the tile on which iterations are counted, alpha and p.
+CASES = {
+    "p2": ((512, 512), None, 0.2, 2),
+    "p1": ((512, 512), None, 0.2, 1),
+    **{f"p{p}": ((512, 512), None, 0.2, p) for p in (1.02, 1.5, 3, 40, math.inf)},
+    "line": ((1_000_000,), None, 0.2, 1),
+    "small": ((64, 64), None, 0.2, 2),
+    "strong": ((256, 256), None, 2, 2),
+    "large": ((4096, 4096), (512, 512), 0.2, 2),
+    "volume": ((256, 256, 256), (16, 256, 256), 0.2, 2),
+}
+
+
+def noisy(shape):
+    photograph = camera() / 255
+    if len(shape) == 1:
+        clean = np.resize(photograph, shape)
+    else:
+        step = max(1, 512 // shape[-1])
+        plane = photograph[::step, ::step]
+        plane = np.pad(plane, (0, shape[-1] - len(plane)), "symmetric")
+        clean = (
+            plane
+            if len(shape) == 2
+            else np.stack([np.roll(plane, z // 4, 1) for z in range(shape[0])])
+        )
+    return (clean + np.random.default_rng(0).normal(0, 0.1, shape)).astype(np.float32)
+
+
+def ours(image, alpha, p, iterations):
+    return denoise_tvp(image, alpha, p, tol=TARGET, max_iter=iterations, device="cpu")
+
+
+def scikit_image(image, alpha, p, iterations):
+    return denoise_tv_chambolle(image, alpha / 2, eps=0, max_num_iter=iterations)
+
+
+def proximal(image, alpha, p, iterations):
+    if image.ndim == 1:
+        return prox_tv.tv1_1d(image.astype(float), alpha / 2, method="condat")
+    return prox_tv.tv1_2d(image, alpha / 2, n_threads=threads.count(), max_iters=iterations)
+
+
+def rms(values):
+    return math.sqrt(np.mean(np.square(values, dtype=float)))
+
+
+def fewest_iterations(solver, image, alpha, p, exact):
+    """To within a twentieth, by extrapolating on logarithmic axes."""
+    too_few, enough, trial = 0, math.inf, 8
+    while enough - too_few > max(1, too_few / 20):
+        excess = rms(solver(image, alpha, p, trial) - exact) / TARGET
+        too_few, enough = (trial, enough) if excess > 1 else (too_few, trial)
+        aim = trial * excess**0.7 * (1.02 if excess > 1 else 0.98)
+        trial = min(max(round(aim), too_few + 1), enough - 1)
+    return enough
+
+
+def seconds(work, pixels):
+    first = common.timed(work)[1]
+    return first if pixels >= LARGE or first > 2 else common.best_time(work, 7, warm_up=False)
+
+
+def measure(shape, tile, alpha, p):
+    image = noisy(shape)
+    sample = image if tile is None else noisy(tile)
+    exact = denoise_tvp(sample, alpha, p, tol=TARGET / 3, device="cpu")  # truly ten times nearer
+
+    def time_of(solver):
+        iterations = 2 if len(shape) == 1 else fewest_iterations(solver, sample, alpha, p, exact)
+        return 1000 * seconds(lambda: solver(image, alpha, p, iterations), image.size)
+
+    equal, proved = time_of(ours), 1000 * seconds(lambda: ours(image, alpha, p, None), image.size)
+    tracemalloc.start()
+    ours(image, alpha, p, 8)
+    memory = tracemalloc.get_traced_memory()[1] / image.nbytes
+    tracemalloc.stop()
+    row = ["×".join(map(str, shape)), f"{alpha:g}", f"{p:g}", equal, proved, memory]
+    if p not in (1, 2):
+        return [*row, None, None, None]
+    name, peer = ("prox_tv", proximal) if p == 1 else ("scikit-image", scikit_image)
+    theirs = time_of(peer)
+    return [*row, name, theirs, theirs / equal]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"some of {', '.join(CASES)} (default: all)")
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    rows = [measure(*CASES[name]) for name in parser.parse_args().cases or CASES]
+    header = "Shape", "alpha", "p", "ms", "Proved, ms", "Memory, ×", "Peer", "Peer's ms", "Ratio"
+    print(common.table(header, rows, digits=1))
