@@ -36,12 +36,13 @@ def run(options: Namespace) -> None:
 
     cfa, rng = array.over(clean.shape), np.random.default_rng(options.seed)
     raw = mosaic(clean, cfa, sigma, rng)
+    height, width = raw.shape
+    print(f"{width}x{height} pixels through {options.cfa}, noise {sigma * white:.3g} of {white:g}")
+    print("Restoring. The first run also compiles the kernels.", flush=True)
     started = time.perf_counter()
     restored = demosaic(raw, cfa, method, sigma, rng, options.device, progress=True)
     seconds = time.perf_counter() - started
 
-    height, width = raw.shape
-    print(f"{width}x{height} pixels through {options.cfa}, noise {sigma * white:.3g} of {white:g}")
     panels = {"original": clean, "noisy mosaic": raw[..., None] * cfa.weights(raw.shape)}
     results = {"interpolated": interpolate(raw, cfa), type(method).__name__: restored}
     for name, image in results.items():
@@ -50,7 +51,7 @@ def run(options: Namespace) -> None:
         print(f"  {name:13} CPSNR {cpsnr:5.2f} dB   SSIM {ssim:.3f}")
         panels[f"{name}: {cpsnr:.1f} dB"] = image
     imwrite(output, _sheet(panels))
-    print(f"Restored in {seconds:.1f} s, with any first compilation. The comparison is in {output}")
+    print(f"Restored in {seconds:.1f} s. The comparison is in {output}")
 
 
 def interpolate(raw: np.ndarray, cfa: CFA) -> np.ndarray:

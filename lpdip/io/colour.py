@@ -69,11 +69,11 @@ class Camera:
 
         def develop_strip(strip: np.ndarray) -> np.ndarray:
             balanced = strip * gains
-            clipped = np.minimum(balanced, np.float32(self.saturation))
+            shares = _clippedness(balanced / self.saturation)
+            clipped = balanced + shares * (self.saturation - balanced)
             if not linear:
                 return srgb_curve((clipped @ matrix).clip(0, 1))
-            share = _clippedness(balanced[..., first_to_clip, None] / self.saturation)
-            return (balanced + share * (clipped - balanced)) @ matrix
+            return (balanced + shares[..., first_to_clip, None] * (clipped - balanced)) @ matrix
 
         return _by_strips(develop_strip, rgb, out)
 

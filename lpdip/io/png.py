@@ -26,8 +26,10 @@ def read(path: Path) -> Picture:
 
 def write(path: Path, picture: Picture) -> None:
     pixels = np.ascontiguousarray(picture.pixels)
-    # Higher levels take several times as long for a few per cent.
-    encoded = memoryview(require("imagecodecs", "writing PNG").png_encode(pixels, level=2))
+    codecs = require("imagecodecs", "writing PNG")
+    # On photographs, as small as the defaults and several times as fast.
+    quick = {"level": 1, "filter": codecs.PNG.FILTER.PAETH, "strategy": codecs.PNG.STRATEGY.RLE}
+    encoded = memoryview(codecs.png_encode(pixels, **quick))
     with open(path, "wb") as file:
         file.write(encoded[:HEADER_BYTES])
         PngImagePlugin.putchunk(file, b"eXIf", exif.block(picture.metadata))

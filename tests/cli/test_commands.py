@@ -201,6 +201,21 @@ def test_the_demo_beats_interpolation_and_keeps_earlier_comparisons(lpdip, photo
     assert Path("lpdip-demo.png").read_text() == "mine" and imread("lpdip-demo-2.png").ndim == 3
 
 
+def test_trained_weights_serve_demosaic(lpdip, photo):
+    Path("photos/deep").mkdir(parents=True)
+    for name in ("a.png", "b.webp", "deep/c.tif"):
+        imwrite(f"photos/{name}", np.tile(photo, (3, 3, 1)))
+    imwrite("photos/grey.png", photo[..., 0])
+    run = lpdip("train photos -o mine.npz --steps 2 --batch 1 --patch 16 --device cpu")
+    assert "2 steps" in run.out and "left out: photos/grey.png" in run.err
+    lpdip(
+        "demosaic photos/grey.png -o out.npy --cfa RGGB --sigma 5 --weights mine.npz --device cpu"
+    )
+    method = library.Pretrained("mine.npz")
+    expected = library.demosaic(photo[..., 0], "RGGB", method, 5, rng=0, device="cpu")
+    np.testing.assert_array_equal(np.load("out.npy"), expected)
+
+
 def test_the_demos_baseline_is_bilinear():
     raw, masks = np.random.default_rng(0).random((8, 8)), CFA("RGGB").weights((8, 8))
     tent, cross = (

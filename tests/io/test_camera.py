@@ -85,6 +85,13 @@ def test_clipped_highlights_are_white(tmp_path, level, clip, pattern, linear):
     assert np.ptp(result, axis=-1).max() < 0.005
 
 
+def test_a_highlight_that_denoising_left_just_below_saturation_is_white(tmp_path):
+    camera = read_mosaic(write_dng(tmp_path / "a.dng", patches())).camera
+    highlight = np.float32([[[0.7, 0.985, 0.8]]]) * camera.white
+    np.testing.assert_allclose(camera.develop(highlight), 1, atol=1e-5)
+    assert camera.normalise(highlight)[0, 0] == pytest.approx([0.7, 1, 0.8])
+
+
 def test_linear_output_keeps_what_srgb_would_clip(tmp_path):
     scene = np.full((48, 72, 3), (1.8, 0.3, -0.05))
     result = imread(develop(write_dng(tmp_path / "a.dng", scene), linear=True))
