@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lpdip import __version__
-
 # EXIF orientation: whether to transpose, and then the step along rows and along columns.
 _TURNS = {
     2: (False, 1, -1),
@@ -47,7 +45,7 @@ class Metadata:
     header: Any = field(default=None, repr=False)
     calibration: dict[str, Any] = field(default_factory=dict)
     orientation: int = 1
-    software: str = f"lpdip {__version__}"
+    software: str = "lpdip"
 
     def but(self, **changes: Any) -> Metadata:
         return dataclasses.replace(self, **changes)
