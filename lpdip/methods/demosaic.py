@@ -96,6 +96,8 @@ def demosaic(
     _require_three_colours(cfa, readings.shape)
     method = as_method(method)
     open_kernels(device, like=readings)  # a missing device is refused before the noise is estimated
+    home = checks.kernels_beside(readings)
+    checks.require_memory(job.result_bytes(readings), home.free_bytes(), "the result", home.device)
 
     noise = as_noise(estimate_noise(readings, cfa), cfa) if noise is None else noise
     mosaic = Mosaic.scaled(readings, cfa, noise)

@@ -17,6 +17,10 @@ from lpdip_kernels import Array, Kernels, export, open_kernels
 PIXELS_IN_FLIGHT = 2**25  # on an executor; bounds the results that wait for their turn
 
 
+def result_bytes(raw: Array) -> int:
+    return 3 * raw.size * checks.result_type(raw).itemsize
+
+
 def run(
     method: Method,
     mosaic: Mosaic,
@@ -30,11 +34,10 @@ def run(
     height, width = mosaic.shape
     dtype = checks.result_type(mosaic.raw)
     home, kernels = checks.kernels_beside(mosaic.raw), open_kernels(device, like=mosaic.raw)
-    result_bytes = 3 * height * width * dtype.itemsize
-    checks.require_memory(result_bytes, home.free_bytes(), "the result", home.device)
-    free = kernels.free_bytes() - result_bytes * (kernels.device == home.device)
+    free = kernels.free_bytes() - result_bytes(mosaic.raw) * (kernels.device == home.device)
     layout = method.layout(mosaic)
-    pieces = tiling.cut_to_fit(mosaic.shape, layout, side, free, kernels.device)
+    held = mosaic.raw.nbytes + result_bytes(mosaic.raw)
+    pieces = tiling.cut_to_fit(mosaic.shape, layout, side, free, held, kernels.device)
     # A seed for each tile, so that the result does not depend on where or when tiles run.
     first_seed, *seeds = rng.integers(2**63, size=1 + len(pieces)).tolist()
 

@@ -10,6 +10,7 @@ from lpdip.methods.protocol import Layout
 from lpdip_kernels import Array, Kernels
 
 HANDLING_BYTES = 64  # a pixel: the loaded tile, and the copies of its result
+JOB_BYTES, LEAST_TILE_BYTES = 1200 * 2**20, 450 * 2**20
 SMALLEST_SIDE = 64  # below it, margins would be nearly all of the work
 
 
@@ -63,17 +64,22 @@ def cut(shape: tuple[int, int], layout: Layout, side: int) -> list[Piece]:
 
 
 def cut_to_fit(
-    shape: tuple[int, int], layout: Layout, side: int | None, free: int, device: str
+    shape: tuple[int, int], layout: Layout, side: int | None, free: int, held: int, device: str
 ) -> list[Piece]:
-    """Tiles of the caller's `side`, or else the method's, made smaller until one fits in `free`."""
+    """Tiles of the caller's `side`, or else the method's, made smaller until one fits in `free`.
+
+    `held` is the size of the input and the result.
+    """
+    # Tiles that join exactly give the same result at any size, so they make room for the image.
+    room = free if layout.blend else min(free, max(JOB_BYTES - held, LEAST_TILE_BYTES))
     trial = min(side or layout.side, max(shape))
     while True:
         height, width = (max(s.length for s in _spans(length, layout, trial)) for length in shape)
         needed = height * width * (layout.bytes_per_pixel + HANDLING_BYTES)
-        if needed <= free or side is not None or trial <= SMALLEST_SIDE:
+        if needed <= room or side is not None or trial <= SMALLEST_SIDE:
             checks.require_memory(needed, free, f"a tile of {height}×{width} pixels", device)
             return cut(shape, layout, trial)
-        trial = max(trial * 3 // 4, SMALLEST_SIDE)
+        trial = max(trial * 7 // 8, SMALLEST_SIDE)
 
 
 def _spans(length: int, layout: Layout, side: int) -> list[Span]:

@@ -181,7 +181,8 @@ def _white(levels: np.ndarray, filters: np.ndarray) -> np.ndarray:
         return np.ones(3)
     spread = np.median(abs(levels - np.median(levels, axis=0)), axis=0)
     white = np.linalg.lstsq(filters, spread, rcond=None)[0]
-    return (white / white.max()).clip(LEAST_WHITE) if white.max() > 0 else np.ones(3)
+    # Rounded, since eigenvectors would magnify the last bits that a change of units alters.
+    return (white / white.max()).clip(LEAST_WHITE).round(2) if white.max() > 0 else np.ones(3)
 
 
 def _directions(
