@@ -123,18 +123,28 @@ def denoise_tvp(
         p = 2.0 if p is None else p
         weights = axis_weights(channels.ndim - 1, p, spacing, skew)
         wide = channels.dtype.itemsize > (4 if channels.dtype.kind == "f" else 2)
-        images = kernels.asarray(channels, np.float64 if wide else np.float32)
-        tol = _default_tol(images, alpha, weights) if tol is None else tol
+        dtype: Any = np.float64 if wide else np.float32
+        images = kernels.asarray(channels, dtype)
+        rounding = 0.0
+        if tol is not None:
+            aim = tol
+        else:
+            aim, peak = _default_tol(images, alpha, weights)
+            tol = max(aim, LEAST_TOL * float(np.finfo(dtype).eps) * peak)
+            if aim < tol and alpha > 0 and not wide:
+                # A hot pixel or an offset coarsens float32, but must not blunt the other pixels.
+                images, rounding, aim = images.astype(np.float64), tol / 4, min(aim, tol / 2)
+            aim = max(aim, LEAST_TOL * float(np.finfo(images.dtype).eps) * peak)
         state = None if start is None else _on_device(kernels, start.state)
         found = solve(
-            kernels, images, alpha, p, tol, weights=weights, start=state, max_iter=max_iter
+            kernels, images, alpha, p, aim, weights=weights, start=state, max_iter=max_iter
         )
         del images
         u = found.u[0] if channel_axis is None else np.moveaxis(found.u, 0, channel_axis)
-        result = export(u.copy() if full_output else kernels.asarray(u), channels, kernels)
+        result = export(u.astype(dtype, order="C", copy=bool(full_output)), channels, kernels)
 
-    distance = math.hypot(*found.distance) / math.sqrt(len(found.distance))
-    iterations, converged = int(found.iterations.max()), bool(found.converged.all())
+    distance = math.hypot(*found.distance) / math.sqrt(len(found.distance)) + rounding
+    iterations, converged = int(found.iterations.max()), distance <= tol
     if not converged:
         warnings.warn(
             f"denoise_tvp stopped after {iterations} iterations, within {distance:.3g} RMS of the "
@@ -149,13 +159,13 @@ def denoise_tvp(
     return result, DenoiseInfo(alpha, p, tol, distance, gap, iterations, converged, state)
 
 
-def _default_tol(images: Array, alpha: float, weights: np.ndarray) -> float:
+def _default_tol(images: Array, alpha: float, weights: np.ndarray) -> tuple[float, float]:
+    """The default `tol` before its type's floor, and the largest magnitude."""
     low, high = float(images.min()), float(images.max())
-    eps, peak = float(np.finfo(images.dtype).eps), max(high, -low)
     fine = high / 1000 - low / 1000
     # The gap is a square, so even in float64 it proves only the root of its own rounding error.
     provable = 2e-6 * math.sqrt(alpha) * math.sqrt(weights.sum()) * math.sqrt(fine)
-    return max(min(max(alpha / 100, provable), fine), LEAST_TOL * eps * peak)
+    return min(max(alpha / 100, provable), fine), max(high, -low)
 
 
 def _on_device(kernels: Kernels, state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ from lpdip_kernels.tv_contract import GAP_TERMS, TVBatch
 
 GROWTH = 0.33  # of 1/τ an iteration
 RELAXATION = 1.9
+RESTART_PACE = 100.0
 NORM_ERROR = 4  # of a computed ℓp norm, or of a projection's, in units of the type's epsilon
 RIPPLE = 0.25  # the mean slope that rounding leaves in a flat region, in epsilons of the range
 
@@ -82,12 +83,17 @@ def converge(
     round_length = kernels.tv.round_length(math.prod(batch.shape))
     allowed = (max_iter - int(progress.iterations.max())) // 2 * 2
     done, due = 0, np.zeros(len(problems.p))
+    # At p = 1 and ∞ the ball has flat faces, and restarts make convergence linear.
+    ceiling = np.where(np.isin(problems.p, (1, np.inf)), RESTART_PACE, np.inf)
     while (running := judge.send_rates()).any():
         if steps := min(round_length, allowed - done):
             iterate(steps)()
         done += steps
         judge.rates[running, 0] += GROWTH * steps
         progress.iterations[running] += steps
+        restarting = judge.rates[:, 0] > ceiling
+        judge.rates[restarting, 0] /= 8
+        ceiling[restarting] *= 1.4
         judged = running & ((due < done + round_length) | (done == allowed))
         if judged.any():
             shortfall = judge.stop(judged, problems.tol if done < allowed else np.inf)

@@ -57,7 +57,7 @@ def start_afresh(
 
 def coarsen(images: Array, halved: np.ndarray) -> Array:
     """The means of pairs along the `halved` axes of (count, *shape). An odd last sample stays."""
-    for axis in np.flatnonzero(halved) + 1:
+    for axis in (np.flatnonzero(halved) + 1).tolist():
         coarse = images[_along(axis, 0, None, 2)].copy()
         paired = coarse[_along(axis, 0, images.shape[axis] // 2)]
         paired += images[_along(axis, 1, None, 2)]

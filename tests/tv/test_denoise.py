@@ -138,6 +138,17 @@ def test_units_do_not_matter(dtype, scale, offset):
     assert rms((u.astype(float) - offset) / scale - denoise_tvp(image, 0.2)) < 1e-3
 
 
+@pytest.mark.parametrize("hot", [1e4, 1e6, 1e9])
+def test_a_hot_pixel_does_not_loosen_the_rest(hot):
+    image = noisy((20, 30), np.float32)
+    image[5, 5] = 100  # the neighbours feel only its sign
+    expected = denoise_tvp(image, 0.2, tol=1e-3)
+    image[5, 5] = hot
+    difference = denoise_tvp(image, 0.2) - expected
+    difference[5, 5] = 0
+    assert rms(difference) < 3e-3
+
+
 def test_storage_does_not_matter():
     image = (100 * noisy((20, 30)) + 70).astype(np.uint8)
     expected = denoise_tvp(image.astype(np.float32), 20)
