@@ -129,6 +129,8 @@ def _apart(function, *arguments):
 
 
 def race(names, seconds, compiled):
+    multiprocessing.set_forkserver_preload(["__main__", "torch._dynamo"])
+    _apart(ours, CASES["odd"], 0)  # compiling would count as memory
     rows = []
     for name in names:
         case = CASES[name]
@@ -138,6 +140,7 @@ def race(names, seconds, compiled):
         their_time, their_memory = map(min, zip(*peers, strict=True))
         times = [1e3 * time, 1e3 * their_time, their_time / time]
         rows.append([name, "×".join(map(str, case.size)), *times, memory >> 20, their_memory >> 20])
+        print(f"{name}: {time:.4f} s beside {their_time:.4f} s", file=sys.stderr)
     header = ["Network", "Input", "ms", "PyTorch, ms", "Speed-up", "MiB", "PyTorch, MiB"]
     print(common.table(header, rows, digits=1))
 
@@ -244,7 +247,6 @@ def main():
         for name in names:
             profile(name, options.seconds, options.profile > 1)
     else:
-        _apart(ours, CASES["odd"], 0)  # compiling would count as memory
         race(names, options.seconds, options.compile)
 
 
