@@ -67,7 +67,12 @@ def _plan_networks():
 def _demosaic_and_train():
     rgb = np.random.default_rng(0).random((32, 32, 3), np.float32)
     raw, small = lpdip.mosaic(rgb, "RGGB"), {"width": 8, "steps": 3}
-    for method in (lpdip.VDIP(**small), lpdip.VDIP.paper(**small), lpdip.TVp()):
+    for method in (
+        lpdip.VDIP(**small),
+        lpdip.VDIP.paper(**small),
+        lpdip.TVp(),
+        lpdip.Pretrained(steps=1),
+    ):
         lpdip.demosaic(raw, "RGGB", method, sigma=0.05, rng=0)
     with tempfile.TemporaryDirectory() as folder:
         settings = {"design": Design((8,), (1,), (0,)), "batch": 1, "patch": 16, "cfa": "RGGB"}
@@ -89,7 +94,7 @@ def _bind_tv():
         )
         kernels.tv.gap(zeros((1, GAP_TERMS)), batch)
         if ndim == 1:
-            kernels.tv.solve_lines(batch)
+            kernels.tv.solve_lines(batch, kernels.tv.segments[0])
         else:
             kernels.tv.iterate(batch, 2)
             kernels.tv.project(batch)
