@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import tempfile
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ def suffix_of(path: Path) -> str:
 
 
 @contextlib.contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def reading(path: Path, kind: str, advice: str = "") -> Iterator[None]:
     """Turn whatever a codec raises on a bad file into one line that names the file."""
     with open(path, "rb") as file:  # a missing or forbidden file keeps its usual OSError
         if not file.read(1):
@@ -60,8 +61,9 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         cause = error.args[0] if len(error.args) == 1 else error
         text = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
+        detail = textwrap.shorten(text, 90, placeholder="...")
         raise ValueError(
-            f"{path} is truncated, corrupt or not a {kind} file ({' '.join(text.split())[:120]})"
+            f"{path} is truncated, corrupt or not a {kind} file ({detail}){advice}"
         ) from error
 
 

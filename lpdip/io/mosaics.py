@@ -163,8 +163,8 @@ def read_mosaic(
 def _read_camera(path: Path, black: np.ndarray | None, white: float | None) -> MosaicFile:
     from lpdip.io import camera
 
-    dump = " (a dump with no header needs --size)" if suffix_of(path) == ".raw" else ""
-    with reading(path, f"known camera's raw{dump}"):
+    advice = "; if it is a dump with no header, give --size" if suffix_of(path) == ".raw" else ""
+    with reading(path, "known camera's raw", advice):
         raw, cfa, colours, metadata = camera.read(path, black, white)
     return MosaicFile(raw, cfa, colours, metadata, colours.white)
 
