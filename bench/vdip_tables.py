@@ -100,7 +100,7 @@ def warm_up(run):
 
 
 def beside(ours, theirs, measure):
-    digits = {"CPSNR": 2, "PSNR-": 2, "secon": 1}.get(measure[:5], 4)
+    digits = {"CPSNR": 2, "PSNR-": 2, "secon": 2}.get(measure[:5], 4)
     return f"{ours:.{digits}f}" + ("" if theirs is None else f" ({theirs:.{digits}f})")
 
 

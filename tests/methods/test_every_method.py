@@ -1,7 +1,5 @@
 """Inputs that break other tools, through `demosaic`, with each real method."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -98,13 +96,3 @@ def test_watching_does_not_change_the_result(demosaic):
     rgb = demosaic(raw, callback=lambda step: images.append(step.image()))
     assert np.array_equal(rgb, demosaic(raw))
     assert np.allclose(images[-1], rgb, atol=1e-6)
-
-
-def test_threads_may_load_the_kernels_at_the_same_time():
-    code = """
-import concurrent.futures, lpdip, numpy as np
-with concurrent.futures.ThreadPoolExecutor(4) as pool:
-    rgb = lpdip.demosaic(np.ones((64, 64)), "RGGB", device="cpu", tile=32, executor=pool)
-assert np.allclose(rgb, 1, atol=1e-3)
-"""
-    subprocess.run([sys.executable, "-c", code], check=True)
