@@ -25,10 +25,14 @@ FILES = sorted(path.name for path in SOURCES.glob("*.cu*") if path.name != "prim
 
 # What is sought, and what replaces it. ON is true for the one mutation in force.
 MUTATIONS = {
-    "barrier": (r"\b(?:__syncthreads|__syncwarp|wait_for_copies)\(\)", "(ON ? void() : {})"),
+    "barrier": (
+        r"\b(?:__syncthreads|__syncwarp|wait_for_copies|publish_to_warpgroups|warpgroup_wait)\(\)",
+        "(ON ? void() : {})",
+    ),
     "position": (r"\b(?:threadIdx|blockIdx)\.[xyz]", "({} >> ON)"),
     "subscript": (r"(?<=[\w\])]\[)[^\[\]]*\b[a-z][^\[\]]*(?=\])", "({}) + ON"),
 }
+MODES = [(80, False), (90, False), (80, True)]  # the architecture, and whether in float32
 PRELUDE = """
 extern "C" { [[gnu::visibility("default")]] int mutant = -1; }
 """
@@ -49,23 +53,25 @@ def _mutated():
     for file in FILES:
         lines = [line.partition("//")[0] for line in read_source(file).splitlines()]
         for row, (kind, (pattern, _)) in itertools.product(range(len(lines)), MUTATIONS.items()):
-            lines[row] = re.sub(pattern, functools.partial(mutate, file, row + 1, kind), lines[row])
+            if not re.search(r"\bpin\(", lines[row]):  # a hint to the compiler, with no effect here
+                replace = functools.partial(mutate, file, row + 1, kind)
+                lines[row] = re.sub(pattern, replace, lines[row])
         sources[file] = "\n".join(lines)
     return sources, mutants
 
 
 @functools.cache
-def _kernel(program):
-    return CppKernel(program, 80, _mutated()[0].get)
+def _kernel(program, architecture):
+    return CppKernel(program, architecture, _mutated()[0].get)
 
 
 class Mutable(EmulatedRuntime):
-    def __init__(self, mutant=-1):
-        super().__init__(80)
+    def __init__(self, architecture, mutant=-1):
+        super().__init__(architecture)
         self.mutant, self.files = mutant, set()
 
     def _function(self, program):
-        kernel = _kernel(program)
+        kernel = _kernel(program, self.architecture)
         ctypes.c_int.in_dll(kernel.library, "mutant").value = self.mutant
         self.files |= kernel.files
         return kernel
@@ -82,6 +88,8 @@ def _checks():
         yield _example(pointwise.test_load, shape, (1, 1), True, 0)
         yield _example(pointwise.test_combine, "sum", shape, "full", "out", True, 0)
         yield _example(pointwise.test_operand_gradient_through_a_norm, shape, 0.2, "gradient", 0)
+    yield lambda kernels: conv.test_a_last_layer_writes_float32(kernels, Window(1))
+    yield _example(conv.test_weight_gradient, Window(1), conv.MANY_TILES, "full", 0)
     for resample, size in [
         ("same", conv.BATCH),
         ("down", conv.MANY_TILES),
@@ -98,20 +106,20 @@ def _checks():
 def _checks_by_file():
     """Run every check with no mutation in force, and see which files each one uses."""
     checks = collections.defaultdict(list)
-    for float32 in (False, True):
+    for architecture, float32 in MODES:
         for check in _checks():
-            gpu = Mutable()
+            gpu = Mutable(architecture)
             check(CudaKernels(gpu, float32))
             for file in gpu.files:
-                checks[file].append((check, float32))
+                checks[file].append((check, architecture, float32))
     return checks
 
 
 def _is_caught(number, checks):
-    for index, (check, float32) in enumerate(checks):
+    for index, (check, architecture, float32) in enumerate(checks):
         try:
             with np.errstate(all="ignore"):
-                check(CudaKernels(Mutable(number), float32))
+                check(CudaKernels(Mutable(architecture, number), float32))
         except (AssertionError, KernelFault):
             checks.insert(0, checks.pop(index))  # it is likely to catch the next one too
             return True

@@ -23,7 +23,7 @@ constexpr int warpSize = 32;
 
 #define VECTORS(name, T)                                                     \
   struct alignas(2 * sizeof(T)) name##2 { T x, y; };                         \
-  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; }; \
+  struct alignas(sizeof(T) < 4 ? 8 : 16) name##4 { T x, y, z, w; };          \
   inline name##2 make_##name##2(T x, T y) { return {x, y}; }                 \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 VECTORS(float, float) VECTORS(double, double) VECTORS(int, int) VECTORS(uint, unsigned)

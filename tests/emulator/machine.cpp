@@ -29,10 +29,14 @@ constexpr size_t STACK_BYTES = (64 << 10) + 320;  // the odd size spreads stacks
 
 struct Copy { char* to; char bytes[16]; unsigned group; };
 
+struct Product { float* sums; unsigned width, transposed, synced; uint64_t a, b; };
+
 struct Thread {
   Context context;
   std::vector<Copy> copies;
-  unsigned groups;
+  std::vector<Product> products;
+  unsigned groups, committed_products;
+  unsigned published, published_by_barrier;  // its earlier writes are visible to products
   // What it brings to an instruction of the whole warp.
   void (*instruction)(Thread* lanes, unsigned mask);
   void* result;
@@ -85,6 +89,8 @@ bool release_barrier() {
     any |= (warps[w].ready = warps[w].at_barrier) != 0;
     warps[w].at_barrier = 0;
   }
+  for (unsigned t = 0; t < launch->threads; ++t)
+    fibres[t].published_by_barrier = fibres[t].published;
   block_synced = ++now;
   barrier_line = 0;
   return any;
@@ -159,7 +165,8 @@ inline bool races(Use use, bool shared) {
 }
 
 inline void record(Region& region, size_t offset, size_t bytes, bool writes) {
-  if (!region.writable) return writes ? fail("writes an array that its launch calls an input") : void();
+  if (writes && !region.writable) fail("writes an array that its launch calls an input");
+  if (!region.writable) return;
   for (size_t i = offset >> region.shift; i <= (offset + bytes - 1) >> region.shift; ++i) {
     auto& [write, read] = region.history[i];
     if (races(write, region.shared)) report(region, i, write, writes, "writes");
@@ -252,7 +259,9 @@ void run_block() {
   memset(warps, 0, sizeof warps);
   for (unsigned t = 0; t < launch->threads; ++t) {
     fibres[t].copies.clear();
-    fibres[t].groups = 0;
+    fibres[t].products.clear();
+    fibres[t].groups = fibres[t].committed_products = 0;
+    fibres[t].published = fibres[t].published_by_barrier = 0;
     prepare_context(fibres[t].context, stacks[t], STACK_BYTES, start_thread);
     warps[t / 32].ready |= 1u << t % 32;
   }
@@ -296,6 +305,45 @@ void multiply_fragments(Thread* lanes, unsigned) {
 #pragma GCC unroll 4
     for (int e = 0; e < 4; ++e)
       ((float*)lanes[lane].result)[e] += product[lane / 4 + e / 2 * 8][lane % 4 * 2 + e % 2];
+}
+
+// An element of the matrix that a descriptor without swizzling points at. Kernels may multiply
+// junk and drop the result, so what the hardware need not see is NaN and not a fault.
+float element_of(uint64_t descriptor, const Product& product, int side, int depth) {
+  size_t core = (descriptor & 0x3fff) + (descriptor >> 16 & 0x3fff) * (depth / 8) +
+                (descriptor >> 32 & 0x3fff) * (side / 8);
+  size_t i = 8 * core + (product.transposed ? depth % 8 * 8 + side % 8 : side % 8 * 8 + depth % 8);
+  if (2 * i >= regions[0].bytes) stray(shared_memory + 2 * i, 2, false);
+  Use write = regions[0].history[i].write;
+  bool visible = write.thread != IN_FLIGHT && write.time < product.synced &&
+                 write.time < fibres[write.thread].published_by_barrier;
+  return visible ? (float)((Half*)shared_memory)[i] : __builtin_nanf("");
+}
+
+void finish_products(Thread* lanes, unsigned) {
+  for (unsigned p = 0; p < lanes->committed_products; ++p) {
+    const Product& product = lanes->products[p];
+    float a[16][16], b[256][16];
+    for (int depth = 0; depth < 16; ++depth) {
+      for (int i = 0; i < 16; ++i)
+        a[i][depth] = element_of(product.a, product, current / 32 % 4 * 16 + i, depth);
+      for (unsigned j = 0; j < product.width; ++j)
+        b[j][depth] = element_of(product.b, product, j, depth);
+    }
+    for (int lane = 0; lane < 32; ++lane) {
+      if (lanes[lane].committed_products != lanes->committed_products ||
+          lanes[lane].products[p].a != product.a || lanes[lane].products[p].b != product.b)
+        fail("the lanes of a warp started different products");
+      for (unsigned e = 0; e < product.width / 2; ++e) {
+        const float* row = a[lane / 4 + e / 2 % 2 * 8];
+        const float* column = b[e / 4 * 8 + lane % 4 * 2 + e % 2];
+        float sum = 0;
+#pragma GCC unroll 16
+        for (int depth = 0; depth < 16; ++depth) sum += row[depth] * column[depth];
+        lanes[lane].products[p].sums[e] += sum;
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -403,6 +451,22 @@ void multiply(float* sums, const unsigned* a, unsigned b0, unsigned b1) {
   Thread& self = fibres[current];
   self.result = sums, self.operand = a, self.value = b0 | (uint64_t)b1 << 32;
   with_warp(WHOLE_WARP, multiply_fragments);
+}
+
+void publish() { fibres[current].published = ++now; }
+
+void start_product(float* sums, int width, bool transposed, unsigned long a, unsigned long b) {
+  fibres[current].products.push_back({sums, (unsigned)width, transposed, block_synced, a, b});
+}
+
+void commit_products() { fibres[current].committed_products = fibres[current].products.size(); }
+
+void await_products() {
+  site = CALLER;
+  with_warp(WHOLE_WARP, finish_products);
+  Thread& self = fibres[current];
+  self.products.erase(self.products.begin(), self.products.begin() + self.committed_products);
+  self.committed_products = 0;
 }
 
 }  // namespace machine

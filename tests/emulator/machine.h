@@ -45,5 +45,11 @@ void commit_copies();
 void await_copies(unsigned groups_left);
 void load_matrices(unsigned* fragments, const void* row, int count, bool transposed);
 void multiply(float* sums, const unsigned* a, unsigned b0, unsigned b1);
+
+// Hopper's products, which read shared memory between their start and the wait for them.
+void publish();
+void start_product(float* sums, int width, bool transposed, unsigned long a, unsigned long b);
+void commit_products();
+void await_products();
 }  // namespace machine
 #pragma GCC visibility pop

@@ -6,6 +6,8 @@ typedef unsigned short half_bits;
 
 inline char* dynamic_shared() { return machine::dynamic_shared(); }
 
+inline u32 shared_address(const void* pointer) { return (char*)pointer - dynamic_shared(); }
+
 inline u32 pack_halves(float first, float second) {
   return machine::narrow(first) | (u32)machine::narrow(second) << 16;
 }
@@ -31,3 +33,18 @@ template <bool Transposed> void load_matrices(u32 (&fragment)[4], const void* ro
 inline void multiply_add(float (&sum)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   machine::multiply(sum, a, b0, b1);
 }
+
+#if __CUDA_ARCH__ == 900
+#define HAS_WARPGROUPS 1
+
+inline void publish_to_warpgroups() { machine::publish(); }
+inline void warpgroup_begin() {}
+inline void warpgroup_commit() { machine::commit_products(); }
+inline void warpgroup_wait() { machine::await_products(); }
+inline void pin(float&) {}
+
+template <int Width, bool Transposed>
+void warpgroup_multiply_add(float (&sums)[Width / 2], unsigned long long a, unsigned long long b) {
+  machine::start_product(sums, Width, Transposed, a, b);
+}
+#endif
