@@ -43,7 +43,9 @@ class Task:
         words = [parts]
         key = (kernel, _flatten(arguments, words))
         if key not in _entries:
-            _entries[key] = _entry(kernel, arguments)
+            with global_compiler_lock:
+                if key not in _entries:  # replacing another thread's entry would free its code
+                    _entries[key] = _entry(kernel, arguments)
         self.parts = parts
         self.needs: list[Any] = [arguments]  # the record holds only addresses
         self.record = np.array([*_entries[key][:2], *words], np.int64)
@@ -82,7 +84,6 @@ def _numba_type(value: Any) -> Any:
     return numba.typeof(value)
 
 
-@global_compiler_lock
 def _entry(kernel: Any, arguments: tuple[Any, ...]) -> tuple[int, int, Any]:
     """The addresses of the adapter and the kernel, and the owner of the adapter's code."""
     signature = (numba.int64, numba.int64, *map(_numba_type, arguments))

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lpdip_kernels.cpu import threads
+from lpdip_kernels.cpu import tasks, threads
 from lpdip_kernels.cpu.compiler import compiled
 
 pytestmark = pytest.mark.usefixtures("three_threads")
@@ -63,6 +63,18 @@ def test_each_task_sees_all_of_the_one_before(parts):
 def test_several_python_threads_at_once():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(_check_rotations, [300] * 24))
+
+
+def test_threads_that_first_bind_a_kernel_together_share_its_code(monkeypatch):
+    monkeypatch.setattr(tasks, "_entries", {})
+    together, values = threading.Barrier(4), np.zeros(1, np.float32)
+
+    def adapter(_):
+        together.wait()
+        return tasks.Task(_rotate, 1, (values, values)).record[tasks.ADAPTER]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(adapter, range(4)))) == 1
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
