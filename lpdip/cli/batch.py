@@ -38,7 +38,11 @@ class Job(Protocol):
         """Of the output, in a folder and without --format."""
 
     def __call__(
-        self, source: Path, target: Path, software: str, report: Callable[[float], None]
+        self,
+        source: Path,
+        target: Path,
+        software: Callable[[], str],
+        report: Callable[[float], None],
     ) -> str:
         """Write `target`, report the fraction done on the way, and return a remark or ""."""
 
@@ -53,23 +57,29 @@ class Task:
     overwrite: bool
     resumable: bool
 
+    @functools.cached_property
+    def name(self) -> str:
+        """Found only when needed, so that an oversized input is refused without being read."""
+        return f"job {hashlib.sha256(self.settings + _digest(self.source)).hexdigest()[:16]}"
+
+    def software(self) -> str:
+        return f"lpdip {__version__} {self.name}"
+
     def __call__(self, report: Callable[[float], None] = lambda fraction: None) -> str | None:
         """The job's remark, or None if the work was already done."""
         if not self.draft.parent.is_dir():
             raise ValueError(f"a worker cannot see {self.target.parent}: use a shared file system")
-        name = f"job {hashlib.sha256(self.settings + _digest(self.source)).hexdigest()[:16]}"
         if os.path.lexists(self.target) and not self.overwrite:
-            if _mentions(self.target, name):
+            if _mentions(self.target, self.name):
                 return None
             raise ValueError(
                 f"{self.target} exists, and was not made from this input with these options: "
                 "give --overwrite to replace it"
             )
-        software = f"lpdip {__version__} {name}"
-        remark = self.job(self.source, self.draft, software, report)
+        remark = self.job(self.source, self.draft, self.software, report)
         if self.resumable and suffix_of(self.draft) == ".npy":
             with open(self.draft, "a") as file:  # NPY has no metadata; NumPy ignores what follows
-                file.write(f"{software:64}")
+                file.write(f"{self.software():64}")
         return remark
 
     def publish(self) -> None:
@@ -98,9 +108,13 @@ def run(job: Job, options: Namespace, suffixes: Collection[str]) -> int:
     if not options.scheduler:
         open_kernels(options.device)
 
-    settings = {name: value for name, value in vars(options).items() if name not in INCIDENTAL}
-    digest = repr(sorted(settings.items())).encode() + b"".join(map(_digest, extras))
-    refused = paths.clashes(targets, [*targets, *extras])
+    settings = [  # only those given, so that a release with more options agrees
+        (name, value)
+        for name, value in sorted(vars(options).items())
+        if name not in INCIDENTAL and value is not None and value is not False
+    ]
+    digest = repr(settings).encode() + b"".join(map(_digest, extras))
+    refused = paths.clashes(targets, [*(sources if options.overwrite else targets), *extras])
     folder = output if in_folder else output.parent
     folder.mkdir(parents=True, exist_ok=True)
     with staging(folder) as drafts:

@@ -34,7 +34,11 @@ class Demosaic:
         return suffix if suffix in (".png", ".npy") or FORMATS.get(suffix) is FITS else ".tif"
 
     def __call__(
-        self, source: Path, target: Path, software: str, report: Callable[[float], None]
+        self,
+        source: Path,
+        target: Path,
+        software: Callable[[], str],
+        report: Callable[[float], None],
     ) -> str:
         options, dtype = self.options, DEPTHS[self.options.depth]
         file, cfa = self._read(source)
@@ -51,7 +55,7 @@ class Demosaic:
             tile=options.tile,
             callback=lambda step: report(step.fraction),
         )
-        file = replace(file, metadata=file.metadata.but(software=software))
+        file = replace(file, metadata=file.metadata.but(software=software()))
         file.write(target, rgb, options.linear, dtype, overwrite_rgb=True)
         return "" if given else f"measured sigma {_brief(noise.sigma)}, gain {_brief(noise.gain)}"
 

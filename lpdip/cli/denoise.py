@@ -27,7 +27,11 @@ class Denoise:
         return suffix if suffix in FORMATS and FORMATS[suffix].name != "JPEG" else ".png"
 
     def __call__(
-        self, source: Path, target: Path, software: str, report: Callable[[float], None]
+        self,
+        source: Path,
+        target: Path,
+        software: Callable[[], str],
+        report: Callable[[float], None],
     ) -> str:
         options, picture = self.options, read_image(source)
         check_shape(target, picture.size, picture.channels)
@@ -47,7 +51,7 @@ class Denoise:
         if picture.has_alpha:
             colours = pixels.reshape(*picture.size, -1)
             pixels = np.concatenate([colours, picture.pixels[..., -1:]], axis=-1)
-        metadata = picture.metadata.but(software=software)
+        metadata = picture.metadata.but(software=software())
         result = picture.but(pixels=pixels, stored_as=picture.pixels.dtype, metadata=metadata)
         write_picture(target, result, DEPTHS[options.depth])
         return f"alpha {info.alpha:.4g}, p {info.p:.3g}" if options.alpha is None else ""

@@ -63,6 +63,14 @@ def test_an_input_is_never_replaced_even_through_a_link(lpdip, night):
 def test_results_beside_their_inputs_are_not_inputs_of_a_rerun(lpdip, night):
     lpdip(f"demosaic night -o night --format png {OPTIONS}")
     assert "0 written, 3 already" in lpdip(f"demosaic night -o night --format png {OPTIONS}").out
+    named = f"demosaic night/a.tif night/a.png -o night --format png {OPTIONS} --overwrite"
+    assert "is an input" in lpdip(named, status=2).err
+
+
+def test_an_oversized_input_is_refused_without_being_read(lpdip, monkeypatch):
+    Path("huge.pgm").write_bytes(b"P5 100000 100000 255\n\0")
+    monkeypatch.setattr("lpdip.cli.batch._digest", None)
+    assert "the limit is" in lpdip(f"demosaic huge.pgm -o out.tif {OPTIONS}", status=2).err
 
 
 def test_a_list_is_read_as_windows_saves_it_and_patterns_are_expanded(lpdip, night):
