@@ -57,8 +57,9 @@ class Example:
         return lpdip.denoise_tvp(self.pair[0], fit.alpha, fit.p, self.spacing, device=self.device)
 
     def error(self, alpha, p):
+        tol = max(2e-4, alpha / self.spacing / 2000)  # a huge alpha is slow, and far from the best
         measure = functools.partial(
-            learn_pairs.error_at, self.pair, alpha, p, self.device, spacing=self.spacing
+            learn_pairs.error_at, self.pair, alpha, p, self.device, tol, spacing=self.spacing
         )
         return self.store.get(f"{self.key} error {alpha} {p}", measure)
 

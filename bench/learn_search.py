@@ -79,10 +79,13 @@ def main():
     print(f"{len(pairs)} crops of {arguments.crop}×{arguments.crop}, noise {sigma}\n")
     if arguments.only != "certificate":
         found, rows = results(compare, sigma).values(), []
-        for name, label in (("clean", "with the clean image"), ("alone", "without")):
+        for name, label, goal in (("clean", "with clean", 0.01), ("alone", "without", 0.2)):
             loss, solves, seconds = np.array([row[name] for row in found]).T
-            rows.append([label, loss.mean(), loss.max(), int(solves.max()), np.median(seconds)])
-        header = ["Search", "Mean dB below the grid", "Worst", "Most solves", "Median seconds"]
+            within = f"{np.sum(loss <= goal)} within {goal} dB"
+            rows.append(
+                [label, loss.mean(), loss.max(), within, int(max(solves)), np.median(seconds)]
+            )
+        header = ["Search", "Mean loss, dB", "Worst", "Images", "Most solves", "Median seconds"]
         print(common.table(header, rows, digits=4), end="\n\n")
     if arguments.only != "search":
         rows = [

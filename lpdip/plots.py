@@ -45,7 +45,7 @@ def plot_fit(fit: Fit, path: str | os.PathLike | None = None, ax: Axes | None = 
     if fit.alpha:
         ax.plot(fit.alpha, height, "*", ms=15, color="crimson", clip_on=False, label="best")
     ax.set(xlabel="α", title=title)
-    ax.legend(loc="upper left")
+    ax.legend(loc="upper right")
     if path is not None:
         figure.savefig(path, dpi=150)
     return figure

@@ -9,13 +9,14 @@ pyplot = pytest.importorskip("matplotlib.pyplot")
 
 def test_the_surface_shows_the_points_tried_and_the_best(tmp_path):
     fit = learn_tvp(*with_noise(shape_of_norm(12, 2)))
+    windows = pyplot.get_fignums()
     surface, scale = fit.plot(tmp_path / "fit.png").axes
     tried, best = (line.get_xydata() for line in surface.lines)
     assert {(alpha, 1 / p) for alpha, p, _ in fit.trials[1:]} == set(map(tuple, tried))
     assert best.tolist() == [[fit.alpha, 1 / fit.p]]
     assert scale.get_ylim()[0] == fit.error
     assert pyplot.imread(tmp_path / "fit.png").std() > 0.1
-    assert not pyplot.get_fignums()
+    assert pyplot.get_fignums() == windows
 
 
 def test_one_p_gives_a_curve_on_the_axes_given():

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpdip.checks import generator
+from lpdip.checks import generator, require_memory
 from lpdip.tv.assessment import Assessment, Trial
 from lpdip.tv.certificate import certify, finest_epsilon
 from lpdip.tv.checks import checked_number, checked_p, checked_skew, checked_spacing
@@ -23,6 +23,8 @@ from lpdip.tv.risk import CleanError, Measure, UnbiasedRisk, noise_levels
 from lpdip.tv.search import adaptive_search
 from lpdip.tv.training_set import TrainingSet, checked_images, require_pairs
 from lpdip_kernels import open_kernels
+
+BYTES_A_PIXEL = {"clean": 110, "alone": 180, "proof": 1400}  # the peaks on large images
 
 
 def learn_tvp(
@@ -109,6 +111,10 @@ def learn_tvp(
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
 
     with open_kernels(device, like=noisy_images[0]) as kernels, _counter(progress) as advance:
+        job = "alone" if clean is None else "proof" if epsilon and not grid else "clean"
+        pixels = sum(image.size for image in noisy_images)
+        what = f"learning from all {pixels:,} samples, rather than from crops,"
+        require_memory(pixels * BYTES_A_PIXEL[job], kernels.free_bytes(), what, kernels.device)
         images = TrainingSet.of(kernels, noisy_images, clean_images, spacing)
         p = images.order(p)
         measure: Measure

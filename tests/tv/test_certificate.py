@@ -9,7 +9,8 @@ from lpdip import learn_tvp
 from lpdip.tv import assessment, certificate
 from lpdip.tv.risk import CleanError
 from lpdip.tv.solver import solve
-from tests.tv.examples import COUNTEREXAMPLE, error_at, shape_of_norm, training_set, with_noise
+from tests.reference.tv import minimiser
+from tests.tv.examples import COUNTEREXAMPLE, error_at, rms, shape_of_norm, training_set, with_noise
 
 DISC = with_noise(shape_of_norm(10, 2))
 
@@ -39,6 +40,13 @@ def test_no_parameters_beat_the_lower_bound(options):
     errors = [error_at(*DISC, alpha, p, **norm) for alpha, p in grid]
     assert fit.error - 0.003 <= fit.lower_bound <= min(errors)
     assert error_at(*DISC, fit.alpha, fit.p, **norm) <= fit.lower_bound + 0.003
+
+
+def test_a_conic_solver_confirms_the_bracket():
+    pytest.importorskip("cvxpy")
+    fit = learn_tvp(*DISC, p=1.5, epsilon=1e-4)
+    exact = rms(minimiser(DISC[0], fit.alpha, 1.5, np.ones(2)) - DISC[1])
+    assert fit.lower_bound <= exact <= fit.lower_bound + 1e-4
 
 
 def test_the_proof_does_not_believe_the_solver(monkeypatch):

@@ -194,6 +194,12 @@ def test_a_gpu_works_through_an_executor_and_on_the_grid():
     assert fit.alpha == 14
 
 
+def test_more_than_memory_holds_is_refused():
+    huge = np.broadcast_to(np.uint8(0), (10**6, 10**6))
+    with pytest.raises(ValueError, match=r"crops.*MiB of memory"):
+        learn_tvp(huge, huge)
+
+
 IMAGE = np.arange(12.0).reshape(3, 4)
 
 
