@@ -2,7 +2,8 @@
 
 Each solver gets the fewest iterations that bring it within 0.001 RMS of the exact minimiser, and
 is then timed. "Proved" is `tol=0.001`, which runs on until the duality gap shows as much. On large
-inputs the iterations are counted on one tile. The image is scikit-image's camera, with noise 0.1.
+inputs the iterations are counted on a central tile, and the peer's time is scaled up from its first
+12. The image is scikit-image's camera, with noise 0.1.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from lpdip.tv import ConvergenceWarning
 from lpdip_kernels.cpu import threads
 
 TARGET = 1e-3
+PEER_ITERATIONS = 12
 LARGE = 1 << 21  # pixels, from which one run is enough
 
 # A shape, the tile on which iterations are counted, alpha and p.
@@ -30,9 +32,9 @@ CASES = {
     **{f"p{p}": ((512, 512), None, 0.2, p) for p in (1.02, 1.5, 3, 40, math.inf)},
     "line": ((1_000_000,), None, 0.2, 1),
     "small": ((64, 64), None, 0.2, 2),
-    "strong": ((256, 256), None, 2, 2),
+    "strong": ((128, 128), None, 2, 2),
     "large": ((4096, 4096), (512, 512), 0.2, 2),
-    "volume": ((256, 256, 256), (16, 256, 256), 0.2, 2),
+    "volume": ((256, 256, 256), (24, 128, 128), 0.2, 2),
 }
 
 
@@ -88,12 +90,16 @@ def seconds(work, pixels):
 
 def measure(shape, tile, alpha, p):
     image = noisy(shape)
-    sample = image if tile is None else noisy(tile)
+    sides = zip(shape, tile or shape, strict=True)
+    sample = image[tuple(slice((whole - part) // 2, (whole + part) // 2) for whole, part in sides)]
     exact = denoise_tvp(sample, alpha, p, tol=TARGET / 3, device="cpu")  # truly ten times nearer
 
     def time_of(solver):
         iterations = 2 if len(shape) == 1 else fewest_iterations(solver, sample, alpha, p, exact)
-        return 1000 * seconds(lambda: solver(image, alpha, p, iterations), image.size)
+        timed = min(iterations, PEER_ITERATIONS) if tile and solver is not ours else iterations
+        return (
+            1000 * iterations / timed * seconds(lambda: solver(image, alpha, p, timed), image.size)
+        )
 
     equal, proved = time_of(ours), 1000 * seconds(lambda: ours(image, alpha, p, None), image.size)
     tracemalloc.start()
