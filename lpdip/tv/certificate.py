@@ -23,6 +23,7 @@ from lpdip.tv.search import usual_alpha
 PIXELS_A_ROUND = 1 << 21  # cells are taken depth first, so many at a time, which bounds memory
 SOLVER_SHARE = 0.5  # of a corner's height above the bound sought; blending gets the rest
 LARGEST_SHARE = 0.7  # beyond this, a corner is solved again
+MOST_ASPECT = 256  # of a cell, so that both sides shrink and the proof ends
 FINEST_SHARE = 1e-4  # epsilon over the noise, when p is free: the work grows like 1/epsilon²
 
 Place = tuple[float, float]  # alpha and p
@@ -123,6 +124,8 @@ class _Proof:
             loss = np.trace(balls.radius - lossless.radius) / 2
             along_alpha = balls.looseness(0, 2) + balls.looseness(1, 3)
             along_p = balls.looseness(0, 1) + balls.looseness(2, 3) + loss > along_alpha
+            aspect = (p0**-0.5 - p1**-0.5) / (1 - low / high)
+            along_p = aspect > MOST_ASPECT or (along_p and aspect > 1 / MOST_ASPECT)
             middle = math.sqrt(low) * math.sqrt(high) if low else high / 2
         if along_p and p0 != p1:
             between = ((p0**-0.5 + p1**-0.5) / 2) ** -2  # the norm bends most near p = ∞

@@ -175,6 +175,7 @@ class _Search:
             return tuple(whole.tolist())
 
         while self.affords(len(stencil) + 1):
+            known = len(self.trials)
             centre = np.clip(np.array(point)[self.free], lowest + steps, highest - steps)
             scores = self.measure([moved(centre + steps * offset) for offset in stencil])
             fitted = np.linalg.lstsq(terms, scores - scores[0], rcond=None)[0]
@@ -185,7 +186,7 @@ class _Search:
             point = moved(np.clip(centre + steps * move, lowest, highest))
             if np.ptp(scores) < self.tol**2 / self.precision * SHRINK:
                 break
-            if abs(move).max() < 2:
+            if abs(move).max() < 2 or len(self.trials) == known:  # arrived, or going in circles
                 steps = steps / SHRINK
         if self.affords(1):
             self.measure([point])

@@ -35,6 +35,17 @@ def test_the_search_is_global_on_signals_with_several_minima(seed):
     assert learn_tvp(noisy, clean, p=1).error == pytest.approx(least, rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_search_ends_on_the_kinked_errors_of_tiny_images():
+    rng = np.random.default_rng(0)
+    for shape in [(2,), (5,), (8,), (30,), (2, 2), (1, 6), (5, 7), (2, 9)] * 3:
+        noisy = rng.normal(size=shape) * rng.choice([1, 5], shape)
+        clean = noisy * rng.random() + rng.normal(size=shape) * rng.choice([0.1, 1])
+        fit = learn_tvp(noisy, clean)
+        assert fit.solves <= 80
+        assert fit.error == pytest.approx(error_at(noisy, clean, fit.alpha, fit.p, 1e-4), abs=1e-3)
+
+
 def test_the_search_matches_a_dense_grid_within_80_solves():
     fit = learn_tvp(*DISC)
     grid = itertools.product(np.geomspace(0.1, 0.6, 14), [1, 1.25, 1.6, 2, 3, 6, math.inf])
