@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -14,6 +15,7 @@ from lpdip import checks
 from lpdip.methods.protocol import Layout, Mosaic, Report, Tile, unreported
 from lpdip.sensor import Noise
 from lpdip.training import fitting
+from lpdip.training.balance import green_cast
 from lpdip.training.model import Weights
 from lpdip.training.passes import Pass
 from lpdip.training.sensors import redness
@@ -71,21 +73,23 @@ class Pretrained:
             raise ValueError(f"views must be at most {len(VIEWS)}, not {self.views}")
 
     def layout(self, mosaic: Mosaic) -> Layout:
-        from lpdip_kernels.elementwise.guess import REACH
+        from lpdip_kernels.elementwise import guess, hot
 
         design, steps = self._load().design, self._steps(mosaic)
         studied = TEACHING_VIEWS * min(mosaic.raw.size, STUDIED_PIXELS) * (steps > 0)
         preparation = (studied + 3 * steps * fitting.BATCH * fitting.SIDE**2) / self._views(mosaic)
-        margin = design.reach + REACH
+        margin = design.reach + guess.REACH + hot.RADIUS
         return Layout(TILE_SIDE, margin, BYTES_PER_PIXEL, design.multiple, False, preparation)
 
     def prepare(
         self, mosaic: Mosaic, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Ensemble:
-        weights, steps = self._load(), self._steps(mosaic)
-        if steps:
-            weights = _fitted(weights, mosaic, steps, kernels, rng, report)
-        return Ensemble(weights, self._views(mosaic), _parity(mosaic))
+        parity = divmod(int(redness(mosaic.cfa).argmax()), 2)
+        cast = green_cast(mosaic.raw, mosaic.cfa)
+        ensemble = Ensemble(self._load(), self._views(mosaic), parity, cast)
+        if steps := self._steps(mosaic):
+            return _fitted(ensemble, mosaic, steps, kernels, rng, report)
+        return ensemble
 
     def _load(self) -> Weights:
         return _shipped() if self.weights is None else Weights.load(self.weights)
@@ -107,15 +111,29 @@ class Ensemble:
 
     `parity` is the row and column of the array's reddest sites, which the network expects at
     even places. It is that of the whole mosaic, so that every tile is cut on the same grid.
+    The network works on colours divided by `cast`.
     """
 
     weights: Weights
     views: int
     parity: tuple[int, int]
+    cast: np.ndarray
 
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
+        from lpdip_kernels.elementwise.hot import hide_hot, show_hot
+
+        cast = kernels.asarray(self.cast, np.float32)
+        read = tile.readings, tile.responses * cast
+        shown, pixels = kernels.xp.empty_like(tile.responses), tile.readings.size
+        kernels.each(hide_hot, pixels, shown, *read, tile.sigma, tile.gain, *tile.shape)()
+        rgb = self._averaged(dataclasses.replace(tile, responses=shown), kernels, report)
+        kernels.each(show_hot, pixels, rgb, shown, *read)()
+        rgb *= cast
+        return rgb
+
+    def _averaged(self, tile: Tile, kernels: Kernels, report: Report) -> Array:
         network, multiple = self.weights.network(kernels), self.weights.design.multiple
         canvas = [-(-(length + 1) // multiple) * multiple for length in tile.shape]
         total, done = kernels.xp.zeros((*tile.shape, 3), "float32"), 0
@@ -149,28 +167,25 @@ def _shipped() -> Weights:
     return Weights.load()
 
 
-def _parity(mosaic: Mosaic) -> tuple[int, int]:
-    return divmod(int(redness(mosaic.cfa).argmax()), 2)
-
-
 def _fitted(
-    weights: Weights,
+    ensemble: Ensemble,
     mosaic: Mosaic,
     steps: int,
     kernels: Kernels,
     rng: np.random.Generator,
     report: Report,
-) -> Weights:
-    teach, parts = Ensemble(weights, TEACHING_VIEWS, _parity(mosaic)), _studied(mosaic)
+) -> Ensemble:
+    teach, parts = dataclasses.replace(ensemble, views=TEACHING_VIEWS), _studied(mosaic)
     total, truths = steps + len(parts), []
     for part in parts:
-        truths.append(kernels.to_host(teach(part.load(kernels), kernels, rng, unreported)))
+        rgb = teach(part.load(kernels), kernels, rng, unreported)
+        truths.append(kernels.to_host(rgb) / ensemble.cast)
         report(len(truths), total)
-    network = weights.network(kernels)
+    network = ensemble.weights.network(kernels)
     noise = Noise(mosaic.noise.sigma / mosaic.scale, mosaic.noise.gain / mosaic.scale)
-    for step in fitting.fit(network, truths, parts[0].cfa, noise, steps, rng):
+    for step in fitting.fit(network, truths, parts[0].cfa, ensemble.cast, noise, steps, rng):
         report(len(parts) + step, total)
-    return Weights.of(weights.design, network)
+    return dataclasses.replace(ensemble, weights=Weights.of(ensemble.weights.design, network))
 
 
 def _studied(mosaic: Mosaic) -> list[Mosaic]:

@@ -18,15 +18,21 @@ def fit(
     network: Network,
     truths: Sequence[np.ndarray],
     cfa: CFA,
+    gains: np.ndarray,
     noise: Noise,
     steps: int,
     rng: np.random.Generator,
 ) -> Iterator[int]:
-    """Train `network` to restore `truths`, whose white is about 1. Yields each step's number."""
+    """Train `network` to restore `truths`, whose white is about 1. Yields each step's number.
+
+    `gains` multiply the array's responses to red, green and blue.
+    """
     kernels = network.kernels
     scenes = Scenes(truths, 1, Sensors([cfa], [1]), SIDE)
-    shelves = (Shelf(kernels, images, np.float32) for images in (truths, [site_table(cfa, noise)]))
-    lesson = Lesson(network, next(shelves), next(shelves), BATCH, SIDE, int(rng.integers(2**62)))
+    sites = site_table(cfa, noise)
+    sites[..., :3] *= gains
+    photographs, arrays = Shelf(kernels, truths, np.float32), Shelf(kernels, [sites], np.float32)
+    lesson = Lesson(network, photographs, arrays, BATCH, SIDE, int(rng.integers(2**62)))
     adam = Adam(network, RATE, betas=(0.8, 0.99))
     learn = kernels.graph([lesson.launch, adam.launch])
     for step in range(steps):

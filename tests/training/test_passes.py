@@ -52,8 +52,8 @@ def naive_guess(sites):
 
 @pytest.mark.parametrize("cfa", ["RGGB", "nona", "CYGM"])
 def test_the_first_guess_is_nested_least_squares_on_each_image_alone(exact_kernels, cfa):
-    sites = sites_of(np.random.default_rng(0).random((2, 12, 16, 3)), cfa, sigma=0.1)
-    _, restoring = bound(exact_kernels, (2, 12, 16))
+    sites = sites_of(np.random.default_rng(0).random((2, 160, 12, 3)), cfa, sigma=0.1)
+    _, restoring = bound(exact_kernels, (2, 160, 12))
     restored(restoring, sites)
     guess = exact_kernels.to_host(restoring.guess)[..., :3]
     np.testing.assert_allclose(guess, [naive_guess(image) for image in sites], atol=1e-4)
