@@ -18,7 +18,7 @@ FLATNESS_QUANTILES = (0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
 
 # Found on photographs: the quiet band holds up to LEAK times the middle band's excess over it.
 LEAK = 0.8
-FALL = 1.5  # and about this times the ratio of that excess to the coarse band
+FALL = 1.5  # a first guess at that share is FALL times the excess over the coarse band's energy
 MOST_LEAK = 0.7  # of the quiet band's energy
 # The leak's standard error, from each band's excess. The errors of groups do not cancel.
 MIDDLE_DOUBT, COARSE_DOUBT = 0.7, 0.2
@@ -29,8 +29,8 @@ FAIR = 0.75  # the χ² a colour that is plain chance
 OUTLIER = 2.0  # the χ² beyond that at which a group above the model counts half
 EVIDENCE = 5.0  # the fall in χ² that earns a model one more parameter
 LEAST_SHARE = 0.1  # of the colours' mean: texture can otherwise take all of one colour's noise
-GRAIN = 0.06  # of the quiet band's energy; fainter noise counts only if
-LEAST_PLAIN = 0.12  # this share of the blocks holds little else
+GRAIN = 0.1  # of the quiet band's energy in all blocks
+WHITE = 1.3  # the most that the middle band holds of white noise, beside the quiet one
 ROUNDS = 2
 REWEIGHTINGS = 6
 
@@ -63,16 +63,17 @@ def fit_noise(blocks: Blocks, shot: bool) -> np.ndarray:
 
 
 def _is_grain(blocks: Blocks, variances: np.ndarray) -> bool:
-    """Whether the noise is lost in a scene's texture, whose faintest part it then probably is.
+    """Whether what was measured is only the scene's finest texture.
 
-    Demosaicing gains more from trusting such readings than from smoothing them.
+    It is then faint beside the rest of the texture and, unlike a sensor's noise, not white even in
+    the flattest blocks. Demosaicing gains more from trusting such readings than from smoothing.
     """
-    noise = (blocks.quiet_response.sum(axis=1) * variances).sum(axis=1)
+    noise = (blocks.quiet_response.sum(axis=1) * variances).sum()
     energy = blocks.quiet.sum(axis=1)
-    faint = noise.sum() < GRAIN * np.minimum(energy, np.quantile(energy, 0.99)).sum()
-    directions = blocks.quiet_response.sum(axis=(1, 2))
-    plain = (blocks.middle + blocks.coarse) / 2 * directions < 1.5 * noise
-    return bool(faint and plain.mean() < LEAST_PLAIN)
+    faint = noise < GRAIN * np.minimum(energy, np.quantile(energy, 0.99)).sum()
+    flat = blocks.coarse <= np.quantile(blocks.coarse, 0.1)
+    middle = blocks.middle[flat] @ blocks.quiet_response[flat].sum(axis=(1, 2))
+    return bool(faint and middle > WHITE * energy[flat].sum())
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,11 +64,11 @@ def test_read_and_shot_noise(rgb, noise):
     assert np.sqrt(found.variance(signal) / noise.variance(signal)) == pytest.approx(1, abs=0.1)
 
 
-def test_faint_noise_counts_only_where_plain_regions_show_it():
+def test_faint_noise_counts_only_if_it_is_white():
     cells = np.random.default_rng(0).integers(0, 256, (10, 10, 3))
     raw = mosaic(np.kron(cells, np.ones((13, 13, 1))), "RGGB", 2, rng=0)
     assert estimate_noise(raw, "RGGB").sigma == pytest.approx(2, rel=0.1)
-    assert not estimate_noise(mosaic(data.coffee(), "RGGB"), "RGGB").variance(255).any()
+    assert not estimate_noise(mosaic(data.chelsea(), "RGGB"), "RGGB").variance(255).any()  # fur
 
 
 def test_a_dark_frame_has_no_gain():
