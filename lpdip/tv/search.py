@@ -21,6 +21,7 @@ MOST_OCTAVES = 20
 USUAL_STRENGTH = 1.75  # in noise levels
 SKEW_LIMIT = 4.0  # on the logits: the family of norms is compact only if no weight nears zero
 RIVAL = 1.1  # a local minimum with up to this multiple of the least error may yet win
+PLATEAU_BISECTIONS = 4
 SHRINK = 3
 
 Point = tuple[float, ...]
@@ -124,21 +125,34 @@ class _Search:
             for octave in range(direction, direction * MOST_OCTAVES, direction):
                 last, least = self.trials[at(octave)], self.least_error
                 hopeless = direction * (last.removed - noise) >= least - self.tol / 10
-                if hopeless or (direction > 0 and last.contrast <= 2 * self.tol):
+                if hopeless or (direction > 0 and self.is_flat(at(octave))):
                     break
                 self.measure([at(octave + direction)], self.tol + (last.error - least) / 4)
         self.measure(
             [
-                tuple(np.mean(pair, axis=0).tolist())
+                _midpoint(*pair)
                 for pair in itertools.pairwise(sorted(self.trials))
                 if min(self.trials[point].error for point in pair) <= RIVAL * self.least_error
             ][: MOST_SOLVES // 10]
         )
+        self.approach_plateau()
         line = sorted(self.trials)
         scores = [math.inf, *map(self.score, line), math.inf]
         minima = [x for k, x in enumerate(line) if scores[k] > scores[k + 1] <= scores[k + 2]]
         best, *others = sorted(minima, key=self.score)
         return [best, *(x for x in others if self.trials[x].error < RIVAL * self.least_error)]
+
+    def approach_plateau(self) -> None:
+        """Close in on where the image turns flat, since a narrow dip often comes just before."""
+        for _ in range(PLATEAU_BISECTIONS):
+            line = sorted(self.trials)
+            edge = next((k for k, x in enumerate(line) if self.is_flat(x)), 0)
+            if not edge or self.trials[line[edge]].error > RIVAL * self.least_error:
+                return
+            self.measure([_midpoint(*line[edge - 1 : edge + 1])])
+
+    def is_flat(self, point: Point) -> bool:
+        return self.trials[point].contrast <= 2 * self.tol
 
     def profile(self, point: Point) -> Point:
         """The best point in the valley through `point`, from five values of p."""
@@ -177,7 +191,11 @@ class _Search:
         while self.affords(len(stencil) + 1):
             known = len(self.trials)
             centre = np.clip(np.array(point)[self.free], lowest + steps, highest - steps)
-            scores = self.measure([moved(centre + steps * offset) for offset in stencil])
+            around = [moved(centre + steps * offset) for offset in stencil]
+            scores, best = self.measure(around), min(self.trials, key=self.score)
+            if any(map(self.is_flat, around)) and not self.is_flat(best):
+                point, steps = best, steps / SHRINK  # no quadratic fits across the plateau's edge
+                continue
             fitted = np.linalg.lstsq(terms, scores - scores[0], rcond=None)[0]
             upper = np.zeros_like(axes)
             upper[tuple(zip(*pairs, strict=True))] = fitted[1 + len(axes) :]
@@ -190,6 +208,10 @@ class _Search:
                 steps = steps / SHRINK
         if self.affords(1):
             self.measure([point])
+
+
+def _midpoint(first: Point, second: Point) -> Point:
+    return tuple((a + b) / 2 for a, b in zip(first, second, strict=True))
 
 
 def _newton_step(

@@ -112,6 +112,14 @@ def test_integers_and_awkward_layouts_give_the_same_fit_and_are_untouched():
     assert learn_tvp(odd, clean.astype(np.uint8), 2) == expected
 
 
+@pytest.mark.filterwarnings("ignore:condition")
+@pytest.mark.parametrize("height", [0.01, 0.03, 0.05, 0.1])
+def test_a_narrow_dip_just_before_the_image_turns_flat_is_found(height):
+    noisy, clean = np.array([-1.0, -1, 1, 1]), np.array([-1, 1, -1, 1]) / 2
+    fit = learn_tvp(noisy, clean + height * noisy)
+    assert fit.alpha == pytest.approx(4 * (1 - height), rel=0.01)
+
+
 def test_a_flat_scene_is_smoothed_to_its_mean():
     noisy, clean = with_noise(np.ones((12, 12)))
     fit = learn_tvp(noisy, clean, epsilon=0.005)
