@@ -75,6 +75,7 @@ def main():
         if path.suffix.lower() not in CAMERA_SUFFIXES:
             continue
         file = lpdip.io.read_mosaic(path)
+        file.mark_hot_pixels()
         rgb = file.restore(lpdip.demosaic, method=options.method, rng=0, device=options.device)
         with tempfile.TemporaryDirectory() as folder:
             file.write(f"{folder}/out.tif", rgb)

@@ -44,6 +44,8 @@ class Demosaic:
         file, cfa = self._read(source)
         file.check_output(target, dtype)
         check_units("--sigma", options.sigma, file.white)
+        if not options.keep_hot_pixels:
+            file.mark_hot_pixels()
         given = noise_of(options.sigma, options.gain, cfa)
         noise = given or estimate_noise(file.raw, cfa)
         rgb = replace(file, cfa=cfa).restore(

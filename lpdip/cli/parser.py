@@ -57,6 +57,9 @@ def _demosaic(command: Parser) -> None:
     command.add_argument(
         "--linear", action="store_true", help="camera raw: keep scene-linear values, as floats"
     )
+    command.add_argument(
+        "--keep-hot-pixels", action="store_true", help="camera raw: do not fill in hot pixels"
+    )
     add = command.add_argument_group(
         "sensor (camera raw and FITS files describe their own)"
     ).add_argument

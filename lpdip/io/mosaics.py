@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from lpdip.io import arrays, colour, fits, images
+from lpdip.io import arrays, colour, defects, fits, images
 from lpdip.io.files import FilePath, reading, suffix_of
 from lpdip.io.levels import black_tile, subtract_black
 from lpdip.io.picture import Metadata, Picture
@@ -42,6 +42,14 @@ class MosaicFile:
     metadata: Metadata = field(default_factory=Metadata)
     white: float | None = None
     normalised: bool = False
+
+    def mark_hot_pixels(self) -> int:
+        """Set a camera file's hot pixels to NaN in `raw`, to be filled in, and count them."""
+        if self.camera is None or self.cfa is None:
+            return 0
+        hot = defects.hot_pixels(self.raw, self.cfa, self.cfa.filters @ (1 / self.camera.balance))
+        self.raw[hot] = np.nan
+        return len(hot[0])
 
     def restore(self, demosaic: Callable[..., np.ndarray], **options: Any) -> np.ndarray:
         """`demosaic(self.raw, self.cfa, **options)`, helped by the camera's white balance.

@@ -126,6 +126,19 @@ def test_libraw_develops_our_linear_dng_to_the_scene(tmp_path, pattern):
         read_mosaic(output)
 
 
+@pytest.mark.parametrize("pattern", ["RG/GB", XTRANS])
+def test_hot_pixels_are_marked_and_the_sharpest_stars_are_not(tmp_path, pattern):
+    scene, spread = np.full((140, 72, 3), 0.01), np.array([0.12, 1, 0.12])  # one pixel wide
+    for place in range(6):
+        y, x = 10 + 7 * place, 10 + 8 * place
+        scene[y - 1 : y + 2, x - 1 : x + 2] += 0.8 * np.outer(spread, spread)[..., None]
+    hot = [[3, 68], [66, 20], [67, 41], [136, 3]]
+    scene[tuple(np.transpose(hot))] = 0.8
+    file = read_mosaic(write_dng(tmp_path / "a.dng", scene, pattern, noise=5))
+    assert file.mark_hot_pixels() == 4
+    assert np.argwhere(np.isnan(file.raw)).tolist() == hot
+
+
 def test_the_readings_outlive_the_file(tmp_path):
     file = read_mosaic(write_dng(tmp_path / "a.dng", patches()))
     expected = tifffile.imread(tmp_path / "a.dng") - 512.0
