@@ -13,13 +13,23 @@ struct Eight {
   float at[8];
 };
 
-__device__ __forceinline__ Eight load_eight(const float* source) {
+// `load_packed` gives eight channels in the fewest registers, and does not wait for them.
+#if FLOAT32
+typedef Eight Packed;
+#else
+typedef uint4 Packed;
+#endif
+
+__device__ __forceinline__ Eight load_packed(const float* source) {
   const float4 a = ((const float4*)source)[0], b = ((const float4*)source)[1];
   return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
 }
 
-__device__ __forceinline__ Eight load_eight(const half_bits* source) {
-  const uint4 pairs = *(const uint4*)source;
+__device__ __forceinline__ uint4 load_packed(const half_bits* source) { return *(const uint4*)source; }
+
+__device__ __forceinline__ Eight unpack(const Eight& values) { return values; }
+
+__device__ __forceinline__ Eight unpack(const uint4& pairs) {
   Eight values;
   unpack_halves(pairs.x, values.at[0], values.at[1]);
   unpack_halves(pairs.y, values.at[2], values.at[3]);
@@ -27,6 +37,9 @@ __device__ __forceinline__ Eight load_eight(const half_bits* source) {
   unpack_halves(pairs.w, values.at[6], values.at[7]);
   return values;
 }
+
+template <class Number>
+__device__ __forceinline__ Eight load_eight(const Number* source) { return unpack(load_packed(source)); }
 
 __device__ __forceinline__ void store_eight(float* target, const Eight& values) {
   const float* v = values.at;
@@ -38,6 +51,12 @@ __device__ __forceinline__ void store_eight(half_bits* target, const Eight& valu
   const float* v = values.at;
   *(uint4*)target = make_uint4(pack_halves(v[0], v[1]), pack_halves(v[2], v[3]),
                                pack_halves(v[4], v[5]), pack_halves(v[6], v[7]));
+}
+
+// Starts a copy to shared memory, of zeros if `!present`.
+__device__ __forceinline__ void copy_eight(Stored* shared, const Stored* global, bool present) {
+  copy_async(shared, global, present);
+  if (FLOAT32) copy_async(shared + 4, global + 4, present);
 }
 
 __device__ __forceinline__ void add_to(Eight& sum, const Eight& term) {

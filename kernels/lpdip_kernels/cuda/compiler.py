@@ -59,7 +59,8 @@ def assemble(ptx: str, architecture: int) -> Binary:
     """Machine code made here rather than by the driver, which may be older than the toolkit."""
     from cuda.bindings import nvjitlink
 
-    options = [f"-arch=sm_{architecture}", "-verbose", "-no-cache"]
+    suffix = "a" if f".target sm_{architecture}a" in ptx else ""
+    options = [f"-arch=sm_{architecture}{suffix}", "-verbose", "-no-cache"]
     linker = nvjitlink.create(len(options), options)
     try:
         text = ptx.encode()
@@ -77,7 +78,8 @@ def assemble(ptx: str, architecture: int) -> Binary:
 def _cpp_to_ptx(program: CppProgram, architecture: int) -> str:
     from cupy.cuda import nvrtc
 
-    options = [f"-arch=compute_{architecture}", "-std=c++17", f"-I{FOLDER}"]
+    suffix = "a" if architecture == 90 else ""  # for Hopper's own matrix instructions
+    options = [f"-arch=compute_{architecture}{suffix}", "-std=c++17", f"-I{FOLDER}"]
     options += [f"-D{name}={value}" for name, value in program.macros]
     source = (FOLDER / program.file).read_text(encoding="utf-8")
     handle = nvrtc.createProgram(source, program.file, [], [])

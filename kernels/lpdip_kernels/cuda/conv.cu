@@ -1,41 +1,35 @@
 // Convolution as an implicit GEMM on the tensor cores: pixels × (taps, inputs) × outputs.
 // With the adjoint stencil and transposed weights, the same kernel gives the input's gradient.
 //
-// A tile of the input is fetched and normalised once, and serves every tap from shared memory.
-// Weights come straight from the cache, in the order of the tensor cores' fragments.
-//
-// WARP_COLUMNS (1 or 2) warps share a tile's outputs, and each takes BLOCKS × 32 of them.
+// A block takes WIDTH outputs, and each of its teams eight rows of a tile, as two squares. Some
+// inputs of the tile are fetched and normalised once, while the last are being multiplied, and
+// then serve every tap from shared memory.
+#include "products.cuh"
 #include "tiles.cuh"
 
-constexpr int THREADS = 128;
-constexpr int WARP_ROWS = 4 / WARP_COLUMNS, ROWS = TILE_ROWS / WARP_ROWS;  // ROWS of a tile a warp
-
-// A block is four 16×8 products. Their columns are dealt out so that each thread ends with eight
-// neighbouring channels, which it stores as one vector.
-__device__ __forceinline__ int channel_in_block(int product, int column) {
-  return column / 2 * 8 + product * 2 + column % 2;
+// Columns are dealt out so that a thread ends with eight neighbouring channels of every 32,
+// which it stores as one vector.
+__device__ __forceinline__ int channel_of(int column) {
+  return column / 32 * 32 + column % 8 / 2 * 8 + column / 8 % 4 * 2 + column % 2;
 }
 
-// packed is [block of 32 outputs][tap][16 inputs][512], and each thread makes eight of those.
+// packed is [part of the outputs][part of the inputs][tap][lane][WIDTH][8 inputs], as shared
+// memory will hold it.
 extern "C" __global__ void pack_weights(Stored* packed, const float* weights,
                                         const __grid_constant__ Tiling tiling, int input_stride,
-                                        int output_stride, int depth, int count) {
+                                        int output_stride, int lanes, int input_parts, int count) {
   const int index = blockIdx.x * blockDim.x + threadIdx.x;
   if (index >= count) return;
-  const int lane = index % 32, half = index / 32 % 2, slice = index / 64;
-  const int tap = slice / depth % tiling.taps, block = slice / depth / tiling.taps;
+  const int slab = index / WIDTH / lanes, tap = slab % tiling.taps, part = slab / tiling.taps;
+  const int first_input = (part % input_parts * lanes + index / WIDTH % lanes) * 8;
+  const int output = part / input_parts * WIDTH + channel_of(index % WIDTH);
   Eight sums = {};
   for (int weight = 0; tiling.tap_weights[tap] >> weight; ++weight) {
-    if (!(tiling.tap_weights[tap] >> weight & 1)) continue;
-    const float* matrix = weights + (Index)weight * tiling.inputs * tiling.outputs;
+    if (!(tiling.tap_weights[tap] >> weight & 1) || output >= tiling.outputs) continue;
+    const float* column = weights + (Index)weight * tiling.inputs * tiling.outputs + output * output_stride;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int row = FLOAT32 ? index % 64 / 4 : lane % 4 * 2 + i % 2 + i / 2 % 2 * 8;
-      const int column = FLOAT32 ? lane % 4 * 8 + i : channel_in_block(half * 2 + i / 4, lane / 4);
-      const int input = slice % depth * 16 + row, output = block * 32 + column;
-      if (input < tiling.inputs && output < tiling.outputs)
-        sums.at[i] += matrix[input * input_stride + output * output_stride];
-    }
+    for (int i = 0; i < 8; ++i)
+      if (first_input + i < tiling.inputs) sums.at[i] += column[(first_input + i) * input_stride];
   }
   store_eight(packed + (Index)index * 8, sums);
 }
@@ -57,8 +51,7 @@ extern "C" __global__ void fold_ring(Stored* out, const Stored* ring,
   const int height = image.height, width = image.width, lanes = image.channels / 8;
   const int channel = index % lanes * 8, place = index / lanes % (2 * (width + height));
   const int batch = index / lanes / (2 * (width + height));
-  const int top = source_of(-1, height, image.edge), bottom = source_of(height, height, image.edge);
-  const int left = source_of(-1, width, image.edge), right = source_of(width, width, image.edge);
+  const int top = image.above, bottom = image.below, left = image.left, right = image.right;
   const bool in_row = place < 2 * width, second = place % 2;
   const int row = in_row ? (second ? bottom : top) : place / 2 - width;
   const int column = in_row ? place / 2 : (second ? right : left);
@@ -69,68 +62,11 @@ extern "C" __global__ void fold_ring(Stored* out, const Stored* ring,
   for (int from = 1; from < 9; ++from) {
     const int down = from / 3 == 0 ? row : from / 3 == 1 ? -1 : height;
     const int across = from % 3 == 0 ? column : from % 3 == 1 ? -1 : width;
-    if (source_of(down, height, image.edge) == row && source_of(across, width, image.edge) == column)
+    if (image.row_at(down) == row && image.column_at(across) == column)
       add_to(sum, load_eight(ring + ring_offset(image, batch, down, across) + channel));
   }
   store_eight(target, sum);
 }
-
-typedef float Sums[ROWS][BLOCKS][4][4];
-
-// Sixteen inputs of one tap, for a warp's outputs.
-struct Slice {
-#if FLOAT32
-  const float* weights;
-  Index block_stride;
-
-  __device__ __forceinline__ void load(const Stored* packed, Index stride) {
-    weights = packed, block_stride = stride;
-  }
-
-  __device__ __forceinline__ void multiply(Sums& sums, const Stored* pixels, int pitch,
-                                           int row_pitch) const {
-    const int lane = threadIdx.x % 32;
-#pragma unroll 1
-    for (int input = 0; input < 16; ++input)
-#pragma unroll
-      for (int block = 0; block < BLOCKS; ++block) {
-        const Eight row = load_eight(weights + block * block_stride + input * 32 + lane % 4 * 8);
-#pragma unroll
-        for (int i = 0; i < ROWS * 16; ++i) {
-          const int down = i / 16, half = i / 8 % 2, channel = i % 8;
-          const float value = pixels[down * row_pitch + (lane / 4 + half * 8) * pitch + input];
-          sums[down][block][channel / 2][half * 2 + channel % 2] += value * row.at[channel];
-        }
-      }
-  }
-#else
-  uint4 fragments[BLOCKS][2];
-
-  __device__ __forceinline__ void load(const Stored* packed, Index block_stride) {
-#pragma unroll
-    for (int i = 0; i < 2 * BLOCKS; ++i)
-      fragments[i / 2][i % 2] =
-          ((const uint4*)(packed + i / 2 * block_stride))[i % 2 * 32 + threadIdx.x % 32];
-  }
-
-  __device__ __forceinline__ void multiply(Sums& sums, const Stored* pixels, int pitch,
-                                           int row_pitch) const {
-    const int lane = threadIdx.x % 32;
-    u32 rows[ROWS][4];
-#pragma unroll
-    for (int down = 0; down < ROWS; ++down)
-      load_matrices<false>(rows[down], pixels + down * row_pitch + lane % 16 * pitch + lane / 16 * 8);
-#pragma unroll
-    for (int down = 0; down < ROWS; ++down)
-#pragma unroll
-      for (int i = 0; i < 2 * BLOCKS; ++i) {
-        const uint4 pair = fragments[i / 2][i % 2];
-        multiply_add(sums[down][i / 2][i % 2 * 2], rows[down], pair.x, pair.y);
-        multiply_add(sums[down][i / 2][i % 2 * 2 + 1], rows[down], pair.z, pair.w);
-      }
-  }
-#endif
-};
 
 // Sums 16 numbers over the eight lanes that hold the same channels, halving them at each
 // exchange. Lane l ends with numbers 2 (l / 4) and the next.
@@ -145,132 +81,189 @@ __device__ __forceinline__ void sum_over_pixels(float (&values)[16]) {
   if constexpr (Count > 2) sum_over_pixels<Count / 2>(values);
 }
 
-// What a block does between two barriers: some inputs of one group, on one tile.
+typedef Products<2, WIDTH, false> Sums;
+constexpr int BLOCKS = WIDTH / 32;
+constexpr int MOST_SLICES = 4;  // of 16 inputs, in a stage
+
+// Where the results go, and the running sums of them and of their squares.
+struct Writer {
+  Stored *out, *ring;
+  float* float_out;
+  const Stored* addend;
+  bool has_moments;
+  float totals[BLOCKS][2];
+
+  // Each thread has two rows of both squares. `sums` is left zero.
+  __device__ __forceinline__ void write(Sums& sums, const Image& image, const Corner& corner,
+                                        const Group& group) {
+    const int lane = threadIdx.x % 32, first_channel = blockIdx.y * WIDTH + lane % 4 * 8;
+    auto has = [&](int block) { return first_channel + 32 * block < image.channels; };
+    bool inside[4];
+    Index offsets[4];  // within the ring if not inside, and -1 if not there either
+#pragma unroll
+    for (int pixel = 0; pixel < 4; ++pixel) {
+      const int row = (corner.row + threadIdx.x / 32 * 2 + pixel % 2) * image.step + group.out_row;
+      const int column = (corner.column + pixel / 2 * 8 + lane / 4) * image.step + group.out_column;
+      inside[pixel] = (u32)row < (u32)image.height && (u32)column < (u32)image.width;
+      offsets[pixel] = -1;
+      if (inside[pixel])
+        offsets[pixel] = image.start(corner.image) + (Index)(row * image.width + column) * image.channels + first_channel;
+      else if (ring && min(row, column) >= -1 && row <= image.height && column <= image.width)
+        offsets[pixel] = ring_offset(image, corner.image, row, column) + first_channel;
+    }
+
+    // The addend is loaded a block ahead, since no load can pass a store that it might alias.
+    Packed addends[4];
+    auto load_addends = [&](int block) {
+#pragma unroll
+      for (int pixel = 0; pixel < 4; ++pixel)
+        addends[pixel] = addend && inside[pixel] && block < BLOCKS && has(block)
+                             ? load_packed(addend + offsets[pixel] + block * 32)
+                             : Packed{};
+    };
+    load_addends(0);
+#pragma unroll
+    for (int block = 0; block < BLOCKS; ++block) {
+      Eight values[4];
+#pragma unroll
+      for (int i = 0; i < 32; ++i) {
+        const int pixel = i / 8, c = i % 8;
+        values[pixel].at[c] = sums.at[pixel / 2][block * 16 + c / 2 * 4 + pixel % 2 * 2 + c % 2];
+      }
+      if (addend) {
+#pragma unroll
+        for (int pixel = 0; pixel < 4; ++pixel) add_to(values[pixel], unpack(addends[pixel]));
+        load_addends(block + 1);
+      }
+#pragma unroll
+      for (int pixel = 0; pixel < 4; ++pixel) {
+        if (offsets[pixel] < 0 || !has(block)) continue;
+        if (WIDTH == 32 && float_out) store_eight(float_out + offsets[pixel], values[pixel]);
+        else store_eight((inside[pixel] ? out : ring) + offsets[pixel] + block * 32, values[pixel]);
+      }
+      if (!has_moments) continue;
+      float powers[16] = {};
+#pragma unroll
+      for (int i = 0; i < 32; ++i) {
+        const float value = inside[i / 8] ? values[i / 8].at[i % 8] : 0.0f;
+        powers[i % 8] += value, powers[8 + i % 8] += value * value;
+      }
+      sum_over_pixels(powers);
+      totals[block][0] += powers[0], totals[block][1] += powers[1];
+    }
+    sums = {};
+  }
+
+  // Writes the block's row of [gridDim.x][sum, sum of squares][channels].
+  __device__ __forceinline__ void write_moments(float* moments, int channels) const {
+    float* const shares = (float*)dynamic_shared();
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int i = 0; i < 2 * BLOCKS; ++i)
+      shares[threadIdx.x / 16 * WIDTH + i / 2 * 32 + lane % 4 * 8 + lane / 4 % 4 * 2 + i % 2] = totals[i / 2][i % 2];
+    __syncthreads();
+    for (int i = threadIdx.x; i < 2 * WIDTH; i += blockDim.x) {
+      const int channel = blockIdx.y * WIDTH + i % WIDTH;
+      float total = 0.0f;
+      for (int warp = 0; warp < blockDim.x / 32; ++warp) total += shares[warp * 2 * WIDTH + i];
+      if (channel < channels) moments[(blockIdx.x * 2 + i / WIDTH) * channels + channel] = total;
+    }
+  }
+};
+
+// What a block does between two barriers: one part of the inputs, for one group, on one tile.
 struct Stage {
-  int job, group, first_channel;
+  int job, group, part;
   Corner corner;
 
   // An output stride makes each group a job of its own. Else a job adds up all the groups.
   __device__ __forceinline__ void start(const Tiling& tiling, int new_job) {
     const bool apart = tiling.out.step == 2;
-    job = new_job, group = apart ? job % 4 : 0, first_channel = 0;
-    corner = corner_of(tiling, apart ? job / 4 : job);
+    job = new_job, group = apart ? job & 3 : 0, part = 0;
+    corner = corner_of(tiling, apart ? job >> 2 : job);
   }
 
-  __device__ __forceinline__ void advance(const Tiling& tiling, int channels) {
-    if ((first_channel += channels) < tiling.in.channels) return;
-    first_channel = 0;
+  __device__ __forceinline__ void advance(const Tiling& tiling, int parts) {
+    if (++part < parts) return;
+    part = 0;
     if (tiling.out.step == 2 || ++group == tiling.groups) start(tiling, job + gridDim.x);
   }
 };
 
-// moments, if not null, is [gridDim.x × WARP_ROWS][sum, sum of squares][out.channels].
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
+// Shared memory holds two patches, then two stages' weights. If a block's jobs all need the same
+// one or two stages' weights (`kept_stages`), they are fetched once.
+extern "C" __global__ void __launch_bounds__(RESIDENT_TEAMS * TEAM, 1)
 conv(Stored* out, float* float_out, Stored* ring, float* moments, const Stored* x,
-     const float* scale, const float* shift, float slope, const Stored* __restrict__ packed,
-     const Stored* addend, const __grid_constant__ Tiling tiling, int log_lanes) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  const int warp_row = warp / WARP_COLUMNS;
-  const int first_block = (blockIdx.y * WARP_COLUMNS + warp % WARP_COLUMNS) * BLOCKS;
+     const float* scale, const float* shift, float slope, const Stored* packed, const Stored* addend,
+     const __grid_constant__ Tiling tiling, const __grid_constant__ Patch patch, int parts,
+     int stage_size, int kept_stages) {
   const int jobs = tiling.tiles * tiling.out.step * tiling.out.step;
-  const int depth = (tiling.in.channels + 15) / 16;
-  const Index block_stride = tiling.taps * depth * 512;
-  const Patch<THREADS> patch{log_lanes, tiling.in.halo};
-  const int pitch = patch.pitch(), row_pitch = patch.columns() * pitch;
+  const int tap_size = patch.channels() * WIDTH, team = own_team();
+  const bool is_mapped = scale || shift || slope != 1.0f;
   Stored* const shared = (Stored*)dynamic_shared();
-
-  auto fetch = [&](const Stage& stage, int buffer) {
-    const Group& group = tiling.group[stage.group];
-    return patch.fetch(shared + buffer * patch.size(), x, tiling.in, stage.corner, group.in_row,
-                       group.in_column, stage.first_channel);
+  auto inputs_of = [&](int count) { return shared + (count & 1) * patch.size(); };
+  auto weights_of = [&](int count) {
+    return shared + 2 * patch.size() + (kept_stages == 1 ? 0 : (count & 1) * stage_size);
   };
 
   Sums sums = {};
-  float totals[BLOCKS][2] = {};
-  Stage next;
+  Writer writer = {out, ring, float_out, addend, moments != nullptr, {}};
+  Stage stage = {-1}, next;
   next.start(tiling, blockIdx.x);
-  u32 inside_bits = fetch(next, 0);
 
-  for (int buffer = 0; next.job < jobs; buffer ^= 1) {
-    const Stage stage = next;
+  // Round `count` multiplies `stage`, which the last round prepared, and prepares `next`.
+  for (int count = 0; stage.job < jobs; ++count) {
+    u32 present_bits = 0;
+    if (next.job < jobs) {
+      const Group& group = tiling.group[next.group];
+      present_bits = patch.fetch(inputs_of(count), x, tiling.in, next.corner, group.in_row,
+                                 group.in_column, next.part * patch.channels());
+      if (!kept_stages || count < kept_stages) {
+        const Index first_tap = (Index)(blockIdx.y * parts + next.part) * tiling.taps + group.first_tap;
+        const Stored* source = packed + first_tap * tap_size + threadIdx.x * 8;
+        Stored* target = weights_of(count) + threadIdx.x * 8;
+        const int stride = blockDim.x * 8;
+#pragma unroll 1
+        for (int left = group.taps * tap_size - threadIdx.x * 8; left > 0; left -= 3 * stride) {
+#pragma unroll
+          for (int i = 0; i < 3; ++i, source += stride, target += stride)
+            if (left > i * stride) copy_eight(target, source, true);
+        }
+      }
+    }
+
     const Group& group = tiling.group[stage.group];
-    Stored* const tile = shared + buffer * patch.size();
-    if (scale || shift || slope != 1.0f) {
-      const Map map(scale, shift, slope, stage.first_channel + patch.own_channel(), tiling.inputs);
+    const int channels_left = tiling.in.channels - stage.part * patch.channels();
+    const int slices = (min(channels_left, patch.channels()) + 15) / 16;
+    const Matrix pixels = {inputs_of(count - 1) + team * 64 * patch.columns, patch.columns, patch.plane / 8};
+    const Matrix weights = {weights_of(count - 1), 8, WIDTH};
+#pragma unroll 1
+    for (int tap = 0, taps = count ? group.taps : 0; tap < taps; ++tap) {
+      const int pixel = tiling.tap_pixel[group.first_tap + tap];
+#pragma unroll
+      for (int slice = 0; slice < MOST_SLICES; ++slice)
+        if (slice == 0 || slice < slices)
+          sums.add(pixels, pixel + slice * (patch.plane / 4), {0, 8}, weights, tap * (tap_size / 8) + slice * 2 * WIDTH);
+    }
+    sums.commit();
+
+    // The results are stored while the next tile arrives.
+    if (count && next.job != stage.job) {
+      sums.wait();
+      writer.write(sums, tiling.out, stage.corner, group);
+    }
+    if (is_mapped && present_bits) {
+      const int first = next.part * patch.channels() + 8 * patch.own_lane();
+      const Map map(scale, shift, slope, first, tiling.inputs);
       wait_for_copies();
-      patch.apply(tile, inside_bits, map);
+      patch.apply(inputs_of(count), present_bits, map);
     }
     wait_for_copies();
-    __syncthreads();  // the tile is whole, and no warp still reads the other buffer
-
-    // Two slices take turns, so that each one's weights arrive while the other multiplies.
-    const int slices = min(patch.channels() / 16, depth - stage.first_channel / 16);
-    const Stored* const weights = packed + first_block * block_stride + stage.first_channel * 32;
-    const Stored* const pixels = tile + warp_row * ROWS * row_pitch;
-    int tap = group.first_tap, slice = 0;
-    auto load = [&](Slice& into) {
-      into.load(weights + (tap * depth + slice) * 512, block_stride);
-      const int offset = tiling.tap_pixel[tap] * pitch + slice * 16;
-      if (++slice == slices) slice = 0, ++tap;
-      return offset;
-    };
-    Slice even, odd;
-    int left = group.taps * slices, even_offset = left ? load(even) : 0, odd_offset = 0;
-
-    next.advance(tiling, patch.channels());
-    if (next.job < jobs) inside_bits = fetch(next, buffer ^ 1);
-
-    for (; left > 0; left -= 2) {
-      if (left > 1) odd_offset = load(odd);
-      even.multiply(sums, pixels + even_offset, pitch, row_pitch);
-      if (left > 2) even_offset = load(even);
-      if (left > 1) odd.multiply(sums, pixels + odd_offset, pitch, row_pitch);
-    }
-    if (next.job == stage.job) continue;
-
-    const Image& image = tiling.out;
-#pragma unroll
-    for (int block = 0; block < BLOCKS; ++block) {
-      const int channel = (first_block + block) * 32 + lane % 4 * 8;
-      float powers[16] = {};
-#pragma unroll
-      for (int i = 0; i < 2 * ROWS; ++i) {
-        const int down = i / 2, half = i % 2;
-        const int row = (stage.corner.row + warp_row * ROWS + down) * image.step + group.out_row;
-        const int column = (stage.corner.column + lane / 4 + half * 8) * image.step + group.out_column;
-        Eight values;
-#pragma unroll
-        for (int c = 0; c < 8; ++c) {
-          float& sum = sums[down][block][c / 2][half * 2 + c % 2];
-          values.at[c] = sum, sum = 0.0f;
-        }
-        if (channel >= image.channels) continue;
-        if ((unsigned)row < (unsigned)image.height && (unsigned)column < (unsigned)image.width) {
-          const Index pixel = ((Index)stage.corner.image * image.height + row) * image.width + column;
-          const Index offset = pixel * image.channels + channel;
-          if (addend) add_to(values, load_eight(addend + offset));
-          if (float_out) store_eight(float_out + offset, values);
-          else store_eight(out + offset, values);
-#pragma unroll
-          for (int c = 0; c < 8; ++c)
-            powers[c] += values.at[c], powers[8 + c] += values.at[c] * values.at[c];
-        } else if (ring && min(row, column) >= -1 && row <= image.height && column <= image.width) {
-          store_eight(ring + ring_offset(image, stage.corner.image, row, column) + channel, values);
-        }
-      }
-      if (moments) {
-        sum_over_pixels(powers);
-        totals[block][0] += powers[0], totals[block][1] += powers[1];
-      }
-    }
+    sums.publish();
+    sums.wait();
+    __syncthreads();  // the next stage is whole, and this one's buffers are free
+    stage = next;
+    next.advance(tiling, parts);
   }
-
-  if (!moments) return;
-  float* const own = moments + ((blockIdx.x * WARP_ROWS + warp_row) * 2 + lane / 16) * tiling.out.channels;
-#pragma unroll
-  for (int block = 0; block < BLOCKS; ++block) {
-    const int channel = (first_block + block) * 32 + lane % 4 * 8 + lane / 4 % 4 * 2;
-    if (channel < tiling.out.channels)
-      own[channel] = totals[block][0], own[channel + 1] = totals[block][1];
-  }
+  if (moments) writer.write_moments(moments, tiling.out.channels);
 }

@@ -20,6 +20,20 @@ class Launcher:
         with self.runtime.selected():
             return self.runtime.xp.empty(shape, dtype)
 
+    def widest(self, dtype: np.dtype) -> int:
+        """The most columns of a product. Only Hopper's operands take no registers."""
+        return 32 if dtype == np.float32 else 128 if self.runtime.architecture == 90 else 64
+
+    def resident_blocks(self, shared_bytes: int, by_registers: int) -> int:
+        """How many blocks a multiprocessor holds at once. Each takes 1 KiB for itself."""
+        return min((self.runtime.shared_bytes + 1024) // (shared_bytes + 1024), by_registers)
+
+    def even_blocks(self, jobs: int, resident: int, others: int) -> int:
+        """The fewest blocks that share `jobs` in as few rounds as the GPU allows, when the grid
+        has `others` for each of them."""
+        most = max(self.runtime.multiprocessors * resident // others, 1)
+        return blocks_for(jobs, blocks_for(jobs, most))
+
     def program(self, file: str, entry: str, **macros: int) -> CppProgram:
         return CppProgram(
             file, entry, (("FLOAT32", int(self.storage == np.float32)), *macros.items())

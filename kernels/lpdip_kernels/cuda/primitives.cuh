@@ -5,7 +5,7 @@ typedef unsigned int u32;
 typedef unsigned short half_bits;
 
 __device__ __forceinline__ char* dynamic_shared() {
-  extern __shared__ __align__(16) char dynamic_shared_bytes[];
+  extern __shared__ __align__(128) char dynamic_shared_bytes[];
   return dynamic_shared_bytes;
 }
 
@@ -76,3 +76,42 @@ __device__ __forceinline__ void multiply_add(float (&sum)[4], const u32 (&a)[4],
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #endif
 }
+
+// Hopper's four warps multiply together, straight from shared memory and asynchronously.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define HAS_WARPGROUPS 1
+
+// Lets the tensor cores see this thread's writes to shared memory, after the next barrier.
+__device__ __forceinline__ void publish_to_warpgroups() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+__device__ __forceinline__ void warpgroup_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void warpgroup_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void warpgroup_wait() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// Keeps the compiler from moving a use of `sum` across the instructions above.
+__device__ __forceinline__ void pin(float& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
+
+#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
+#define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_64 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define WGMMA(width, inputs, flag, ...)                                                        \
+  if constexpr (Width == width)                                                                \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #width "k16.f32.f16.f16 {" NAMES_##width  \
+                 "}, " inputs ", 1, 1, 1, " flag ", " flag ";"                                 \
+                 : __VA_ARGS__ : "l"(a), "l"(b), "n"((int)Transposed))
+
+// Starts sums (64 × Width) += a (64×16) b (16 × Width), for matrices given by their descriptors.
+template <int Width, bool Transposed>
+__device__ __forceinline__ void warpgroup_multiply_add(float (&sums)[Width / 2], unsigned long long a,
+                                                       unsigned long long b) {
+  WGMMA(32, "%16, %17", "%18", SUMS_16(0));
+  WGMMA(64, "%32, %33", "%34", SUMS_16(0), SUMS_16(16));
+  WGMMA(96, "%48, %49", "%50", SUMS_16(0), SUMS_16(16), SUMS_16(32));
+  WGMMA(128, "%64, %65", "%66", SUMS_16(0), SUMS_16(16), SUMS_16(32), SUMS_16(48));
+}
+#endif

@@ -2,13 +2,24 @@
 #pragma once
 #include "activations.cuh"
 
-constexpr int TILE_ROWS = 8, TILE_COLUMNS = 16;
-enum Edge { ZERO, REFLECT, REPEAT };
+constexpr int TILE_COLUMNS = 16;
 
 struct Image {
-  int height, width, channels;  // channels as stored
-  int step;                     // pixels between two neighbours of a tile
-  int edge, halo;               // a halo of 1 adds a pixel on each side of a tile
+  int height, width, channels;   // channels as stored
+  int step;                      // pixels between two neighbours of a tile
+  int above, below, left, right;  // the row or column that is read past each edge; -1 for zeros
+
+  __device__ __forceinline__ int row_at(int row) const {
+    const int first = above, last = below;  // as values, so that there is no branch
+    return row < 0 ? first : row >= height ? last : row;
+  }
+  __device__ __forceinline__ int column_at(int column) const {
+    const int first = left, last = right;
+    return column < 0 ? first : column >= width ? last : column;
+  }
+  __device__ __forceinline__ Index start(int image) const {
+    return (Index)image * (height * width) * channels;
+  }
 };
 
 // A window that strides is up to four that do not, each on one parity of rows and of columns.
@@ -21,7 +32,7 @@ struct Tiling {
   Image in, out;
   int inputs, outputs;  // channels without padding
   int origin;           // the first tile starts here, on both axes
-  int tiles_down, tiles_across, tiles;
+  int rows, tiles_down, tiles_across, tiles;
   int groups, taps;
   Group group[4];
   int tap_pixel[16];    // where each tap reads, within the tile and its halo
@@ -32,62 +43,58 @@ struct Corner {
   int image, row, column;
 };
 
-__device__ __forceinline__ Corner corner_of(const Tiling& tiling, int tile) {
-  const int band = tile / tiling.tiles_across, image = band / tiling.tiles_down;
-  return {image, tiling.origin + (band - image * tiling.tiles_down) * TILE_ROWS,
-          tiling.origin + (tile - band * tiling.tiles_across) * TILE_COLUMNS};
+__device__ __forceinline__ Corner corner_of(const Tiling& tiling, u32 tile) {
+  const int band = tile / tiling.tiles_across, image = (u32)band / tiling.tiles_down;
+  return {image, tiling.origin + (band - image * tiling.tiles_down) * tiling.rows,
+          tiling.origin + ((int)tile - band * tiling.tiles_across) * TILE_COLUMNS};
 }
 
-// The pixel that is read at `position`, or -1 for a zero.
-__device__ __forceinline__ int source_of(int position, int length, int edge) {
-  if ((unsigned)position < (unsigned)length) return position;
-  if (edge == ZERO || position < -1 || position > length) return -1;
-  const int inward = edge == REFLECT && length > 1;
-  return position < 0 ? inward : length - 1 - inward;
-}
-
-// A tile in shared memory: a row of `8 << log_lanes` channels for each pixel. Eight more pad
-// a float16 row, so that eight neighbouring pixels fall in different banks.
-template <int Threads>
+// A tile in shared memory, as [lane][pixel][8 channels]: any eight pixels of a row are then a core
+// of a Matrix, so that a tap is a mere offset. A thread keeps to one lane.
 struct Patch {
   int log_lanes, halo;
+  int columns, per_column;  // with the halo; and 2**16 / columns, rounded up
+  int pixels, plane;        // a plane's elements are padded to spread lanes over the banks
+  int stride;               // the pixels that the block takes in one pass
 
   __device__ __forceinline__ int channels() const { return 8 << log_lanes; }
-  __device__ __forceinline__ int pitch() const { return channels() + (FLOAT32 ? 0 : 8); }
-  __device__ __forceinline__ int columns() const { return TILE_COLUMNS + 2 * halo; }
-  __device__ __forceinline__ int pixels() const { return (TILE_ROWS + 2 * halo) * columns(); }
-  __device__ __forceinline__ int size() const { return pixels() * pitch(); }
-  __device__ __forceinline__ int own_channel() const { return (threadIdx.x * 8) & (channels() - 1); }
+  __device__ __forceinline__ int size() const { return plane << log_lanes; }
+  __device__ __forceinline__ int own_lane() const { return threadIdx.x & ((1 << log_lanes) - 1); }
+  __device__ __forceinline__ int own_pixel() const { return threadIdx.x >> log_lanes; }
 
-  // Starts this thread's copies. The result has a bit for each that is not of zeros.
+  // Starts this thread's copies, at most 32. The result has a bit for each that is not of zeros.
   __device__ __forceinline__ u32 fetch(Stored* shared, const Stored* values, const Image& image,
-                                       Corner corner, int row_parity, int column_parity,
+                                       const Corner& corner, int row_parity, int column_parity,
                                        int first_channel) const {
-    const int channel = first_channel + own_channel(), stride = Threads >> log_lanes;
     const int top = (corner.row - halo) * image.step + row_parity;
     const int left = (corner.column - halo) * image.step + column_parity;
-    const Stored* start = values + (Index)corner.image * image.height * image.width * image.channels;
-    u32 inside_bits = 0, bit = 1;
-    for (int pixel = threadIdx.x >> log_lanes; pixel < pixels(); pixel += stride, bit <<= 1) {
-      const int down = halo ? (unsigned)pixel / (TILE_COLUMNS + 2) : (unsigned)pixel / TILE_COLUMNS;
-      const int row = source_of(top + down * image.step, image.height, image.edge);
-      const int column =
-          source_of(left + (pixel - down * columns()) * image.step, image.width, image.edge);
-      const bool inside = (row | column) >= 0 && channel < image.channels;
-      const Index offset = (Index)(row * image.width + column) * image.channels + channel;
-      Stored* target = shared + pixel * pitch() + own_channel();
-      const Stored* source = inside ? start + offset : values;
-      copy_async(target, source, inside);
-      if (FLOAT32) copy_async(target + 4, source + 4, inside);
-      if (inside) inside_bits |= bit;
+    const int channel = first_channel + 8 * own_lane();
+    const bool has_channel = channel < image.channels;
+    values += image.start(corner.image) + (has_channel ? channel : 0);
+    shared += own_lane() * plane;
+    u32 present_bits = 0, bit = 1;
+#pragma unroll 2
+    for (int pixel = own_pixel(); pixel < pixels; pixel += stride, bit <<= 1) {
+      const int down = pixel * per_column >> 16;
+      const int row = image.row_at(top + down * image.step);
+      const int column = image.column_at(left + (pixel - down * columns) * image.step);
+      const bool present = has_channel & ((row | column) >= 0);
+      const int source = present ? row * image.width + column : 0;
+      copy_eight(shared + pixel * 8, values + (Index)source * image.channels, present);
+      present_bits |= present ? bit : 0;
     }
-    return inside_bits;
+    return present_bits;
   }
 
   // Applies `map` to what this thread fetched, once it has arrived. Zeros stay zeros.
-  __device__ __forceinline__ void apply(Stored* shared, u32 inside_bits, const Map& map) const {
-    Stored* at = shared + (threadIdx.x >> log_lanes) * pitch() + own_channel();
-    for (; inside_bits; inside_bits >>= 1, at += (Threads >> log_lanes) * pitch())
-      if (inside_bits & 1) store_eight(at, map(load_eight(at)));
+  __device__ __forceinline__ void apply(Stored* shared, u32 present_bits, const Map& map) const {
+    Stored* at = shared + own_lane() * plane + own_pixel() * 8;
+    for (; present_bits; present_bits >>= 2, at += stride * 16) {
+      Packed first, second;  // two at once hide each other's latency
+      if (present_bits & 1) first = load_packed(at);
+      if (present_bits & 2) second = load_packed(at + stride * 8);
+      if (present_bits & 1) store_eight(at, map(unpack(first)));
+      if (present_bits & 2) store_eight(at + stride * 8, map(unpack(second)));
+    }
   }
 };

@@ -9,6 +9,8 @@ from lpdip_kernels.contract import Array, Kernels, Launch
 from lpdip_kernels.formulas import log2
 from lpdip_kernels.jit import formula
 
+TWICE_LOG_2 = float32(2 * math.log(2))
+
 
 @formula
 def _scramble(bits: Any) -> Any:
@@ -43,7 +45,7 @@ def normal(seed: Any, step: Any, index: Any) -> Any:
     """A standard normal float32, by Box and Muller's method. It is not independent of `uniform`
     at the same three integers."""
     bits = random_bits(seed, step, index)
-    radius = math.sqrt(abs(float32(2 * math.log(2)) * log2(_unit(bits))))
+    radius = math.sqrt(abs(TWICE_LOG_2 * log2(_unit(bits))))
     angle = (_unit(_scramble(uint32(bits + uint32(0x9E3779B9)))) - float32(0.5)) * float32(math.pi)
     # The sine's series, since a call of the library's would stop the loop from vectorising.
     square = angle * angle
