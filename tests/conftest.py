@@ -1,9 +1,11 @@
 import functools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from lpdip_kernels import open_kernels
+from lpdip_kernels.cpu import machine
 from lpdip_kernels.cuda import runtime
 from tests import emulator
 
@@ -43,6 +45,14 @@ def pytest_configure(config):
         import cupy
 
         cupy.cuda.set_allocator(None)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """Share the cores between the workers, which inherit these variables."""
+    threads = max(1, machine.core_quota() // len(specs))
+    for library in ("NUMBA", "OMP", "OPENBLAS"):
+        os.environ.setdefault(f"{library}_NUM_THREADS", str(threads))
 
 
 @functools.cache
