@@ -39,6 +39,7 @@ def measure(source, options):
     command = [sys.executable, "-m", "lpdip", "demosaic", source, "-f", "--device", options.device]
     command += ["-o", source.with_suffix(".tif")]
     command += ["--method", options.method] if options.method else []
+    command += ["--weights", options.weights] if options.weights else []
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
@@ -53,6 +54,7 @@ def main():
     parser = common.parser(__doc__)
     parser.add_argument("--megapixels", nargs="+", type=float, default=[2.4, 6, 12, 24])
     parser.add_argument("--method")
+    parser.add_argument("--weights")
     options = parser.parse_args()
     rows = []
     # A child's peak memory starts from its parent's, so the files are made in another process.
