@@ -16,10 +16,17 @@ def _reading(pixel: int, rgb: Any, responses: Any) -> Any:
 
 @formula
 def _misfit(
-    pixel: int, gradient: Any, losses: Any, rgb: Any, responses: Any, target: Any, weights: Any
+    pixel: int,
+    gradient: Any,
+    losses: Any,
+    rgb: Any,
+    responses: Any,
+    target: Any,
+    weights: Any,
+    limit: Any,
 ) -> None:
     residual = _reading(pixel, rgb, responses) - target[pixel]
-    bounded = min(max(residual, float32(-1)), float32(1))
+    bounded = min(max(residual, -limit), limit)
     pull = float32(2) * weights[pixel] * bounded
     losses[pixel] = weights[pixel] * bounded * (float32(2) * residual - bounded)
     for i in range(3 * pixel, 3 * pixel + 3):
@@ -43,12 +50,14 @@ def misfit(
     responses: Array,
     target: Array,
     weights: Array,
+    limit: float,
 ) -> Launch:
     """Each pixel's `weight * (⟨response, rgb⟩ − target)²`, and its gradient in `rgb`.
 
-    Beyond a residual of 1 the loss goes on straight, so that a hot pixel cannot steer the fit.
+    Beyond a residual of `limit` the loss goes on straight, so that a hot pixel cannot steer a fit.
     """
-    return kernels.each(_misfit, target.size, gradient, losses, rgb, responses, target, weights)
+    arrays = gradient, losses, rgb, responses, target, weights
+    return kernels.each(_misfit, target.size, *arrays, float(limit))
 
 
 def move_target(

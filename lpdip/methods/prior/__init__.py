@@ -1,0 +1,1 @@
+"""Fitting a U-Net to one mosaic: what `VDIP` and `DIP` share."""
