@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lpdip_kernels import open_kernels
-from lpdip_kernels.cpu import machine
+from lpdip_kernels.cpu import threads
 from lpdip_kernels.cuda import runtime
 from tests import emulator
 
@@ -50,9 +50,9 @@ def pytest_configure(config):
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(specs):
     """Share the cores between the workers, which inherit these variables."""
-    threads = max(1, machine.core_quota() // len(specs))
+    share = max(1, threads.count() // len(specs))
     for library in ("NUMBA", "OMP", "OPENBLAS"):
-        os.environ.setdefault(f"{library}_NUM_THREADS", str(threads))
+        os.environ.setdefault(f"{library}_NUM_THREADS", str(share))
 
 
 @functools.cache

@@ -29,6 +29,8 @@ class Adam:
             raise ValueError(f"rate must be at least 0, not {rate}")
         if not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas must be at least 0 and below 1, not {betas}")
+        if not epsilon > 0:  # a gradient of zero would give NaN
+            raise ValueError(f"epsilon must be above 0, not {epsilon}")
         with network.kernels as kernels:
             self.rate = kernels.asarray([rate], "float32")
             self.moments = kernels.xp.zeros((2, network.parameters.size), "float32")

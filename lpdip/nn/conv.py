@@ -80,8 +80,14 @@ class Conv(Layer):
 class Residual(Sequential):
     """`x + layers(x)`."""
 
+    def __init__(self, *layers: Layer) -> None:
+        if not layers:
+            raise ValueError("Residual needs at least one layer")
+        super().__init__(*layers)
+
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         *first, last = self.layers
+        x = stored(tape, x)  # the sum needs it so, and the layers may then begin with LeakyReLU
         inner = Sequential(*first).bind(tape, x)
         if isinstance(last, Conv):
             return last.bind(tape, inner, addend=x)

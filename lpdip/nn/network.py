@@ -68,6 +68,8 @@ class Network:
         rng: int | np.random.Generator | None = None,
         device: str | Kernels = "auto",
     ) -> None:
+        if multiple < 1:
+            raise ValueError(f"multiple must be at least 1, not {multiple}")
         self.body, self.head, self.multiple = body, head, multiple
         self.kernels = open_kernels(device) if isinstance(device, str) else device
         self.named = dict(named_parameters({"body": body, "head": vars(head)}))

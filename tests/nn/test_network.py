@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+
+from lpdip import nn
+from lpdip.nn import BatchNorm, Bias, Conv, Head, Residual, Sequential
+
+IMAGE = np.random.default_rng(0).normal(size=(1, 8, 10, 2)).astype(np.float32)
+
+
+def unet(device="cpu", rng=0):
+    return nn.UNet(2, 2, width=8, skip=4, levels=1, sigmoid=False, rng=rng, device=device)
+
+
+def around(*layers):
+    return nn.Network(Sequential(*layers), Head(Conv(2, 2, 1)), rng=0, device="cpu")
+
+
+def test_a_seed_gives_the_same_weights_on_every_device(kernels):
+    weights = kernels.to_host(unet(kernels).parameters)
+    np.testing.assert_array_equal(weights, unet().parameters)
+    assert not np.array_equal(weights, unet(rng=1).parameters)
+
+
+def test_named_parameters_tile_the_flat_buffer():
+    network = unet()
+    network.parameters[:] = np.arange(network.parameters.size)
+    views = np.concatenate([parameter.values.ravel() for parameter in network.named.values()])
+    np.testing.assert_array_equal(views, network.parameters)
+
+
+def test_results_outlive_later_calls_and_other_shapes(kernels):
+    network = unet(kernels)
+    first = network.forward(IMAGE)
+    assert not np.array_equal(network.forward(-IMAGE), first)
+    assert network.forward(IMAGE[:, :5, :3]).shape == (1, 5, 3, 2)
+    np.testing.assert_array_equal(network.forward(IMAGE), first)
+
+
+def test_a_plan_without_training_gives_the_same_result(kernels):
+    network = unet(kernels)
+    plan = network.plan(IMAGE.shape, training=False)
+    plan.input[...] = kernels.asarray(IMAGE)
+    plan.forward()
+    np.testing.assert_array_equal(kernels.to_host(plan.output), network.forward(IMAGE))
+
+
+def test_a_replayed_graph_trains_as_single_calls_do(kernels):
+    called, replayed = unet(kernels), unet(kernels)
+    adam, plan = nn.Adam(called), replayed.plan(IMAGE.shape)
+    plan.input[...] = plan.output_gradient[...] = kernels.asarray(IMAGE)
+    step = kernels.graph([plan.forward, plan.backward, nn.Adam(replayed).launch])
+    for _ in range(3):
+        called.forward(IMAGE)
+        called.backward(IMAGE)
+        adam.step()
+        step()
+    np.testing.assert_array_equal(*map(kernels.to_host, (called.parameters, replayed.parameters)))
+
+
+def test_training_fits_an_image():
+    network, target = unet(), np.tanh(IMAGE[..., ::-1])
+    adam = nn.Adam(network)
+    for _ in range(200):
+        error = network.forward(IMAGE) - target
+        network.backward(error)
+        adam.step()
+    assert np.mean(error**2) < 0.01 * np.mean(target**2)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: Conv(0, 2), "at least 1"),
+        (lambda: Conv(2, 2, 5), "size"),
+        (lambda: Conv(2, 2, resample="bilinear"), "resample"),
+        (lambda: Conv(2, 2, edge="wrap"), "edge"),
+        (lambda: nn.UNet(levels=0), "levels must be at least 1"),
+        (lambda: nn.UNet(upsample="bilinear"), "'nearest' or 'transposed'"),
+        (lambda: unet("tpu"), "device must be"),
+        (lambda: around(*2 * [Conv(2, 2)]), "only once"),
+        (lambda: around(around(Conv(2, 2)).body), "only once"),
+        (lambda: nn.Network(Sequential(), Head(Conv(2, 2)), multiple=0), "multiple"),
+        (lambda: Residual(), "at least one layer"),
+        (lambda: unet().forward(IMAGE[0]), r"\(batch, height, width, channels\)"),
+        (lambda: unet().forward(IMAGE[:0]), r"\(batch, height, width, channels\)"),
+        (lambda: unet().forward(IMAGE[..., :1]), "takes 2 channels, but its input has 1"),
+        (lambda: around(BatchNorm(3)).forward(IMAGE), "BatchNorm has 3 channels"),
+        (lambda: around(Bias(3)).forward(IMAGE), "Bias has 3 channels"),
+        (lambda: around(Conv(2, 2, 2, "down")).forward(IMAGE[:, :1]), "too small"),
+        (lambda: around(Residual(Conv(2, 3))).forward(IMAGE), "cannot add"),
+        (lambda: around(Residual(nn.Upsample())).forward(IMAGE), "cannot add"),
+        (lambda: unet().backward(IMAGE), "call forward"),
+        (lambda: nn.Adam(unet(), rate=-1), "rate"),
+        (lambda: nn.Adam(unet(), betas=(0.9, 1)), "betas"),
+        (lambda: nn.Adam(unet(), epsilon=0), "epsilon"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        mistake()
+
+
+def test_backward_takes_one_gradient_of_the_results_shape():
+    network = unet()
+    network.forward(IMAGE)
+    with pytest.raises(ValueError, match="gradient must be"):
+        network.backward(IMAGE[..., :1])
+    network.backward(IMAGE)
+    with pytest.raises(ValueError, match="call forward"):
+        network.backward(IMAGE)

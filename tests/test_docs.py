@@ -1,0 +1,47 @@
+"""Every example in the manual and in the docstrings runs."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lpdip
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def containing(text, files):
+    return [file for file in sorted(files) if text in file.read_text(encoding="utf-8")]
+
+
+PAGES = containing("```python", [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+MODULES = [
+    ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+    for package in (ROOT / "lpdip", ROOT / "kernels/lpdip_kernels")
+    for file in containing(">>> ", package.rglob("*.py"))
+]
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_blocks_run_in_order(page):
+    text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
+    blocks = list(BLOCK.finditer(text))
+    assert len(blocks) == text.count("```python")
+    for block in blocks:
+        lines_above = "\n" * text.count("\n", 0, block.start(1))  # for true line numbers
+        exec(compile(lines_above + block[1], page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstring_examples(name):
+    result = doctest.testmod(importlib.import_module(name), extraglobs={"np": np, "lpdip": lpdip})
+    assert result.attempted and not result.failed
