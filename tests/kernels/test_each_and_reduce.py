@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from lpdip_kernels import Chain
+from lpdip_kernels import Chain, open_kernels
 from lpdip_kernels.jit import formula
 from tests.kernels.harness import seeds
 
@@ -38,6 +38,33 @@ def test_each_types_its_scalars(kernels):
     out = kernels.asarray(np.full((1, 3), np.nan))
     kernels.each(_store_scalars, 1, out, 2**40 + 1, 0.1, np.float64(0.1))()
     assert kernels.to_host(out).tolist() == [[2**40 + 1, float(np.float32(0.1)), 0.1]]
+
+
+def _typed_at_a_prompt(value):
+    namespace = {}
+    exec(f"def fill(index, out): out[index] = {value}", namespace)
+    return formula(namespace["fill"])
+
+
+def _closure(value):
+    def fill(index, out):
+        out[index] = value
+
+    return formula(fill)
+
+
+@pytest.mark.parametrize("define", [_typed_at_a_prompt, _closure])
+def test_a_redefined_formula_does_not_run_stale_code(define):
+    out = np.zeros(1, np.float32)
+    for value in (2, 3):
+        open_kernels("cpu").each(define(value), 1, out)()
+        assert out[0] == value
+
+
+@pytest.mark.cuda
+def test_a_gpu_refuses_a_formula_that_it_could_not_tell_from_an_earlier_one():
+    with open_kernels("cuda") as kernels, pytest.raises(ValueError, match="defined in a file"):
+        kernels.each(_typed_at_a_prompt(2), 1, kernels.xp.zeros(1, np.float32))
 
 
 @every_float

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import types
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core.caching import NullCache
 from numba.extending import intrinsic
 
 from lpdip_kernels.contract import Launch
@@ -47,8 +49,12 @@ def _loop(part: int, parts: int, count: int, arguments: tuple[Any, ...]) -> None
 def _loop_over(formula: Callable[..., None], apart: bool) -> Any:
     # A closure would do, but Numba cannot cache one.
     loop = types.FunctionType(_loop.__code__, {**globals(), "body": formula, "apart": apart})
-    loop.__qualname__ = f"{formula.__name__}_{apart}_{fingerprint(formula.__code__.co_filename)}"
-    return native(loop)
+    file = formula.__code__.co_filename
+    loop.__qualname__ = f"{formula.__name__}_{apart}_{fingerprint(file)}"
+    kernel = native(loop)
+    if formula.__closure__ or not os.path.isfile(file):  # as in a notebook: no file says what it is
+        kernel._cache = NullCache()
+    return kernel
 
 
 def each(formula: Callable[..., None], count: int, *arguments: Any) -> Launch:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -71,6 +72,8 @@ class CudaKernels(Launcher):
         return self.runtime.capture(calls) if calls else Chain([])  # type: ignore[arg-type]
 
     def each(self, body: Callable[..., None], count: int, *arguments: Any) -> Launch:
+        if not os.path.isfile(body.__code__.co_filename):  # its binary is cached by that text
+            raise ValueError(f"to run on a GPU, {body.__name__} must be defined in a file")
         if count == 0:
             return Chain([])
         values = tuple(map(typed, arguments))

@@ -23,7 +23,7 @@ def _divide(i: int, values: Any, divisor: Any) -> None:
 
 @formula
 def _gradient_factor(_: int, factor: Any, peak: Any) -> None:
-    exponent = (float32(peak[0]).view(int32) >> 23) - 127
+    exponent: Any = (float32(peak[0]).view(int32) >> 23) - 127
     wanted = min(max(PEAK_EXPONENT - exponent, -100), 100)
     factor[0] = int32((wanted + 127) << 23).view(float32)
 
