@@ -4,7 +4,7 @@
     python bench/pretrained.py DATA --sets kodak --cases bayer-middle lukac-middle
 
 Each image is restored four ways: one view with no fit; every view with no fit; the default; and
-the default with the noise estimated. "Least gain" is the fit's on its worst image, against the
+the first with the noise estimated. "Least gain" is the fit's on its worst image, against the
 same views with no fit.
 """
 
@@ -23,7 +23,7 @@ WAYS = {
     "steps=0": {"steps": 0},
     "8 views": {"steps": 0, "views": 8},
     "default": {},
-    "estimated": {},
+    "estimated": {"steps": 0},
 }
 
 
@@ -46,7 +46,7 @@ def main():
     parser.add_argument("--weights", help="a file from lpdip train (default: the shipped weights)")
     parser.add_argument("--count", type=int, help="use only this many images of each set")
     options = parser.parse_args()
-    rows = []
+    print(common.table(["Set", "Case", *options.ways, "Least gain", "Least over steps=0"], []))
     for subset in options.sets:
         images = common.photographs(options.data, subset, options.count).values()
         for case in options.cases:
@@ -55,11 +55,14 @@ def main():
                 way: [score(image, seed, case, way, *settings) for seed, image in enumerate(images)]
                 for way in options.ways
             }
-            least = None
-            if {"default", "8 views"} <= set(scores):
-                least = np.subtract(scores["default"], scores["8 views"]).min()
-            rows.append([subset, case, *map(np.mean, scores.values()), least])
-    print(common.table(["Set", "Case", *options.ways, "Least gain"], rows))
+            least = [
+                np.subtract(scores["default"], scores[way]).min()
+                if {"default", way} <= set(scores)
+                else None
+                for way in ("8 views", "steps=0")
+            ]
+            row = [subset, case, *map(np.mean, scores.values()), *least]
+            print(common.table([""] * len(row), [row]).splitlines()[-1], flush=True)
 
 
 if __name__ == "__main__":

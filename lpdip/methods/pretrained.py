@@ -24,14 +24,14 @@ from lpdip_kernels import Array, Kernels
 # Whether to transpose, flip the rows and flip the columns. The first few differ the most.
 VIEWS = [(0, 0, 0), (1, 1, 1), (0, 1, 0), (1, 0, 1), (0, 1, 1), (1, 0, 0), (0, 0, 1), (1, 1, 0)]
 VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
-TILE_SIDE = 832
-BYTES_PER_PIXEL = 720
+TILE_SIDE = 640
+BYTES_PER_PIXEL = 1000
 
 STUDIED_PIXELS = 420_000  # the fit learns from a mosaic this small whole, or else from windows
 WINDOW_SIDE = 200
 TEACHING_VIEWS = 4
-MOST_STEPS = 60
-PIXELS_A_STEP = 4096  # by default a small mosaic gets fewer steps, having less to teach
+FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
+PIXELS_A_STEP = 1600  # by default a small mosaic gets fewer steps, having less to teach
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,8 @@ class Pretrained:
     weights : path, optional
         A file from `lpdip train`, instead of the shipped weights.
     steps : int, optional
-        Steps of the fit; 0 skips it. By default 60, or fewer for a small mosaic.
+        Steps of the fit; 0 skips it. By default 96, fewer for a small mosaic, and none
+        below 64,000 pixels.
     views : int, optional
         How many of the eight flips and turns of the mosaic to restore and average. By default
         1 if `steps` is 0, and otherwise from 8 at one megapixel down to 1 above four.
@@ -79,7 +80,9 @@ class Pretrained:
         studied = TEACHING_VIEWS * min(mosaic.raw.size, STUDIED_PIXELS) * (steps > 0)
         preparation = (studied + 3 * steps * fitting.BATCH * fitting.SIDE**2) / self._views(mosaic)
         margin = design.reach + guess.REACH + hot.RADIUS
-        return Layout(TILE_SIDE, margin, BYTES_PER_PIXEL, design.multiple, False, preparation)
+        is_small = mosaic.raw.size <= (TILE_SIDE + 2 * margin) ** 2
+        side = max(mosaic.shape) if is_small else TILE_SIDE
+        return Layout(side, margin, BYTES_PER_PIXEL, design.multiple, False, preparation)
 
     def prepare(
         self, mosaic: Mosaic, kernels: Kernels, rng: np.random.Generator, report: Report
@@ -97,7 +100,8 @@ class Pretrained:
     def _steps(self, mosaic: Mosaic) -> int:
         if self.steps is not None:
             return self.steps
-        return min(MOST_STEPS, mosaic.raw.size // PIXELS_A_STEP)
+        steps = min(MOST_STEPS, mosaic.raw.size // PIXELS_A_STEP)
+        return steps if steps >= FEWEST_STEPS else 0
 
     def _views(self, mosaic: Mosaic) -> int:
         if self.views is not None:

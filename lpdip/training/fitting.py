@@ -11,7 +11,7 @@ from lpdip.training.scenes import Scenes
 from lpdip.training.sensors import Sensors, site_table
 
 BATCH, SIDE = 4, 64
-RATE = 3e-5
+RATE = 5e-5
 
 
 def fit(
@@ -36,7 +36,7 @@ def fit(
     adam = Adam(network, RATE, betas=(0.8, 0.99))
     learn = kernels.graph([lesson.launch, adam.launch])
     for step in range(steps):
-        recipes = scenes.plain(BATCH, rng)
+        recipes = scenes.sharpened(BATCH, rng)
         recipes["sigma"] = recipes["gain"] = 1
         lesson.recipes[...] = lesson.upload(recipes)[0]
         adam.rate.fill(RATE * min(1, (step + 1) / 5, 2 * (1 - step / steps)))

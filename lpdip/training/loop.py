@@ -26,7 +26,7 @@ from lpdip.training.validation import LARGEST_SIDE, Validation
 from lpdip_kernels import Kernels, open_kernels
 
 STEPS, BATCH, PATCH = 10_000, 16, 64
-RATE, RATE_FROM_A_START = 0.008, 0.0005
+RATE, RATE_FROM_A_START = 0.005, 0.0005
 MEMORY, DECAY = 0.9, 0.03
 WARMING, COOLING = 0.01, 0.8  # shares of the run
 HELD_OUT = 13  # one photograph in this many
@@ -308,7 +308,7 @@ def _require_memory(
     kernels: Kernels, design: Design, settings: Settings, photographs: Sequence[np.ndarray]
 ) -> None:
     levels = enumerate(zip(design.widths, design.down, design.up, strict=True))
-    stored = sum(width * (down + up + 5) / 4 ** (n + 1) for n, (width, down, up) in levels)
+    stored = sum(width * (2 * (down + up) + 5) / 4 ** (n + 1) for n, (width, down, up) in levels)
     needed = settings.batch * settings.patch**2 * (4 * stored + 600)
     needed += sum(image.nbytes for image in photographs)
     if needed > kernels.free_bytes():

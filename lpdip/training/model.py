@@ -15,7 +15,7 @@ from lpdip.nn.weights import get_weights, load_weights, set_weights
 from lpdip_kernels import Kernels
 
 SHIPPED = Path(__file__).with_name("pretrained.npz")
-INPUTS, OUTPUTS = 24, 5
+INPUTS = 24
 MOST_LEVELS, MOST_WIDTH, MOST_BLOCKS = 5, 512, 16
 
 
@@ -29,7 +29,8 @@ class Design:
         The channels of each level. The first level has half the image's size, and each after it
         half as much again.
     down, up : tuple of int
-        The residual 3×3 convolutions of each level, before and after the levels below it.
+        The residual blocks of each level, before and after the levels below it. A block is a 3×3
+        and a 1×1 convolution.
 
     Examples
     --------
@@ -38,8 +39,8 @@ class Design:
     """
 
     widths: tuple[int, ...] = (64, 96, 128)
-    down: tuple[int, ...] = (4, 3, 2)
-    up: tuple[int, ...] = (6, 3, 0)
+    down: tuple[int, ...] = (3, 3, 2)
+    up: tuple[int, ...] = (5, 2, 0)
 
     def __post_init__(self) -> None:
         for name, least, most in (
@@ -70,7 +71,7 @@ class Design:
         """A new network, whose correction starts near zero."""
         width = self.widths[0]
         body = nn.Sequential(_conv(INPUTS, width, 2, "down"), Level(self, 0))
-        head = nn.Head(_conv(width, OUTPUTS, 4, "transposed", gain=0.01), bias=False)
+        head = nn.Head(_conv(width, 3, 4, "transposed", gain=0.01), bias=False)
         return nn.Network(body, head, self.multiple, rng, kernels)
 
 
@@ -99,7 +100,8 @@ def _conv(inputs: int, outputs: int, size: int, resample: Any, gain: float = 1.0
 
 
 def _block(width: int) -> nn.Layer:
-    return nn.Residual(nn.LeakyReLU(0.1), _conv(width, width, 3, "same", gain=0.3))
+    first, second = _conv(width, width, 3, "same"), _conv(width, width, 1, "same", gain=0.3)
+    return nn.Residual(nn.LeakyReLU(0.1), first, nn.LeakyReLU(0.1), second)
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,6 +46,14 @@ class Scenes:
         self.sensors.place(recipes, self.side, rng)
         return recipes
 
+    def sharpened(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Patches of a restored image, which is too smooth: sharpened, and half of them shrunk."""
+        recipes = self.plain(count, rng)
+        layer, zoom = recipes["layers"][:, 0], _sometimes(0.5, rng.uniform(1, 1.6, count), 1, rng)
+        self._aim(layer, zoom[:, None, None] * turns(count, rng), rng)
+        layer["blur"] = -0.3
+        return recipes
+
     def varied(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Patches of every kind that a sensor may give."""
         recipes = self.plain(count, rng)

@@ -21,7 +21,7 @@ REACH = GUARD + 2  # of a reading, into the network's inputs
 
 SITE = 6  # a reading, its response to red, green and blue, its sigma and its gain
 MOMENTS = 9  # the upper triangle of w wᵀ, then w times the reading
-FEATURES, OUTPUTS = 24, 5
+FEATURES = 24
 GUESS = 6  # red, green, blue, then:
 SIGMA, SPREAD, TRUST = 3, 4, 5
 
@@ -29,9 +29,7 @@ ZERO, HALF, ONE, TWO = float32(0), float32(0.5), float32(1), float32(2)
 THIRD = float32(1 / 3)
 TINY, INFINITY = float32(1e-30), float32(math.inf)
 LARGEST_FEATURE = float32(1024)  # leaves 16-bit activations room to grow
-LARGEST_CHANGE = float32(16)  # in spreads; it keeps a bright light out of distant shadows
-LARGEST_GAIN = float32(4)
-START_GAIN = float32(0)
+LARGEST_CHANGE = float32(16)  # times the RMS of the readings' detail, their noise included
 TRUSTED_CONTRAST = float32(50)  # in sigmas; detail beyond it is held to agree with the readings
 
 
@@ -147,7 +145,7 @@ def first_guess(
     height: Any,
     width: Any,
 ) -> None:
-    """Write the guess, its sigma, the nine features that are linear in the readings, and energy."""
+    """Write the guess, its sigma, the first nine features, and the residual and its energy."""
     spot = guarded(pixel, height, width)
     coarse = best_colour(wide, MOMENTS * spot, (ZERO, ZERO, ZERO), float32(1e-5))
     medium = best_colour(middling, MOMENTS * spot, coarse, float32(0.002))
@@ -166,7 +164,7 @@ def first_guess(
     # A few dark readings do not prove that no photons fall here.
     signal = max(max(dot(w, fine), dot(w, medium)), ZERO)
     sigma, gain = sites[SITE * pixel + 4] * factor, sites[SITE * pixel + 5] * factor
-    put(guess, GUESS * pixel, plus(fine, (residual, residual, residual), HALF - START_GAIN))
+    put(guess, GUESS * pixel, plus(fine, (residual, residual, residual), HALF))
     guess[GUESS * pixel + SIGMA] = math.sqrt(sigma * sigma + gain * signal)
 
 
@@ -181,9 +179,10 @@ def context(
     height: Any,
     width: Any,
 ) -> None:
-    """Write the features that tell of the filter, the colour and the noise.
+    """Write the features that tell of the filter, the colour, the noise and the neighbours.
 
-    The first two are scaled by the spread of the detail, so all scale with the exposure.
+    The first two are scaled by the spread of the detail, so all scale with the exposure. The last
+    are products with the response, which a network would need many units to form.
     """
     _, w, factor = normalised(sites, pixel)
     spot, pitch = guarded(pixel, height, width), width + GUARD
@@ -223,26 +222,19 @@ def along_response(w: Any, amount: Any, guess: Any, pixel: Any) -> Any:
 
 
 @formula
-def prediction(pixel: Any, outputs: Any, guess: Any, sites: Any) -> Any:
-    """The network's colour, how far the reading is from it, and the gain of that in each channel.
-
-    It is a Kalman update. With it the network need not learn to multiply by the responses.
-    """
-    at, spread = OUTPUTS * pixel, guess[GUESS * pixel + SPREAD]
-    change, grey, own = triple(outputs, at), outputs[at + 3], outputs[at + 4]
-    if not dot(change, change) + grey * grey + own * own < INFINITY:  # float16 overflowed
-        change, grey, own = (ZERO, ZERO, ZERO), ZERO, ZERO
-    colour = plus(triple(guess, GUESS * pixel), limited(change, LARGEST_CHANGE * spread), ONE)
-    reading, w, _ = normalised(sites, pixel)
-    grey = START_GAIN + clamp(grey / (spread + TINY), -LARGEST_GAIN, LARGEST_GAIN)
-    own = clamp(own / (spread + TINY), -LARGEST_GAIN, LARGEST_GAIN)
-    return colour, reading - dot(w, colour), plus((grey, grey, grey), w, own)
+def largest_change(guess: Any, pixel: Any) -> Any:
+    """Zero where the readings are flat. It also keeps a bright light out of distant shadows."""
+    spread, noise = guess[GUESS * pixel + SPREAD], HALF * guess[GUESS * pixel + SIGMA]
+    return LARGEST_CHANGE * math.sqrt(max((spread - noise) * (spread + noise), ZERO))
 
 
 @formula
-def corrected(pixel: Any, rgb: Any, outputs: Any, guess: Any, sites: Any) -> None:
-    colour, surprise, gains = prediction(pixel, outputs, guess, sites)
-    colour = plus(colour, gains, surprise)
+def corrected(pixel: Any, rgb: Any, correction: Any, guess: Any, sites: Any) -> None:
+    change = triple(correction, 3 * pixel)
+    if not dot(change, change) < INFINITY:  # 16-bit activations overflowed
+        change = (ZERO, ZERO, ZERO)
+    change = limited(change, largest_change(guess, pixel))
+    colour = plus(triple(guess, GUESS * pixel), change, ONE)
     reading, w, _ = normalised(sites, pixel)
     put(rgb, 3 * pixel, plus(colour, w, along_response(w, reading - dot(w, colour), guess, pixel)))
 
@@ -265,7 +257,7 @@ def weighted_error(pixel: Any, out: Any, rgb: Any, truth: Any, guess: Any, toler
 def correction_gradient(
     pixel: Any,
     out: Any,
-    outputs: Any,
+    correction: Any,
     rgb: Any,
     truth: Any,
     guess: Any,
@@ -280,13 +272,8 @@ def correction_gradient(
     error = plus(triple(rgb, 3 * pixel), triple(truth, 3 * pixel), -ONE)
     gradient = times(error, error_weight(pixel, guess, tolerance) / total)
     _, w, _ = normalised(sites, pixel)
-    gradient = plus(gradient, w, -along_response(w, dot(w, gradient), guess, pixel))
-    _, surprise, gains = prediction(pixel, outputs, guess, sites)
-    at, spread = OUTPUTS * pixel, guess[GUESS * pixel + SPREAD]
-    put(out, at, plus(gradient, w, -dot(gains, gradient)))
-    out[at + 3] = dot((ONE, ONE, ONE), gradient) * (surprise / (spread + TINY))
-    out[at + 4] = dot(w, gradient) * (surprise / (spread + TINY))
-    for channel in range(OUTPUTS):
-        most = (LARGEST_CHANGE if channel < 3 else LARGEST_GAIN) * spread
-        if not abs(outputs[at + channel]) < most:
-            out[at + channel] = ZERO
+    put(out, 3 * pixel, plus(gradient, w, -along_response(w, dot(w, gradient), guess, pixel)))
+    most = largest_change(guess, pixel)
+    for channel in range(3):
+        if not abs(correction[3 * pixel + channel]) < most:
+            out[3 * pixel + channel] = ZERO
