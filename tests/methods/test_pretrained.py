@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+import skimage.data
+
+import lpdip
+from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
+from lpdip.methods import pretrained
+from lpdip.methods.protocol import Mosaic
+from lpdip.metrics import cpsnr
+from lpdip.nn.weights import get_weights, save_weights
+from lpdip.training import Design
+from lpdip.training.model import SHIPPED
+from lpdip_kernels import open_kernels
+
+QUICK = Pretrained(steps=0)
+PHOTOGRAPH = skimage.data.astronaut()[100:196, 160:256] / np.float32(255)
+
+
+@pytest.fixture(scope="module")
+def small_weights(tmp_path_factory):
+    """Random, with a correction large enough to show any seam."""
+    design = {"widths": (8, 8), "down": (1, 1), "up": (0, 0)}
+    arrays = get_weights(Design(**design).network(open_kernels("cpu")))
+    arrays["head.conv.weights"] *= 100
+    path = tmp_path_factory.mktemp("weights") / "small.npz"
+    save_weights(path, arrays, {"design": design})
+    return path
+
+
+def test_the_shipped_weights_are_small():
+    assert SHIPPED.stat().st_size <= 5_000_000
+
+
+@pytest.mark.parametrize("cfa", ["GBRG", "xtrans", "lukac", "hirakawa-b", "CYGM"])
+def test_it_beats_total_variation_on_any_array(cfa):
+    raw = mosaic(PHOTOGRAPH, cfa, 0.05, rng=0)
+    ours, plain = (cpsnr(demosaic(raw, cfa, way, 0.05), PHOTOGRAPH) for way in (QUICK, "tvp"))
+    assert ours > plain + 1.5
+
+
+def test_the_default_improves_on_one_pass_and_the_fit_repeats():
+    raw = mosaic(PHOTOGRAPH, "RGGB", 0.05, rng=0)
+    default, quick = (demosaic(raw, "RGGB", way, 0.05, rng=1) for way in ("pretrained", QUICK))
+    assert cpsnr(default, PHOTOGRAPH) > cpsnr(quick, PHOTOGRAPH)
+    first, second = (demosaic(raw, "RGGB", Pretrained(steps=2, views=1), 0.05, 1) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+
+
+def test_the_fit_gains_on_a_repeating_texture():
+    wall = np.tile(skimage.data.coffee()[200:212, 100:113], (11, 10, 1)) / np.float32(255)
+    raw = mosaic(wall, "RGGB", 0.04, rng=0)
+    plain, fitted = (demosaic(raw, "RGGB", Pretrained(None, n, 1), 0.04, 0) for n in (0, 40))
+    assert cpsnr(fitted, wall) > cpsnr(plain, wall) + 0.1
+
+
+@pytest.mark.parametrize("cfa", ["BGGR", "kodak-rgbw"])
+def test_without_noise_the_result_agrees_with_the_readings(cfa):
+    raw = mosaic(4095 * PHOTOGRAPH[:37, :41], cfa)
+    rgb = demosaic(raw, cfa, Pretrained(steps=1, views=3), sigma=0, rng=0)
+    np.testing.assert_allclose(mosaic(rgb, cfa), raw, atol=0.01)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (5, 7), (2, 200), (31, 33)])
+@pytest.mark.parametrize("sigma", [0, 10])
+def test_flat_colour_stays_flat_up_to_the_border(shape, sigma):
+    flat = np.full((*shape, 3), (500.0, 1000.0, 600.0))
+    rgb = demosaic(mosaic(flat, "GRBG"), "GRBG", QUICK, sigma)
+    np.testing.assert_allclose(rgb, flat, atol=0.5)
+
+
+@pytest.mark.parametrize(
+    ("level", "noise"), [(0, Noise(5)), (-3, Noise(5)), (1, Noise(0, 1)), (30, Noise(1, 1))]
+)
+def test_means_are_kept_in_noise(level, noise):
+    raw = mosaic(np.full((128, 128, 3), level), "RGGB", noise, rng=0)
+    rgb, spread = demosaic(raw, "RGGB", QUICK, noise), np.sqrt(noise.variance(level))
+    means = [raw[CFA("RGGB").indices(raw.shape) == colour].mean() for colour in range(3)]
+    np.testing.assert_allclose(rgb.mean(axis=(0, 1)), means, atol=0.02 * spread)
+    assert rgb.std() < 0.15 * spread
+
+
+def test_shadows_fourteen_stops_down_and_48_pixels_from_a_light_are_restored_as_if_alone():
+    dark = mosaic(PHOTOGRAPH * 2**-14, "RGGB", 0.05 * 2**-14, rng=0)
+    raw = np.hstack([dark, np.zeros((96, 48)), mosaic(PHOTOGRAPH, "RGGB")])
+    alone, beside = (demosaic(r, "RGGB", QUICK, 0.05 * 2**-14)[:, :96] for r in (dark, raw))
+    assert cpsnr(beside * 2**14, PHOTOGRAPH) > cpsnr(alone * 2**14, PHOTOGRAPH) - 0.5
+
+
+def test_a_sensors_green_cast_costs_nothing():
+    gains, noise = np.array([0.45, 1, 0.6]), Noise(0.005)
+    raw = mosaic(PHOTOGRAPH * gains, "RGGB", noise, rng=0)
+    told = demosaic(raw, CFA("RGGB").weights((2, 2)) * gains, QUICK, noise)
+    found = demosaic(raw, "RGGB", QUICK, noise) / gains
+    assert cpsnr(found, PHOTOGRAPH) > cpsnr(told, PHOTOGRAPH) - 0.3
+
+
+def test_missing_readings_are_filled_and_a_hot_pixel_stays_local():
+    raw = mosaic(PHOTOGRAPH, "RGGB", 0.02, rng=0)
+    whole = demosaic(raw, "RGGB", QUICK, 0.02)
+    raw[70, 70], raw[80, 31], raw[10, 10], raw[0, 95] = np.nan, np.inf, 20, -1e5
+    rgb = demosaic(raw, "RGGB", QUICK, 0.02)
+    whole[10, 10, 0], whole[0, 95, 1] = 20, -1e5
+    np.testing.assert_allclose(rgb, whole, atol=0.1)
+
+
+@pytest.mark.parametrize("peak", [300, 30_000])
+def test_stars_keep_their_flux_in_each_colour(peak):
+    rows, columns = np.indices((48, 48))
+    star = peak * np.exp(-((rows - 23.3) ** 2 + (columns - 24) ** 2) / (2 * 1.3**2))
+    star, noise = star[..., None] * (1, 0.7, 0.3), Noise(1, 0.05)
+    rgb = demosaic(
+        mosaic(star + 20, "RGGB", noise, rng=0), "RGGB", Pretrained(steps=0, views=8), noise
+    )
+    flux, sky_noise = (rgb - 20)[17:31, 17:31].sum((0, 1)), 4 * 7 * np.sqrt(noise.variance(20))
+    np.testing.assert_allclose(flux, star.sum((0, 1)), rtol=0.03, atol=2 * sky_noise)
+
+
+def test_tiles_equal_the_whole(small_weights):
+    raw = mosaic(np.tile(PHOTOGRAPH[:30], (1, 3, 1))[:, :281], "xtrans", 0.05, rng=0)
+    method = Pretrained(small_weights, steps=2, views=4)
+    whole, tiled = (demosaic(raw, "xtrans", method, 0.05, 0, tile=side) for side in (None, 50))
+    np.testing.assert_allclose(tiled, whole, atol=1e-5)
+
+
+def test_every_view_meets_bayer_with_red_at_the_top_left():
+    for name in ("RGGB", "GRBG", "GBRG", "BGGR"):
+        scene = Mosaic(np.zeros((5, 7)), CFA(name), Noise(), 1)
+        ensemble = QUICK.prepare(scene, open_kernels("cpu"), None, None)
+        for view in pretrained.VIEWS:
+            seen = ensemble._seen(CFA("RGGB").weights((8, 8)), view, (5, 7))
+            np.testing.assert_array_equal(seen, CFA(name).weights((5, 7)))
+
+
+@pytest.mark.parametrize("shape", [(4000, 6000), (2, 400_000), (300_000, 3), (650, 650)])
+def test_the_fit_studies_a_bounded_part_of_any_mosaic(shape):
+    scene = Mosaic(np.broadcast_to(0.0, shape), CFA("GRBG"), Noise(), 1)
+    parts = pretrained._studied(scene)
+    assert 0.9 < sum(part.raw.size for part in parts) / pretrained.STUDIED_PIXELS <= 1
+    assert all(part.cfa == scene.cfa for part in parts)
+
+
+@pytest.mark.cuda
+def test_a_gpu_agrees_with_the_cpu(small_weights):
+    raw = mosaic(PHOTOGRAPH[:13, :18], "RGGB", 0.05, rng=0)
+    raw[0, 6] = raw[12, 16] = 50
+    method = Pretrained(small_weights, steps=1, views=2)
+    cpu, gpu = (demosaic(raw, "RGGB", method, 0.05, 0, device) for device in ("cpu", "cuda"))
+    np.testing.assert_allclose(gpu, cpu, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"steps": -1}, "steps"), ({"views": 9}, "views"), ({"weights": "absent.npz"}, "absent")],
+)
+def test_bad_settings_are_refused(settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        lpdip.demosaic(np.ones((4, 4)), "RGGB", Pretrained(**settings), sigma=0)
