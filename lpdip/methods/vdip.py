@@ -63,23 +63,20 @@ class VDIP:
     """
 
     width: int | None = None
-    skip: int = 16
+    skip: int = 8
     steps: int | None = None
     warmup: int | None = None
     jitter: float | None = None
-    rate: float = 0.007
-    chroma: float = 0.15
+    rate: float = 0.005
+    chroma: float = 0.13
     luma: float = 0.02
-    p: float = 2.0
+    p: float = 1.5
     average: float = 0.1
     inputs: int = 16
-    levels: int = 3
+    levels: int = 4
     upsample: Literal["nearest", "transposed"] = "nearest"
     plain: bool = False
     bm3d: bool = False
-    cooldown: float = 0.0
-    early: float = 2.0
-    spreads: float = 1.5
 
     def __post_init__(self) -> None:
         least = {"width": 1, "skip": 0, "steps": 1, "warmup": 0, "inputs": 1, "levels": 1}
@@ -103,20 +100,23 @@ class VDIP:
         The paper does not give the jitter, the rate or the number of steps.
         """
         network = cls(width=128, skip=128, inputs=32, levels=5, plain=True)
-        loop: dict[str, Any] = {"steps": 3000, "warmup": 500, "jitter": 0.1, "rate": 0.01}
+        loop: dict[str, Any] = {"steps": 3000, "warmup": 500, "jitter": 0.04, "rate": 0.01}
         return dataclasses.replace(
             network, **loop | {"chroma": 0, "luma": 0, "average": 0} | changes
         )
 
     def settled(self, pixels: int, noise: float) -> VDIP:
         """With every default chosen, for `noise` as a fraction of the scene's contrast."""
-        steps = self.steps or 1000
+        size = pixels / 256**2
+        steps = self.steps or max(500, 50 * round(24 * size**0.4))
+        # The fewer the pixels, the more easily the network learns their noise.
+        jitter = min(0.125 * noise / size**0.42, 0.5)
         return dataclasses.replace(
             self,
-            width=self.width or 32,
+            width=self.width or (32 if size <= 0.25 else 48 if size <= 0.6 else 64),
             steps=steps,
-            warmup=steps // 3 if self.warmup is None else self.warmup,
-            jitter=min(0.11 * noise, 0.5) if self.jitter is None else self.jitter,
+            warmup=steps * 3 // 10 if self.warmup is None else self.warmup,
+            jitter=jitter if self.jitter is None else self.jitter,
         )
 
     def layout(self, mosaic: Mosaic) -> Layout:

@@ -107,7 +107,7 @@ def test_a_fit_resumes_from_its_last_good_state():
     loop.run(fit, spoil_once)
     assert seen == list(range(1, 201))
     assert fit.counter[0] == 200
-    assert fit.rates[0] == pytest.approx(VDIP.rate / 2)
+    assert fit.adam.rate[0] == pytest.approx(VDIP.rate / 2)
     assert cpsnr(fit.image(), PHOTO) > 22
 
 

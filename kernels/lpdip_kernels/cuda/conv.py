@@ -24,7 +24,7 @@ RESIDENT_TEAMS = {
     64: 3,
     96: 2,
     128: 2,
-}  # on a multiprocessor, as each width's registers allow
+}  # on a multiprocessor, as registers allow
 
 
 class Split(NamedTuple):
@@ -40,7 +40,6 @@ class Split(NamedTuple):
     shared_bytes: int
     jobs: int
     blocks: int
-    resident: int
 
 
 def conv(
@@ -134,9 +133,7 @@ def splits(gpu: Launcher, tiling: Tiling, widths: tuple[int, ...]) -> Iterator[S
             # A multiple of the phases keeps each block to one phase, and so to the same weights.
             blocks = phases * gpu.even_blocks(jobs // phases, resident, output_parts * phases)
             parts = input_parts, output_parts
-            yield Split(
-                width, patch, *parts, stages, stage_size, kept, shared, jobs, blocks, resident
-            )
+            yield Split(width, patch, *parts, stages, stage_size, kept, shared, jobs, blocks)
 
 
 def cycles(gpu: Launcher, tiling: Tiling, split: Split) -> float:

@@ -40,7 +40,6 @@ class Split(NamedTuple):
     output_parts: int
     shared_bytes: int
     blocks: int
-    resident: int
 
 
 def conv_weight_gradient(
@@ -94,7 +93,7 @@ def splits(gpu: Launcher, tiling: Tiling) -> Iterator[Split]:
             parts = blocks_for(inputs, channels), blocks_for(outputs, variant.WIDTH)
             others = len(tiling.taps) * parts[0] * parts[1]
             blocks = gpu.even_blocks(tiling.grid(rows)[2], resident, others)
-            yield Split(variant, x_patch, patch, *parts, shared, blocks, resident)
+            yield Split(variant, x_patch, patch, *parts, shared, blocks)
 
 
 def cycles(gpu: Launcher, tiling: Tiling, split: Split) -> float:

@@ -67,7 +67,7 @@ class Tiling:
 
     @cached_property
     def groups(self) -> dict[tuple[int, ...], dict[tuple[int, int], int]]:
-        """For the parities of input and output, each offset that is read and its weights as bits."""
+        """For the parities of input and output, each offset read and its weights as bits."""
         groups: dict[tuple[int, ...], dict[tuple[int, int], int]] = defaultdict(dict)
         if self.stencil.out_step == 2:  # a phase without taps must still be written
             groups.update({(0, 0, *phase): {} for phase in product((0, 1), repeat=2)})

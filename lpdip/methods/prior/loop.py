@@ -36,7 +36,7 @@ def run(fit: Fit, report: Report) -> None:
                 f"{fit.settings.rate} was halved each time"
             )
         else:
-            fit.rates *= 0.5
+            fit.adam.rate *= 0.5
         for live, copy in zip(fit.state, saved, strict=True):
             target, source = (copy, live) if is_good else (live, copy)
             target[...] = source

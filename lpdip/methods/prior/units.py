@@ -31,7 +31,7 @@ class Units:
         return cls(0 * centred.colour, peak, centred.spread, centred.variance)
 
     @classmethod
-    def centred(cls, tile: Tile, kernels: Kernels, spreads: float = 1.0) -> "Units":
+    def centred(cls, tile: Tile, kernels: Kernels) -> "Units":
         """About the flat colour that fits best, so that neither level nor contrast matters."""
         readings, responses = tile.readings.clip(-BRIGHTEST, BRIGHTEST), tile.responses
         columns = kernels.xp.concatenate([responses, readings[..., None]], axis=2).astype(float)
@@ -43,7 +43,7 @@ class Units:
         spread = max(float(squares.mean()) ** 0.5, LEAST_SPREAD)
         gains = responses.sum(axis=2)
         grey = local_mean(readings, kernels) / (local_mean(gains, kernels) + np.float32(1e-6))
-        return cls(colour, spreads * spread, spread, tile.variance(grey * gains))
+        return cls(colour, spread, spread, tile.variance(grey * gains))
 
     def readings(self, tile: Tile) -> Array:
         return (tile.readings - (tile.responses * self.colour).sum(axis=2)) / np.float32(self.unit)
