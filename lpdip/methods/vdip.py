@@ -100,10 +100,9 @@ class VDIP:
         The paper does not give the jitter, the rate or the number of steps.
         """
         network = cls(width=128, skip=128, inputs=32, levels=5, plain=True)
-        loop: dict[str, Any] = {"steps": 3000, "warmup": 500, "jitter": 0.04, "rate": 0.01}
-        return dataclasses.replace(
-            network, **loop | {"chroma": 0, "luma": 0, "average": 0} | changes
-        )
+        loop = dataclasses.replace(network, steps=3000, warmup=500, jitter=0.04, rate=0.01)
+        published = dataclasses.replace(loop, chroma=0, luma=0, average=0)
+        return dataclasses.replace(published, **changes)
 
     def settled(self, pixels: int, noise: float) -> VDIP:
         """With every default chosen, for `noise` as a fraction of the scene's contrast."""

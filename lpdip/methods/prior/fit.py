@@ -60,7 +60,8 @@ class Fit:
         )
         losses, self._loss = xp.empty_like(readings), xp.empty(1, np.float32)
         self._sum_losses = kernels.reduce(self._loss, losses)
-        learn = [*self._objective(kernels, losses), plan.backward, self.adam.launch]
+        learn = self._objective(kernels, losses)
+        learn += [plan.backward, self.adam.launch]
         if settings.average:
             shares = 1 / (1 + settings.average * np.arange(settings.steps))
             share, schedule = xp.empty(1, np.float32), kernels.asarray(shares, np.float32)
@@ -70,7 +71,7 @@ class Fit:
 
         move = move_target(kernels, self.target, readings, plan.output, tile.responses, ALPHA, BETA)
         # The target is a slow mean, so the jittered result can stand in for a pass without.
-        passes = [jittered, move] if settings.average else [self._without_jitter, move, jittered]
+        passes = (jittered, move) if settings.average else (self._without_jitter, move, jittered)
         self.warm_step = kernels.graph([self._without_jitter, *learn])
         self.variational_step = kernels.graph([*passes, *learn])
 
