@@ -240,9 +240,9 @@ def _network_ends(kernels, height, setting):
 
 
 def _denoised_end(kernels, side, _):
-    """A few iterations on a repeating image, whose dual field has two elements a pixel."""
+    """A close solve of a repeating image, whose dual field has two elements a pixel."""
     if side > 1000:
         kernels.xp.get_default_memory_pool().free_all_blocks()
     cell = kernels.asarray(np.random.default_rng(0).random((32, 32), np.float32))
     image = kernels.xp.tile(cell, (side // 32, side // 32))
-    yield "denoise_tvp", 2 * image.size, lpdip.denoise_tvp(image, 0.2, max_iter=10)[-16:, -16:]
+    yield "denoise_tvp", 2 * image.size, lpdip.denoise_tvp(image, 0.2, tol=1e-4)[-16:, -16:]
