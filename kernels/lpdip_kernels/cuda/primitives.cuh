@@ -88,7 +88,12 @@ __device__ __forceinline__ void publish_to_warpgroups() {
 
 __device__ __forceinline__ void warpgroup_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ __forceinline__ void warpgroup_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-__device__ __forceinline__ void warpgroup_wait() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+__device__ __forceinline__ void warpgroup_wait() {
+#if __CUDACC_VER_MAJOR__ < 13
+  warpgroup_commit();  // an empty group, without which CUDA 12.9's assembler crashes
+#endif
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
 
 // Keeps the compiler from moving a use of `sum` across the instructions above.
 __device__ __forceinline__ void pin(float& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
