@@ -3,6 +3,7 @@
 import _thread
 import multiprocessing
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -102,8 +103,14 @@ def test_a_graph_takes_python_callables():
 def test_an_interrupt_ends_a_long_graph_and_harms_nothing():
     graph, values = _rotations(2000)
     endless = threads.graph([graph] * 20)
+
+    def interrupt_once_it_runs():  # and not while it compiles
+        while values[0] <= 0:
+            time.sleep(0.001)
+        _thread.interrupt_main()
+
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.01, _thread.interrupt_main).start()
+        threading.Thread(target=interrupt_once_it_runs, daemon=True).start()
         for _ in range(10_000):
             endless()
     assert values[0] > 0
