@@ -5,7 +5,7 @@
 
 Each image is restored four ways: one view with no fit; every view with no fit; the default; and
 the first with the noise estimated. "Least gain" is the fit's on its worst image, against the
-same views with no fit.
+same views with no fit; the last column compares it with one view.
 """
 
 import common

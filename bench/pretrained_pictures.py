@@ -35,7 +35,7 @@ def bilinear(raw):
 def before_and_after(device):
     raw = lpdip.mosaic(skimage.data.astronaut() / 255, "RGGB", SIGMA, rng=0)
     restored = lpdip.demosaic(raw, "RGGB", "pretrained", rng=0, device=device)
-    return np.hstack([rgb[50:250, 130:330] for rgb in (bilinear(raw), restored)])
+    return np.hstack([rgb[10:210, 125:325] for rgb in (bilinear(raw), restored)])
 
 
 def hard_cases(data, device):

@@ -31,6 +31,7 @@ STUDIED_PIXELS = 420_000  # the fit learns from a mosaic this small whole, or el
 WINDOW_SIDE = 200
 TEACHING_VIEWS = 4
 FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
+LEAST_NOISE = 0.01  # of white; without noise the fit gains on average, but harms some images
 PIXELS_A_STEP = 1600  # by default a small mosaic gets fewer steps, having less to teach
 
 
@@ -47,7 +48,7 @@ class Pretrained:
         A file from `lpdip train`, instead of the shipped weights.
     steps : int, optional
         Steps of the fit; 0 skips it. By default 96, fewer for a small mosaic, and none
-        below 64,000 pixels.
+        below 64,000 pixels or with noise below 1% of white.
     views : int, optional
         How many of the eight flips and turns of the mosaic to restore and average. By default
         1 if `steps` is 0, and otherwise from 8 at one megapixel down to 1 above four.
@@ -100,6 +101,8 @@ class Pretrained:
     def _steps(self, mosaic: Mosaic) -> int:
         if self.steps is not None:
             return self.steps
+        if np.mean(mosaic.noise.variance(mosaic.scale / 4)) < (LEAST_NOISE * mosaic.scale) ** 2:
+            return 0
         steps = min(MOST_STEPS, mosaic.raw.size // PIXELS_A_STEP)
         return steps if steps >= FEWEST_STEPS else 0
 

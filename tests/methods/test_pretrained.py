@@ -46,6 +46,20 @@ def test_the_default_improves_on_one_pass_and_the_fit_repeats():
     np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.parametrize(
+    ("side", "noise", "fits"),
+    [
+        (512, Noise(20), True),
+        (512, Noise(0, 2), True),
+        (512, Noise(5), False),
+        (200, Noise(20), False),
+    ],
+)
+def test_the_default_fits_only_large_noisy_mosaics(side, noise, fits):
+    scene = Mosaic(np.zeros((side, side)), CFA("RGGB"), noise, 1000)
+    assert (Pretrained().layout(scene).preparation > 0) == fits
+
+
 def test_the_fit_gains_on_a_repeating_texture():
     wall = np.tile(skimage.data.coffee()[200:212, 100:113], (11, 10, 1)) / np.float32(255)
     raw = mosaic(wall, "RGGB", 0.04, rng=0)
