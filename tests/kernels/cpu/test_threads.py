@@ -2,6 +2,7 @@
 
 import _thread
 import multiprocessing
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -100,7 +101,15 @@ def test_a_graph_takes_python_callables():
     threads.graph([])()
 
 
-def test_an_interrupt_ends_a_long_graph_and_harms_nothing():
+@pytest.fixture
+def interruptible():
+    """A shell's background job starts with SIGINT ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_an_interrupt_ends_a_long_graph_and_harms_nothing(interruptible):
     graph, values = _rotations(2000)
     endless = threads.graph([graph] * 20)
 
