@@ -21,7 +21,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from lpdip import checks
-from lpdip.sensor import CFA, Noise
+from lpdip.sensor import CFA, Noise, sample
 from lpdip.sensor.sampling import BAND_PIXELS
 from lpdip_kernels import Array, Kernels
 
@@ -48,6 +48,10 @@ class Tile:
     @property
     def shape(self) -> tuple[int, int]:
         return self.readings.shape
+
+    def residual(self, rgb: Array) -> Array:
+        """The readings, less those that an image or one colour would give."""
+        return self.readings - sample(rgb, self.responses)
 
     def variance(self, signal: Array) -> Array:
         """The variance of each reading, given an estimate of its noiseless value."""

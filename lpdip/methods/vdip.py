@@ -12,7 +12,7 @@ import numpy as np
 from lpdip import checks
 from lpdip.methods.prior.bm3d_finish import finish, require_bm3d
 from lpdip.methods.protocol import Layout, Mosaic, Report, Restorer, Tile
-from lpdip.tv.checks import checked_number, checked_p
+from lpdip.tv.checks import checked_alpha, checked_p
 from lpdip_kernels import Array, Kernels
 
 TILE_SIDE, MARGIN = 768, 16
@@ -83,12 +83,10 @@ class VDIP:
         for name, count in least.items():
             if getattr(self, name) is not None or name in ("skip", "inputs", "levels"):
                 checks.whole_number(getattr(self, name), name, count)
-        for name in ("jitter", "rate", "chroma", "luma", "average"):
-            value = getattr(self, name)
-            if (value is not None or name != "jitter") and not (
-                0 <= checked_number(value, name) < math.inf
-            ):
-                raise ValueError(f"{name} must be finite and not negative, not {value}")
+        for name in ("rate", "chroma", "luma", "average"):
+            checked_alpha(getattr(self, name), name)
+        if self.jitter is not None:
+            checked_alpha(self.jitter, "jitter")
         checked_p(self.p)
         if self.upsample not in ("nearest", "transposed"):
             raise ValueError(f"upsample must be 'nearest' or 'transposed', not {self.upsample!r}")

@@ -23,7 +23,7 @@ def finish(image: Array, tile: Tile, variance: Array, kernels: Kernels) -> Array
     import bm3d
 
     gains = tile.responses.sum(axis=2).clip(np.float32(1e-3), None)
-    residual = kernels.to_host((tile.readings - (tile.responses * image).sum(axis=2)) / gains)
+    residual = kernels.to_host(tile.residual(image) / gains)
     noise = np.sqrt(kernels.to_host(variance / (gains * gains)))
     sigma = float(np.median(noise))
     if sigma == 0:

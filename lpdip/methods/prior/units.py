@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.methods.protocol import Tile
+from lpdip.sensor import sample
 from lpdip_kernels import Array, Kernels
 
 BRIGHTEST = 2.0  # stars and hot pixels count as no brighter than this in the statistics
@@ -39,14 +40,14 @@ class Units:
         normal = np.array(sums)
         flat = np.linalg.lstsq(normal[:, :3], normal[:, 3], rcond=1e-9)[0]
         colour = kernels.asarray(flat, np.float32)
-        squares = (readings - (responses * colour).sum(axis=2)) ** 2
+        squares = (readings - sample(colour, responses)) ** 2
         spread = max(float(squares.mean()) ** 0.5, LEAST_SPREAD)
         gains = responses.sum(axis=2)
         grey = local_mean(readings, kernels) / (local_mean(gains, kernels) + np.float32(1e-6))
         return cls(colour, spread, spread, tile.variance(grey * gains))
 
     def readings(self, tile: Tile) -> Array:
-        return (tile.readings - (tile.responses * self.colour).sum(axis=2)) / np.float32(self.unit)
+        return tile.residual(self.colour) / np.float32(self.unit)
 
     def image(self, result: Array) -> Array:
         return self.colour + np.float32(self.unit) * result
@@ -64,7 +65,7 @@ class Units:
 
     def with_outliers(self, image: Array, tile: Tile) -> Array:
         """`image`, plus in grey what its readings miss by more than noise explains: stars, say."""
-        residual = tile.readings - (tile.responses * image).sum(axis=2)
+        residual = tile.residual(image)
         squares = (residual * residual).clip(np.float32(1e-30), None)
         excess = (squares - np.float32(OUTLIER**2) * self.variance).clip(0, None)
         kept = residual * (excess / squares)
