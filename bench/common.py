@@ -86,16 +86,20 @@ def best_time(work: Callable[[], Any], repeats: int = 5, warm_up: bool = True) -
     return min(timed(work)[1] for _ in range(repeats))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 2) -> str:
-    """A Markdown table. Floats get `digits` decimals, and None an empty cell."""
+def line(row: Sequence[Any], digits: int = 2) -> str:
+    """A row of a Markdown table. Floats get `digits` decimals, and None an empty cell."""
 
     def cell(value: Any) -> str:
         if isinstance(value, float | np.floating):
             return f"{value:.{digits}f}"
         return "" if value is None else str(value).replace("|", r"\|")
 
-    lines = [f"| {' | '.join(map(cell, row))} |" for row in (header, *rows)]
-    return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
+    return f"| {' | '.join(map(cell, row))} |"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 2) -> str:
+    rule = "|" + "---|" * len(header)
+    return "\n".join([line(header), rule, *(line(row, digits) for row in rows)])
 
 
 class Store:
