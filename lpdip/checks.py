@@ -86,6 +86,25 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def real_number(value: Any, name: str) -> float:
+    array = value if is_device_array(value) else np.asarray(value)
+    if array.ndim or array.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be one real number, not {value!r}")
+    return float(array)
+
+
+def positive_number(value: Any, name: str) -> float:
+    if not 0 < (number := real_number(value, name)) < np.inf:
+        raise ValueError(f"{name} must be positive and finite; got {value}")
+    return number
+
+
+def non_negative_number(value: Any, name: str) -> float:
+    if not 0 <= (number := real_number(value, name)) < np.inf:
+        raise ValueError(f"{name} must be finite and not negative; got {value}")
+    return number
+
+
 def generator(rng: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(rng)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lpdip import checks
-from lpdip.methods.local_colour import LocalColour, window_for
 from lpdip.methods.protocol import Layout, Mosaic, Report, Restorer, Tile
-from lpdip.tv.checks import checked_number, checked_p
+from lpdip.sensor import CFA
+from lpdip.tv.checks import checked_p
 from lpdip.tv.iteration import rates
-from lpdip_kernels import Array, Kernels
+from lpdip_kernels import Array, Kernels, Launch
 from lpdip_kernels.tv_contract import TVBatch
 
 # Luminance and two chrominances, as orthonormal rows.
@@ -21,6 +22,8 @@ BASIS = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
 ROUND = 8  # iterations at one step size
 # A pixel moves about one step an iteration. Long ones settle the stars, and short ones the rest.
 FIRST_STEP, LAST_STEP = 16.0, 0.04
+LONG_STEP = 0.3  # longer ones leave no trace of p, so they take the quickest, which is 2
+WINDOW, WIDEST_WINDOW = 1.6, 6.0  # standard deviations, for filters one pixel wide and for any
 
 
 @dataclass(frozen=True)
@@ -51,27 +54,26 @@ class TVp:
     array([0.8, 0.5, 0.2])
     """
 
-    luminance: float = 0.74
-    chrominance: float = 1.08
+    luminance: float = 0.71
+    chrominance: float = 1.13
     p: float = 1.5
     steps: int = 64
 
     def __post_init__(self) -> None:
         for name in ("luminance", "chrominance"):
-            if not 0 < checked_number(getattr(self, name), name) < np.inf:
-                raise ValueError(f"{name} must be positive and finite, not {getattr(self, name)}")
+            checks.positive_number(getattr(self, name), name)
         checked_p(self.p)
         checks.whole_number(self.steps, "steps")
 
     def layout(self, mosaic: Mosaic) -> Layout:
         # A reading is felt one pixel further each iteration, so tiles join exactly.
-        margin = self.steps + 1 + len(window_for(mosaic.cfa))
+        margin = self.steps + 1 + 3 * (len(_window_for(mosaic.cfa)) // 2)
         return Layout(side=1024, margin=margin, bytes_per_pixel=200)
 
     def prepare(
         self, mosaic: Mosaic, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
-        return functools.partial(_restore, self, window_for(mosaic.cfa))
+        return functools.partial(_restore, self, _window_for(mosaic.cfa))
 
 
 def _restore(
@@ -82,7 +84,7 @@ def _restore(
     rng: np.random.Generator,
     report: Report,
 ) -> Array:
-    from lpdip_kernels.tv_mosaic import mosaic_refit
+    from lpdip_kernels.tv_mosaic import MosaicKernels
 
     xp, zeros = kernels.xp, functools.partial(kernels.tv.zeros, dtype=np.float32)
     batch = TVBatch(
@@ -94,49 +96,39 @@ def _restore(
         u=zeros((3, *tile.shape)),
         dual=zeros((3, 2, *tile.shape)),
     )
-    sites = zeros((5, *tile.shape))
-    responses = xp.moveaxis(tile.responses, -1, 0)
-    local = LocalColour(responses, window, kernels)
-    sites[:3] = xp.stack(_mixed(BASIS, responses))
-    sites[3], squares = tile.readings, (sites[:3] ** 2).sum(axis=0) + 1e-12
-    grey = local.blur(tile.readings) / local.blur(responses.sum(axis=0)).clip(1e-12, None)
-    batch.u[...] = xp.stack(_mixed(BASIS, local.improve([grey] * 3, tile.readings)))
-    sigma = xp.sqrt(tile.variance((batch.u * sites[:3]).sum(axis=0)))
+    mosaic = MosaicKernels(kernels, batch, tile.readings, tile.responses, BASIS, window)
+    sigma, step = xp.sqrt(tile.variance(mosaic.start())), zeros((1,))
+    refit = functools.partial(mosaic.refit, sigma, step)
+
+    @functools.cache
+    def iterate(length: int, p: float) -> Launch:
+        return kernels.tv.iterate(replace(batch, p=np.full(3, p)), length, refit)
 
     def image() -> Array:
-        rgb = _mixed(BASIS.T, batch.u)
-        return xp.stack(_with_local_colour(rgb, local), axis=-1)
+        return mosaic.rgb(mosaic.recoloured())
 
-    refit = mosaic_refit(kernels, batch, sites)
-    iterate = functools.cache(lambda length: kernels.tv.iterate(batch, length, refit))
     alphas = np.outer([method.luminance, method.chrominance, method.chrominance], [1.0, 1.0])
     rounds = range(0, method.steps, ROUND)
-    for done, step in zip(
-        rounds, np.geomspace(LAST_STEP, FIRST_STEP, len(rounds))[::-1].tolist(), strict=True
-    ):
+    sizes = np.geomspace(LAST_STEP, FIRST_STEP, len(rounds))[::-1].tolist()
+    for done, size in zip(rounds, sizes, strict=True):
+        if done == rounds[-1]:  # short steps undo this where it is noise, and leave it in stars
+            batch.u[...] = mosaic.recoloured()
         # At τ = 1 the iteration takes half of v − u, so everything that moves u is doubled.
-        batch.weights[...] = kernels.asarray(step * alphas, np.float32)
+        step[...], batch.weights[...] = size, kernels.asarray(size * alphas, np.float32)
         batch.rates[...] = kernels.asarray(
-            rates(np.ones(3), step * alphas, 0) * [1, 1, 2, 1], np.float32
+            rates(np.ones(3), size * alphas, 0) * [1, 1, 2, 1], np.float32
         )
-        sites[4] = 2 / (squares + sigma / step)
         length = min(ROUND, method.steps - done)
-        iterate(length + length % 2)()
+        iterate(length + length % 2, 2.0 if size > LONG_STEP else float(method.p))()
         report(done + length, method.steps, image)
     return image()
 
 
-def _with_local_colour(rgb: list[Array], local: LocalColour) -> list[Array]:
-    """`rgb`, its local mean moved to the colour that best explains its own readings there.
-
-    On a slope, total variation does not charge for a faint lattice in the luminance. The minimiser
-    hides some chrominance in one, which would turn stars grey.
-    """
-    coverage = local.blur(np.ones_like(rgb[0]))
-    means = [local.blur(plane) / coverage for plane in rgb]
-    best = local.improve(means, sum(local.responses[k] * rgb[k] for k in range(3)))
-    return [rgb[k] + (best[k] - means[k]) for k in range(3)]
-
-
-def _mixed(matrix: np.ndarray, planes: Array) -> list[Array]:
-    return [a * planes[0] + b * planes[1] + c * planes[2] for a, b, c in matrix.tolist()]
+def _window_for(cfa: CFA) -> list[float]:
+    """Gaussian taps, wide enough to take in every colour of this array."""
+    sites = cfa.indices((64, 64))
+    changes = np.mean([np.diff(sites, axis=0) != 0, np.diff(sites, axis=1).T != 0])
+    deviation = WINDOW / max(changes, WINDOW / WIDEST_WINDOW)
+    radius = math.ceil(3 * deviation)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / deviation) ** 2)
+    return (taps / taps.sum()).tolist()

@@ -12,7 +12,7 @@ import numpy as np
 from lpdip import checks
 from lpdip.methods.prior.bm3d_finish import finish, require_bm3d
 from lpdip.methods.protocol import Layout, Mosaic, Report, Restorer, Tile
-from lpdip.tv.checks import checked_alpha, checked_p
+from lpdip.tv.checks import checked_p
 from lpdip_kernels import Array, Kernels
 
 TILE_SIDE, MARGIN = 768, 16
@@ -84,9 +84,9 @@ class VDIP:
             if getattr(self, name) is not None or name in ("skip", "inputs", "levels"):
                 checks.whole_number(getattr(self, name), name, count)
         for name in ("rate", "chroma", "luma", "average"):
-            checked_alpha(getattr(self, name), name)
+            checks.non_negative_number(getattr(self, name), name)
         if self.jitter is not None:
-            checked_alpha(self.jitter, "jitter")
+            checks.non_negative_number(self.jitter, "jitter")
         checked_p(self.p)
         if self.upsample not in ("nearest", "transposed"):
             raise ValueError(f"upsample must be 'nearest' or 'transposed', not {self.upsample!r}")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lpdip.checks import real_array, require_finite
-from lpdip_kernels import Array, is_device_array
+from lpdip.checks import real_array, real_number, require_finite
+from lpdip_kernels import Array
 
 
 def checked_image(image: Any, name: str, channel_axis: int | None = None) -> Array:
@@ -27,22 +27,9 @@ def checked_image(image: Any, name: str, channel_axis: int | None = None) -> Arr
     return np.moveaxis(array, channel_axis, 0)
 
 
-def checked_number(value: Any, name: str) -> float:
-    array = value if is_device_array(value) else np.asarray(value)
-    if array.ndim or array.dtype.kind not in "iuf":
-        raise TypeError(f"{name} must be one real number, not {value!r}")
-    return float(array)
-
-
 def checked_p(p: Any) -> float:
-    if not (number := checked_number(p, "p")) >= 1:
+    if not (number := real_number(p, "p")) >= 1:
         raise ValueError(f"p must be at least 1, and may be inf; got {p}")
-    return number
-
-
-def checked_alpha(alpha: Any, name: str = "alpha") -> float:
-    if not 0 <= (number := checked_number(alpha, name)) < np.inf:
-        raise ValueError(f"{name} must be finite and not negative; got {alpha}")
     return number
 
 

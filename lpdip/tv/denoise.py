@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpdip.checks import whole_number
-from lpdip.tv.checks import checked_alpha, checked_image, checked_number, checked_p
+from lpdip.checks import non_negative_number, real_number, whole_number
+from lpdip.tv.checks import checked_image, checked_p
 from lpdip.tv.norms import axis_weights
 from lpdip.tv.solver import solve
 from lpdip_kernels import Array, Kernels, export, open_kernels
@@ -103,9 +103,9 @@ def denoise_tvp(
     """
     channels = checked_image(image, "image", channel_axis)
     p = None if p is None else checked_p(p)
-    alpha = None if alpha is None else checked_alpha(alpha)
+    alpha = None if alpha is None else non_negative_number(alpha, "alpha")
     axis_weights(channels.ndim - 1, 2, spacing, skew)
-    if tol is not None and not (tol := checked_number(tol, "tol")) > 0:
+    if tol is not None and not (tol := real_number(tol, "tol")) > 0:
         raise ValueError(f"tol must be positive, not {tol}")
     if max_iter is not None:
         max_iter = whole_number(max_iter, "max_iter")

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpdip.checks import generator, require_memory
+from lpdip.checks import generator, positive_number, require_memory
 from lpdip.tv.assessment import Assessment, Trial
 from lpdip.tv.certificate import certify, finest_epsilon
-from lpdip.tv.checks import checked_number, checked_p, checked_skew, checked_spacing
+from lpdip.tv.checks import checked_p, checked_skew, checked_spacing
 from lpdip.tv.fit import Fit
 from lpdip.tv.grid import Grid, grid_search
 from lpdip.tv.norms import axis_weights
@@ -99,7 +99,7 @@ def learn_tvp(
         require_pairs(noisy_images, clean_images)
     ndim = noisy_images[0].ndim - 1
     p = None if p is None else checked_p(p)
-    epsilon = None if epsilon is None else _checked_epsilon(epsilon)
+    epsilon = None if epsilon is None else positive_number(epsilon, "epsilon")
     spacing, rng = checked_spacing(spacing, ndim), generator(rng)
     weights, learn_skew = _checked_skew(skew, ndim)
     grid = _checked_search(search, epsilon, skew)
@@ -152,12 +152,6 @@ def _fit(assessment: Assessment, best: Trial, bound: float | None, level: int | 
         level=level,
         trials=np.array(rows) * [unit, 1, unit],
     )
-
-
-def _checked_epsilon(epsilon: Any) -> float:
-    if not 0 < (number := checked_number(epsilon, "epsilon")) < math.inf:
-        raise ValueError(f"epsilon must be positive and finite; got {epsilon}")
-    return number
 
 
 def _require_within_reach(epsilon: float, finest: float) -> None:

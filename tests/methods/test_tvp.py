@@ -5,6 +5,7 @@ from skimage import data
 from lpdip import CFA, Noise, TVp, demosaic, mosaic
 from lpdip.methods import tvp
 from lpdip.metrics import cpsnr
+from lpdip_kernels.tv_mosaic import MosaicKernels
 from tests.reference import tv as reference
 
 PHOTOGRAPH = data.astronaut()[100:164, 180:244] / np.float32(255)
@@ -13,7 +14,7 @@ PHOTOGRAPH = data.astronaut()[100:164, 180:244] / np.float32(255)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_iteration_finds_the_stated_minimum(monkeypatch):
     cvxpy = pytest.importorskip("cvxpy")
-    monkeypatch.setattr(tvp, "_with_local_colour", lambda rgb, _: rgb)
+    monkeypatch.setattr(MosaicKernels, "recoloured", lambda self: self.batch.u)
     sigma, shape, method = 0.05, (6, 6), TVp(0.7, 1.1, p=1.5, steps=1600)
     raw = mosaic(PHOTOGRAPH[:24:4, :24:4].astype(float), "xtrans", sigma, rng=0)
     responses = CFA("xtrans").weights(shape).reshape(-1, 3) @ tvp.BASIS.T
@@ -58,6 +59,18 @@ def test_a_star_far_above_white_keeps_its_colour():
     rgb = demosaic(mosaic(200 + star, "RGGB", noise, rng=0), "RGGB", TVp(p=2), noise)
     flux = (rgb - 200)[135:165, 135:165].sum(axis=(0, 1))
     np.testing.assert_allclose(flux, star.sum(axis=(0, 1)), rtol=0.06)
+
+
+def test_readings_without_noise_are_kept():
+    raw = mosaic(PHOTOGRAPH, "RGGB")
+    np.testing.assert_allclose(mosaic(demosaic(raw, "RGGB", "tvp", 0), "RGGB"), raw, atol=1e-3)
+
+
+def test_shot_noise_does_not_darken_a_sky():
+    raw = np.random.default_rng(0).poisson(5, (128, 128))
+    sky = demosaic(raw, "RGGB", "tvp", Noise(0, 1)).mean(axis=(0, 1))
+    means = raw[::2, ::2].mean(), raw[1::2, 1::2].mean()
+    np.testing.assert_allclose(sky[::2], means, rtol=0.008)
 
 
 def test_shot_noise_keeps_its_mean_at_both_ends():
