@@ -5,6 +5,9 @@
 It reads the first two FITS files in DATA/raw. The result is moved onto the other frame and sampled
 through that frame's filters. The other frame's noise is independent, so it adds the same amount
 to every method's squared error. Hot pixels and saturated readings of that frame are left out.
+
+Star fluxes are compared with those of bilinear interpolation. The last row compares bilinear's
+own fluxes in the two frames, which shows how much such a difference means.
 """
 
 from pathlib import Path
@@ -87,12 +90,24 @@ def errors(rgb, other, to_here):
     return np.sqrt(squares[valid].mean()), np.sqrt(squares[valid & faint].mean())
 
 
+def flux_changes(flux, reference):
+    """In percent: the brighter half's worst, the median, the worst colour's, the share over 3."""
+    change = 100 * abs(flux.sum(axis=1) / reference.sum(axis=1) - 1)
+    brighter = np.argsort(-reference.sum(axis=1))[: STARS // 2]
+    by_colour = 100 * abs(np.median(flux / reference, axis=0) - 1).max()
+    return [change[brighter].max(), np.median(change), by_colour, 100 * (change > 3).mean()]
+
+
+def bilinear(file):
+    return demosaicing_CFA_Bayer_bilinear(file.raw.astype(float), str(file.cfa).replace("/", ""))
+
+
 def restorations(file, methods, device):
     raw, pattern = file.raw.astype(float), str(file.cfa).replace("/", "")
     menon = demosaicing_CFA_Bayer_Menon2007(raw, pattern)
     wavelet = restoration.denoise_wavelet(menon, channel_axis=-1, convert2ycbcr=False)
     return {
-        "bilinear": demosaicing_CFA_Bayer_bilinear(raw, pattern),
+        "bilinear": bilinear(file),
         "Menon, then wavelets": wavelet,
         **{m: lpdip.demosaic(file.raw, file.cfa, m, rng=0, device=device) for m in methods},
     }
@@ -106,7 +121,7 @@ def main():
     if options.data is None:
         parser.error("this benchmark needs a data folder")
     frames = [lpdip.io.read_mosaic(p) for p in sorted((options.data / "raw").glob("*.fits"))[:2]]
-    scores = {}
+    scores, repeats = {}, []
     for file, other in (frames, frames[::-1]):
         raw = file.raw.astype(float)
         stars, to_here = find_stars(raw), alignment(raw, other.raw.astype(float))
@@ -114,15 +129,19 @@ def main():
         reference = fluxes(results["bilinear"], stars)
         sky = (luminance(raw) < 1.3 * np.median(raw)) & ~ndimage.maximum_filter(hot_pixels(raw), 5)
         for name, rgb in results.items():
-            flux = fluxes(rgb, stars)
-            change = 100 * abs(flux.sum(axis=1) / reference.sum(axis=1) - 1)
-            by_colour = 100 * abs(np.median(flux / reference, axis=0) - 1).max()
             level = 100 * abs(rgb[sky].mean(0) / results["bilinear"][sky].mean(0) - 1).max()
-            row = [*errors(rgb, other, to_here), np.median(change), change.max(), by_colour, level]
+            row = [
+                *errors(rgb, other, to_here),
+                *flux_changes(fluxes(rgb, stars), reference),
+                level,
+            ]
             scores.setdefault(name, []).append(row)
-    header = ["Method", "RMS error", "Away from stars", "Flux, median %", "Flux, worst %"]
+        again = fluxes(bilinear(other), np.rint(to_here.inverse(stars)).astype(int))
+        repeats.append(flux_changes(again, reference))
     rows = [[name, *np.mean(both, axis=0)] for name, both in scores.items()]
-    print(common.table([*header, "Flux, worst colour %", "Sky %"], rows))
+    rows.append(["bilinear, other frame", None, None, *np.mean(repeats, axis=0), None])
+    header = ["Method", "RMS error", "Away from stars", "Brighter 50, worst %", "Median %"]
+    print(common.table([*header, "Colour bias %", "Stars over 3%", "Sky %"], rows, digits=1))
     if options.crops:
         sheet = np.hstack([common.centre_crop(rgb, 420) for rgb in results.values()])
         stretched = np.arcsinh((sheet / np.median(raw) - 0.5).clip(0)) / 3

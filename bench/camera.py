@@ -3,7 +3,9 @@
     python bench/camera.py DATA --crops FOLDER
 
 It reads the camera files in DATA/raw. The difference is between averages of 32×32 blocks of the
-two sRGB images, as a percentage of full scale. The DNG column develops our linear DNG in LibRaw.
+two sRGB images, as a percentage of full scale. "In gamut" leaves out a block's channel where LibRaw
+clips over a tenth of the pixels at zero, which lifts their average. "LibRaw denoised" is LibRaw's
+best setting against its own plain one. The DNG columns develop our linear DNG in LibRaw.
 """
 
 import tempfile
@@ -82,13 +84,16 @@ def main():
             file.write(f"{folder}/out.dng", rgb)
             ours = lpdip.io.imread(f"{folder}/out.tif") / np.float32(65535)
             through_dng = libraw(f"{folder}/out.dng")
-        plain = libraw(path)
-        direct, dng = difference(ours, plain), difference(through_dng, plain)
-        rows.append([path.name, direct.mean(), direct.max(), dng.mean(), dng.max()])
+        plain, best = libraw(path), libraw(path, **BEST)
+        direct, dng, own = (difference(image, plain) for image in (ours, through_dng, best))
+        in_gamut = blocks(plain == 0).mean(axis=(1, 3)) <= 0.1
+        worst = direct.max(), direct[in_gamut].max(), own.max()
+        rows.append([path.name, direct.mean(), *worst, dng.mean(), dng.max()])
         if options.crops:
-            sheet = crops([plain, libraw(path, **BEST), ours])
+            sheet = crops([plain, best, ours])
             lpdip.io.imwrite(options.crops / f"{path.stem}.png", sheet, np.uint8)
-    print(common.table(["File", "Mean %", "Worst %", "DNG, mean %", "DNG, worst %"], rows))
+    header = ["File", "Mean", "Worst", "Worst in gamut", "LibRaw denoised, worst"]
+    print(common.table([*header, "DNG, mean", "DNG, worst"], rows))
 
 
 if __name__ == "__main__":

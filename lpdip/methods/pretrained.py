@@ -13,6 +13,7 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.methods.protocol import Layout, Mosaic, Report, Tile, unreported
+from lpdip.methods.stars import conserve_flux
 from lpdip.sensor import Noise
 from lpdip.training import fitting
 from lpdip.training.balance import green_cast
@@ -135,7 +136,9 @@ class Ensemble:
         read = tile.readings, tile.responses * cast
         shown, pixels = kernels.xp.empty_like(tile.responses), tile.readings.size
         kernels.each(hide_hot, pixels, shown, *read, tile.sigma, tile.gain, *tile.shape)()
-        rgb = self._averaged(dataclasses.replace(tile, responses=shown), kernels, report)
+        without_hot = dataclasses.replace(tile, responses=shown)
+        rgb = self._averaged(without_hot, kernels, report)
+        conserve_flux(rgb, without_hot, kernels)
         kernels.each(show_hot, pixels, rgb, shown, *read)()
         rgb *= cast
         return rgb

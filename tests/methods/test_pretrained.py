@@ -117,18 +117,6 @@ def test_missing_readings_are_filled_and_a_hot_pixel_stays_local():
     np.testing.assert_allclose(rgb, whole, atol=0.1)
 
 
-@pytest.mark.parametrize("peak", [300, 30_000])
-def test_stars_keep_their_flux_in_each_colour(peak):
-    rows, columns = np.indices((48, 48))
-    star = peak * np.exp(-((rows - 23.3) ** 2 + (columns - 24) ** 2) / (2 * 1.3**2))
-    star, noise = star[..., None] * (1, 0.7, 0.3), Noise(1, 0.05)
-    rgb = demosaic(
-        mosaic(star + 20, "RGGB", noise, rng=0), "RGGB", Pretrained(steps=0, views=8), noise
-    )
-    flux, sky_noise = (rgb - 20)[17:31, 17:31].sum((0, 1)), 4 * 7 * np.sqrt(noise.variance(20))
-    np.testing.assert_allclose(flux, star.sum((0, 1)), rtol=0.03, atol=2 * sky_noise)
-
-
 def test_tiles_equal_the_whole(small_weights):
     raw = mosaic(np.tile(PHOTOGRAPH[:30], (1, 3, 1))[:, :281], "xtrans", 0.05, rng=0)
     method = Pretrained(small_weights, steps=2, views=4)

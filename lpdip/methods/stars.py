@@ -1,0 +1,101 @@
+"""Giving stars back the light that a network takes from them, or moves between their colours.
+
+A network that minimises squared error shrinks a point of light and pulls it towards grey. The sum
+of the readings around it has no such bias, so it sets the flux, and the network only the shape.
+"""
+
+import numpy as np
+
+from lpdip.methods.protocol import Tile
+from lpdip_kernels import Array, Kernels
+
+RADIUS, TAPER = 9, 5  # of the aperture, and of its soft edge
+ISOLATION = 12  # a star's height over its sky, in units of that sky's variation
+LEAST_SIGMAS, LEAST_CONTRAST = 1, 0.01  # and beyond that, over the noise and the sky's level
+DOUBT = 0.4  # how far off a colour of the network's may be, as a share of the star's flux
+SHAPE_ERROR = 0.01  # of the flux, in a sum of readings: it matters where a colour is hardly sampled
+SHARPEST = 0.3  # with this share of its light in one pixel, a star is too small for such sums
+
+_DOWN, _ACROSS = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]
+_DISTANCE = np.hypot(_DOWN, _ACROSS)
+_APERTURE = np.sin(np.pi / 2 * ((RADIUS + 0.5 - _DISTANCE) / TAPER).clip(0, 1)) ** 2
+_EVENLY = _APERTURE / _APERTURE.sum()
+_ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+_RING = np.rint(RADIUS * np.array([np.sin(_ANGLES), np.cos(_ANGLES)])).astype(int)
+_TINY = 1e-100
+
+
+def conserve_flux(rgb: Array, tile: Tile, kernels: Kernels) -> None:
+    """Correct each isolated star in `rgb`, which is contiguous, by what its readings add up to."""
+    rows, columns, heights = _find(rgb, tile, kernels)
+    if not len(rows):
+        return
+    places = (rows[:, None, None] + _DOWN) * tile.shape[1] + columns[:, None, None] + _ACROSS
+    pixels, which = np.unique(places, return_inverse=True)
+    which, on_device = which.reshape(places.shape), kernels.asarray(pixels)
+
+    def patches(values: Array) -> np.ndarray:
+        by_pixel = values.reshape(-1, *values.shape[2:])
+        return kernels.to_host(by_pixel[on_device]).astype(float)[which]
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(which.ravel(), np.broadcast_to(values, which.shape).ravel())
+
+    # Where apertures overlap, a pixel goes mostly to the nearer and brighter star.
+    claims = heights[:, None, None] * np.exp(-_DISTANCE) * _APERTURE
+    apertures = claims * (total(_APERTURE).clip(0, 1) / (total(claims) + _TINY))[which]
+    around = Tile(*map(patches, (tile.readings, tile.responses, tile.sigma, tile.gain)))
+    changes = _changes(patches(rgb), around, apertures)
+    by_pixel = np.stack([total(changes[..., channel]) for channel in range(3)], axis=1)
+    rgb.reshape(-1, 3)[on_device] += kernels.asarray(by_pixel, np.float32)
+
+
+def _find(rgb: Array, tile: Tile, kernels: Kernels) -> list[np.ndarray]:
+    """The rows, columns and heights of the peaks that stand alone on an even sky."""
+    xp, grey = kernels.xp, (rgb[..., 0] + rgb[..., 1] + rgb[..., 2]) / 3
+    height, width = (max(length - 2 * RADIUS, 0) for length in grey.shape)
+
+    def inside(down: int, across: int) -> Array:
+        return grey[RADIUS + down :, RADIUS + across :][:height, :width]
+
+    is_peak = xp.ones((height, width), bool)
+    for down, across in ((0, 1), (1, -1), (1, 0), (1, 1)):
+        is_peak &= inside(0, 0) > inside(down, across)
+        is_peak &= inside(0, 0) >= inside(-down, -across)
+    rows, columns = (places + RADIUS for places in xp.nonzero(is_peak))
+    ring_rows, ring_columns = kernels.asarray(_RING)
+    ring = xp.sort(grey[rows[:, None] + ring_rows, columns[:, None] + ring_columns], axis=1)
+    sky, variation = ring[:, 8], ring[:, 12] - ring[:, 0]  # a neighbour may take a quarter of it
+    heights = grey[rows, columns] - sky
+    noise = xp.sqrt(tile.gain[rows, columns] * sky.clip(0, None) + tile.sigma[rows, columns] ** 2)
+    is_star = heights > ISOLATION * variation + LEAST_SIGMAS * noise + LEAST_CONTRAST * abs(sky)
+    return [kernels.to_host(values[is_star]) for values in (rows, columns, heights)]
+
+
+def _changes(rgb: np.ndarray, around: Tile, apertures: np.ndarray) -> np.ndarray:
+    """What to add to each star's patch. Every array has the stars along its first axis."""
+    sky = np.median(rgb[:, RADIUS + _RING[0], RADIUS + _RING[1]], axis=1)[:, None, None]
+    fluxes = np.einsum("nyx,nyxc->nc", apertures, rgb - sky)[..., None]
+    shapes = apertures * (rgb - sky).mean(axis=3).clip(0)
+    shapes /= shapes.sum(axis=(1, 2), keepdims=True) + _TINY
+    smooth = shapes  # free of any 2×2 pattern that the network has left in it
+    for axis in (1, 2):
+        smooth = (np.roll(smooth, 1, axis) + 2 * smooth + np.roll(smooth, -1, axis)) / 4
+
+    # The readings, summed by filter, are `seen @ fluxes` plus an error of covariance `errors`.
+    white = around.responses.sum(axis=3)
+    over_white = np.divide(1, white, np.zeros_like(white), where=white > 0)
+    filters = around.responses * over_white[..., None]
+
+    def moments(weights: np.ndarray) -> np.ndarray:
+        return np.einsum("nyxc,nyxd->ncd", weights[..., None] * filters, filters, optimize=True)
+
+    sums = np.einsum("nyx,nyxc->nc", apertures * over_white * around.residual(sky), filters)
+    variances = around.variance(around.readings - around.residual(rgb)) * over_white**2
+    squares = fluxes.mean(axis=1, keepdims=True) ** 2
+    errors = moments(apertures**2 * variances + SHAPE_ERROR**2 * squares * _EVENLY)
+    errors += (1e-12 * squares + _TINY) * np.eye(3)  # for colours with no reading at all
+    seen, doubt = moments(smooth), DOUBT**2 * squares
+    misses = np.linalg.solve(doubt * seen @ seen + errors, sums[..., None] - seen @ fluxes)
+    trust = 1 / (1 + (shapes.max(axis=(1, 2), keepdims=True) / SHARPEST) ** 8)
+    return (trust * shapes)[..., None] * (doubt * seen @ misses)[:, None, None, :, 0]
