@@ -5,7 +5,8 @@
 
 Each restoration is saved as it ends, so the command can be stopped and run again. The noise level
 is given, results are clipped to [0, 1], and no fit sees the clean image. The paper instead chose
-each result by its best PSNR.
+each result by its best PSNR. The method `paper` is `VDIP.paper()`, and `one-pass` is
+`Pretrained(steps=0)`.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from lpdip.methods.demosaic import METHODS, as_method
 from lpdip_kernels import open_kernels
 
 RATIOS = {"random1": (1, 1, 1), "random2": (1, 2, 1)}
+SETTINGS = {"paper": lpdip.VDIP.paper(), "one-pass": lpdip.Pretrained(steps=0)}
 MEASURES = {
     2: ("CPSNR", "PSNR-R", "PSNR-G", "PSNR-B"),
     3: ("SSIM-R", "SSIM-G", "SSIM-B"),
@@ -50,16 +52,16 @@ class Experiment:
             lambda subset: common.photographs(options.data, subset, options.images, options.crop)
         )
 
-    def mean(self, subset, method, array, level):
-        """Each measure, and the seconds, averaged over a set."""
-        method = lpdip.VDIP.paper() if method == "paper" else as_method(method)
+    def each(self, subset, method, array, level):
+        """Each measure, and the seconds, as an array over a set's images."""
+        method = SETTINGS.get(method) or as_method(method)
         results = []
         for name, clean in self.photographs(subset).items():
             digest = hashlib.sha256(clean.tobytes()).hexdigest()[:8]
             key = f"{name} {digest} {array} {level} {method} {self.device}"
             work = functools.partial(self.restore, name, clean, method, array, level)
             results.append(self.store.get(key, work))
-        return {measure: np.mean([each[measure] for each in results]) for measure in results[0]}
+        return {measure: np.array([each[measure] for each in results]) for measure in results[0]}
 
     def restore(self, name, clean, method, array, level):
         seed, sigma = zlib.crc32(name.encode()), common.LEVELS[level]
@@ -101,7 +103,13 @@ def warm_up(run):
 
 def beside(ours, theirs, measure):
     digits = {"CPSNR": 2, "PSNR-": 2, "secon": 2}.get(measure[:5], 4)
-    return f"{ours:.{digits}f}" + ("" if theirs is None else f" ({theirs:.{digits}f})")
+    return f"{np.mean(ours):.{digits}f}" + ("" if theirs is None else f" ({theirs:.{digits}f})")
+
+
+def gain(differences):
+    """Their mean, and its standard error."""
+    error = differences.std() / np.sqrt(max(len(differences) - 1, 1))
+    return f"{differences.mean():+.2f} ± {error:.2f}"
 
 
 def counterpart(method):
@@ -112,10 +120,12 @@ def counterpart(method):
 def arrays_table(experiment, method):
     rows = []
     for level in experiment.options.levels:
-        means = [experiment.mean("kodak", method, array, level) for array in published.ARRAYS]
+        found = [experiment.each("kodak", method, array, level) for array in published.ARRAYS]
         for measure, figures in published.BY_ARRAY[level].items():
-            pairs = zip(means, figures, strict=True)
+            pairs = zip(found, figures, strict=True)
             rows.append([level, measure, *(beside(m[measure], f, measure) for m, f in pairs)])
+        gains = [gain(each["CPSNR"] - found[0]["CPSNR"]) for each in found[1:]]
+        rows.append([level, "CPSNR over RGGB", None, *gains])
     print(experiment.heading(1, f"filter arrays, by `{method}` (the paper's by VDIP)", "kodak"))
     print(common.table(["Noise", "Measure", *published.ARRAYS], rows), flush=True)
 
@@ -123,12 +133,12 @@ def arrays_table(experiment, method):
 def methods_table(experiment, number, subset):
     methods, rows = experiment.options.methods, []
     for level in experiment.options.levels:
-        means = {method: experiment.mean(subset, method, "random2", level) for method in methods}
+        found = {method: experiment.each(subset, method, "random2", level) for method in methods}
         for measure in MEASURES[number]:
             figures = published.BY_METHOD[subset, level][measure]
             theirs = dict(zip(published.METHODS, figures, strict=True))
             cells = [
-                beside(means[m][measure], theirs.get(counterpart(m)), measure) for m in methods
+                beside(found[m][measure], theirs.get(counterpart(m)), measure) for m in methods
             ]
             rows.append([level, measure, *cells])
     print(experiment.heading(number, f"{MEASURES[number][1][:4]} on Random2", subset))
@@ -139,7 +149,7 @@ def times_table(experiment):
     methods, levels = experiment.options.methods, experiment.options.levels
     cells = []
     for method in methods:
-        ours = np.mean([experiment.mean("kodak", method, "random2", v)["seconds"] for v in levels])
+        ours = [experiment.each("kodak", method, "random2", v)["seconds"] for v in levels]
         cells.append(beside(ours, published.SECONDS.get(counterpart(method)), "seconds"))
     title = f"seconds an image on {experiment.device} (the paper's on an RTX 2080 Ti)"
     print(experiment.heading(5, title, "kodak"))
@@ -147,13 +157,13 @@ def times_table(experiment):
 
 
 def parse() -> argparse.Namespace:
-    parser, names = common.parser(__doc__), [*METHODS, "paper"]
+    parser, names = common.parser(__doc__), [*METHODS, *SETTINGS]
     add = parser.add_argument
     add("--tables", nargs="+", type=int, choices=range(1, 6), default=range(1, 6))
     add("--crop", type=int, help="the side of a centre crop (default: whole images)")
     add("--images", type=int, help="how many of each set, evenly spread (default: all)")
     add("--levels", nargs="+", choices=common.LEVELS, default=list(common.LEVELS))
-    add("--methods", nargs="+", choices=names, default=list(METHODS), help="paper: VDIP.paper()")
+    add("--methods", nargs="+", choices=names, default=list(METHODS))
     add("--array-methods", nargs="+", choices=names, default=["vdip"], help="for Table 1")
     add(
         "--store", type=Path, default=Path("results/vdip_tables.json"), help="delete it to redo all"
