@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from lpdip import checks
 from lpdip.metrics.pairs import Pair
 from lpdip_kernels import Array
+from lpdip_kernels.host import in_threads
 
 VIEWED_SIDE = 256  # images are shrunk by a whole factor to about this
 SMALLEST_SIDE = 2
@@ -26,6 +27,7 @@ CUTOFF, CUTOFF_ORDER = 0.45, 15
 # Two deviations above the mean of a unit Rayleigh variable, with Kovesi's correction.
 NOISE_THRESHOLD = (math.sqrt(math.pi / 2) + 2 * math.sqrt(2 - math.pi / 2)) / 1.7
 EPSILON = 2.0**-23
+Bank = tuple[np.ndarray, np.ndarray, list[float]]
 
 
 def fsim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> float:
@@ -58,37 +60,43 @@ def _feature_similarity(pair: Pair, chromatic: bool) -> float:
     shape = pair.image.shape
     if shape[2] not in (1, 3) or min(shape[:2]) < SMALLEST_SIDE:
         raise ValueError(f"image must be grey or RGB, and at least 2×2, for FSIM, not {shape}")
+    factor = max(1, round(min(shape[:2]) / VIEWED_SIDE))
+    bank = _filters((shape[0] // factor, shape[1] // factor))
     with checks.array_module(pair.image) as xp, np.errstate(all="ignore"):
-        checks.require_finite(pair.image, "image")
-        checks.require_finite(pair.reference, "reference")
-        ours, theirs = (_viewed(array, pair.data_range, xp) for array in pair[:2])
-        congruency = [_phase_congruency(planes[0], xp) for planes in (ours, theirs)]
-        gradient = [_gradient_magnitude(planes[0], xp) for planes in (ours, theirs)]
-        score = _likeness(congruency[0], congruency[1], CONGRUENCY_FLOOR)
-        score *= _likeness(gradient[0], gradient[1], GRADIENT_FLOOR)
+
+        @np.errstate(all="ignore")
+        def features(image: Array) -> tuple[Array, Array, Array]:
+            planes = _viewed(image, factor, pair.data_range, xp)
+            return _phase_congruency(planes[0], bank, xp), _gradient(planes[0], xp), planes[1:]
+
+        congruency, gradient, chroma = zip(*in_threads(features, pair[:2], pair.image), strict=True)
+        score = _likeness(congruency, CONGRUENCY_FLOOR) * _likeness(gradient, GRADIENT_FLOOR)
         if chromatic:
-            score *= abs(_likeness(ours[1:], theirs[1:], CHROMA_FLOOR).prod(axis=0)) ** CHROMA_POWER
+            score *= abs(_likeness(chroma, CHROMA_FLOOR).prod(axis=0)) ** CHROMA_POWER
         weight = xp.maximum(*congruency)
         return pair.checked(float((score * weight).sum(dtype=float) / weight.sum(dtype=float)))
 
 
-def _likeness(x: Array, y: Array, floor: float) -> Array:
+def _likeness(both: tuple[Array, ...], floor: float) -> Array:
+    x, y = both
     return (2 * x * y + floor) / (x * x + y * y + floor)
 
 
-def _viewed(image: Array, data_range: float, xp: Any) -> Array:
+def _viewed(image: Array, factor: int, data_range: float, xp: Any) -> Array:
     """Block means from 0 to 255, as float32 planes: Y, I and Q, or just grey."""
-    factor = max(1, round(min(image.shape[:2]) / VIEWED_SIDE))
     height, width, channels = (*(length // factor for length in image.shape[:2]), image.shape[2])
     rows = image[: height * factor, : width * factor].reshape(height, factor, -1, channels)
-    blocks = rows.sum(axis=1, dtype=checks.result_type(image)).reshape(height * width, -1)
+    blocks = rows.sum(axis=1, dtype=checks.result_type(image)).reshape(height, width, -1)
     mixing = np.tile(YIQ if channels == 3 else [[1.0]], factor) * (255 / data_range / factor**2)
-    planes = xp.asarray(mixing, blocks.dtype) @ blocks.T
-    return planes.astype(np.float32, copy=False).reshape(channels, height, width)
+    # A product a row: a larger one would wake BLAS's threads, which then spin in the way of ours.
+    planes = (xp.asarray(mixing, blocks.dtype) @ blocks.swapaxes(1, 2)).swapaxes(0, 1)
+    for unused in (image[height * factor :], image[:, width * factor :]):
+        planes[0, 0, 0] += 0 * unused.sum(dtype=float)  # so that a NaN there is an error too
+    return planes.astype(np.float32, order="C")
 
 
-def _gradient_magnitude(plane: Array, xp: Any) -> Array:
-    """By Scharr's operator, with zeros outside the image."""
+def _gradient(plane: Array, xp: Any) -> Array:
+    """Its magnitude, by Scharr's operator, with zeros outside the image."""
     padded = xp.pad(plane, 1)
     down, across = padded[2:] - padded[:-2], padded[:, 2:] - padded[:, :-2]
     down = 10 * down[:, 1:-1] + 3 * (down[:, 2:] + down[:, :-2])
@@ -96,9 +104,9 @@ def _gradient_magnitude(plane: Array, xp: Any) -> Array:
     return xp.sqrt(down * down + across * across) / 16
 
 
-def _phase_congruency(plane: Array, xp: Any) -> Array:
+def _phase_congruency(plane: Array, bank: Bank, xp: Any) -> Array:
     """How well the scales agree in phase at each pixel, beyond what noise explains: 0 to 1."""
-    radial, angular, noise_gains = _filters(plane.shape)
+    radial, angular, noise_gains = bank
     radial, angular = xp.asarray(radial), xp.asarray(angular)
     spectrum = xp.fft.fft2(plane, norm="ortho")
     energy, amplitude = xp.full((2, *plane.shape), EPSILON, np.float32)
@@ -115,7 +123,7 @@ def _phase_congruency(plane: Array, xp: Any) -> Array:
 
 
 @functools.lru_cache(maxsize=2)
-def _filters(shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, list[float]]:
+def _filters(shape: tuple[int, int]) -> Bank:
     """The radial and angular factors, and each orientation's threshold for a unit median."""
     # By the convention of the published code, an odd axis also ends at a frequency of ±½.
     down, across = (np.fft.fftfreq(n) * n / (n - n % 2) for n in shape)

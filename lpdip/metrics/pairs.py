@@ -10,6 +10,7 @@ from lpdip import checks
 from lpdip_kernels import Array, is_device_array
 
 MOST_CHANNELS = 4  # a longer axis is taken for channels only if it is the last
+COMPILED_TYPES = set(map(np.dtype, ("uint8", "uint16", "float32", "float64")))
 
 
 class Pair(NamedTuple):
@@ -42,6 +43,13 @@ class Pair(NamedTuple):
             arrays = [array.transpose(1, 2, 0) for array in arrays]
         return Pair(arrays[0], arrays[1], self.data_range)
 
+    @property
+    def precision(self) -> np.dtype:
+        """The type to work in: float32, unless the values or their squares need more."""
+        least = np.float32 if 1e-3 <= self.data_range <= 1e9 else np.float64
+        wide = np.result_type(self.image.dtype, self.reference.dtype, least).itemsize > 4
+        return np.dtype(np.float64 if wide else np.float32)
+
     def checked(self, result: float) -> float:
         """`result`, unless a value spoilt it. Looking only then saves a pass over both arrays."""
         if not math.isfinite(result):
@@ -53,8 +61,7 @@ class Pair(NamedTuple):
 
 def _range(arrays: list[Array], data_range: Any) -> float:
     if data_range is None:
-        types = [np.iinfo(array.dtype) for array in arrays if array.dtype.kind in "iu"]
-        ranges = {float(kind.max - kind.min) for kind in types} or {1.0}
+        ranges = {256.0**each.itemsize - 1 for each in arrays if each.dtype.kind in "iu"} or {1.0}
         if len(ranges) > 1:
             found = " and ".join(array.dtype.name for array in arrays)
             raise ValueError(f"data_range is needed, since the arrays hold {found}")

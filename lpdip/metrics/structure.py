@@ -1,19 +1,13 @@
 """The structural similarity of Wang, Bovik, Sheikh and Simoncelli (2004)."""
 
-import functools
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.metrics.pairs import Pair
-from lpdip_kernels import Array
+from lpdip.metrics.pairs import COMPILED_TYPES, Pair
 
-WINDOW, WINDOW_SIGMA = 11, 1.5
-LUMINANCE_FLOOR, CONTRAST_FLOOR = 0.01**2, 0.03**2
-BLOCK = 32  # outputs of one matrix product, which blurs far faster than eleven shifted sums
-STRIP = (2 * BLOCK, 32 * BLOCK)  # outputs worked on at a time, to stay in the cache
+WINDOW_SIGMA = 1.5
+STRIP_VALUES = 2**16  # worked on at a time, to stay in the cache
 
 
 def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> float:
@@ -28,52 +22,32 @@ def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
     >>> ssim(image, image), round(ssim(image / 2 + 0.25, image), 1)
     (1.0, 0.8)
     """
+    from lpdip_kernels.elementwise.scores import CENTRE, WINDOW, add_similarity, column_moments
+
     pair = Pair.of(image, reference, data_range).with_channels()
     height, width, channels = pair.image.shape
     if min(height, width) < WINDOW:
         raise ValueError(f"image must be at least {WINDOW}×{WINDOW} for SSIM, not {height}×{width}")
-    rows, columns = height - WINDOW + 1, width - WINDOW + 1
-    with checks.array_module(pair.image) as xp, np.errstate(all="ignore"):
-        dtype = np.result_type(*map(checks.result_type, pair[:2]))
-        blur, total = xp.asarray(_blur_matrix(), dtype), xp.zeros(())
-        for top in range(0, rows, STRIP[0]):
-            for left in range(0, columns, STRIP[1]):
-                bottom, right = top + STRIP[0] + WINDOW - 1, left + STRIP[1] + WINDOW - 1
-                for channel in range(channels):
-                    x, y = (array[top:bottom, left:right, channel] for array in pair[:2])
-                    total += _similarity(x, y, pair.data_range, blur, xp).sum()
-        return pair.checked(float(total) / (rows * columns * channels))
-
-
-@functools.cache
-def _blur_matrix() -> np.ndarray:
-    taps = np.exp(-0.5 * ((np.arange(WINDOW) - WINDOW // 2) / WINDOW_SIGMA) ** 2)
-    return np.array([np.convolve(row, taps / taps.sum()) for row in np.eye(BLOCK)])
-
-
-def _similarity(x: Array, y: Array, data_range: float, blur: Array, xp: Any) -> Array:
-    """The map of similarities, transposed, from four moments of the sum and the difference."""
-    rows, columns = (length - WINDOW + 1 for length in x.shape)
-    padded = [-(-length // BLOCK) * BLOCK + WINDOW - 1 for length in (rows, columns)]
-    moments = xp.zeros((4, *padded), blur.dtype)
-    xp.add(x, y, out=moments[0, : len(x), : x.shape[1]], dtype=blur.dtype)
-    xp.subtract(x, y, out=moments[1, : len(x), : x.shape[1]], dtype=blur.dtype)
-    moments[:2] *= 1 / data_range
-    level = moments[0, : len(x), : x.shape[1] : 8].mean()  # left in, it would round variances away
-    moments[0] -= level
-    xp.square(moments[:2], out=moments[2:])
-    for _ in range(2):
-        windows = xp.lib.stride_tricks.sliding_window_view(moments, blur.shape[1], axis=1)
-        moments = blur @ windows[:, ::BLOCK].swapaxes(2, 3)
-        moments = moments.reshape(4, -1, moments.shape[3]).swapaxes(1, 2)
-    moments = moments[:, :rows, :columns].swapaxes(1, 2)
-
-    # With s = x + y and d = x - y, 2xy / (x² + y²) is (s² - d²) / (s² + d²).
-    means, variances = moments[:2], moments[2:]
-    variances -= means * means
-    means[0] += level
-    means *= means
-    means[0] += 2 * LUMINANCE_FLOOR
-    variances[0] += 2 * CONTRAST_FLOOR
-    above, below = moments[::2] - moments[1::2], moments[::2] + moments[1::2]
-    return (above[0] * above[1]) / (below[0] * below[1])
+    # Rows are flat, so the windows that start in a row's last `overhang` values are left out.
+    rows, step, overhang = height - WINDOW + 1, width * channels, (WINDOW - 1) * channels
+    strip, dtype = min(rows, max(STRIP_VALUES // step, 1)), pair.precision
+    bell = np.exp(-0.5 * (np.arange(-CENTRE, CENTRE + 1) / WINDOW_SIGMA) ** 2)
+    with checks.kernels_beside(pair.image) as kernels:
+        xp, plane, unit = kernels.xp, strip * step, dtype.type(1 / pair.data_range)
+        moments, sums = xp.empty(4 * plane, dtype), xp.zeros((strip, step), dtype)
+        taps, first = kernels.asarray(bell / bell.sum(), dtype), xp.zeros(1, np.int64)
+        x, y = (kernels.asarray(a, None if a.dtype in COMPILED_TYPES else dtype) for a in pair[:2])
+        for top in range(0, rows, strip):
+            if top == 0 or top + strip > rows:
+                count = min(strip, rows - top) * step
+                down = kernels.each(
+                    column_moments, count, moments, x, y, taps, first, step, plane, unit
+                )
+                across = kernels.each(
+                    add_similarity, count - overhang, sums, moments, taps, channels, plane
+                )
+            first[0] = top * step
+            down()
+            across()
+        total = float(sums[:, :-overhang].sum(dtype=float))
+    return pair.checked(total / (rows * (step - overhang)))

@@ -100,6 +100,14 @@ def _bind_tv():
             kernels.tv.project(batch)
 
 
+def _score():
+    kernels = open_kernels("cuda")
+    for dtype in (np.uint8, np.float32, np.float64):
+        image = kernels.xp.zeros((512, 512), dtype)
+        lpdip.metrics.cpsnr(image, image)
+        lpdip.metrics.ssim(image, image)
+
+
 @functools.cache
 def survey(architecture):
     """The programs that this architecture gets, and the (file, line) of each `each` reached."""
@@ -108,4 +116,5 @@ def survey(architecture):
         _plan_networks()
         _demosaic_and_train()
         _bind_tv()
+        _score()
     return list(programs), places

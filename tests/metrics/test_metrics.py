@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from lpdip.metrics import cpsnr, fsim, fsimc, psnr, ssim
+from lpdip.metrics import cpsnr, error, fsim, fsimc, psnr, ssim
 
 each_metric = pytest.mark.parametrize("metric", [psnr, cpsnr, ssim, fsim, fsimc])
 
@@ -32,7 +32,23 @@ def test_psnr_matches_scikit_image(dtype):
     assert cpsnr(noisy, clean) == pytest.approx(whole, abs=1e-4)
 
 
-@given(st.tuples(st.integers(11, 90), st.integers(11, 90)) | st.just((12, 1100)))
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("f4", 5)])
+def test_psnr_of_large_images_takes_the_same_sums(dtype, channels, kernels, monkeypatch):
+    monkeypatch.setattr(error, "WORTH_A_KERNEL", 1)
+    monkeypatch.setattr(error, "LEAST_PIECES", 3)
+    noisy, clean = np.random.default_rng(0).integers(0, 256, (2, 23, 19, channels))
+    squares = (noisy - clean) ** 2 / 255**2
+    pair = [kernels.asarray(image, dtype) for image in (noisy, clean)]
+    assert psnr(*pair, 255) == pytest.approx(-10 * np.log10(squares.mean(axis=(0, 1))), abs=1e-5)
+    assert cpsnr(*pair, 255) == pytest.approx(-10 * np.log10(squares.mean()), abs=1e-5)
+
+
+def test_the_largest_error_of_bytes_does_not_overflow():
+    black = np.zeros((3000, 3001), np.uint8)
+    assert cpsnr(black, ~black) == pytest.approx(0, abs=1e-9)
+
+
+@given(st.tuples(st.integers(11, 90), st.integers(11, 90)) | st.just((57, 1100)))
 def test_ssim_matches_scikit_image(shape):
     noisy, clean = scene(shape)
     wang = {"data_range": 1, "gaussian_weights": True, "use_sample_covariance": False}
@@ -97,6 +113,15 @@ def test_bad_input_is_named(metric):
         metric("out.png", clean)
     clean[15, 0, 2] = np.inf
     with pytest.raises(ValueError, match=r"reference holds inf at \(15, 0, 2\)"):
+        metric(noisy, clean)
+
+
+@each_metric
+def test_a_nan_in_the_last_corner_of_a_large_image_is_found(metric):
+    clean = np.zeros((391, 403, 3), np.float32)  # FSIM's blocks leave out its last row and column
+    noisy = clean.copy()
+    noisy[-1, -1, -1] = np.nan
+    with pytest.raises(ValueError, match=r"image holds nan at \(390, 402, 2\)"):
         metric(noisy, clean)
 
 
