@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.sensor import patterns
+from lpdip_kernels.host import in_threads
 
 LETTER_OF = {response: letter for letter, response in patterns.LETTERS.items()}
+SAMPLED_PIXELS, FEW_FILTERS, BAND_PIXELS = 4096, 16, 2**17
 
 
 class CFA:
@@ -51,8 +54,8 @@ class CFA:
         if isinstance(pattern, CFA):
             self._set(pattern.filters, pattern.tile, pattern._size)
         else:
-            weights = patterns.parse(pattern) if isinstance(pattern, str) else _checked(pattern)
-            self._set(*_distinct(weights), (None, None))
+            found = _spelled(pattern) if isinstance(pattern, str) else _distinct(_checked(pattern))
+            self._set(*found, (None, None))
 
     def _set(self, filters: np.ndarray, tile: np.ndarray, size: Any) -> CFA:
         self.filters, self.tile, self._size = filters, tile, tuple(size)
@@ -84,14 +87,21 @@ class CFA:
 
     def indices(self, shape: tuple[int, ...]) -> np.ndarray:
         """The index in `filters` of each pixel of an image, as (height, width)."""
-        height, width = _checked_shape(shape)
-        tile = self.tile[:height, :width]
-        repeats = (-(-height // tile.shape[0]), -(-width // tile.shape[1]))
-        return np.tile(tile, repeats)[:height, :width]
+        indices = np.arange(len(self.filters), dtype=self.tile.dtype)
+        return self.per_pixel(indices, _checked_shape(shape))
 
     def weights(self, shape: tuple[int, ...]) -> np.ndarray:
         """The response of each pixel of an image, as float32 (height, width, 3)."""
-        return self.filters.astype(np.float32).take(self.indices(shape), axis=0)
+        return self.per_pixel(self.filters.astype(np.float32), _checked_shape(shape))
+
+    def per_pixel(self, values: np.ndarray, shape: tuple[int, int], top: int = 0) -> np.ndarray:
+        """From `values` for each of `filters`, those of each pixel from the row `top` on."""
+        (height, width), (down, across) = shape, self.tile.shape
+        rows = self.tile[:, :width][np.arange(top, top + min(height, down)) % down]
+        if width > across:
+            rows = rows.take(np.arange(width) % across, axis=1)
+        period = values.take(rows, axis=0)
+        return period if height <= down else period.take(np.arange(height) % down, axis=0)
 
     def for_shape(self, shape: tuple[int, ...]) -> CFA:
         """This array on an image of a known size, which a flip or a negative index needs."""
@@ -108,7 +118,7 @@ class CFA:
             raise TypeError(f"a CFA takes one or two slices, such as [3:, 5:], not {key!r}")
         both = (*parts, slice(None), slice(None))[:2]
         picks, size = zip(*map(_sliced, both, self.tile.shape, self._size), strict=True)
-        return self._with(self.tile[np.ix_(*picks)], size)
+        return self._with(self.tile[picks[0]].take(picks[1], axis=1), size)
 
     def shortest(self) -> CFA:
         """The same array, with the smallest tile that repeats to this one."""
@@ -147,14 +157,26 @@ def _checked(pattern: Any) -> np.ndarray:
     weights = checks.real_array(pattern, "cfa")
     if weights.ndim != 3 or weights.shape[2] != 3:
         raise ValueError(f"cfa must hold (height, width, 3) responses, not {weights.shape}")
-    weights = weights if isinstance(weights, np.ndarray) else weights.get()
-    checks.require_finite(weights, "cfa")
-    return weights
+    return weights if isinstance(weights, np.ndarray) else weights.get()
+
+
+@functools.lru_cache(maxsize=32)
+def _spelled(text: str) -> tuple[np.ndarray, np.ndarray]:
+    return _distinct(patterns.parse(text))
 
 
 def _distinct(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct responses, and the index of each pixel's."""
     flat = weights.reshape(-1, 3)
+    filters, labels = _by_matching(flat) or _by_sorting(flat)
+    if not np.isfinite(filters).all():
+        checks.require_finite(weights, "cfa")
+    if not filters.any() or np.any((filters.sum(axis=1) <= 0) & filters.any(axis=1)):
+        raise ValueError("cfa must respond to white: each pixel's responses need a positive sum")
+    return filters, labels.reshape(weights.shape[:2])
+
+
+def _by_sorting(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # Sorting by one number a pixel is many times faster than sorting rows.
     labels = np.zeros(len(flat), np.int64)
     for channel in flat.T:
@@ -163,14 +185,32 @@ def _distinct(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         labels = np.searchsorted(np.unique(labels), labels)
     filters = np.empty((labels.max() + 1, 3))
     filters[labels] = flat
-    if not filters.any() or np.any((filters.sum(axis=1) <= 0) & filters.any(axis=1)):
-        raise ValueError("cfa must respond to white: each pixel's responses need a positive sum")
     rank = np.full(len(filters), len(LETTER_OF))
     for place, response in enumerate(LETTER_OF):
         rank[((filters > 0) == response).all(axis=1)] = place
     order = np.argsort(rank, kind="stable")
-    tile = np.argsort(order).astype(np.min_scalar_type(len(order) - 1))[labels]
-    return filters[order], tile.reshape(weights.shape[:2])
+    return filters[order], np.argsort(order).astype(np.min_scalar_type(len(order) - 1))[labels]
+
+
+def _by_matching(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The same, far sooner, for a large tile whose few filters all show in a sample."""
+    if len(flat) <= SAMPLED_PIXELS:
+        return None
+    filters = _by_sorting(flat[np.random.default_rng(0).integers(len(flat), size=SAMPLED_PIXELS)])[
+        0
+    ]
+    if len(filters) > FEW_FILTERS:
+        return None
+    labels = np.zeros(len(flat), np.uint8)  # from 1, until all have matched
+
+    def match(start: int) -> None:
+        red, green, blue = flat[start : start + BAND_PIXELS].T.copy()
+        for label, (r, g, b) in enumerate(filters.astype(flat.dtype), 1):
+            same = (red == r) & (green == g) & (blue == b)
+            labels[start : start + BAND_PIXELS] += same.view(np.uint8) * label
+
+    in_threads(match, range(0, len(flat), BAND_PIXELS))
+    return (filters, labels - 1) if labels.all() else None
 
 
 def _checked_shape(shape: Any) -> tuple[int, int]:

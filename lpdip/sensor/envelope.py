@@ -6,11 +6,12 @@ them.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.sensor.blocks import Blocks
+from lpdip.sensor.bands import Bands, quantile
 
 MOST_BRIGHTNESS_BINS = 5
 SMALLEST_GROUP = 8  # blocks
@@ -33,36 +34,42 @@ GRAIN = 0.1  # of the quiet band's energy in all blocks
 WHITE = 1.3  # the most that the middle band holds of white noise, beside the quiet one
 ROUNDS = 2
 REWEIGHTINGS = 6
+RIDGE = 1e-12  # shares out what the groups cannot tell apart
 
 
-def fit_noise(blocks: Blocks, shot: bool) -> np.ndarray:
+def fit_noise(blocks: Bands, shot: bool) -> np.ndarray:
     """Sigma and gain, (2, colours), of the simplest model that explains the flattest blocks."""
     colours = blocks.levels.shape[1]
     if not blocks.quiet.any():
         return np.zeros((2, colours))
     groups = _Groups.of(blocks)
-    shared, separate, absent = np.ones((colours, 1)), np.eye(colours), np.zeros((colours, 0))
-    kinds = [(shared, absent), (separate, absent)]
     # A gain shows only where the brightness varies by more than the noise.
-    span = np.ptp(np.quantile(blocks.levels.mean(axis=1), [0.05, 0.95]))
-    if shot and span**2 > np.median(blocks.middle):
-        kinds += [(shared, shared), (separate, shared), (separate, separate)]
-    # A model's columns say which parameters each of its own unknowns sets.
-    models = [np.block([[read, 0 * gain], [0 * read, gain]]) for read, gain in kinds]
+    brightness = blocks.levels.mean(axis=1)
+    span = quantile(brightness, 0.95) - quantile(brightness, 0.05)
+    models = _models(colours)[: None if shot and span**2 > quantile(blocks.middle) else 2]
 
     equations = groups.equations(np.zeros(2 * colours))
     for _ in range(ROUNDS):
-        equations = groups.equations(equations.solve(models[1])[0])
-    fits = [equations.solve(model) for model in models]
-    costs = [fit[1] + EVIDENCE * model.shape[1] for fit, model in zip(fits, models, strict=True)]
-    best = fits[int(np.argmin(costs))][0].reshape(2, colours)
+        equations = groups.equations(equations.solve(models[1:2])[0][0])
+    fits, costs = equations.solve(models)
+    best = fits[np.argmin(costs + EVIDENCE * models.any(axis=1).sum(axis=1))].reshape(2, colours)
     variance, gain = np.maximum(best, LEAST_SHARE * best.mean(axis=1, keepdims=True))
     if colours > 1 and _is_grain(blocks, variance + gain * blocks.levels.clip(0)):
         return np.zeros((2, colours))
     return np.array([np.sqrt(variance), gain]) * blocks.unit
 
 
-def _is_grain(blocks: Blocks, variances: np.ndarray) -> bool:
+@functools.cache
+def _models(colours: int) -> np.ndarray:
+    """(models, parameters, unknowns): which parameters each unknown sets, the gainless first."""
+    separate, absent, shared = np.eye(colours), *np.zeros((2, colours, colours))
+    shared[:, 0] = 1
+    kinds = [(shared, absent), (separate, absent)]
+    kinds += [(shared, shared), (separate, shared), (separate, separate)]
+    return np.array([np.block([[read, absent], [absent, gain]]) for read, gain in kinds])
+
+
+def _is_grain(blocks: Bands, variances: np.ndarray) -> bool:
     """Whether what was measured is only the scene's finest texture.
 
     It is then faint beside the rest of the texture and, unlike a sensor's noise, not white even in
@@ -70,10 +77,11 @@ def _is_grain(blocks: Blocks, variances: np.ndarray) -> bool:
     """
     noise = (blocks.quiet_response.sum(axis=1) * variances).sum()
     energy = blocks.quiet.sum(axis=1)
-    faint = noise < GRAIN * np.minimum(energy, np.quantile(energy, 0.99)).sum()
-    flat = blocks.coarse <= np.quantile(blocks.coarse, 0.1)
-    middle = blocks.middle[flat] @ blocks.quiet_response[flat].sum(axis=(1, 2))
-    return bool(faint and middle > WHITE * energy[flat].sum())
+    if noise >= GRAIN * np.minimum(energy, quantile(energy, 0.99)).sum():
+        return False
+    flat = blocks.coarse <= quantile(blocks.coarse, 0.1)
+    middle = (blocks.middle * blocks.quiet_response.sum(axis=(1, 2)))[flat].sum()
+    return bool(middle > WHITE * energy[flat].sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,23 +95,27 @@ class _Groups:
     coarse: np.ndarray  # like `middle`
 
     @classmethod
-    def of(cls, blocks: Blocks) -> _Groups:
+    def of(cls, blocks: Bands) -> _Groups:
         order, starts = _grouping(blocks)
 
         def total(values: np.ndarray) -> np.ndarray:
-            return np.add.reduceat(values[order], starts)
+            return np.add.reduceat(values.take(order, axis=0), starts)
 
-        def mean(values: np.ndarray) -> np.ndarray:
-            return (total(values).T / np.diff(starts, append=len(order))).T
+        sizes, signal = np.diff(starts, append=len(order))[:, None], blocks.levels.clip(0)
 
-        signal = blocks.levels.clip(0)
-        to_quiet, to_middle = blocks.quiet_response, blocks.middle_response
+        def to_parameters(response: np.ndarray) -> np.ndarray:
+            if len(response) == 1:
+                parts = response * sizes[:, None], response * total(signal)[:, None]
+            else:
+                parts = total(response), total(response * signal[:, None])
+            return np.concatenate(parts, axis=2)
+
         return cls(
             total(blocks.quiet),
-            total(np.concatenate([to_quiet, to_quiet * signal[:, None]], axis=2)),
-            mean(blocks.middle),
-            mean(np.hstack([to_middle, to_middle * signal])),
-            mean(blocks.coarse),
+            to_parameters(blocks.quiet_response),
+            total(blocks.middle) / sizes[:, 0],
+            to_parameters(blocks.middle_response[:, None])[:, 0] / sizes,
+            total(blocks.coarse) / sizes[:, 0],
         )
 
     def equations(self, rough: np.ndarray) -> _Equations:
@@ -117,14 +129,14 @@ class _Groups:
         freedom = mixing.sum(axis=2)
         directions = freedom.sum(axis=1).clip(1e-9)
         quiet = self.quiet.sum(axis=1) / directions
-        tiny = 1e-12 * np.median(quiet) + 1e-60
+        tiny = 1e-12 * quantile(quiet) + 1e-60
         expected = self.quiet_response.sum(axis=1) @ rough / directions
         texture = self.middle - quiet * (self.middle_response @ rough + tiny) / (expected + tiny)
         # Edges and blur leak less than fine grain does. The textured groups show which this image
         # has: at first by how fast their bands fall, and then by what they hold beyond the noise.
         leaked = quiet - expected if rough.any() else FALL * texture**2 / (self.coarse + tiny)
         telling = texture > (expected if rough.any() else quiet / 2)
-        share = np.median(leaked[telling] / texture[telling]) if telling.any() else LEAK
+        share = quantile(leaked[telling] / texture[telling]) if telling.any() else LEAK
         chance = 24 * quiet**2 / directions  # two standard errors of `texture`, squared
         leak = np.clip(share, 0, LEAK) * texture**3 / (texture**2 + chance + tiny**2)
         leak = leak.clip(-MOST_LEAK * quiet, MOST_LEAK * quiet)
@@ -147,45 +159,46 @@ class _Equations:
     energy: np.ndarray  # (groups, colours)
     whitening: np.ndarray  # (groups, colours, colours)
 
-    def solve(self, model: np.ndarray) -> tuple[np.ndarray, float]:
-        """The parameters and their cost: χ² below the model, and Cauchy's loss above it."""
-        design = self.whitening @ self.response @ model
-        target = (self.whitening @ self.energy[..., None])[..., 0]
-        weights = np.ones((len(target), 1))
+    def solve(self, models: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each model's parameters and cost: χ² below the model, and Cauchy's loss above it."""
+        groups, colours = self.energy.shape
+        design = (self.whitening @ self.response).reshape(groups * colours, -1) @ models
+        target = (self.whitening @ self.energy[..., None]).reshape(-1, 1)
+        response = self.response.sum(axis=1) @ models
+        energy = self.energy.sum(axis=1, keepdims=True)
+        excess = np.zeros((len(models), groups, 1))
         for _ in range(REWEIGHTINGS):
-            rows = (design * weights[..., None]).reshape(target.size, -1)
-            unknowns = _nonnegative_least_squares(rows, (target * weights).ravel())
-            squares = ((target - design @ unknowns) ** 2).sum(axis=1)
-            above = (self.energy - self.response @ (model @ unknowns)).sum(axis=1) > 0
-            excess = above * (squares - FAIR * target.shape[1]).clip(0)
-            weights = (1 + excess[:, None] / OUTLIER) ** -0.5
-        costs = np.where(excess > 0, FAIR * target.shape[1], squares)
-        costs += OUTLIER * np.log1p(excess / OUTLIER)
-        return model @ unknowns, float(costs.sum())
+            weighted = (design / (1 + excess / OUTLIER).repeat(colours, axis=1)).mT
+            unknowns = _nonnegative_solution(weighted @ design, weighted @ target)
+            squares = ((target - design @ unknowns) ** 2).reshape(-1, groups, colours)
+            squares = squares.sum(axis=2, keepdims=True)
+            excess = (energy > response @ unknowns) * np.maximum(squares - FAIR * colours, 0)
+        costs = np.where(excess > 0, FAIR * colours, squares) + OUTLIER * np.log1p(excess / OUTLIER)
+        return (models @ unknowns)[..., 0], costs.sum(axis=(1, 2))
 
 
-def _nonnegative_least_squares(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Drops the most negative unknown until none is left. Importing SciPy's takes far longer."""
-    norms = np.linalg.norm(design, axis=0).clip(1e-150)
-    solution, free = np.zeros(len(norms)), np.ones(len(norms), bool)
+def _nonnegative_solution(normal: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Solves a stack of normal equations, dropping each one's most negative unknown in turn."""
+    scales = np.maximum(normal.diagonal(axis1=1, axis2=2), 1e-300)[..., None] ** -0.5
+    ridge = RIDGE * np.eye(normal.shape[1])
     while True:
-        solution[free] = np.linalg.lstsq((design / norms)[:, free], target, rcond=1e-9)[0]
-        worst = solution.argmin()
-        if solution[worst] >= 0:
-            return solution / norms
-        solution[worst], free[worst] = 0, False
+        solution = np.linalg.solve(normal * scales * scales.mT + ridge, right * scales)
+        worst = solution.min(axis=1, keepdims=True)
+        if not worst.min() < 0:
+            return solution * scales
+        scales[(solution == worst) & (worst < 0)] = 0
 
 
-def _grouping(blocks: Blocks) -> tuple[np.ndarray, np.ndarray]:
+def _grouping(blocks: Bands) -> tuple[np.ndarray, np.ndarray]:
     """An order of the blocks, by brightness and then by flatness, and where its groups start."""
     bins = int(np.clip(len(blocks.coarse) // (4 * SMALLEST_GROUP), 1, MOST_BRIGHTNESS_BINS))
     order: list[np.ndarray] = []
     starts = []
-    for alike in np.array_split(np.argsort(blocks.levels.sum(axis=1), kind="stable"), bins):
+    for alike in np.array_split(np.argsort(blocks.levels.sum(axis=1)), bins):
         cuts = [0]
-        for quantile in FLATNESS_QUANTILES:
-            if (cut := round(quantile * len(alike))) >= cuts[-1] + SMALLEST_GROUP:
+        for share in FLATNESS_QUANTILES:
+            if (cut := round(share * len(alike))) >= cuts[-1] + SMALLEST_GROUP:
                 cuts.append(cut)
         starts += [sum(map(len, order)) + cut for cut in cuts]
-        order.append(alike[np.argsort(blocks.coarse[alike], kind="stable")])
+        order.append(alike[np.argsort(blocks.coarse[alike])])
     return np.concatenate(order), np.array(starts)

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.sensor.blocks import measure
+from lpdip.sensor.bands import measure
+from lpdip.sensor.blocks import sample_blocks
 from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.envelope import fit_noise
 from lpdip.sensor.noise import Noise
@@ -78,17 +79,14 @@ def _planes(values: Any, name: str, channel_axis: int | None) -> list[Array]:
         raise ValueError(f"{name} needs an axis besides its channels, but has shape {image.shape}")
     if channel_axis is not None and channel_axis not in range(-image.ndim, image.ndim):
         raise ValueError(f"channel_axis {channel_axis!r} is not an axis of {image.shape}")
-    with checks.kernels_beside(image) as kernels:
+    with checks.array_module(image) as xp:
         checks.require_finite(image, name)
-        return (
-            [image] if channel_axis is None else list(kernels.xp.moveaxis(image, channel_axis, 0))
-        )
+        return [image] if channel_axis is None else list(xp.moveaxis(image, channel_axis, 0))
 
 
 def _estimate(image: Array, cfa: CFA | None, shot: bool) -> np.ndarray:
     """(2, colours): sigma and gain."""
-    with checks.kernels_beside(image) as kernels:
-        blocks = measure(image, cfa, kernels)
+    blocks = sample_blocks(image, cfa)
     if blocks is None:
         raise ValueError("raw has too few finite readings to estimate its noise; give sigma")
-    return fit_noise(blocks, shot)
+    return fit_noise(measure(blocks), shot)

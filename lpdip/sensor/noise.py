@@ -61,7 +61,7 @@ def as_noise(sigma: Any, cfa: CFA) -> Noise:
             raise ValueError(
                 f"{name} has {np.size(values)} values, but the array has {count} filter colours"
             )
-    return Noise(np.broadcast_to(read, count), np.broadcast_to(noise.gain, count))
+    return Noise(np.full(count, read), np.full(count, noise.gain))
 
 
 def _levels(values: Any, name: str) -> float | np.ndarray:
@@ -71,7 +71,7 @@ def _levels(values: Any, name: str) -> float | np.ndarray:
     if levels.ndim > 1:
         raise ValueError(f"{name} must be one value or one a colour, not of shape {levels.shape}")
     levels = np.array(levels.tolist(), float)
-    if not np.all(np.isfinite(levels) & (levels >= 0)):
+    if not all(0 <= level < np.inf for level in levels.flat):
         raise ValueError(f"{name} must be finite and not negative, not {values}")
     levels.flags.writeable = False
     return levels if levels.ndim else float(levels)

@@ -1,5 +1,6 @@
 """Reading a colour image through a filter array, and the adjoint."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,17 @@ from lpdip import checks
 from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip_kernels import Array
+from lpdip_kernels.host import in_threads
 
 BAND_PIXELS = 2**17  # worked on at a time, so that temporaries stay small
+BANDS_A_STREAM = 4  # of random numbers, which one thread draws
 MOST_ELECTRONS = 1e12  # beyond this, shot noise is lost in rounding
 
 
 def sample(rgb: Array, responses: Array) -> Array:
     """The readings (...) of the colours (..., 3) through the responses (..., 3)."""
-    red, green, blue = (rgb[..., channel] * responses[..., channel] for channel in range(3))
-    return red + green + blue
+    seen = rgb * responses
+    return seen[..., 0] + seen[..., 1] + seen[..., 2]
 
 
 def scatter(readings: Array, responses: Array) -> Array:
@@ -66,27 +69,36 @@ def mosaic(
     checks.require_pixel_limit(scene.shape, "rgb")
     cfa = as_cfa(cfa)
     noise = as_noise(0.0 if sigma is None else sigma, cfa)
-    seed = checks.generator(rng).integers(2**63)
-    dtype = checks.result_type(scene)
-    with checks.kernels_beside(scene) as kernels:
-        checks.require_finite(scene, "rgb")
-        xp = kernels.xp
-        random = xp.random.default_rng(int(seed))
-        filters = kernels.asarray(cfa.filters, dtype)
-        read, gain = kernels.asarray(noise.sigma), kernels.asarray(noise.gain)
-        raw = xp.empty(scene.shape[:2], dtype)
-        rows = max(1, BAND_PIXELS // raw.shape[1])
-        for top in range(0, len(raw), rows):
+    seed = int(checks.generator(rng).integers(2**63))
+    filters = cfa.filters.astype(checks.result_type(scene))
+    height, width = scene.shape[:2]
+    rows = max(1, BAND_PIXELS // width)
+    tops = range(0, height, rows)
+    has_shot, has_read = noise.gain.any(), noise.sigma.any()
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def expose(stream: int) -> None:
+        random = xp.random.default_rng(seed + stream) if has_shot or has_read else None
+        for top in tops[stream * BANDS_A_STREAM :][:BANDS_A_STREAM]:
             band = raw[top : top + rows]
-            which = kernels.asarray(cfa[top : top + rows].indices(band.shape), np.intp)
-            band[...] = sample(scene[top : top + rows], filters.take(which, axis=0))
-            if noise.gain.any():
-                step = gain.take(which)
+            band[...] = sample(scene[top : top + rows], over(band, top, filters))
+            if not math.isfinite(float(band.sum())):  # a response of zero passes a NaN on too
+                checks.require_finite(scene, "rgb")
+            if random and has_shot:
+                step = over(band, top, noise.gain)
                 electrons = (band / xp.where(step > 0, step, np.inf)).clip(0, MOST_ELECTRONS)
                 band += (random.poisson(electrons) - electrons) * step
-            if noise.sigma.any():
-                band += random.standard_normal(band.shape, dtype=np.float32) * read.take(which)
-        return raw
+            if random and has_read:
+                read = over(band, top, noise.sigma)
+                band += random.standard_normal(band.shape, dtype=np.float32) * read
+
+    def over(band: Array, top: int, values: np.ndarray) -> Array:
+        return xp.asarray(cfa.per_pixel(values, band.shape, top))
+
+    with checks.array_module(scene) as xp:
+        raw = xp.empty((height, width), filters.dtype)
+        in_threads(expose, range(-(-len(tops) // BANDS_A_STREAM)), scene)
+    return raw
 
 
 def as_mosaic(raw: Any) -> Array:

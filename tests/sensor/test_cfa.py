@@ -138,3 +138,15 @@ def test_random_arrays_keep_their_ratio_and_seed(ratio):
 def test_random_refuses_bad_arguments(arguments, name):
     with pytest.raises((ValueError, TypeError), match=name):
         CFA.random(**arguments)
+
+
+@pytest.mark.parametrize("rare", [None, (1, 1, 0)])
+def test_a_large_tile_keeps_every_filter(rare):
+    weights = CFA.random((400, 400), rng=0).weights((400, 400))
+    weights[-1, -1] = rare or weights[-1, -1]
+    cfa = CFA(weights)
+    assert cfa.filters.tolist() == [[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 0]][: 3 + bool(rare)]
+    np.testing.assert_array_equal(cfa.weights((400, 400)), weights)
+    weights[7, 9, 1] = np.nan
+    with pytest.raises(ValueError, match=r"cfa holds nan at \(7, 9, 1\)"):
+        CFA(weights)

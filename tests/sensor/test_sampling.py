@@ -86,3 +86,12 @@ def test_the_mosaic_stays_on_its_device(kernels):
 def test_bad_arguments_are_named(rgb, sigma, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mosaic(rgb, "RGGB", sigma)
+
+
+def test_threads_change_no_bit_and_repeat_no_noise(monkeypatch):
+    black, found = np.zeros((1100, 1024, 3), np.uint8), []
+    for threads in "13":
+        monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
+        found.append(mosaic(black, "xtrans", 1, rng=0))
+    np.testing.assert_array_equal(*found)
+    assert len(np.unique(found[0][:, :4], axis=0)) == len(black)
