@@ -26,6 +26,7 @@ from lpdip_kernels import Array, Kernels
 VIEWS = [(0, 0, 0), (1, 1, 1), (0, 1, 0), (1, 0, 1), (0, 1, 1), (1, 0, 0), (0, 0, 1), (1, 1, 0)]
 VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
 TILE_SIDE = 640
+LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
 BYTES_PER_PIXEL = 1000
 
 STUDIED_PIXELS = 420_000  # the fit learns from a mosaic this small whole, or else from windows
@@ -76,12 +77,10 @@ class Pretrained:
             raise ValueError(f"views must be at most {len(VIEWS)}, not {self.views}")
 
     def layout(self, mosaic: Mosaic) -> Layout:
-        from lpdip_kernels.elementwise import guess, hot
-
         design, steps = self._load().design, self._steps(mosaic)
         studied = TEACHING_VIEWS * min(mosaic.raw.size, STUDIED_PIXELS) * (steps > 0)
         preparation = (studied + 3 * steps * fitting.BATCH * fitting.SIDE**2) / self._views(mosaic)
-        margin = design.reach + guess.REACH + hot.RADIUS
+        margin = max(design.reach, LEAST_MARGIN)
         is_small = mosaic.raw.size <= (TILE_SIDE + 2 * margin) ** 2
         side = max(mosaic.shape) if is_small else TILE_SIDE
         return Layout(side, margin, BYTES_PER_PIXEL, design.multiple, False, preparation)

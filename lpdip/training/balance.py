@@ -27,20 +27,23 @@ def green_cast(raw: Array, cfa: CFA) -> np.ndarray:
     return np.ones(3)
 
 
+def _block_places(length: int) -> np.ndarray:
+    """The pixels of each block along one axis, as (blocks, pixels)."""
+    count = min(BLOCKS_A_SIDE, -(-length // BLOCK))
+    starts = np.linspace(0, max(length - BLOCK, 0), count, dtype=int)
+    return starts[:, None] + np.arange(min(BLOCK, length))
+
+
 def _block_colours(raw: Array, cfa: CFA) -> np.ndarray:
     """The least-squares colours of small blocks spread over the mosaic, as (count, 3)."""
-    down, across = (
-        np.linspace(0, max(length - BLOCK, 0), BLOCKS_A_SIDE, dtype=int)[:, None]
-        + np.arange(min(BLOCK, length))
-        for length in raw.shape
-    )
+    down, across = map(_block_places, raw.shape)
     rows, columns = (
-        places.reshape(BLOCKS_A_SIDE**2, -1)
+        places.reshape(len(down) * len(across), -1)
         for places in np.broadcast_arrays(down[:, None, :, None], across[None, :, None, :])
     )
     with checks.kernels_beside(raw) as home:
         readings = home.to_host(raw[home.asarray(rows), home.asarray(columns)]).astype(float)
-    responses = cfa.filters[cfa.tile[rows % cfa.tile.shape[0], columns % cfa.tile.shape[1]]]
+    responses = cfa.filters.take(cfa.tile[rows % len(cfa.tile), columns % cfa.tile.shape[1]], 0)
     transposed = responses.transpose(0, 2, 1)
     normal = transposed @ responses
     usable = (abs(readings) < 1e30).all(axis=1) & (np.linalg.matrix_rank(normal) == 3)

@@ -6,8 +6,9 @@ from lpdip import CFA
 from lpdip.training import Design
 from lpdip.training.passes import Pass
 from lpdip_kernels import open_kernels
-from lpdip_kernels.elementwise.guess import REACH, SIGMA, SPREAD
+from lpdip_kernels.elementwise.guess import GUARD, SIGMA, SPREAD
 
+REACH = GUARD + 2  # of a reading, into the network's inputs
 SMALL = Design((8, 8), (1, 0), (0, 0))
 
 

@@ -17,7 +17,6 @@ from lpdip_kernels.jit import formula
 
 SPACINGS = (1, 2, 4)  # of the seven taps; each window blurs the one before
 GUARD = 3 * sum(SPACINGS) + 1
-REACH = GUARD + 2  # of a reading, into the network's inputs
 
 SITE = 6  # a reading, its response to red, green and blue, its sigma and its gain
 MOMENTS = 9  # the upper triangle of w wᵀ, then w times the reading
