@@ -52,7 +52,13 @@ struct Use { unsigned time, thread; };
 struct History { Use write, read; };
 constexpr unsigned IN_FLIGHT = 1 << 16, SEVERAL_WARPS = 1 << 15, SEVERAL_LANES = 1 << 14;
 
-struct Region { char* begin; size_t bytes; unsigned shift; bool shared, writable; History* history; };
+struct Region {
+  char* begin;
+  size_t bytes;
+  unsigned shift;
+  bool shared, writable;
+  History* history;
+};
 
 alignas(64) char stacks[MOST_THREADS][STACK_BYTES];
 alignas(1024) char shared_memory[256 << 10];

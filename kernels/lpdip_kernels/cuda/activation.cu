@@ -64,7 +64,9 @@ combine(Stored* out, float* partial, const Stored* x, const float* scale, const 
         int width) {
   const Walk walk(extent);
   const Map map(scale, shift, slope, walk.channel, extent.channels);
-  auto read = [&](Index pixel) { return map(load_eight(x + pixel * extent.stored + walk.channel)); };
+  auto read = [&](Index pixel) {
+    return map(load_eight(x + pixel * extent.stored + walk.channel));
+  };
   Eight sums = {}, squares = {};
   for (Index pixel = walk.first; pixel < walk.pixels; pixel += walk.stride) {
     Eight values;
@@ -82,15 +84,18 @@ combine(Stored* out, float* partial, const Stored* x, const float* scale, const 
     if (addend) add_to(values, load_eight(addend + offset));
     store_eight(out + offset, values);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) sums.at[i] += values.at[i], squares.at[i] += values.at[i] * values.at[i];
+    for (int i = 0; i < 8; ++i)
+      sums.at[i] += values.at[i], squares.at[i] += values.at[i] * values.at[i];
   }
   if (partial) write_sums(partial, extent, walk.rows, sums, squares);
 }
 
-__device__ __forceinline__ Eight before_activation(Eight gradient, const Eight& values, const Map& map) {
+__device__ __forceinline__ Eight before_activation(Eight gradient, const Eight& values,
+                                                   const Map& map) {
 #pragma unroll
   for (int i = 0; i < 8; ++i)
-    gradient.at[i] *= leaky_relu_derivative(values.at[i] * map.scale.at[i] + map.shift.at[i], map.slope);
+    gradient.at[i] *=
+        leaky_relu_derivative(values.at[i] * map.scale.at[i] + map.shift.at[i], map.slope);
   return gradient;
 }
 

@@ -25,7 +25,9 @@ __device__ __forceinline__ Eight load_packed(const float* source) {
   return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
 }
 
-__device__ __forceinline__ uint4 load_packed(const half_bits* source) { return *(const uint4*)source; }
+__device__ __forceinline__ uint4 load_packed(const half_bits* source) {
+  return *(const uint4*)source;
+}
 
 __device__ __forceinline__ Eight unpack(const Eight& values) { return values; }
 
@@ -39,7 +41,9 @@ __device__ __forceinline__ Eight unpack(const uint4& pairs) {
 }
 
 template <class Number>
-__device__ __forceinline__ Eight load_eight(const Number* source) { return unpack(load_packed(source)); }
+__device__ __forceinline__ Eight load_eight(const Number* source) {
+  return unpack(load_packed(source));
+}
 
 __device__ __forceinline__ void store_eight(float* target, const Eight& values) {
   const float* v = values.at;

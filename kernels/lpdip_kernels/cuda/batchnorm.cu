@@ -3,13 +3,15 @@
 #include "activations.cuh"
 
 // Threads 0 to 7 get both sums of their channel.
-__device__ __forceinline__ void add_rows(float& first, float& second, const float* partial, int rows) {
+__device__ __forceinline__ void add_rows(float& first, float& second, const float* partial,
+                                         int rows) {
   float* const shares = (float*)dynamic_shared();
   const int stored = gridDim.x * 8, column = threadIdx.x % 16;
   const float* const start = partial + column / 8 * stored + blockIdx.x * 8 + column % 8;
   float sum = 0.0f;
 #pragma unroll 16
-  for (int row = threadIdx.x / 16; row < rows; row += blockDim.x / 16) sum += start[row * 2 * stored];
+  for (int row = threadIdx.x / 16; row < rows; row += blockDim.x / 16)
+    sum += start[row * 2 * stored];
   shares[threadIdx.x] = sum;
   __syncthreads();
   first = second = 0.0f;

@@ -26,7 +26,8 @@ extern "C" __global__ void pack_weights(Stored* packed, const float* weights,
   Eight sums = {};
   for (int weight = 0; tiling.tap_weights[tap] >> weight; ++weight) {
     if (!(tiling.tap_weights[tap] >> weight & 1) || output >= tiling.outputs) continue;
-    const float* column = weights + (Index)weight * tiling.inputs * tiling.outputs + output * output_stride;
+    const float* column =
+        weights + (Index)weight * tiling.inputs * tiling.outputs + output * output_stride;
 #pragma unroll
     for (int i = 0; i < 8; ++i)
       if (first_input + i < tiling.inputs) sums.at[i] += column[(first_input + i) * input_stride];
@@ -57,7 +58,8 @@ extern "C" __global__ void fold_ring(Stored* out, const Stored* ring,
   const int column = in_row ? place / 2 : (second ? right : left);
   if (in_row ? second && top == bottom : row == top || row == bottom || (second && left == right))
     return;  // another thread has this pixel
-  Stored* target = out + (((Index)batch * height + row) * width + column) * image.channels + channel;
+  Stored* target =
+      out + (((Index)batch * height + row) * width + column) * image.channels + channel;
   Eight sum = load_eight(target);
   for (int from = 1; from < 9; ++from) {
     const int down = from / 3 == 0 ? row : from / 3 == 1 ? -1 : height;
@@ -107,7 +109,8 @@ struct Writer {
       inside[pixel] = (u32)row < (u32)image.height && (u32)column < (u32)image.width;
       offsets[pixel] = -1;
       if (inside[pixel])
-        offsets[pixel] = image.start(corner.image) + (Index)(row * image.width + column) * image.channels + first_channel;
+        offsets[pixel] = image.start(corner.image) +
+                         (Index)(row * image.width + column) * image.channels + first_channel;
       else if (ring && min(row, column) >= -1 && row <= image.height && column <= image.width)
         offsets[pixel] = ring_offset(image, corner.image, row, column) + first_channel;
     }
@@ -160,7 +163,8 @@ struct Writer {
     const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < 2 * BLOCKS; ++i)
-      shares[threadIdx.x / 16 * WIDTH + i / 2 * 32 + lane % 4 * 8 + lane / 4 % 4 * 2 + i % 2] = totals[i / 2][i % 2];
+      shares[threadIdx.x / 16 * WIDTH + i / 2 * 32 + lane % 4 * 8 + lane / 4 % 4 * 2 + i % 2] =
+          totals[i / 2][i % 2];
     __syncthreads();
     for (int i = threadIdx.x; i < 2 * WIDTH; i += blockDim.x) {
       const int channel = blockIdx.y * WIDTH + i % WIDTH;
@@ -194,9 +198,9 @@ struct Stage {
 // one or two stages' weights (`kept_stages`), they are fetched once.
 extern "C" __global__ void __launch_bounds__(RESIDENT_TEAMS * TEAM, 1)
 conv(Stored* out, float* float_out, Stored* ring, float* moments, const Stored* x,
-     const float* scale, const float* shift, float slope, const Stored* packed, const Stored* addend,
-     const __grid_constant__ Tiling tiling, const __grid_constant__ Patch patch, int parts,
-     int stage_size, int kept_stages) {
+     const float* scale, const float* shift, float slope, const Stored* packed,
+     const Stored* addend, const __grid_constant__ Tiling tiling,
+     const __grid_constant__ Patch patch, int parts, int stage_size, int kept_stages) {
   const int jobs = tiling.tiles * tiling.out.step * tiling.out.step;
   const int tap_size = patch.channels() * WIDTH, team = own_team();
   const bool is_mapped = scale || shift || slope != 1.0f;
@@ -219,7 +223,8 @@ conv(Stored* out, float* float_out, Stored* ring, float* moments, const Stored* 
       present_bits = patch.fetch(inputs_of(count), x, tiling.in, next.corner, group.in_row,
                                  group.in_column, next.part * patch.channels());
       if (!kept_stages || count < kept_stages) {
-        const Index first_tap = (Index)(blockIdx.y * parts + next.part) * tiling.taps + group.first_tap;
+        const Index first_tap =
+            (Index)(blockIdx.y * parts + next.part) * tiling.taps + group.first_tap;
         const Stored* source = packed + first_tap * tap_size + threadIdx.x * 8;
         Stored* target = weights_of(count) + threadIdx.x * 8;
         const int stride = blockDim.x * 8;
@@ -235,7 +240,8 @@ conv(Stored* out, float* float_out, Stored* ring, float* moments, const Stored* 
     const Group& group = tiling.group[stage.group];
     const int channels_left = tiling.in.channels - stage.part * patch.channels();
     const int slices = (min(channels_left, patch.channels()) + 15) / 16;
-    const Matrix pixels = {inputs_of(count - 1) + team * 64 * patch.columns, patch.columns, patch.plane / 8};
+    const Matrix pixels = {inputs_of(count - 1) + team * 64 * patch.columns, patch.columns,
+                           patch.plane / 8};
     const Matrix weights = {weights_of(count - 1), 8, WIDTH};
 #pragma unroll 1
     for (int tap = 0, taps = count ? group.taps : 0; tap < taps; ++tap) {
@@ -243,7 +249,8 @@ conv(Stored* out, float* float_out, Stored* ring, float* moments, const Stored* 
 #pragma unroll
       for (int slice = 0; slice < MOST_SLICES; ++slice)
         if (slice == 0 || slice < slices)
-          sums.add(pixels, pixel + slice * (patch.plane / 4), {0, 8}, weights, tap * (tap_size / 8) + slice * 2 * WIDTH);
+          sums.add(pixels, pixel + slice * (patch.plane / 4), {0, 8}, weights,
+                   tap * (tap_size / 8) + slice * 2 * WIDTH);
     }
     sums.commit();
 

@@ -10,8 +10,8 @@
 // Shared memory holds two patches of x, then two of
 // the gradient. A patch of under 64 inputs gives products with rows of junk, which are dropped.
 extern "C" __global__ void __launch_bounds__(RESIDENT_TEAMS * TEAM, 1)
-weight_gradient(float* partial, const Stored* x, const float* scale, const float* shift, float slope,
-                const Stored* gradient, const __grid_constant__ Tiling tiling,
+weight_gradient(float* partial, const Stored* x, const float* scale, const float* shift,
+                float slope, const Stored* gradient, const __grid_constant__ Tiling tiling,
                 const __grid_constant__ Patch x_patch, const __grid_constant__ Patch patch,
                 int input_parts, int output_parts) {
   const int first_output = blockIdx.y % output_parts * WIDTH;
@@ -19,22 +19,27 @@ weight_gradient(float* partial, const Stored* x, const float* scale, const float
   const Group& group = tiling.group[blockIdx.y / output_parts / input_parts];
   const int slabs = (x_patch.channels() + 63) / 64, first_slot = own_team() * SLOTS;
   // Only Hopper's warps must multiply together. The others can skip the junk.
-  const bool has_work = first_slot < group.taps * slabs &&
-                        (Products<SLOTS, WIDTH, true>::AS_A_TEAM || threadIdx.x % TEAM / 2 < x_patch.channels());
+  const bool has_work =
+      first_slot < group.taps * slabs &&
+      (Products<SLOTS, WIDTH, true>::AS_A_TEAM || threadIdx.x % TEAM / 2 < x_patch.channels());
   Stored* const shared = (Stored*)dynamic_shared();
   auto inputs_of = [&](int count) { return shared + (count & 1) * x_patch.size(); };
-  auto outputs_of = [&](int count) { return shared + 2 * x_patch.size() + (count & 1) * patch.size(); };
+  auto outputs_of = [&](int count) {
+    return shared + 2 * x_patch.size() + (count & 1) * patch.size();
+  };
 
   int offsets[SLOTS];
 #pragma unroll
   for (int i = 0; i < SLOTS; ++i) {
-    const int tap = group.first_tap + min((first_slot + i) / slabs, group.taps - 1);  // spares repeat
+    const int tap =
+        group.first_tap + min((first_slot + i) / slabs, group.taps - 1);  // spares repeat
     offsets[i] = tiling.tap_pixel[tap] + (first_slot + i) % slabs * x_patch.plane;
   }
 
   // Round `count` multiplies the tile that the last round prepared, and prepares the next.
   Products<SLOTS, WIDTH, true> sums = {};
-  for (int count = 0, tile = blockIdx.x; tile < tiling.tiles + gridDim.x; ++count, tile += gridDim.x) {
+  for (int count = 0, tile = blockIdx.x; tile < tiling.tiles + gridDim.x;
+       ++count, tile += gridDim.x) {
     u32 present_bits = 0;
     if (tile < tiling.tiles) {
       const Corner corner = corner_of(tiling, tile);
@@ -65,7 +70,8 @@ weight_gradient(float* partial, const Stored* x, const float* scale, const float
   for (int i = 0; i < 2 * SLOTS; ++i) {
     const int slot = first_slot + i / 2, tap = slot / slabs;
     const int row = slot % slabs * 64 + threadIdx.x % TEAM / 32 * 16 + i % 2 * 8 + lane / 4;
-    if (tap >= group.taps || row >= x_patch.channels() || first_input + row >= tiling.inputs) continue;
+    if (tap >= group.taps || row >= x_patch.channels() || first_input + row >= tiling.inputs)
+      continue;
     const Index matrix = blockIdx.x * tiling.taps + group.first_tap + tap;
     float* const own = partial + (matrix * tiling.inputs + first_input + row) * tiling.out.channels;
 #pragma unroll
@@ -83,7 +89,8 @@ extern "C" __global__ void __launch_bounds__(256)
 gather_weight_gradient(float* out, const float* partial, const __grid_constant__ Tiling tiling,
                        int blocks, int sharers) {
   float* const shares = (float*)dynamic_shared();
-  const int span = blockDim.x / sharers, stored = tiling.out.channels, size = tiling.inputs * stored;
+  const int span = blockDim.x / sharers, stored = tiling.out.channels,
+            size = tiling.inputs * stored;
   const int element = (blockIdx.x * span + threadIdx.x % span) * 8, weight = blockIdx.y;
   Eight sums = {};
   for (int tap = 0; tap < tiling.taps; ++tap)

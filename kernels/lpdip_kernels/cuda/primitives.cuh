@@ -86,8 +86,12 @@ __device__ __forceinline__ void publish_to_warpgroups() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ __forceinline__ void warpgroup_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-__device__ __forceinline__ void warpgroup_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void warpgroup_begin() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+__device__ __forceinline__ void warpgroup_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 __device__ __forceinline__ void warpgroup_wait() {
 #if __CUDACC_VER_MAJOR__ < 13
   warpgroup_commit();  // an empty group, without which CUDA 12.9's assembler crashes
@@ -112,8 +116,8 @@ __device__ __forceinline__ void pin(float& sum) { asm volatile("" : "+f"(sum) ::
 
 // Starts sums (64 × Width) += a (64×16) b (16 × Width), for matrices given by their descriptors.
 template <int Width, bool Transposed>
-__device__ __forceinline__ void warpgroup_multiply_add(float (&sums)[Width / 2], unsigned long long a,
-                                                       unsigned long long b) {
+__device__ __forceinline__ void warpgroup_multiply_add(float (&sums)[Width / 2],
+                                                       unsigned long long a, unsigned long long b) {
   WGMMA(32, "%16, %17", "%18", SUMS_16(0));
   WGMMA(64, "%32, %33", "%34", SUMS_16(0), SUMS_16(16));
   WGMMA(96, "%48, %49", "%50", SUMS_16(0), SUMS_16(16), SUMS_16(32));

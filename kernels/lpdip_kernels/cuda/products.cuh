@@ -16,7 +16,8 @@ struct Matrix {
 
   // The shuffle keeps the compiler from working the address out again for every product.
   __device__ __forceinline__ Matrix(const Stored* start, int side_step, int depth_step)
-      : low(__shfl_sync(~0u, shared_address(start) % (1 << 18) / 16 | depth_step << 16, 0)), high(side_step) {}
+      : low(__shfl_sync(~0u, shared_address(start) % (1 << 18) / 16 | depth_step << 16, 0)),
+        high(side_step) {}
 
   __device__ __forceinline__ unsigned long long descriptor(int offset) const {
     return (unsigned long long)high << 32 | (low + offset);
@@ -61,14 +62,16 @@ struct Products {
     [[maybe_unused]] const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
 #if FLOAT32
     auto element = [](const Matrix& matrix, int offset, int core, int side, int depth) {
-      return matrix.core(offset, core, depth / 8)[Transposed ? depth % 8 * 8 + side : side * 8 + depth % 8];
+      return matrix.core(offset, core,
+                         depth / 8)[Transposed ? depth % 8 * 8 + side : side * 8 + depth % 8];
     };
 #pragma unroll 1
     for (int depth = 0; depth < 16; ++depth) {
       float rows[Count][2];
 #pragma unroll
       for (int i = 0; i < 2 * Count; ++i)
-        rows[i / 2][i % 2] = element(a, a_offset + offsets[i / 2], 2 * warp + i % 2, lane / 4, depth);
+        rows[i / 2][i % 2] =
+            element(a, a_offset + offsets[i / 2], 2 * warp + i % 2, lane / 4, depth);
 #pragma unroll
       for (int column = 0; column < Width / 4; ++column) {
         const float value = element(b, b_offset, column / 2, lane % 4 * 2 + column % 2, depth);
@@ -81,19 +84,22 @@ struct Products {
     warpgroup_begin();
 #pragma unroll
     for (int i = 0; i < Count; ++i)
-      warpgroup_multiply_add<Width, Transposed>(at[i], a.descriptor(a_offset + offsets[i]), b.descriptor(b_offset));
+      warpgroup_multiply_add<Width, Transposed>(at[i], a.descriptor(a_offset + offsets[i]),
+                                                b.descriptor(b_offset));
 #else
     u32 rows[Count][4], columns[4];
 #pragma unroll
     for (int i = 0; i < Count; ++i)
-      load_matrices<Transposed>(rows[i], a.core(a_offset + offsets[i] + lane % 8, 2 * warp + lane / 8 % 2, lane / 16));
+      load_matrices<Transposed>(
+          rows[i], a.core(a_offset + offsets[i] + lane % 8, 2 * warp + lane / 8 % 2, lane / 16));
 #pragma unroll
     for (int pair = 0; pair < Width / 16; ++pair) {
-      load_matrices<Transposed>(columns, b.core(b_offset + lane % 8, 2 * pair + lane / 16, lane / 8 % 2));
+      load_matrices<Transposed>(columns,
+                                b.core(b_offset + lane % 8, 2 * pair + lane / 16, lane / 8 % 2));
 #pragma unroll
       for (int i = 0; i < 2 * Count; ++i)
-        multiply_add(*(float(*)[4])&at[i / 2][pair * 8 + i % 2 * 4], rows[i / 2], columns[i % 2 * 2],
-                     columns[i % 2 * 2 + 1]);
+        multiply_add(*(float(*)[4])&at[i / 2][pair * 8 + i % 2 * 4], rows[i / 2],
+                     columns[i % 2 * 2], columns[i % 2 * 2 + 1]);
     }
 #endif
   }

@@ -24,7 +24,8 @@ reduce(Real* out, const Real* values, long long length, int parts, int peak) {
 #pragma unroll 8
   for (long long i = blockIdx.x % parts * THREADS + threadIdx.x; i < length; i += parts * THREADS)
     result = join(result, row[i], peak);
-  for (int apart = 16; apart; apart /= 2) result = join(result, __shfl_xor_sync(~0u, result, apart), peak);
+  for (int apart = 16; apart; apart /= 2)
+    result = join(result, __shfl_xor_sync(~0u, result, apart), peak);
   if (threadIdx.x % 32 == 0) shares[threadIdx.x / 32] = result;
   __syncthreads();
   if (threadIdx.x) return;
