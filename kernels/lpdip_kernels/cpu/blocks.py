@@ -8,7 +8,7 @@ from lpdip_kernels.cpu.matmul import Sums, multiply_tile, panel_width, terms_of,
 from lpdip_kernels.cpu.panels import Panels
 from lpdip_kernels.cpu.rows import Source, Target, inside, pixel_at, ring_place
 from lpdip_kernels.cpu.simd import STEP, load, store
-from lpdip_kernels.cpu.tiles import Grid, Side, gather, scatter
+from lpdip_kernels.cpu.tiles import Grid, Patch, Side, fetch, gather, patch_of, scatter
 
 
 class Layout(NamedTuple):
@@ -38,12 +38,15 @@ def _multiply(
     out: Any,
     out_pitch: int,
     out_slot: int,
+    add: bool,
     x: Any,
     x_pitch: int,
     weights: Panels,
     sums: Sums,
     tiles: int,
+    soon: tuple[Patch, Patch],
 ) -> None:
+    share = 0
     for index in range(sums.size):
         terms, column = terms_of(sums, index), 0
         while column < weights.padded_columns:
@@ -54,8 +57,10 @@ def _multiply(
                 height = tile_height(tiles - tile)
                 result = (out + index * out_slot + tile * out_pitch + column, out_pitch)
                 left = (x + tile * x_pitch, x_pitch, 1)
-                multiply_tile((height, width), result, False, left, right, weights.depth, terms)
-                tile += height
+                fetch(soon[0], share)
+                fetch(soon[1], share)
+                multiply_tile((height, width), result, add, left, right, weights.depth, terms)
+                tile, share = tile + height, share + 1
             column += width
 
 
@@ -85,10 +90,19 @@ def convolve(
         else:
             gather(inputs, strip, x, x_side, grid, first, end)
         results, out_pitch = outputs, out_side.pitch
-        in_place = whole and _is_a_slot(out, out_side, grid) and not out.has_addend
+        in_place = (
+            whole and _is_a_slot(out, out_side, grid) and (out.adds_to_itself or not out.has_addend)
+        )
         if in_place:
             results, out_pitch = pixel_at(out, 0, 0, first), out.pitch
-        _multiply(results, out_pitch, out_side.slot, left, x_pitch, weights, sums, end - first)
+        soon = (
+            patch_of(x.values, x, x_side, grid, end),
+            patch_of(out.addend, out, out_side, grid, end if in_place else first),
+        )
+        add = in_place and out.has_addend
+        _multiply(
+            results, out_pitch, out_side.slot, add, left, x_pitch, weights, sums, end - first, soon
+        )
         if not in_place:
             scatter(out, totals, part, outputs, strip, out_side, grid, first, end)
         elif totals.wanted:
@@ -114,6 +128,9 @@ def correlate(
         count = min(grid.block, last - first)
         gather(inputs, strip, x, x_side, grid, first, first + count)
         gather(outputs, strip, gradient, gradient_side, grid, first, first + count)
+        x_soon = patch_of(x.values, x, x_side, grid, first + count)
+        gradient_soon = patch_of(gradient.values, gradient, gradient_side, grid, first + count)
+        share = 0
         for index in range(sums.size):
             terms, column = terms_of(sums, index), 0
             while column < out.padded_columns:
@@ -124,8 +141,10 @@ def correlate(
                 while row < out.depth:
                     height = tile_height(out.depth - row)
                     result, left = (panel + row * width, width), (inputs + row, 1, x_side.pitch)
+                    fetch(x_soon, share)
+                    fetch(gradient_soon, share)
                     multiply_tile((height, width), result, first > begin, left, right, count, terms)
-                    row += height
+                    row, share = row + height, share + 1
                 column += width
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lpdip_kernels.contract import padded
 from lpdip_kernels.cpu.blocks import Layout
-from lpdip_kernels.cpu.matmul import TALL, Sums
+from lpdip_kernels.cpu.matmul import TALL, WIDEST, Sums
 from lpdip_kernels.cpu.scratch import skewed
 from lpdip_kernels.cpu.simd import LINE
 from lpdip_kernels.cpu.tasks import pointer
@@ -24,6 +24,7 @@ WEIGHTS_WORTH_A_THREAD = 8192
 BLOCK_FLOATS = 48 * 1024  # of slots, for the second-level cache
 STRIP_FLOATS = 16 * 1024
 MOST_TILES = 96
+CACHED_FLOATS = 2**20  # of images, above which they are fetched ahead
 FEWEST_TILES = {"forward": 24, "input gradient": 24, "weight gradient": 48}  # to repay the weights
 
 
@@ -107,8 +108,8 @@ def _cost(scheme: Scheme, shape: tuple[int, int, int]) -> int:
 def _cheapest(job: Job) -> Scheme:
     window, role, ring, stencil = job.window, job.role, job.ring, job.window.stencil()
     schemes = [_direct(stencil.adjoint() if role == "input gradient" else stencil, ring)]
-    if algorithm := ALGORITHMS.get((window.size, window.resample, role)):
-        schemes.append(_winograd(algorithm, ring))
+    algorithms = ALGORITHMS.get((window.size, window.resample, role), [])
+    schemes += [_winograd(algorithm, ring) for algorithm in algorithms]
     return min(schemes, key=lambda scheme: _cost(scheme, job.shape))
 
 
@@ -177,6 +178,11 @@ def plan(job: Job, threads: int) -> Plan:
     )
     weight_slot = skewed(widths[0] * widths[1])
     sums = _sums(scheme, job.role, (inputs.slot, weight_slot, outputs.slot))
-    layout = Layout(Grid(tiles, rows, columns, block, run), inputs, outputs, sums)
+    left = job.inputs if job.role == "weight gradient" else block
+    shares = sums.size * -(-left // TALL) * -(-widths[1] // WIDEST)
+    is_large = tiles * sum(a.step**2 * n for a, n in zip(axes, widths, strict=True)) > CACHED_FLOATS
+    layout = Layout(
+        Grid(tiles, rows, columns, block, run, shares * is_large), inputs, outputs, sums
+    )
     packers = max(1, min(parts, scheme.weight_points**2 * weight_slot // WEIGHTS_WORTH_A_THREAD))
     return Plan(parts, packers, layout, scheme.weight_points, scheme.weight_matrix, weight_slot)

@@ -39,6 +39,7 @@ class Target(NamedTuple):
     channels: int
     pitch: int
     has_addend: bool
+    adds_to_itself: bool
     addend: Any
     has_ring: bool
     ring: Any
@@ -79,7 +80,8 @@ def source(x: Operand, setup: list[Launch], edge: str = "zero") -> Source:
 
 def target(out: Array, addend: Array | None = None, ring: Array | None = None) -> Target:
     added, outside = (Pointer(out if each is None else each) for each in (addend, ring))
-    return Target(*_geometry(out), addend is not None, added, ring is not None, outside)
+    adding = addend is not None, addend is not None and added.address == out.ctypes.data, added
+    return Target(*_geometry(out), *adding, ring is not None, outside)
 
 
 @routine
@@ -115,25 +117,49 @@ def ring_place(image: Any, y: Any, x: Any, height: int, width: int) -> Any:
 
 
 @routine
+def _inner(x: int, step: int, count: int, width: int) -> tuple[int, int]:
+    """The range of those of `count` pixels, `step` apart from `x` on, that lie inside a row."""
+    first, end = 0, count
+    while first < end and x + first * step < 0:
+        first += 1
+    while first < end and x + (end - 1) * step >= width:
+        end -= 1
+    return first, end
+
+
+@routine
+def _copy_pixels(out: Any, pitch: int, image: Source, pixels: Any, stride: int, count: int) -> None:
+    channels, slope = image.channels, splat(image.slope)
+    if image.mapped:
+        for index in range(count):
+            pixel, copy = pixels + index * stride, out + index * pitch
+            for c in range(0, channels, STEP):
+                value = load(pixel + c) * load(image.scale + c) + load(image.shift + c)
+                store(copy + c, leaky_relu(value, slope))
+    else:
+        for index in range(count):
+            pixel, copy = pixels + index * stride, out + index * pitch
+            for c in range(0, channels, STEP):
+                store(copy + c, load(pixel + c))
+
+
+@routine
 def read(
     out: Any, pitch: int, image: Source, n: int, y: int, x: int, step: int, count: int
 ) -> None:
     """Copy `count` pixels of a row, `step` apart, to `out`, `pitch` floats apart."""
-    channels, slope = image.channels, splat(image.slope)
     y = inside(y, image.height, image.inset)
-    for index in range(count):
+    first, end = _inner(x, step, count, image.width)
+    index = 0
+    while index < count:
         column = inside(x + index * step, image.width, image.inset)
-        pixel, copy = pixel_at(image, n, y, column), out + index * pitch
+        copy, run = out + index * pitch, end - first if index == first < end and y >= 0 else 1
         if y < 0 or column < 0:
-            for c in range(0, channels, STEP):
+            for c in range(0, image.channels, STEP):
                 store(copy + c, splat(0))
-        elif image.mapped:
-            for c in range(0, channels, STEP):
-                value = load(pixel + c) * load(image.scale + c) + load(image.shift + c)
-                store(copy + c, leaky_relu(value, slope))
         else:
-            for c in range(0, channels, STEP):
-                store(copy + c, load(pixel + c))
+            _copy_pixels(copy, pitch, image, pixel_at(image, n, y, column), step * image.pitch, run)
+        index += run
 
 
 @routine

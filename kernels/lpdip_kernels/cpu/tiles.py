@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from lpdip_kernels.cpu.batchnorm import Totals, tally
 from lpdip_kernels.cpu.compiler import routine
 from lpdip_kernels.cpu.rows import Source, Target, has_whole_rows, pixel_at, read, write
+from lpdip_kernels.cpu.simd import LINE, prefetch
 from lpdip_kernels.cpu.transforms import NO_MATRIX, transform
 
 
@@ -20,6 +21,7 @@ class Grid(NamedTuple):
     columns: int
     block: int  # the most that are multiplied at once
     run: int  # the most that are transformed at once
+    shares: int  # in which the next block is fetched: one for each tile of registers, or none
 
 
 class Side(NamedTuple):
@@ -35,12 +37,38 @@ class Side(NamedTuple):
     strip: int  # floats from one row of a half-transformed run to the next
 
 
+class Patch(NamedTuple):
+    """Rows, `stride` floats apart, that will be needed soon. A share is `pace` floats of each."""
+
+    start: Any
+    rows: int
+    stride: int
+    pace: int
+
+
 @routine
 def _next_run(grid: Grid, side: Side, tile: int, end: int) -> tuple[int, int, int, int]:
     """The image and first pixel of `tile`, and how many tiles of its row to take with it."""
     row, column = tile // grid.columns, tile % grid.columns
     y, x = row % grid.rows * side.step + side.origin, column * side.step + side.origin
     return row // grid.rows, y, x, min(end - tile, grid.columns - column, grid.run)
+
+
+@routine
+def patch_of(values: Any, image: Source | Target, side: Side, grid: Grid, tile: int) -> Patch:
+    """Roughly, the pixels of the block that starts at `tile`, in `values` laid out as `image`."""
+    n, y, x, _ = _next_run(grid, side, tile, tile)
+    start = values + ((n * image.height + y) * image.width + x) * image.pitch
+    pace = -(-grid.block * side.step * image.pitch // grid.shares) if grid.shares else 0
+    return Patch(start, side.span, image.width * image.pitch, pace)
+
+
+@routine
+def fetch(patch: Patch, share: int) -> None:
+    """Start to bring a share of a patch into the cache, while the arithmetic goes on."""
+    for place in range(share * patch.pace // LINE, (share + 1) * patch.pace // LINE):
+        for row in range(patch.rows):
+            prefetch(patch.start + row * patch.stride + place * LINE)
 
 
 @routine

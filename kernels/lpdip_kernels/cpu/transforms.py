@@ -25,7 +25,8 @@ def _key(matrix: np.ndarray) -> tuple[tuple[float, ...], ...]:
     return tuple(map(tuple, matrix.tolist()))
 
 
-MATRICES = list(dict.fromkeys(_key(matrix) for each in ALGORITHMS.values() for matrix in each[:3]))
+_ALL = [algorithm for choices in ALGORITHMS.values() for algorithm in choices]
+MATRICES = list(dict.fromkeys(_key(matrix) for algorithm in _ALL for matrix in algorithm[:3]))
 NO_MATRIX = -1
 
 
@@ -33,9 +34,11 @@ def number(matrix: np.ndarray) -> int:
     return MATRICES.index(_key(matrix))
 
 
-def _emit_row(builder: Any, row: tuple[float, ...], vectors: list[Any]) -> Any:
+def _emit_row(builder: Any, row: np.ndarray, vectors: list[Any]) -> Any:
     """The sum of `vectors` weighted by `row`, starting where no product is needed."""
-    pairs = [(weight, vector) for weight, vector in zip(row, vectors, strict=True) if weight]
+    pairs = [
+        (weight, vector) for weight, vector in zip(row.tolist(), vectors, strict=True) if weight
+    ]
     pairs.sort(key=lambda pair: pair[0] != 1)
     total = None
     for weight, vector in pairs:
@@ -47,6 +50,32 @@ def _emit_row(builder: Any, row: tuple[float, ...], vectors: list[Any]) -> Any:
         else:
             total = emit_multiply_add(builder, factor, vector, total)
     return total
+
+
+def _twins(rows: np.ndarray) -> list[int]:
+    """Each row that differs from the next only in some signs, as those of opposite points do."""
+    alike = (abs(rows[:-1]) == abs(rows[1:])).all(axis=1)
+    mixed = [{-1, 1} <= set(signs) for signs in np.sign(rows[:-1] * rows[1:])]
+    return np.flatnonzero(alike & mixed).tolist()
+
+
+def _emit_rows(builder: Any, matrix: np.ndarray, vectors: list[Any]) -> list[Any]:
+    """`matrix @ vectors`. Twin columns or rows go through their sum and difference."""
+
+    def butterfly(first: Any, second: Any) -> list[Any]:
+        return [builder.fadd(first, second), builder.fsub(first, second)]
+
+    halves = np.array([[0.5, 0.5], [0.5, -0.5]])
+    for j in _twins(matrix.T):
+        vectors[j : j + 2] = butterfly(*vectors[j : j + 2])
+        matrix[:, j : j + 2] = matrix[:, j : j + 2] @ halves
+    twins = _twins(matrix)
+    for i in twins:
+        matrix[i : i + 2] = halves @ matrix[i : i + 2]
+    results = [_emit_row(builder, row, vectors) for row in matrix]
+    for i in twins:
+        results[i : i + 2] = butterfly(*results[i : i + 2])
+    return results
 
 
 def _emit_product(builder: Any, matrix: Any, arguments: list[Any]) -> None:
@@ -61,9 +90,8 @@ def _emit_product(builder: Any, matrix: Any, arguments: list[Any]) -> None:
                 places = (emit_step(builder, column, stride, j) for j in range(len(matrix[0])))
                 vectors = [emit_load(builder, place, lanes) for place in places]
                 column = builder.gep(emit_step(builder, out, out_pitch, tile), [index])
-                for i, row in enumerate(matrix):
-                    place = emit_step(builder, column, out_stride, i)
-                    emit_store(builder, place, _emit_row(builder, row, vectors))
+                for i, result in enumerate(_emit_rows(builder, np.array(matrix), vectors)):
+                    emit_store(builder, emit_step(builder, column, out_stride, i), result)
 
 
 @intrinsic

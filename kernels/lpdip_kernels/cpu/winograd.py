@@ -1,4 +1,4 @@
-"""Winograd's algorithms, which take a 3×3 convolution from nine products a pixel to 2.25.
+"""Winograd's algorithms, which take a 3×3 convolution from nine products a pixel to under two.
 
 Along one axis, a tile of a convolution is `outputs @ ((weights @ w) * (inputs @ x))`. The matrices
 evaluate polynomials at a few points and interpolate their product (Lavin and Gray, 2016).
@@ -14,7 +14,7 @@ from lpdip_kernels.windows import Stencil, Window
 
 Role = Literal["forward", "input gradient", "weight gradient"]
 
-POINTS = np.array([0.0, 1, -1, 2, -2])  # and infinity
+POINTS = np.array([0.0, 1, -1, 2, -2, 0.5, -0.5])  # and infinity
 
 
 class Algorithm(NamedTuple):
@@ -70,25 +70,27 @@ def _roles(window: Window, length: int) -> tuple[Algorithm, Algorithm]:
     return _by_phase(window.stencil(), length), _by_phase(window.stencil().adjoint(), length)
 
 
-def _upsampling() -> tuple[Algorithm, Algorithm]:
-    """Repeated pixels have a factor `1 + z`, which vanishes at -1: five products do for six."""
-    forward, adjoint = _roles(Window(3), 4)
-    repeat, sum_pairs = np.eye(4)[[0, 1, 1, 2, 2, 3]], np.eye(2).repeat(2, axis=1)
-    return (
-        forward._replace(inputs=forward.inputs @ repeat, in_step=2).without_idle_products(),
-        adjoint._replace(outputs=sum_pairs @ adjoint.outputs, out_step=2).without_idle_products(),
-    )
+def _upsampling(length: int) -> tuple[Algorithm, Algorithm]:
+    """Repeated pixels have a factor `1 + z`, which vanishes at -1 and so saves a product."""
+    forward, adjoint = _roles(Window(3), length)
+    half = length // 2
+    repeat, sum_pairs = np.eye(half + 2).repeat(2, axis=0)[1:-1], np.eye(half).repeat(2, axis=1)
+    forward = forward._replace(inputs=forward.inputs @ repeat, in_step=half)
+    adjoint = adjoint._replace(outputs=sum_pairs @ adjoint.outputs, out_step=half)
+    return forward.without_idle_products(), adjoint.without_idle_products()
 
 
-ALGORITHMS: dict[tuple[int, str, Role], Algorithm] = {}
-for _window, (_forward, _adjoint) in {
-    (3, "same"): _roles(Window(3), 4),
-    (3, "up"): _upsampling(),
-    (3, "down"): _roles(Window(3, "down"), 3),
-    (4, "transposed"): _roles(Window(4, "transposed"), 3),
+# Longer tiles need fewer products, but overhang small images and have more weights to transform.
+ALGORITHMS: dict[tuple[int, str, Role], list[Algorithm]] = {}
+for _window, _choices in {
+    (3, "same"): [_roles(Window(3), length) for length in (4, 6)],
+    (3, "up"): [_upsampling(length) for length in (4, 6)],
+    (3, "down"): [_roles(Window(3, "down"), 3)],
+    (4, "transposed"): [_roles(Window(4, "transposed"), 3)],
 }.items():
-    ALGORITHMS[*_window, "forward"] = _forward
-    ALGORITHMS[*_window, "input gradient"] = _adjoint
-    ALGORITHMS[*_window, "weight gradient"] = _forward._replace(
-        weights=_forward.weights.T, outputs=_forward.outputs.T
-    )
+    ALGORITHMS[*_window, "forward"] = [forward for forward, _ in _choices]
+    ALGORITHMS[*_window, "input gradient"] = [adjoint for _, adjoint in _choices]
+    ALGORITHMS[*_window, "weight gradient"] = [
+        forward._replace(weights=forward.weights.T, outputs=forward.outputs.T)
+        for forward, _ in _choices
+    ]

@@ -20,6 +20,7 @@ sizes = st.tuples(*(st.integers(1, most) for most in (3, 24, 40, 70, 70)))
 @example(size=(1, 17, 30, 131, 120), kind="full", addend="out", seed=0)
 @example(size=(2, 45, 62, 16, 32), kind="plain", addend="none", seed=0)
 @example(size=(2, 9, 14, 40, 70), kind="full", addend="out", seed=0)
+@example(size=(1, 59, 71, 9, 20), kind="full", addend="out", seed=0)
 @example(size=(150, 1, 1, 8, 9), kind="full", addend="apart", seed=0)
 @example(size=(1, 150, 2, 3, 64), kind="slope", addend="none", seed=0)
 def test_convolutions_on_three_threads(three_threads, window, size, kind, addend, seed):
@@ -38,7 +39,7 @@ def test_a_large_image_takes_winograds_algorithm(size, resample, role):
     assert plan.weight_matrix != transforms.NO_MATRIX
 
 
-@pytest.mark.parametrize("length", [2, 3, 4])
+@pytest.mark.parametrize("length", [2, 3, 4, 6])
 @pytest.mark.parametrize("taps", [1, 2, 3])
 def test_winograds_matrices_are_exact_and_minimal(length, taps):
     rng = np.random.default_rng(0)
