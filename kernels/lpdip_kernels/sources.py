@@ -2,11 +2,18 @@
 
 import functools
 import hashlib
+import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
 IMPORT = re.compile(r"^from lpdip_kernels([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def has_file(function: Callable[..., object]) -> bool:
+    """False at a prompt or in a notebook, where nothing tells one definition from the next."""
+    return os.path.isfile(function.__code__.co_filename)
 
 
 @functools.cache

@@ -9,9 +9,10 @@ import pytest
 
 import lpdip
 from lpdip_kernels.cuda import compiler
-from lpdip_kernels.cuda.programs import CppProgram
+from lpdip_kernels.cuda.programs import CppProgram, NumbaProgram
 from tests.cuda.catalogue import survey
 from tests.emulator.cpp import SOURCES, entries
+from tests.kernels.test_each_and_reduce import _typed_at_a_prompt
 
 every_architecture = pytest.mark.parametrize("architecture", [75, 80, 90], ids="sm_{}".format)
 
@@ -97,3 +98,10 @@ def test_a_binary_is_compiled_once_and_again_for_another_architecture(tmp_path, 
     monkeypatch.setattr(compiler, "compile_program", None)
     assert compiler.cached_binary(program, 75) == (first, "reduce")
     assert sorted(tmp_path.glob("lpdip/*")) == sorted([first, other])
+
+
+def test_a_formula_typed_at_a_prompt_is_compiled_afresh_and_not_kept():
+    programs = [NumbaProgram(_typed_at_a_prompt(value), ("float32*",)) for value in (2, 3)]
+    first, second = (compiler.cached_binary(program, 75)[0] for program in programs)
+    assert first.read_bytes() != second.read_bytes()
+    assert first.parent == compiler._temporary_folder()

@@ -41,7 +41,8 @@ def machine(monkeypatch):
             module.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(getDeviceCount=count))
             monkeypatch.setitem(sys.modules, name, module if name in packages else None)
         monkeypatch.setattr(runtime, "Runtime", start)
-        monkeypatch.setattr(runtime, "_probe", functools.cache(runtime._probe.__wrapped__))
+        for name in ("_probe", "_search"):
+            monkeypatch.setattr(runtime, name, functools.cache(getattr(runtime, name).__wrapped__))
         monkeypatch.setattr(backend, "self_test", self_test)
 
     return equip

@@ -26,7 +26,7 @@ from numba.extending import (
 
 import lpdip_kernels.cuda
 from lpdip_kernels.jit import formula
-from lpdip_kernels.sources import fingerprint
+from lpdip_kernels.sources import fingerprint, has_file
 from tests.emulator.launching import KernelFault, Launch, machine
 
 EACH = Path(lpdip_kernels.cuda.__file__).with_name("each.py")
@@ -158,7 +158,8 @@ class FormulaKernel:
         origin = repr((source, program.kinds, fingerprint(program.body.__code__.co_filename)))
         digest = hashlib.sha256(origin.encode()).hexdigest()[:16]
         entry.__qualname__ = f"{program.body.__name__}_{digest}"
-        self._compiled = numba.cfunc(types.void(types.CPointer(types.voidptr)), cache=True)(entry)
+        cache = has_file(program.body) and not program.body.__closure__
+        self._compiled = numba.cfunc(types.void(types.CPointer(types.voidptr)), cache=cache)(entry)
         self._parameters = [_parameter(kind) for kind in ("int64", *program.kinds)]
 
     def __call__(self, call, backwards):

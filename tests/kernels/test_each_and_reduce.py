@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from lpdip_kernels import Chain, open_kernels
+from lpdip_kernels import Chain
 from lpdip_kernels.jit import formula
 from tests.kernels.harness import seeds
 
@@ -54,17 +54,11 @@ def _closure(value):
 
 
 @pytest.mark.parametrize("define", [_typed_at_a_prompt, _closure])
-def test_a_redefined_formula_does_not_run_stale_code(define):
-    out = np.zeros(1, np.float32)
+def test_a_redefined_formula_does_not_run_stale_code(kernels, define):
+    out = kernels.xp.zeros(1, np.float32)
     for value in (2, 3):
-        open_kernels("cpu").each(define(value), 1, out)()
-        assert out[0] == value
-
-
-@pytest.mark.cuda
-def test_a_gpu_refuses_a_formula_that_it_could_not_tell_from_an_earlier_one():
-    with open_kernels("cuda") as kernels, pytest.raises(ValueError, match="defined in a file"):
-        kernels.each(_typed_at_a_prompt(2), 1, kernels.xp.zeros(1, np.float32))
+        kernels.each(define(value), 1, out)()
+        assert kernels.to_host(out)[0] == value
 
 
 @every_float

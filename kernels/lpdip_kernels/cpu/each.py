@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import types
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +17,7 @@ from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.compiler import native
 from lpdip_kernels.cpu.tasks import pointer
 from lpdip_kernels.jit import typed
-from lpdip_kernels.sources import fingerprint
+from lpdip_kernels.sources import fingerprint, has_file
 
 ELEMENTS_WORTH_A_THREAD = 128  # few, since one may be a whole pixel or line
 
@@ -52,7 +51,7 @@ def _loop_over(formula: Callable[..., None], apart: bool) -> Any:
     file = formula.__code__.co_filename
     loop.__qualname__ = f"{formula.__name__}_{apart}_{fingerprint(file)}"
     kernel = native(loop)
-    if formula.__closure__ or not os.path.isfile(file):  # as in a notebook: no file says what it is
+    if formula.__closure__ or not has_file(formula):
         kernel._cache = NullCache()
     return kernel
 

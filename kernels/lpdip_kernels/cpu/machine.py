@@ -32,6 +32,14 @@ def free_bytes() -> int:
     return max(free, 0)
 
 
+def thread_count() -> int:
+    """NUMBA_NUM_THREADS, or else the cores that this process may use."""
+    if (asked := os.environ.get("NUMBA_NUM_THREADS", "").strip()).isdecimal():
+        return max(int(asked), 1)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, core_quota())
+
+
 @functools.cache
 def core_quota() -> int:
     """The cores' worth of time that a container allows. More threads would only be throttled."""

@@ -19,12 +19,7 @@ from lpdip_kernels.cpu.tasks import Task, pointer
 
 TASKS_BETWEEN_SIGNALS = 32  # Python sees Ctrl-C only between programs
 
-
-def count() -> int:
-    """The number of threads: NUMBA_NUM_THREADS, or else the cores that this process may use."""
-    if "NUMBA_NUM_THREADS" in os.environ:
-        return numba.config.NUMBA_NUM_THREADS
-    return min(numba.config.NUMBA_NUM_THREADS, machine.core_quota())
+count = functools.cache(machine.thread_count)  # scratch space and the pool are sized by it
 
 
 def describe() -> str:

@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 import threading
+import uuid
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip_kernels.cuda.programs import CppProgram, NumbaProgram, Program
-from lpdip_kernels.sources import fingerprint
+from lpdip_kernels.sources import fingerprint, has_file
 
 FOLDER = Path(__file__).parent
 NUMBA_ENTRY = "formula"
@@ -38,6 +39,7 @@ def compile_program(program: Program, architecture: int) -> Binary:
 
 def cached_binary(program: Program, architecture: int) -> tuple[Path, str]:
     """A file with the program's machine code, and the name of its kernel."""
+    folder = _cache_folder()
     if isinstance(program, CppProgram):
         name = entry = program.entry
         origin: object = program, _cpp_digest()
@@ -45,8 +47,10 @@ def cached_binary(program: Program, architecture: int) -> tuple[Path, str]:
         name, entry = program.body.__name__, NUMBA_ENTRY
         captured = [cell.cell_contents for cell in program.body.__closure__ or ()]
         origin = program.kinds, captured, fingerprint(program.body.__code__.co_filename)
+        if not has_file(program.body):
+            folder, origin = _temporary_folder(), uuid.uuid4()
     key = repr((origin, architecture, _toolchain()))
-    path = _cache_folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.cubin"
+    path = folder / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.cubin"
     if not path.exists():
         cubin = compile_program(program, architecture).cubin
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
@@ -141,6 +145,12 @@ def _cache_folder() -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except (OSError, RuntimeError):  # a cluster node may have no home to write to
-        folder = Path(tempfile.mkdtemp(prefix="lpdip-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return _temporary_folder()
+    return folder
+
+
+@functools.cache
+def _temporary_folder() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="lpdip-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder

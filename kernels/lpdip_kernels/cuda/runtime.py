@@ -158,18 +158,23 @@ def beside(result: Array, like: Any) -> Array:
 
 
 def _count() -> int:
+    if isinstance(found := _search(), str):
+        raise UnusableGPU(found)
+    return found
+
+
+@functools.cache
+def _search() -> int | str:
+    """The number of GPUs, or why there are none."""
     for module, package in (("cupy", "CuPy"), ("numba_cuda", "numba-cuda")):
         if importlib.util.find_spec(module) is None:
-            raise UnusableGPU(f"{package} is not installed; add the cuda12 or cuda13 extra")
+            return f"{package} is not installed; add the cuda12 or cuda13 extra"
     try:
         import cupy
 
-        count = cupy.cuda.runtime.getDeviceCount()
+        return cupy.cuda.runtime.getDeviceCount() or "no NVIDIA GPU was found"
     except (ImportError, RuntimeError) as error:
-        raise UnusableGPU(f"no working NVIDIA driver and GPU ({_first_line(error)})") from error
-    if count == 0:
-        raise UnusableGPU("no NVIDIA GPU was found")
-    return count
+        return f"no working NVIDIA driver and GPU ({_first_line(error)})"
 
 
 @functools.cache
