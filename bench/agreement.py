@@ -38,7 +38,7 @@ def _ours(network, x, target):
         residual = network.forward(x) - target
     sides = []
     for operand in operands:
-        arrays = operand.values, operand.scale, operand.shift
+        arrays = operand.values.array, operand.scale, operand.shift
         values, scale, shift = map(network.kernels.to_host, arrays)
         sides.append(_planar(values[..., : len(scale)].astype(float) * scale + shift > 0))
     network.backward(2 * residual / residual.size)

@@ -14,7 +14,7 @@ statistics are float32 and unpadded.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
 
@@ -30,6 +30,9 @@ Array: TypeAlias = Any  # a NumPy or CuPy array
 Launch: TypeAlias = Callable[[], None]
 
 VARIANCE_FLOOR = 1e-5  # batch normalisation's epsilon
+
+# Five rounds of this odd quintic take every singular value above 0.002 to between 0.68 and 1.21.
+QUINTIC, ROUNDS = (3.4445, -4.7750, 2.0315), 5
 
 
 def padded(channels: int) -> int:
@@ -102,6 +105,9 @@ class Kernels(Protocol):
     def asarray(self, values: Any, dtype: DTypeLike | None = None) -> Array:
         """`values`, from any device, as a contiguous array on this one. Copies only if needed."""
 
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """`xp.empty`, but starting on a cache line, so that no vector straddles two."""
+
     def to_host(self, array: Array) -> np.ndarray:
         """A NumPy copy of `array`, once every earlier launch has ended."""
 
@@ -126,6 +132,14 @@ class Kernels(Protocol):
         """The sum, or the largest magnitude, of each row of `values.reshape(out.size, -1)`.
 
         Both are float32, or both float64. The order is fixed, and a NaN gives NaN.
+        """
+
+    def orthogonalise(self, out: Array, values: Array, shapes: Sequence[tuple[int, int]]) -> Launch:
+        """Bring the singular values of some matrices near 1, by Newton and Schulz's iteration.
+
+        Both arrays are flat float32, and hold matrices of these `shapes` end to end. Each is scaled
+        to a norm of 1, and goes through `ROUNDS` of `QUINTIC`. Alone of all launches, this one may
+        allocate, and so cannot join a `graph`.
         """
 
     def load(self, out: Array, values: Array, factor: Array | None = None) -> Launch:

@@ -6,6 +6,7 @@ from lpdip.nn.combine import Upsample, add, stored
 from lpdip.nn.conv import Conv, Residual
 from lpdip.nn.head import Head
 from lpdip.nn.layer import Layer, Parameter, Sequential
+from lpdip.nn.muon import Muon
 from lpdip.nn.network import Network, Plan
 from lpdip.nn.tape import Tape, Tensor
 from lpdip.nn.unet import UNet
@@ -18,6 +19,7 @@ __all__ = [
     "Head",
     "Layer",
     "LeakyReLU",
+    "Muon",
     "Network",
     "Parameter",
     "Plan",

@@ -4,26 +4,29 @@ from dataclasses import replace
 
 from lpdip.nn.combine import add, stored
 from lpdip.nn.layer import Layer, Parameter
-from lpdip.nn.tape import Gradient, Source, Tape, Tensor
-from lpdip_kernels.contract import Array, Launch, Norm, Operand
+from lpdip.nn.tape import Source, Tape, Tensor
+from lpdip_kernels.contract import Norm, Operand
 
 
 def _mapped(tape: Tape, source: Source, operand: Operand) -> Tensor:
-    out = Tensor(source.tensor.lease, operand, Gradient(source.tensor.shape), source=source)
-
-    def kernel(result: Array, addend: Array | None) -> Launch:
-        parameters = source.norm, source.gain_gradient, source.bias_gradient
-        return tape.kernels.operand_gradient(
-            result, out.gradient.array, operand, addend, *parameters
-        )
+    out = Tensor(source.tensor.shape, operand, source=source)
 
     def backward() -> None:
-        if out.gradient.lease is None:  # a LeakyReLU has taken this map into its own
+        if out.gradient is None:  # a LeakyReLU has taken this map into its own
             return
         if source.is_done and source.bias_gradient is not None:
             raise ValueError("a tensor used both with and without LeakyReLU must be `stored` first")
         source.is_done = True
-        tape.accumulate(source.tensor.gradient, kernel, spare=out.gradient)
+        tape.accumulate(
+            source.tensor,
+            tape.kernels.operand_gradient,
+            out.gradient,
+            operand,
+            spare=out.gradient,
+            norm=source.norm,
+            gain_gradient=source.gain_gradient,
+            bias_gradient=source.bias_gradient,
+        )
 
     tape.on_backward(backward)
     return out
@@ -44,13 +47,13 @@ class BatchNorm(Layer):
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         _check_channels(self, self.gain, x)
-        if x.stage is None or x.stage.norm is not None:
+        if x.step is None or "norm" in x.step.options:
             x = add(tape, x)
-        assert x.stage is not None
+        assert x.step is not None
         statistics = (tape.kernels.xp.empty(x.shape[3], "float32") for _ in range(4))
-        norm = x.stage.norm = Norm(self.gain.values, self.bias.values, *statistics)
+        norm = x.step.options["norm"] = Norm(self.gain.values, self.bias.values, *statistics)
         source = Source(x, norm, self.gain.gradient, self.bias.gradient)
-        return _mapped(tape, source, Operand(x.lease.array, norm.scale, norm.shift))
+        return _mapped(tape, source, Operand(x.buffer, norm.scale, norm.shift))
 
 
 class Bias(Layer):
@@ -63,7 +66,7 @@ class Bias(Layer):
         _check_channels(self, self.bias, x)
         x = stored(tape, x)
         source = Source(x, bias_gradient=self.bias.gradient)
-        return _mapped(tape, source, Operand(x.lease.array, shift=self.bias.values))
+        return _mapped(tape, source, Operand(x.buffer, shift=self.bias.values))
 
 
 class LeakyReLU(Layer):
@@ -75,5 +78,5 @@ class LeakyReLU(Layer):
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         if x.source is None or x.operand.slope != 1:
             x = stored(tape, x)
-            return _mapped(tape, Source(x), Operand(x.lease.array, slope=self.slope))
+            return _mapped(tape, Source(x), Operand(x.buffer, slope=self.slope))
         return _mapped(tape, x.source, replace(x.operand, slope=self.slope))

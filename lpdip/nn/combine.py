@@ -1,21 +1,22 @@
 """Layers without parameters that store a new tensor: sums and upsampling."""
 
 from lpdip.nn.layer import Layer
-from lpdip.nn.tape import Tape, Tensor
+from lpdip.nn.tape import Shape, Tape, Tensor
 from lpdip_kernels.contract import Operand
 
 
 def add(tape: Tape, x: Tensor, addend: Tensor | None = None) -> Tensor:
     """`x + addend`, stored."""
-    if addend is not None and addend.shape != x.shape:
-        raise ValueError(f"cannot add tensors of shapes {x.shape} and {addend.shape}")
-    addend = None if addend is None else stored(tape, addend)
-    out = tape.tensor(x.shape)
-    tape.store(out, tape.kernels.combine, x.operand, addend.lease.array if addend else None)
-    of_sum, terms = out.gradient, [term.gradient for term in (x, addend) if term]
-
-    tape.on_backward(lambda: tape.share(of_sum, terms))
+    addend = as_addend(tape, addend, x.shape)
+    out = tape.store(x.shape, tape.kernels.combine, x.operand, addend=addend)
+    tape.on_backward(lambda: tape.share(out, x, addend))
     return out
+
+
+def as_addend(tape: Tape, addend: Tensor | None, shape: Shape) -> Tensor | None:
+    if addend and addend.shape != shape:
+        raise ValueError(f"cannot add tensors of shapes {shape} and {addend.shape}")
+    return addend and stored(tape, addend)
 
 
 def stored(tape: Tape, x: Tensor) -> Tensor:
@@ -28,14 +29,11 @@ class Upsample(Layer):
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         batch, height, width, channels = x.shape
-        out = tape.tensor((batch, 2 * height, 2 * width, channels))
-        tape.store(out, tape.kernels.combine, x.operand, None)
-        above, below = out.gradient, x.gradient
+        out = tape.store((batch, 2 * height, 2 * width, channels), tape.kernels.combine, x.operand)
 
         def backward() -> None:
-            if below.wanted:
-                large = Operand(above.array)
-                tape.accumulate(below, lambda small, sum_: tape.kernels.combine(small, large, sum_))
+            if x.wants_gradient:
+                tape.accumulate(x, tape.kernels.combine, Operand(out.whole_gradient))
 
         tape.on_backward(backward)
         return out

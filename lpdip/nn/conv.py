@@ -1,10 +1,9 @@
 """Convolutions, and the residual blocks that add in their last one."""
 
-from functools import partial
-
-from lpdip.nn.combine import add, stored
+from lpdip.nn.combine import add, as_addend, stored
 from lpdip.nn.layer import Layer, Parameter, Sequential
-from lpdip.nn.tape import Gradient, Tape, Tensor
+from lpdip.nn.memory import Buffer
+from lpdip.nn.tape import Shape, Tape, Tensor
 from lpdip_kernels.windows import Edge, Resample, Window
 
 
@@ -39,7 +38,7 @@ class Conv(Layer):
         spread = (inputs * size**2) ** -0.5 if spread is None else spread
         self.weights = Parameter((size, size, inputs, outputs), spread=spread)
 
-    def output_shape(self, x: Tensor) -> tuple[int, int, int, int]:
+    def output_shape(self, x: Tensor) -> Shape:
         batch, height, width, channels = x.shape
         inputs, outputs = self.weights.shape[2:]
         if channels != inputs:
@@ -52,29 +51,18 @@ class Conv(Layer):
     def bind(self, tape: Tape, x: Tensor, addend: Tensor | None = None) -> Tensor:
         """The convolution of `x`, plus `addend` at no further cost."""
         shape = self.output_shape(x)
-        if addend is not None and addend.shape != shape:
-            raise ValueError(f"cannot add tensors of shapes {shape} and {addend.shape}")
-        addend = None if addend is None else stored(tape, addend)
-        out = tape.tensor(shape)
+        addend = as_addend(tape, addend, shape)
         arguments = x.operand, self.weights.values, self.window
-        tape.store(out, tape.kernels.conv, *arguments, addend.lease.array if addend else None)
-        tape.on_backward(partial(self.bind_backward, tape, x, out.gradient))
-        if addend is not None:
-            tape.on_backward(partial(tape.share, out.gradient, [addend.gradient], True))
+        out = tape.store(shape, tape.kernels.conv, *arguments, addend=addend)
+        tape.on_backward(lambda: self.bind_backward(tape, x, out.whole_gradient))
+        tape.on_backward(lambda: tape.share(out, addend))
         return out
 
-    def bind_backward(self, tape: Tape, x: Tensor, above: Gradient) -> None:
+    def bind_backward(self, tape: Tape, x: Tensor, above: Buffer) -> None:
         kernels, weights, window = tape.kernels, self.weights, self.window
-        tape.backward(
-            kernels.conv_weight_gradient(weights.gradient, x.operand, above.array, window)
-        )
-        if x.gradient.wanted:
-            tape.accumulate(
-                x.gradient,
-                lambda out, addend: kernels.conv_input_gradient(
-                    out, above.array, weights.values, window, addend
-                ),
-            )
+        tape.backward(kernels.conv_weight_gradient, weights.gradient, x.operand, above, window)
+        if x.wants_gradient:
+            tape.accumulate(x, kernels.conv_input_gradient, above, weights.values, window)
 
 
 class Residual(Sequential):

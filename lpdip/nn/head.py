@@ -2,8 +2,8 @@
 
 from lpdip.nn.conv import Conv
 from lpdip.nn.layer import Parameter
-from lpdip.nn.tape import Gradient, Tape, Tensor
-from lpdip_kernels.contract import Array, Operand, padded
+from lpdip.nn.tape import Tape, Tensor
+from lpdip_kernels.contract import Array, Operand
 
 
 class Head:
@@ -20,10 +20,10 @@ class Head:
         from lpdip_kernels.elementwise.output import emit
 
         kernels, conv = tape.kernels, self.conv
-        logits = kernels.xp.empty((*conv.output_shape(x)[:3], padded(self.channels)), "float32")
+        logits = tape.buffer(conv.output_shape(x), "float32")
         bias = self.bias.values if self.bias else kernels.xp.zeros(self.channels, "float32")
-        tape.forward(kernels.conv(logits, x.operand, conv.weights.values, conv.window))
-        tape.forward(emit(kernels, out, logits, bias, self.sigmoid))
+        tape.forward(kernels.conv, logits, x.operand, conv.weights.values, conv.window)
+        tape.forward(emit, kernels, out, logits, bias, self.sigmoid)
 
     def bind_backward(
         self, tape: Tape, x: Tensor, out: Array, gradient: Array, factor: Array
@@ -39,19 +39,13 @@ class Head:
         kernels = tape.kernels
         if self.sigmoid:
             after, gradient = gradient, kernels.xp.empty_like(gradient)
-            tape.backward(sigmoid_gradient(kernels, gradient, after, out))
-        peak = kernels.xp.empty(1, "float32")
-        shape = self.conv.output_shape(x)
-        above = Gradient(shape, lease=tape.lease(shape))
-        tape.backward(kernels.reduce(peak, gradient, "peak"))
-        tape.backward(gradient_factor(kernels, factor, peak))
-        tape.backward(kernels.load(above.array, gradient, factor))
+            tape.backward(sigmoid_gradient, kernels, gradient, after, out)
+        peak, above = kernels.xp.empty(1, "float32"), tape.buffer(self.conv.output_shape(x))
+        tape.backward(kernels.reduce, peak, gradient, "peak")
+        tape.backward(gradient_factor, kernels, factor, peak)
+        tape.backward(kernels.load, above, gradient, factor)
         if self.bias:
             # The map is linear, so any finite values serve as its operand.
-            shifted = Operand(above.array, shift=self.bias.values)
-            tape.backward(
-                kernels.operand_gradient(
-                    above.array, above.array, shifted, bias_gradient=self.bias.gradient
-                )
-            )
+            arguments = above, above, Operand(above, shift=self.bias.values)
+            tape.backward(kernels.operand_gradient, *arguments, bias_gradient=self.bias.gradient)
         self.conv.bind_backward(tape, x, above)

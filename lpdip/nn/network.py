@@ -9,16 +9,17 @@ import numpy as np
 
 from lpdip.nn.head import Head
 from lpdip.nn.layer import Layer, named_parameters
-from lpdip.nn.tape import Tape
+from lpdip.nn.tape import Shape, Tape, Tensor
 from lpdip_kernels import Array, Chain, Kernels, Launch, export, open_kernels
+from lpdip_kernels.contract import Operand
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     """Both passes, bound to float32 (batch, height, width, channels) arrays on the device.
 
-    `forward` reads `input` and writes `output`. `backward`, once after it, reads
-    `output_gradient` and writes the network's `gradients`; it reuses the activations' buffers.
+    `forward` reads `input` and writes `output`. `backward`, once after it, reads both of those and
+    `output_gradient`, and writes the network's `gradients`; it reuses the activations' buffers.
     Put them in a `kernels.graph` with the rest of a step.
     """
 
@@ -98,11 +99,9 @@ class Network:
         batch, height, width, channels = map(int, shape)
         rows, columns = (-(-length // self.multiple) * self.multiple for length in (height, width))
         with self.kernels as kernels:
-            empty = partial(kernels.xp.empty, dtype="float32")
+            empty = partial(kernels.empty, dtype="float32")
             tape, source = Tape(kernels, training), empty((batch, height, width, channels))
-            x = tape.tensor((batch, rows, columns, channels), wants_gradient=False)
-            tape.forward(kernels.load(x.lease.array, source))
-            x = self.body.bind(tape, x)
+            x = self.body.bind(tape, _loaded(tape, source, (batch, rows, columns, channels)))
             _, out_rows, out_columns, outputs = self.head.conv.output_shape(x)
             out_height, out_width = (
                 -(-height * out_rows // rows),
@@ -112,9 +111,8 @@ class Network:
             self.head.bind(tape, x, out)
             if not training:
                 return Plan(source, out, None, *tape.finish())
-            gradient, factor = empty(out.shape), empty(1)
+            gradient, factor = empty(out.shape), empty((1,))
             self.head.bind_backward(tape, x, out, gradient, factor)
-            del x  # its gradient's buffer can be reused as soon as it has been passed on
             forward, backward = tape.finish()
             unscale = divide(kernels, self.gradients, factor)
             return Plan(source, out, gradient, forward, Chain([backward, unscale]))
@@ -146,3 +144,13 @@ class Network:
             plan.output_gradient[...] = values
             backward()
             self._has_activations = False
+
+
+def _loaded(tape: Tape, source: Array, shape: Shape) -> Tensor:
+    """The input as activations, which it may be already."""
+    buffer = tape.buffer(shape)
+    if (buffer.shape, buffer.dtype) == (source.shape, source.dtype):
+        buffer.array = source
+    else:
+        tape.forward(tape.kernels.load, buffer, source)
+    return Tensor(shape, Operand(buffer), wants_gradient=False)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Launch, Norm, Operand
-from lpdip_kernels.cpu import activation, conv, each, machine, reduce, threads
-from lpdip_kernels.cpu.scratch import Scratch
+from lpdip_kernels.cpu import activation, conv, each, machine, orthogonal, reduce, threads
+from lpdip_kernels.cpu.scratch import Scratch, aligned_empty
 from lpdip_kernels.devices import is_device_array
 from lpdip_kernels.windows import Window
 
@@ -23,6 +24,7 @@ class CpuKernels:
     xp: Any = np
     storage: np.dtype = np.dtype(np.float32)
 
+    empty = staticmethod(aligned_empty)
     graph = staticmethod(threads.graph)
     each = staticmethod(each.each)
     reduce = staticmethod(reduce.reduce)
@@ -53,6 +55,9 @@ class CpuKernels:
 
     def synchronize(self) -> None:
         pass
+
+    def orthogonalise(self, out: Array, values: Array, shapes: Sequence[tuple[int, int]]) -> Launch:
+        return orthogonal.orthogonalise(self._scratch, out, values, shapes)
 
     def conv(
         self,

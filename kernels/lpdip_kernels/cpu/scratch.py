@@ -1,6 +1,9 @@
 """Working memory that launches share, since no two of one back end run at once."""
 
+import math
+
 import numpy as np
+from numpy.typing import DTypeLike
 
 from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.simd import LINE
@@ -12,6 +15,13 @@ LEAST_FLOATS = 2**21  # pages that are never touched cost nothing
 def skewed(floats: int) -> int:
     """An odd number of cache lines: a stride at which rows do not fight for the same cache sets."""
     return (-(-floats // LINE) | 1) * LINE
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    size, line = math.prod(shape) * np.dtype(dtype).itemsize, 4 * LINE
+    block = np.empty(size + line, np.uint8)
+    first = -block.ctypes.data % line
+    return block[first : first + size].view(dtype).reshape(shape)
 
 
 class Scratch:
@@ -31,9 +41,7 @@ class Scratch:
         if starts[-1] > self.stride:
             # Earlier launches keep the old block.
             shape = threads.count() + 1, skewed(max(2 * starts[-1], LEAST_FLOATS))
-            block = np.empty(shape[0] * shape[1] + LINE, np.float32)
-            first = -block.ctypes.data // block.itemsize % LINE
-            self._places = block[first : first - LINE].reshape(shape)
+            self._places = aligned_empty(shape, np.float32)
         return [
             self._places[place, at : at + size] for at, size in zip(starts, sizes, strict=False)
         ]

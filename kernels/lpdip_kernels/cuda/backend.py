@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Chain, Launch
-from lpdip_kernels.cuda import activation, conv, conv_weights, reduce
+from lpdip_kernels.cuda import activation, conv, conv_weights, orthogonal, reduce
 from lpdip_kernels.cuda.launcher import Launcher, blocks_for
 from lpdip_kernels.cuda.programs import Call, NumbaProgram
 from lpdip_kernels.cuda.runtime import Runtime
@@ -26,6 +25,7 @@ FORMULA_THREADS = 128
 
 class CudaKernels(Launcher):
     reduce = reduce.reduce
+    orthogonalise = orthogonal.orthogonalise
     load = activation.load
     combine = activation.combine
     operand_gradient = activation.operand_gradient
@@ -56,6 +56,9 @@ class CudaKernels(Launcher):
     def asarray(self, values: Any, dtype: DTypeLike | None = None) -> Array:
         return self.runtime.asarray(values, dtype)
 
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        return self.scratch(shape, dtype)
+
     def to_host(self, array: Array) -> np.ndarray:
         return self.runtime.to_host(array)
 
@@ -72,8 +75,6 @@ class CudaKernels(Launcher):
         return self.runtime.capture(calls) if calls else Chain([])  # type: ignore[arg-type]
 
     def each(self, body: Callable[..., None], count: int, *arguments: Any) -> Launch:
-        if not os.path.isfile(body.__code__.co_filename):  # its binary is cached by that text
-            raise ValueError(f"to run on a GPU, {body.__name__} must be defined in a file")
         if count == 0:
             return Chain([])
         values = tuple(map(typed, arguments))

@@ -1,4 +1,4 @@
-"""The per-weight parts of Muon. `places` says where each weight lies in a stack of matrices."""
+"""The per-weight parts of Muon."""
 
 import math
 from typing import Any
@@ -9,15 +9,15 @@ from lpdip_kernels.jit import formula
 
 
 @formula
-def stack_momentum(
-    index: Any, stack: Any, momentum: Any, gradients: Any, places: Any, peak: Any, memory: Any
+def look_ahead(
+    index: Any, ahead: Any, momentum: Any, gradients: Any, peak: Any, memory: Any
 ) -> None:
     """Nesterov momentum. A gradient that overflowed, whose `peak` is not finite, is ignored."""
     gradient = gradients[index] if peak[0] < float32(math.inf) else float32(0)
     momentum[index] = memory * momentum[index] + gradient
-    stack[places[index]] = gradient + memory * momentum[index]
+    ahead[index] = gradient + memory * momentum[index]
 
 
 @formula
-def descend(index: Any, weights: Any, stack: Any, places: Any, rate: Any, decay: Any) -> None:
-    weights[index] -= rate[0] * (stack[places[index]] + decay * weights[index])
+def descend(index: Any, weights: Any, update: Any, rate: Any, decay: Any) -> None:
+    weights[index] -= rate[0] * (update[index] + decay * weights[index])
