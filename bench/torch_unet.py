@@ -106,30 +106,3 @@ class TorchUNet(nn.Module):
         for _, parameter, values in self.counterparts(network):
             parameter.copy_(values)
         return self
-
-
-class Residual(nn.Sequential):
-    def forward(self, x):
-        return super().forward(x).add_(x)
-
-
-def _residual_block(width):
-    first, second = (nn.Conv2d(width, width, 3, padding=1, bias=False) for _ in range(2))
-    return Residual(first, nn.LeakyReLU(0.1, inplace=True), second)
-
-
-def torch_residual_unet(inputs, design):
-    """The pre-trained method's network for an `lpdip.training.model.Design`, with any weights."""
-
-    def level(index):
-        width, *deeper = design.widths[index:]
-        layers = [_residual_block(width) for _ in range(design.down[index])]
-        if deeper:
-            shrink = nn.Conv2d(width, deeper[0], 2, 2, bias=False)
-            enlarge = nn.ConvTranspose2d(deeper[0], width, 2, 2, bias=False)
-            layers.append(Residual(shrink, *level(index + 1), enlarge))
-        return layers + [_residual_block(width) for _ in range(design.up[index])]
-
-    first = nn.Conv2d(inputs, design.widths[0], 2, 2, bias=False)
-    last = nn.ConvTranspose2d(design.widths[0], 3, 4, 2, 1, bias=False)
-    return nn.Sequential(first, *level(0), last)
