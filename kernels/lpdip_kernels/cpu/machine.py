@@ -16,17 +16,17 @@ MEMORY_FILES = [
     ("memory.max", "memory.current", "inactive_file"),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 ]
+NO_LIMIT = 2**62  # version 1 says so with a number above this
 
 
 def free_bytes() -> int:
     """What can be allocated without swapping or being killed."""
     free = _system_free_bytes()
-    for group in _control_groups("memory"):
-        for limit_file, usage_file, cache_line in MEMORY_FILES:
-            limit, usage = _numbers(group / limit_file), _numbers(group / usage_file)
-            if limit and usage:
-                cache = _numbers(group / "memory.stat", cache_line)
-                free = min(free, limit[0] - usage[0] + sum(cache))
+    for group, limit_file, usage_file, cache_line in _memory_limits():
+        limit, usage = _numbers(group / limit_file), _numbers(group / usage_file)
+        if limit and usage:
+            cache = _numbers(group / "memory.stat", cache_line)
+            free = min(free, limit[0] - usage[0] + sum(cache))
     if address_space := _numbers(PROC / "self/limits", "Max address space"):  # ulimit -v
         free = min(free, address_space[0] - 1024 * _numbers(PROC / "self/status", "VmSize:")[0])
     return max(free, 0)
@@ -50,6 +50,17 @@ def core_quota() -> int:
         if len(share) == 2:  # a quota and its period; no limit reads "max" or -1
             cores = min(cores, math.ceil(share[0] / share[1]))
     return cores
+
+
+@functools.cache
+def _memory_limits() -> list[tuple[Path, str, str, str]]:
+    """The groups that have one, with their `MEMORY_FILES`."""
+    return [
+        (group, *files)
+        for group in _control_groups("memory")
+        for files in MEMORY_FILES
+        if any(limit < NO_LIMIT for limit in _numbers(group / files[0]))
+    ]
 
 
 def _system_free_bytes() -> int:

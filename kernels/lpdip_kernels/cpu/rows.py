@@ -1,5 +1,6 @@
 """Reading and writing runs of pixels: the only code that knows of edges, operands and addends."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,10 +52,15 @@ def _copy(part: int, parts: int, out: Any, values: Any, count: int) -> None:
         out[index] = values[index]
 
 
+@functools.lru_cache(maxsize=64)
+def _constant(length: int, value: float) -> Any:
+    return pointer(np.full(length, value, np.float32))
+
+
 def whole_vectors(values: Array | None, channels: int, default: float, setup: list[Launch]) -> Any:
     """A value a channel, with zeros for the padding. A copy's launch is appended to `setup`."""
     if values is None:
-        return pointer(np.full(padded(channels), default, np.float32))
+        return _constant(padded(channels), default)
     if values.size == padded(channels):
         return pointer(values)
     copy = pointer(np.zeros(padded(channels), np.float32))
@@ -79,9 +85,11 @@ def source(x: Operand, setup: list[Launch], edge: str = "zero") -> Source:
 
 
 def target(out: Array, addend: Array | None = None, ring: Array | None = None) -> Target:
-    added, outside = (Pointer(out if each is None else each) for each in (addend, ring))
-    adding = addend is not None, addend is not None and added.address == out.ctypes.data, added
-    return Target(*_geometry(out), *adding, ring is not None, outside)
+    geometry = _geometry(out)
+    values = geometry[0]
+    added, outside = (values if each is None else Pointer(each) for each in (addend, ring))
+    adding = addend is not None, addend is not None and added.address == values.address, added
+    return Target(*geometry, *adding, ring is not None, outside)
 
 
 @routine

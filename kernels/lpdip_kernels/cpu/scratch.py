@@ -1,5 +1,6 @@
 """Working memory that launches share, since no two of one back end run at once."""
 
+import itertools
 import math
 
 import numpy as np
@@ -37,7 +38,7 @@ class Scratch:
 
     def take(self, place: int, *sizes: int) -> list[np.ndarray]:
         """Aligned float32 arrays, apart from each other, that keep nothing between launches."""
-        starts = np.cumsum([0, *map(skewed, sizes)]).tolist()
+        starts = [0, *itertools.accumulate(map(skewed, sizes))]
         if starts[-1] > self.stride:
             # Earlier launches keep the old block.
             shape = threads.count() + 1, skewed(max(2 * starts[-1], LEAST_FLOATS))

@@ -40,40 +40,42 @@ class Task:
     """`kernel(part, parts, *arguments)`, compiled and ready to run for any part."""
 
     def __init__(self, kernel: Any, parts: int, arguments: tuple[Any, ...]) -> None:
-        words = [parts]
-        key = (kernel, _flatten(arguments, words))
-        if key not in _entries:
+        words, kinds = [parts], [kernel]
+        _flatten(arguments, words, kinds)
+        if (entry := _entries.get(key := tuple(kinds))) is None:
             with global_compiler_lock:
                 if key not in _entries:  # replacing another thread's entry would free its code
                     _entries[key] = _entry(kernel, arguments)
+                entry = _entries[key]
         self.parts = parts
         self.needs: list[Any] = [arguments]  # the record holds only addresses
-        self.record = np.array([*_entries[key][:2], *words], np.int64)
+        self.record = np.array([*entry[:2], *words], np.int64)
         self.address = self.record.ctypes.data
 
 
-def _flatten(value: Any, words: list[int]) -> Any:
-    """Append `value`'s words. The result stands for its Numba type, and is far quicker to find."""
-    kind = type(value)
-    if kind is int or kind is bool:
-        words.append(value)
-    elif kind is Pointer:
-        words.append(value.address)
-        return kind, value.array.dtype
-    elif isinstance(value, tuple):
-        return kind, *[_flatten(item, words) for item in value]
-    elif isinstance(value, np.ndarray):
-        no_owner = (0, 0)  # so threads do not fight over a reference count
-        words += [*no_owner, value.size, value.itemsize, value.ctypes.data]
-        words += value.shape + value.strides
-        return value.dtype, value.ndim, value.flags.num
-    elif isinstance(value, float | np.floating | np.integer | np.bool_):
-        words += struct.unpack("q", np.asarray(value).tobytes().ljust(8, b"\0"))
-    elif value is None:
-        words.append(0)
-    else:
-        raise TypeError(f"kernels take arrays, numbers and tuples of them, not {kind.__name__}")
-    return kind
+def _flatten(values: tuple[Any, ...], words: list[int], kinds: list[Any]) -> None:
+    """Append the words of `values`, and `kinds` that stand for Numba's types at far less cost."""
+    for value in values:
+        kinds.append(kind := type(value))
+        if kind is int or kind is bool:
+            words.append(value)
+        elif kind is Pointer:
+            words.append(value.address)
+            kinds.append(value.array.dtype)
+        elif isinstance(value, tuple):
+            kinds.append(len(value))
+            _flatten(value, words, kinds)
+        elif isinstance(value, np.ndarray):
+            no_owner = (0, 0)  # so threads do not fight over a reference count
+            words += [*no_owner, value.size, value.itemsize, value.ctypes.data]
+            words += value.shape + value.strides
+            kinds += value.dtype, value.ndim, value.flags.num
+        elif isinstance(value, float | np.floating | np.integer | np.bool_):
+            words += struct.unpack("q", np.asarray(value).tobytes().ljust(8, b"\0"))
+        elif value is None:
+            words.append(0)
+        else:
+            raise TypeError(f"kernels take arrays, numbers and tuples of them, not {kind.__name__}")
 
 
 def _numba_type(value: Any) -> Any:

@@ -74,12 +74,16 @@ class Program:
 
     def __init__(self, tasks: list[Task]) -> None:
         self.tasks = tasks
-        self._parts = max(task.parts for task in tasks)
-        self._records = np.array([task.address for task in tasks], np.int64)
-        self._address = self._records.ctypes.data
+
+    @functools.cached_property
+    def _table(self) -> tuple[Any, int]:
+        """The tasks' addresses and their most parts. Many a program is merged, and never run."""
+        addresses = np.array([task.address for task in self.tasks], np.int64)
+        return pointer(addresses), max(task.parts for task in self.tasks)
 
     def __call__(self) -> None:
-        if pool().run(self._address, len(self.tasks), self._parts):
+        table, parts = self._table
+        if pool().run(table.address, len(self.tasks), parts):
             raise RuntimeError("a compiled kernel raised an exception")
 
 

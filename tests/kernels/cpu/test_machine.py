@@ -50,9 +50,11 @@ def test_the_tightest_limit_holds(tmp_path, monkeypatch, files, free, cores):
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(machine, "PROC", tmp_path / "proc")
     monkeypatch.setattr(machine, "CGROUPS", tmp_path / "groups")
+    monkeypatch.setattr(machine, "_memory_limits", machine._memory_limits.__wrapped__)
     assert (machine.free_bytes(), machine.core_quota.__wrapped__()) == (free, cores)
 
 
 def test_a_system_without_these_files(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "PROC", tmp_path)
+    monkeypatch.setattr(machine, "_memory_limits", machine._memory_limits.__wrapped__)
     assert machine.free_bytes() > 2**28
