@@ -1,4 +1,4 @@
-"""Layers with hand-written backward passes, the U-Net and its optimiser."""
+"""Layers with hand-written backward passes, the U-Net, optimisers and weight files."""
 
 from lpdip.nn.activation import BatchNorm, Bias, LeakyReLU
 from lpdip.nn.adam import Adam
@@ -10,6 +10,7 @@ from lpdip.nn.muon import Muon
 from lpdip.nn.network import Network, Plan
 from lpdip.nn.tape import Tape, Tensor
 from lpdip.nn.unet import UNet
+from lpdip.nn.weights import load_weights, save_weights
 
 __all__ = [
     "Adam",
@@ -30,5 +31,7 @@ __all__ = [
     "UNet",
     "Upsample",
     "add",
+    "load_weights",
+    "save_weights",
     "stored",
 ]

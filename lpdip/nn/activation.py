@@ -1,7 +1,9 @@
 """Batch normalisation, bias and LeakyReLU: maps that the next kernel applies as it reads."""
 
+import math
 from dataclasses import replace
 
+from lpdip import checks
 from lpdip.nn.combine import add, stored
 from lpdip.nn.layer import Layer, Parameter
 from lpdip.nn.tape import Source, Tape, Tensor
@@ -42,8 +44,8 @@ class BatchNorm(Layer):
     """Normalises each channel by the statistics of the batch at hand, always."""
 
     def __init__(self, channels: int) -> None:
-        self.gain = Parameter((channels,), centre=1.0)
-        self.bias = Parameter((channels,))
+        self.gain = Parameter((checks.whole_number(channels, "channels"),), centre=1.0)
+        self.bias = Parameter(self.gain.shape)
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         _check_channels(self, self.gain, x)
@@ -60,7 +62,7 @@ class Bias(Layer):
     """Adds a number to each channel. Before `BatchNorm` it would have no effect."""
 
     def __init__(self, channels: int) -> None:
-        self.bias = Parameter((channels,))
+        self.bias = Parameter((checks.whole_number(channels, "channels"),))
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         _check_channels(self, self.bias, x)
@@ -73,7 +75,9 @@ class LeakyReLU(Layer):
     """Multiplies negative values by `slope`."""
 
     def __init__(self, slope: float = 0.2) -> None:
-        self.slope = float(slope)
+        self.slope = checks.real_number(slope, "slope")
+        if not math.isfinite(self.slope):
+            raise ValueError(f"slope must be finite, not {slope}")
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         if x.source is None or x.operand.slope != 1:

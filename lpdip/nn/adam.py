@@ -1,5 +1,8 @@
-"""The optimiser."""
+"""The optimiser for any network."""
 
+import numpy as np
+
+from lpdip import checks
 from lpdip.nn.network import Network
 
 
@@ -14,6 +17,14 @@ class Adam:
         The state: the running means of gradients and their squares, and the weight of each.
     launch : Launch
         The step as a bound kernel, for a graph.
+
+    Examples
+    --------
+    >>> from lpdip import nn
+    >>> network = nn.UNet(inputs=1, outputs=1, width=8, skip=4, levels=1, rng=0)
+    >>> adam, x = Adam(network, rate=0.001), np.ones((1, 4, 4, 1))
+    >>> network.backward(network.forward(x) - x)
+    >>> adam.step()
     """
 
     def __init__(
@@ -25,12 +36,10 @@ class Adam:
     ) -> None:
         from lpdip_kernels.elementwise.adam import adam
 
-        if not rate >= 0:
-            raise ValueError(f"rate must be at least 0, not {rate}")
-        if not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"betas must be at least 0 and below 1, not {betas}")
-        if not epsilon > 0:  # a gradient of zero would give NaN
-            raise ValueError(f"epsilon must be above 0, not {epsilon}")
+        rate = checks.non_negative_number(rate, "rate")
+        if np.shape(betas) != (2,) or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"betas must be two numbers, at least 0 and below 1, not {betas}")
+        epsilon = checks.positive_number(epsilon, "epsilon")  # or a zero gradient would give NaN
         with network.kernels as kernels:
             self.rate = kernels.asarray([rate], "float32")
             self.moments = kernels.xp.zeros((2, network.parameters.size), "float32")

@@ -1,5 +1,6 @@
 """Convolutions, and the residual blocks that add in their last one."""
 
+from lpdip import checks
 from lpdip.nn.combine import add, as_addend, stored
 from lpdip.nn.layer import Layer, Parameter, Sequential
 from lpdip.nn.memory import Buffer
@@ -32,10 +33,11 @@ class Conv(Layer):
         edge: Edge = "zero",
         spread: float | None = None,
     ) -> None:
-        if min(inputs, outputs) < 1:
-            raise ValueError(f"inputs and outputs must be at least 1, not {inputs} and {outputs}")
+        inputs, size = checks.whole_number(inputs, "inputs"), checks.whole_number(size, "size")
+        outputs = checks.whole_number(outputs, "outputs")
         self.window = Window(size, resample, edge)
         spread = (inputs * size**2) ** -0.5 if spread is None else spread
+        spread = checks.non_negative_number(spread, "spread")
         self.weights = Parameter((size, size, inputs, outputs), spread=spread)
 
     def output_shape(self, x: Tensor) -> Shape:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,10 +23,10 @@ class Parameter:
     gradient: Array = None
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:
-        """The first values, flat."""
-        values = np.full(math.prod(self.shape), self.centre, np.float32)
+        """The first values."""
+        values = np.full(self.shape, self.centre, np.float32)
         if self.spread:
-            values += self.spread * (2 * generator.random(values.size, np.float32) - 1)
+            values += self.spread * (2 * generator.random(self.shape, np.float32) - 1)
         return values
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from lpdip import checks
 from lpdip_kernels.contract import Array, Kernels, Launch, Operand
 
 ALIGNMENT = 256  # bytes, as a GPU's allocator gives
+BYTES_WORTH_A_CHECK = 2**26
 
 
 @dataclass(eq=False)
@@ -77,7 +79,10 @@ def place(steps: Sequence[Step], kernels: Kernels) -> None:
                 break
             region.start = max(region.start, rival.start + rival.size)
         placed.append(region)
-    block = kernels.empty((max(region.start + region.size for region in placed),), np.uint8)
+    size = max(region.start + region.size for region in placed)
+    if size > BYTES_WORTH_A_CHECK:
+        checks.require_memory(size, kernels.free_bytes(), "the network", kernels.device)
+    block = kernels.empty((size,), np.uint8)
     for buffer, region in regions.items():
         own = block[region.start : region.start + buffer.nbytes]
         buffer.array = own.view(buffer.dtype).reshape(buffer.shape)

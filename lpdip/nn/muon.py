@@ -2,6 +2,7 @@
 
 import math
 
+from lpdip import checks
 from lpdip.nn.network import Network
 from lpdip_kernels import Chain
 
@@ -44,9 +45,8 @@ class Muon:
 
         if others := [name for name, member in network.named.items() if len(member.shape) != 4]:
             raise ValueError(f"Muon trains only convolutions, but the network has {others[0]}")
-        for name, value in (("rate", rate), ("decay", decay)):
-            if not value >= 0:
-                raise ValueError(f"{name} must be at least 0, not {value}")
+        rate = checks.non_negative_number(rate, "rate")
+        decay = checks.non_negative_number(decay, "decay")
         if not 0 <= memory < 1:
             raise ValueError(f"memory must be at least 0 and below 1, not {memory}")
         shapes = [(math.prod(each.shape[:3]), each.shape[3]) for each in network.named.values()]
@@ -61,7 +61,7 @@ class Muon:
                     kernels.reduce(peak, gradients, "peak"),
                     kernels.each(look_ahead, count, ahead, *state),
                     kernels.orthogonalise(update, ahead, shapes),
-                    kernels.each(descend, count, weights, update, self.rate, float(decay)),
+                    kernels.each(descend, count, weights, update, self.rate, decay),
                 ]
             )
 

@@ -1,12 +1,15 @@
 """A network: layers over one flat buffer of parameters, and its passes planned for one shape."""
 
-from collections.abc import Sequence
+import itertools
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from lpdip import checks
 from lpdip.nn.head import Head
 from lpdip.nn.layer import Layer, named_parameters
 from lpdip.nn.tape import Shape, Tape, Tensor
@@ -44,6 +47,8 @@ class Network:
         Seeds the first weights.
     device : str or Kernels
         "auto", "cpu" or "cuda[:n]".
+    weights : mapping of arrays, optional
+        The first weights, as for `set_weights`, instead of random ones.
 
     Attributes
     ----------
@@ -68,27 +73,41 @@ class Network:
         multiple: int = 1,
         rng: int | np.random.Generator | None = None,
         device: str | Kernels = "auto",
+        weights: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        if multiple < 1:
-            raise ValueError(f"multiple must be at least 1, not {multiple}")
-        self.body, self.head, self.multiple = body, head, multiple
+        self.body, self.head, self.multiple = body, head, checks.whole_number(multiple, "multiple")
         self.kernels = open_kernels(device) if isinstance(device, str) else device
         self.named = dict(named_parameters({"body": body, "head": vars(head)}))
         members = list(self.named.values())
         if len(set(members)) < len(members) or any(p.values is not None for p in members):
             raise ValueError("a layer with parameters can be used only once, in one network")
-        generator = np.random.default_rng(rng)
-        first = [member.draw(generator) for member in members]
-        with self.kernels:
-            self.parameters = self.kernels.asarray(np.concatenate(first))
-            self.gradients = self.kernels.xp.zeros_like(self.parameters)
-        end = 0
-        for member, values in zip(members, first, strict=True):
-            start, end = end, end + values.size
-            member.values = self.parameters[start:end].reshape(member.shape)
-            member.gradient = self.gradients[start:end].reshape(member.shape)
+        sizes = [math.prod(member.shape) for member in members]
+        with self.kernels as kernels:
+            self.parameters = kernels.empty((sum(sizes),), "float32")
+            self.gradients = kernels.xp.zeros(sum(sizes), "float32")
+        for member, size, end in zip(members, sizes, itertools.accumulate(sizes), strict=True):
+            member.values = self.parameters[end - size : end].reshape(member.shape)
+            member.gradient = self.gradients[end - size : end].reshape(member.shape)
+        if weights is None:
+            generator = checks.generator(rng)
+            weights = {name: member.draw(generator) for name, member in self.named.items()}
+        self.set_weights(weights)
         self._latest: tuple[Plan, Launch, Launch] | None = None
         self._has_activations = False
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        """A NumPy copy of each parameter, by name."""
+        with self.kernels as kernels:
+            return {name: kernels.to_host(member.values) for name, member in self.named.items()}
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Take each parameter from `weights`, which may hold other arrays too."""
+        for name, member in self.named.items():
+            if name not in weights or weights[name].shape != member.shape:
+                raise ValueError(f"weights lack {name!r} of shape {member.shape}")
+        with self.kernels as kernels:
+            for name, member in self.named.items():
+                member.values[...] = kernels.asarray(weights[name], np.float32)
 
     def plan(self, shape: Sequence[int], training: bool = True) -> Plan:
         """Plan every buffer for inputs of `shape`. Without `training` far fewer are needed."""
@@ -120,7 +139,7 @@ class Network:
     def forward(self, x: Any) -> Array:
         """The result for `x`, (batch, height, width, channels). NumPy in, NumPy out; CuPy too."""
         with self.kernels as kernels:
-            values = kernels.asarray(x, np.float32)
+            values = kernels.asarray(checks.real_array(x, "x"), np.float32)
             if self._latest is None or self._latest[0].input.shape != values.shape:
                 self._latest = None
                 plan = self.plan(values.shape)
@@ -137,7 +156,7 @@ class Network:
             raise ValueError("call forward before each backward")
         plan, _, backward = self._latest
         with self.kernels as kernels:
-            values = kernels.asarray(gradient, np.float32)
+            values = kernels.asarray(checks.real_array(gradient, "gradient"), np.float32)
             if values.shape != plan.output.shape:
                 raise ValueError(f"gradient must be {plan.output.shape}, not {values.shape}")
             assert plan.output_gradient is not None

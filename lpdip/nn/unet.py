@@ -1,9 +1,11 @@
 """The U-Net of Ulyanov, Vedaldi and Lempitsky's deep image prior."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
 
+from lpdip import checks
 from lpdip.nn.activation import BatchNorm, LeakyReLU
 from lpdip.nn.conv import Conv
 from lpdip.nn.head import Head
@@ -70,7 +72,7 @@ class UNet(Network):
         Repeat pixels, or learn a 4×4 transposed convolution.
     sigmoid : bool
         Whether results are squashed between 0 and 1.
-    rng, device
+    rng, device, weights
         As for `Network`.
 
     Examples
@@ -91,12 +93,12 @@ class UNet(Network):
         sigmoid: bool = True,
         rng: int | np.random.Generator | None = None,
         device: str | Kernels = "auto",
+        weights: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        for name, value, least in (("width", width, 1), ("skip", skip, 0), ("levels", levels, 1)):
-            if value < least:
-                raise ValueError(f"{name} must be at least {least}, not {value}")
+        width, levels = checks.whole_number(width, "width"), checks.whole_number(levels, "levels")
+        skip = checks.whole_number(skip, "skip", least=0)
         if upsample not in ("nearest", "transposed"):
             raise ValueError(f"upsample must be 'nearest' or 'transposed', not {upsample!r}")
         body = Level(inputs, width, skip, levels, upsample)
         head = Head(Conv(width, outputs, size=1), sigmoid=sigmoid)
-        super().__init__(body, head, 2**levels, rng, device)
+        super().__init__(body, head, 2**levels, rng, device, weights)

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from lpdip.nn.network import Network
-
 FORMAT = 1
 DESCRIPTION = "description"
 MOST_BYTES = 2**30  # once unpacked
@@ -63,19 +61,3 @@ def load_weights(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], d
         if values.dtype.kind != "f" or not np.isfinite(values).all():
             raise ValueError(f"weights {name} is damaged: {key!r} is not all finite numbers")
     return arrays, description
-
-
-def get_weights(network: Network) -> dict[str, np.ndarray]:
-    """A copy of each of a network's parameters, by name."""
-    with network.kernels as kernels:
-        return {name: kernels.to_host(member.values) for name, member in network.named.items()}
-
-
-def set_weights(network: Network, arrays: Arrays) -> None:
-    """Give a network the parameters in `arrays`, which may hold others too."""
-    for name, member in network.named.items():
-        if name not in arrays or arrays[name].shape != member.shape:
-            raise ValueError(f"weights lack {name!r} of shape {member.shape}")
-    with network.kernels as kernels:
-        for name, member in network.named.items():
-            member.values[...] = kernels.asarray(arrays[name], np.float32)

@@ -43,7 +43,7 @@ class Lesson:
         tolerance = kernels.xp.zeros((batch, side, side), "float32")
         scene = self.truth, self.recipes, photographs.pixels, photographs.extents
         sensor = restoring.sites, tolerance, self.truth, self.recipes, arrays.pixels, arrays.extents
-        backward, self._errors = restoring.backward(self.truth, tolerance)
+        backward, _ = restoring.backward(self.truth, tolerance)
         self.launch = Chain(
             [
                 kernels.each(patches.render, restoring.pixels, *scene, side),
@@ -56,8 +56,3 @@ class Lesson:
     def upload(self, recipes: np.ndarray) -> Array:
         """Whole batches of `RECIPE` records on the device, each ready to copy into `recipes`."""
         return self.kernels.asarray(recipes.view(np.float32).reshape(-1, *self.recipes.shape))
-
-    def loss(self) -> float:
-        """That of the latest batch. It is 0 for a perfect result."""
-        errors = self.kernels.to_host(self._errors) / self.truth[0, ..., 0].size
-        return float(np.log1p(errors).mean() / 2)

@@ -1,10 +1,8 @@
-"""Training the network: the schedule, checkpoints and the result."""
+"""Training the network: its photographs, checkpoints, scores and result."""
 
 import dataclasses
 import math
-import numbers
 import os
-import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,24 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpdip import checks
-from lpdip.nn.muon import Muon
-from lpdip.nn.weights import get_weights, save_weights, set_weights
-from lpdip.sensor import CFA, Noise, as_cfa
-from lpdip.training.library import Lesson, Shelf
+from lpdip import checks, nn
+from lpdip.sensor import CFA, as_cfa
 from lpdip.training.model import Design, Weights
-from lpdip.training.scenes import Scenes
-from lpdip.training.sensors import Sensors, general_arrays, site_table
+from lpdip.training.run import Run, Settings
 from lpdip.training.validation import LARGEST_SIDE, Validation
-from lpdip_kernels import Kernels, open_kernels
+from lpdip_kernels import open_kernels
 
-STEPS, BATCH, PATCH = 10_000, 16, 64
 RATE, RATE_FROM_A_START = 0.005, 0.0005
-MEMORY, DECAY = 0.9, 0.03
-WARMING, COOLING = 0.01, 0.8  # shares of the run
 HELD_OUT = 13  # one photograph in this many
 SMALLEST_SIDE = 32
-STEPS_A_DRAW = 32
 VALIDATIONS = 5
 SECONDS_A_CHECKPOINT = 60
 
@@ -138,7 +128,7 @@ def train(
         if saved:
             run.restore(saved)
         elif first:
-            set_weights(run.network, first.arrays)
+            run.network.set_weights(first.arrays)
         scored = {str(array): array} if array else _usual_arrays()
         validate = Validation(run.network, held_out, white, scored)
         scores: dict[str, float] = {}
@@ -160,107 +150,9 @@ def train(
                         with tqdm.external_write_mode():
                             report(run.step, scores)
         arrays = {name: values.astype(np.float16) for name, values in run.weights().items()}
-        save_weights(output, arrays, {**run.description(job), "scores": scores})
+        nn.save_weights(output, arrays, {**run.description(job), "scores": scores})
     checkpoint.unlink(missing_ok=True)
     return TrainingResult(run.step, run.seconds, scores)
-
-
-@dataclass(frozen=True)
-class Settings:
-    steps: int | None
-    minutes: float | None
-    batch: int
-    patch: int
-    rate: float
-
-    @classmethod
-    def checked(
-        cls, steps: Any, minutes: Any, batch: Any, patch: Any, rate: Any, design: Design
-    ) -> "Settings":
-        if minutes is None:
-            steps = checks.whole_number(STEPS if steps is None else steps, "steps")
-        elif steps is None:
-            minutes = _positive(minutes, "minutes")
-        else:
-            raise ValueError("give steps or minutes, not both")
-        batch = checks.whole_number(BATCH if batch is None else batch, "batch")
-        patch = checks.whole_number(PATCH if patch is None else patch, "patch", least=16)
-        if patch % design.multiple:
-            raise ValueError(f"patch must be a multiple of {design.multiple}, not {patch}")
-        return cls(steps, minutes, batch, patch, _positive(rate, "rate"))
-
-
-class Run:
-    """A network in training. Each step depends only on the seed, its number and the state."""
-
-    def __init__(
-        self,
-        kernels: Kernels,
-        design: Design,
-        settings: Settings,
-        photographs: Sequence[np.ndarray],
-        white: float,
-        array: CFA | None,
-        seed: int,
-    ) -> None:
-        self.kernels, self.design, self.settings, self.seed = kernels, design, settings, seed
-        self.step, self.seconds = 0, 0.0
-        _require_memory(kernels, design, settings, photographs)
-        rng = np.random.default_rng(seed)
-        arrays, shares = ([array], [1.0]) if array else general_arrays(rng)
-        self.scenes = Scenes(photographs, white, Sensors(arrays, shares), settings.patch)
-        self.network = design.network(kernels, rng)
-        self.muon = Muon(self.network, settings.rate, MEMORY, DECAY)
-        shelves = (
-            Shelf(kernels, photographs, photographs[0].dtype.type),
-            Shelf(kernels, [site_table(cfa, Noise(1, 1)) for cfa in arrays], np.float32),
-        )
-        self.lesson = Lesson(self.network, *shelves, settings.batch, settings.patch, seed)
-        self._learn = kernels.graph([self.lesson.launch])
-        self._draw, self._recipes = -1, None
-        self._clock: float | None = None
-
-    @property
-    def done(self) -> float:
-        """The share of the run that lies behind."""
-        steps, minutes = self.settings.steps, self.settings.minutes
-        return min(1, self.step / steps if steps else self.seconds / (60 * (minutes or 0)))
-
-    def advance(self) -> None:
-        draw, place = divmod(self.step, STEPS_A_DRAW)
-        if draw != self._draw:
-            rng = np.random.default_rng([self.seed, draw])
-            recipes = self.scenes.varied(STEPS_A_DRAW * self.settings.batch, rng)
-            self._draw, self._recipes = draw, self.lesson.upload(recipes)
-        assert self._recipes is not None
-        self.lesson.recipes[...] = self._recipes[place]
-        share = min(1, 0.05 + self.done / WARMING, (1 - self.done) / COOLING)
-        self.muon.rate.fill(self.settings.rate * share)
-        self._learn()
-        self.muon.step()
-        self.step += 1
-        # The clock starts after the first step, which compiles the kernels.
-        now = time.perf_counter()
-        self.seconds, self._clock = self.seconds + now - (self._clock or now), now
-
-    def weights(self) -> dict[str, np.ndarray]:
-        arrays = get_weights(self.network)
-        if not all(abs(values).max() < np.finfo(np.float16).max for values in arrays.values()):
-            raise ValueError(f"training diverged by step {self.step}: lower the rate")
-        return arrays
-
-    def description(self, job: dict[str, Any]) -> dict[str, Any]:
-        progress = {"seed": self.seed, "steps": self.step, "seconds": self.seconds}
-        return {"design": dataclasses.asdict(self.design), "job": job, **progress}
-
-    def save(self, checkpoint: Path, job: dict[str, Any]) -> None:
-        arrays = {**self.weights(), "momentum": self.kernels.to_host(self.muon.momentum)}
-        save_weights(checkpoint, arrays, self.description(job))
-
-    def restore(self, saved: Weights) -> None:
-        set_weights(self.network, saved.arrays)
-        self.muon.momentum[...] = self.kernels.asarray(saved.arrays["momentum"])
-        self.step, self.seconds = saved.description["steps"], saved.description["seconds"]
 
 
 def _digest(arrays: Sequence[np.ndarray]) -> int:
@@ -272,14 +164,6 @@ def _digest(arrays: Sequence[np.ndarray]) -> int:
 
 def _usual_arrays() -> dict[str, CFA]:
     return {"Bayer": CFA("RGGB"), "Random2": CFA.random((LARGEST_SIDE, LARGEST_SIDE), rng=0)}
-
-
-def _positive(value: Any, name: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be above 0 and finite, not {value}")
-    return float(value)
 
 
 def _writable(output: str | os.PathLike[str]) -> Path:
@@ -302,20 +186,6 @@ def _resumable(checkpoint: Path, job: dict[str, Any], design: Design) -> Weights
             "run's settings to resume it, or restart"
         )
     return saved
-
-
-def _require_memory(
-    kernels: Kernels, design: Design, settings: Settings, photographs: Sequence[np.ndarray]
-) -> None:
-    levels = enumerate(zip(design.widths, design.down, design.up, strict=True))
-    stored = sum(width * (2 * (down + up) + 5) / 4 ** (n + 1) for n, (width, down, up) in levels)
-    needed = settings.batch * settings.patch**2 * (4 * stored + 600)
-    needed += sum(image.nbytes for image in photographs)
-    if needed > kernels.free_bytes():
-        raise ValueError(
-            f"training needs {needed / 2**30:.1f} GiB, but {kernels.free_bytes() / 2**30:.1f} are "
-            "free: lower batch or patch, or give fewer images"
-        )
 
 
 def _split(

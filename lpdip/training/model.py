@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks, nn
-from lpdip.nn.weights import get_weights, load_weights, set_weights
 from lpdip_kernels import Kernels
 
 SHIPPED = Path(__file__).with_name("pretrained.npz")
@@ -67,12 +67,12 @@ class Design:
         blocks = enumerate(zip(self.down, self.up, strict=True))
         return sum((down + up) * 2 ** (level + 1) for level, (down, up) in blocks) + (self.multiple)
 
-    def network(self, kernels: Kernels, rng: Any = 0) -> nn.Network:
-        """A new network, whose correction starts near zero."""
+    def network(self, kernels: Kernels, rng: Any = 0, weights: Any = None) -> nn.Network:
+        """A network with these `weights`, or else a new one whose correction is near zero."""
         width = self.widths[0]
         body = nn.Sequential(_conv(INPUTS, width, 2, "down"), Level(self, 0))
         head = nn.Head(_conv(width, 3, 4, "transposed", gain=0.01), bias=False)
-        return nn.Network(body, head, self.multiple, rng, kernels)
+        return nn.Network(body, head, self.multiple, rng, kernels, weights)
 
 
 class Level(nn.Layer):
@@ -116,7 +116,7 @@ class Weights:
     def load(cls, path: str | os.PathLike[str] | None = None) -> Weights:
         """From a file that `train` wrote, or else the shipped ones."""
         path = SHIPPED if path is None else path
-        arrays, description = load_weights(path)
+        arrays, description = nn.load_weights(path)
         try:
             return cls(Design(**description["design"]), arrays, description)
         except (KeyError, TypeError, ValueError) as error:
@@ -124,9 +124,12 @@ class Weights:
 
     @classmethod
     def of(cls, design: Design, network: nn.Network) -> Weights:
-        return cls(design, get_weights(network))
+        return cls(design, network.get_weights())
 
     def network(self, kernels: Kernels) -> nn.Network:
-        network = self.design.network(kernels)
-        set_weights(network, self.arrays)
-        return network
+        return self.design.network(kernels, weights=self._float32)
+
+    @functools.cached_property
+    def _float32(self) -> dict[str, np.ndarray]:
+        """Files hold float16, which takes as long to convert as a small image does to restore."""
+        return {name: np.asarray(values, np.float32) for name, values in self.arrays.items()}

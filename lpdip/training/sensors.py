@@ -1,5 +1,6 @@
 """The filter arrays that training meets."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,6 +22,7 @@ NAMED_SHARES = {
 }
 RANDOM_SHARES = {(1, 2, 1): 0.19, (1, 1, 1): 0.03}
 INVENTED_SHARE, INVENTED_ARRAYS = 0.13, 400
+COMMON_PERIOD = 24  # of the invented arrays
 RANDOM_SIDE = 384
 CLEARLY_REDDER = 0.1
 
@@ -60,15 +62,16 @@ def invented_array(rng: np.random.Generator) -> CFA:
 
 def _is_lukac(tile: np.ndarray) -> bool:
     """Whether a tile is the left-out Lukac array, at any phase and turned any way."""
-    seen = CFA(tile).weights((24, 24))
-    views = [view[::step] for view in (seen, seen.transpose(1, 0, 2)) for step in (1, -1)]
-    lukac = CFA("lukac").weights((28, 26))
-    return any(
-        np.array_equal(view, lukac[top : top + 24, left : left + 24])
-        for view in views
-        for top in range(4)
-        for left in range(2)
-    )
+    seen = np.tile(tile, (COMMON_PERIOD // tile.shape[0], COMMON_PERIOD // tile.shape[1], 1))
+    return seen.astype(np.float32).tobytes() in _lukac_views()
+
+
+@functools.cache
+def _lukac_views() -> set[bytes]:
+    lukac = CFA("lukac").weights((COMMON_PERIOD, COMMON_PERIOD))
+    phases = [np.roll(lukac, shift, (0, 1)) for shift in np.ndindex(4, 2)]
+    flips = [view[::down, ::across] for view in phases for down in (1, -1) for across in (1, -1)]
+    return {view.tobytes() for flip in flips for view in (flip, flip.transpose(1, 0, 2))}
 
 
 def general_arrays(rng: np.random.Generator) -> tuple[list[CFA], list[float]]:

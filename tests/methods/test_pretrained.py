@@ -7,7 +7,7 @@ from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
 from lpdip.methods import pretrained
 from lpdip.methods.protocol import Mosaic
 from lpdip.metrics import cpsnr
-from lpdip.nn.weights import get_weights, save_weights
+from lpdip.nn import save_weights
 from lpdip.training import Design
 from lpdip.training.model import SHIPPED
 from lpdip_kernels import open_kernels
@@ -20,7 +20,7 @@ PHOTOGRAPH = skimage.data.astronaut()[100:196, 160:256] / np.float32(255)
 def small_weights(tmp_path_factory):
     """Random, with a correction large enough to show any seam."""
     design = {"widths": (8, 8), "down": (1, 1), "up": (0, 0)}
-    arrays = get_weights(Design(**design).network(open_kernels("cpu")))
+    arrays = Design(**design).network(open_kernels("cpu")).get_weights()
     arrays["head.conv.weights"] *= 100
     path = tmp_path_factory.mktemp("weights") / "small.npz"
     save_weights(path, arrays, {"design": design})

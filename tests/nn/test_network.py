@@ -82,7 +82,11 @@ def test_training_fits_an_image():
         (lambda: nn.Network(Sequential(), Head(Conv(2, 2)), multiple=0), "multiple"),
         (lambda: Residual(), "at least one layer"),
         (lambda: unet().forward(IMAGE[0]), r"\(batch, height, width, channels\)"),
-        (lambda: unet().forward(IMAGE[:0]), r"\(batch, height, width, channels\)"),
+        (lambda: unet().forward(IMAGE[:0]), "x is empty"),
+        (lambda: nn.UNet(2, 2, 8, levels=20, device="cpu").forward(IMAGE), "network needs .* MiB"),
+        (lambda: BatchNorm(0), "channels must be at least 1"),
+        (lambda: nn.LeakyReLU(np.nan), "slope"),
+        (lambda: nn.Adam(unet(), betas=(0.9,)), "betas"),
         (lambda: unet().forward(IMAGE[..., :1]), "takes 2 channels, but its input has 1"),
         (lambda: around(BatchNorm(3)).forward(IMAGE), "BatchNorm has 3 channels"),
         (lambda: around(Bias(3)).forward(IMAGE), "Bias has 3 channels"),
@@ -97,6 +101,19 @@ def test_training_fits_an_image():
 )
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
+        mistake()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "name"),
+    [
+        (lambda: Conv(2.5, 2), "inputs"),
+        (lambda: nn.UNet(width=8.0), "width"),
+        (lambda: unet().forward(1j * IMAGE), "x"),
+    ],
+)
+def test_wrong_types_are_named(mistake, name):
+    with pytest.raises(TypeError, match=f"^{name} must be"):
         mistake()
 
 

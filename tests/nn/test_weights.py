@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lpdip import nn
-from lpdip.nn.weights import get_weights, load_weights, save_weights, set_weights
+from lpdip.nn import load_weights, save_weights
 
 
 def network(seed, device="cpu", width=4):
@@ -11,17 +11,23 @@ def network(seed, device="cpu", width=4):
 
 def test_a_network_survives_a_file(tmp_path, device):
     first, second = network(0, device), network(1, device)
-    save_weights(tmp_path / "mine", get_weights(first), {"note": "é"})
+    save_weights(tmp_path / "mine", first.get_weights(), {"note": "é"})
     arrays, description = load_weights(tmp_path / "mine")
-    set_weights(second, arrays)
+    second.set_weights(arrays)
     assert description == {"note": "é"}
     assert [path.name for path in tmp_path.iterdir()] == ["mine"]
     np.testing.assert_array_equal(*(n.kernels.to_host(n.parameters) for n in (first, second)))
 
 
+def test_a_network_can_start_from_given_weights():
+    first = nn.UNet(1, 1, 4, 2, 1, rng=0, device="cpu")
+    second = nn.UNet(1, 1, 4, 2, 1, device="cpu", weights=first.get_weights())
+    np.testing.assert_array_equal(second.parameters, first.parameters)
+
+
 def test_weights_of_another_shape_are_refused():
     with pytest.raises(ValueError, match=r"lack 'body\.weights' of shape \(3, 3, 1, 4\)"):
-        set_weights(network(0), get_weights(network(0, width=5)))
+        network(0).set_weights(network(0, width=5).get_weights())
 
 
 def test_a_failed_write_keeps_the_earlier_file(tmp_path):

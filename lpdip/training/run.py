@@ -1,0 +1,135 @@
+"""A network in training: its settings, its schedule and its state."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lpdip import checks, nn
+from lpdip.sensor import CFA, Noise
+from lpdip.training.library import Lesson, Shelf
+from lpdip.training.model import Design, Weights
+from lpdip.training.scenes import Scenes
+from lpdip.training.sensors import Sensors, general_arrays, site_table
+from lpdip_kernels import Kernels
+
+STEPS, BATCH, PATCH = 10_000, 16, 64
+MEMORY, DECAY = 0.9, 0.03
+WARMING, COOLING = 0.01, 0.8  # shares of the run
+STEPS_A_DRAW = 32
+
+
+@dataclass(frozen=True)
+class Settings:
+    steps: int | None
+    minutes: float | None
+    batch: int
+    patch: int
+    rate: float
+
+    @classmethod
+    def checked(
+        cls, steps: Any, minutes: Any, batch: Any, patch: Any, rate: Any, design: Design
+    ) -> "Settings":
+        if minutes is None:
+            steps = checks.whole_number(STEPS if steps is None else steps, "steps")
+        elif steps is None:
+            minutes = checks.positive_number(minutes, "minutes")
+        else:
+            raise ValueError("give steps or minutes, not both")
+        batch = checks.whole_number(BATCH if batch is None else batch, "batch")
+        patch = checks.whole_number(PATCH if patch is None else patch, "patch", least=16)
+        if patch % design.multiple:
+            raise ValueError(f"patch must be a multiple of {design.multiple}, not {patch}")
+        return cls(steps, minutes, batch, patch, checks.positive_number(rate, "rate"))
+
+
+class Run:
+    """A network in training. Each step depends only on the seed, its number and the state."""
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        design: Design,
+        settings: Settings,
+        photographs: Sequence[np.ndarray],
+        white: float,
+        array: CFA | None,
+        seed: int,
+    ) -> None:
+        self.kernels, self.design, self.settings, self.seed = kernels, design, settings, seed
+        self.step, self.seconds = 0, 0.0
+        _require_memory(kernels, design, settings, photographs)
+        rng = np.random.default_rng(seed)
+        arrays, shares = ([array], [1.0]) if array else general_arrays(rng)
+        self.scenes = Scenes(photographs, white, Sensors(arrays, shares), settings.patch)
+        self.network = design.network(kernels, rng)
+        self.muon = nn.Muon(self.network, settings.rate, MEMORY, DECAY)
+        shelves = (
+            Shelf(kernels, photographs, photographs[0].dtype.type),
+            Shelf(kernels, [site_table(cfa, Noise(1, 1)) for cfa in arrays], np.float32),
+        )
+        self.lesson = Lesson(self.network, *shelves, settings.batch, settings.patch, seed)
+        self._learn = kernels.graph([self.lesson.launch])
+        self._draw, self._recipes = -1, None
+        self._clock: float | None = None
+
+    @property
+    def done(self) -> float:
+        """The share of the run that lies behind."""
+        steps, minutes = self.settings.steps, self.settings.minutes
+        return min(1, self.step / steps if steps else self.seconds / (60 * (minutes or 0)))
+
+    def advance(self) -> None:
+        draw, place = divmod(self.step, STEPS_A_DRAW)
+        if draw != self._draw:
+            rng = np.random.default_rng([self.seed, draw])
+            recipes = self.scenes.varied(STEPS_A_DRAW * self.settings.batch, rng)
+            self._draw, self._recipes = draw, self.lesson.upload(recipes)
+        assert self._recipes is not None
+        self.lesson.recipes[...] = self._recipes[place]
+        share = min(1, 0.05 + self.done / WARMING, (1 - self.done) / COOLING)
+        self.muon.rate.fill(self.settings.rate * share)
+        self._learn()
+        self.muon.step()
+        self.step += 1
+        # The clock starts after the first step, which compiles the kernels.
+        now = time.perf_counter()
+        self.seconds, self._clock = self.seconds + now - (self._clock or now), now
+
+    def weights(self) -> dict[str, np.ndarray]:
+        arrays = self.network.get_weights()
+        if not all(abs(values).max() < np.finfo(np.float16).max for values in arrays.values()):
+            raise ValueError(f"training diverged by step {self.step}: lower the rate")
+        return arrays
+
+    def description(self, job: dict[str, Any]) -> dict[str, Any]:
+        progress = {"seed": self.seed, "steps": self.step, "seconds": self.seconds}
+        return {"design": dataclasses.asdict(self.design), "job": job, **progress}
+
+    def save(self, checkpoint: Path, job: dict[str, Any]) -> None:
+        arrays = {**self.weights(), "momentum": self.kernels.to_host(self.muon.momentum)}
+        nn.save_weights(checkpoint, arrays, self.description(job))
+
+    def restore(self, saved: Weights) -> None:
+        self.network.set_weights(saved.arrays)
+        self.muon.momentum[...] = self.kernels.asarray(saved.arrays["momentum"])
+        self.step, self.seconds = saved.description["steps"], saved.description["seconds"]
+
+
+def _require_memory(
+    kernels: Kernels, design: Design, settings: Settings, photographs: Sequence[np.ndarray]
+) -> None:
+    levels = enumerate(zip(design.widths, design.down, design.up, strict=True))
+    stored = sum(width * (2 * (down + up) + 5) / 4 ** (n + 1) for n, (width, down, up) in levels)
+    needed = settings.batch * settings.patch**2 * (4 * stored + 600)
+    needed += sum(image.nbytes for image in photographs)
+    if needed > kernels.free_bytes():
+        raise ValueError(
+            f"training needs {needed / 2**30:.1f} GiB, but {kernels.free_bytes() / 2**30:.1f} are "
+            "free: lower batch or patch, or give fewer images"
+        )
