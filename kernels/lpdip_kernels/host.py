@@ -1,22 +1,15 @@
 """Running NumPy's and the codecs' work on every core. Nothing here imports Numba."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from lpdip_kernels.cpu import machine
+from lpdip_kernels.cpu.machine import thread_count
 from lpdip_kernels.devices import is_device_array
+
+__all__ = ["in_threads", "thread_count"]
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def thread_count() -> int:
-    """NUMBA_NUM_THREADS, or else the cores that this process may use."""
-    if (asked := os.environ.get("NUMBA_NUM_THREADS", "").strip()).isdecimal():
-        return max(int(asked), 1)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, machine.core_quota())
 
 
 def in_threads(

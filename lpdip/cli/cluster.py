@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lpdip.cli import console
-from lpdip.cli.batch import Outcomes, Task
+from lpdip.cli.task import Outcomes, Task
 from lpdip.io.files import require
 
 CONNECT_SECONDS = 10

@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
 
 from lpdip import metrics
 from lpdip.cli import paths, scene
@@ -58,13 +58,20 @@ def interpolate(raw: np.ndarray, cfa: CFA) -> np.ndarray:
     """The colour that best explains the readings nearby. It is bilinear for a Bayer array."""
     weights = cfa.weights(raw.shape).astype(float)
     products = np.concatenate([weights, raw[..., None]], axis=-1)[..., None, :] * weights[..., None]
-    near = products
-    for axis in (0, 1):
-        near = ndimage.convolve1d(near, [0.02, 1, 0.02], axis, mode="mirror")
     # Each reading far outweighs its neighbours, and they a wide window, which settles
     # the colours that no nearest neighbour sees.
-    sums = near + 1e-6 * ndimage.gaussian_filter(products, 2, axes=(0, 1))
+    near, wide = np.array([0.02, 1, 0.02]), np.exp(-0.5 * (np.arange(-4, 5) / 2) ** 2)
+    sums = _blurred(products, near) + 1e-6 * _blurred(products, wide / wide.sum())
     return np.linalg.solve(sums[..., :3] + 1e-12 * np.eye(3), sums[..., 3:])[..., 0]
+
+
+def _blurred(image: np.ndarray, taps: np.ndarray) -> np.ndarray:
+    """Along rows and columns. Importing SciPy's filters would take a third of a second."""
+    for axis in (0, 1):
+        margins = [(len(taps) // 2 * (each == axis),) * 2 for each in range(image.ndim)]
+        windows = sliding_window_view(np.pad(image, margins, "reflect"), len(taps), axis)
+        image = np.einsum("...t,t", windows, taps)
+    return image
 
 
 def _free_name() -> Path:

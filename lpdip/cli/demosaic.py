@@ -12,14 +12,14 @@ from lpdip.cli.options import DEPTHS, ArrayChoice, check_units, method_of, noise
 from lpdip.cli.values import DUMP_TYPES
 from lpdip.io import MosaicFile, read_mosaic
 from lpdip.io.files import suffix_of
-from lpdip.io.images import CAMERA_SUFFIXES, FITS, FORMATS, READ_ONLY
+from lpdip.io.images import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
 from lpdip.methods.demosaic import demosaic
 from lpdip.methods.protocol import Method
 from lpdip.sensor import CFA, estimate_noise
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.
 COLOUR_SUFFIXES = {".jpg", ".jpeg", ".webp", ".ppm"}
-MOSAIC_SUFFIXES = {*CAMERA_SUFFIXES, *FORMATS, *READ_ONLY} - COLOUR_SUFFIXES
+MOSAIC_SUFFIXES = {*CAMERA_SUFFIXES, *READABLE} - COLOUR_SUFFIXES
 DUMP_SUFFIXES = {".raw", ".bin", ".dat"}
 
 

@@ -13,9 +13,7 @@ from lpdip.cli import batch
 from lpdip.cli.options import DEPTHS, check_units, with_channel_axis
 from lpdip.io import Picture, fits, read_picture, write_picture
 from lpdip.io.files import suffix_of
-from lpdip.io.images import FORMATS, READ_ONLY, check_shape
-
-IMAGE_SUFFIXES = {*FORMATS, *READ_ONLY}
+from lpdip.io.images import FORMATS, READABLE, check_shape
 
 
 @dataclass(frozen=True)
@@ -68,4 +66,4 @@ def read_image(path: Path) -> Picture:
 
 
 def run(options: Namespace) -> int:
-    return batch.run(Denoise(options), options, IMAGE_SUFFIXES)
+    return batch.run(Denoise(options), options, READABLE)

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import lpdip
 from lpdip.cli import console, paths
-from lpdip.cli.denoise import IMAGE_SUFFIXES, read_image
+from lpdip.cli.denoise import read_image
 from lpdip.cli.options import in_units_of, with_channel_axis
 from lpdip.io.files import require, writing
+from lpdip.io.images import READABLE
 
 REPORTED = ("alpha", "p", "skew", "error", "lower_bound", "sigma", "solves")
 
@@ -60,7 +61,7 @@ def run(options: Namespace) -> None:
 
 
 def _files(path: Path) -> list[Path]:
-    return paths.in_folder(path, IMAGE_SUFFIXES) if path.is_dir() else [path]
+    return paths.in_folder(path, READABLE) if path.is_dir() else [path]
 
 
 def _partners(noisy_files: list[Path], options: Namespace) -> list[Path]:

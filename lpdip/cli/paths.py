@@ -63,10 +63,14 @@ def check_target(target: Path, inputs: Iterable[Path], overwrite: bool) -> None:
         raise ValueError(f"{target} is a folder: name a file")
     if os.path.lexists(target) and not overwrite:
         raise ValueError(f"{target} exists: give --overwrite to replace it")
-    if not target.parent.is_dir():
-        raise ValueError(f"the folder {target.parent} does not exist")
-    if not os.access(target.parent, os.W_OK):
-        raise ValueError(f"the folder {target.parent} is not writable")
+    check_folder(target.parent)
+
+
+def check_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise ValueError(f"the folder {folder} does not exist")
+    if not os.access(folder, os.W_OK):
+        raise ValueError(f"the folder {folder} is not writable")
 
 
 def clashes(targets: dict[Path, Path], inputs: Iterable[Path]) -> dict[Path, str]:

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from lpdip.cli import console, paths
-from lpdip.cli.denoise import IMAGE_SUFFIXES
 from lpdip.cli.mosaic import read_colour
 from lpdip.cli.options import ArrayChoice
 from lpdip.io import depth
+from lpdip.io.images import READABLE
 from lpdip.io.picture import white_of
 from lpdip_kernels import open_kernels
 
@@ -50,7 +50,7 @@ def run(options: Namespace) -> None:
 def _photographs(folder: Path) -> list[np.ndarray]:
     """Every colour image under `folder`, as full-range integers or as floats up to 1."""
     images = []
-    for path in paths.in_folder(folder, IMAGE_SUFFIXES, deep=True):
+    for path in paths.in_folder(folder, READABLE, deep=True):
         try:
             picture = read_colour(path)
         except (ValueError, OSError) as error:

@@ -15,17 +15,20 @@ def read(path: Path) -> Picture:
     npy = np.lib.format
     with open(path, "rb") as file:
         old = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-    if dtype.kind not in "buif" or not shape:
-        raise Refused(f"holds {dtype} of shape {shape}, not an array of real numbers")
-    colour = len(shape) > 2 and shape[-1] in (3, 4)
-    check_claim(shape[: len(shape) - colour], dtype.itemsize * (shape[-1] if colour else 1))
-    return Picture(np.load(path, allow_pickle=False), colour, white=white_of(dtype))
+        header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+        shape, fortran, dtype = header(file)
+        if dtype.kind not in "buif" or not shape:
+            raise Refused(f"holds {dtype} of shape {shape}, not an array of real numbers")
+        colour = len(shape) > 2 and shape[-1] in (3, 4)
+        check_claim(shape[: len(shape) - colour], dtype.itemsize * (shape[-1] if colour else 1))
+        values = np.fromfile(file, dtype, math.prod(shape))
+    pixels = values.reshape(shape, order="F" if fortran else "C")
+    return Picture(pixels, colour, white=white_of(dtype))
 
 
 def write(path: Path, picture: Picture) -> None:
     with open(path, "wb") as file:  # given a name, NumPy would add ".npy" to ".NPY"
-        np.save(file, np.ascontiguousarray(picture.pixels), allow_pickle=False)
+        np.save(file, picture.pixels, allow_pickle=False)
 
 
 def read_dump(path: Path, shape: tuple[int, int], dtype: DTypeLike) -> Picture:

@@ -7,11 +7,12 @@ from numpy.typing import DTypeLike
 
 from lpdip import checks
 from lpdip.io.picture import Picture
+from lpdip_kernels.host import in_threads
 
 # Each usual white, and how far above it noise, ringing and highlights may take floats.
 FLOAT_WHITES = {1: 3, 255: 384, 65535: 98304}
 INTEGER_WHITES = {255: 255, 65535: 65535}
-STRIP_VALUES = 2**18  # converted at a time, so that a large image is never copied as floats
+STRIP_VALUES = 2**17  # converted at a time, so that a large image is never copied as floats
 
 
 def full_scale(picture: Picture) -> float | None:
@@ -51,17 +52,27 @@ def fit(picture: Picture, types: tuple[str, ...] | None, dtype: DTypeLike | None
 def _converted(pixels: np.ndarray, dtype: np.dtype, scale: float) -> np.ndarray:
     if dtype.kind in "fb" or (pixels.dtype == dtype and scale == 1):
         return pixels.astype(dtype, copy=False)
-    checks.require_finite(pixels, "an image written as integers")
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     slack = 0.02 * (high - low)  # ringing at a black or white edge is not worth a warning
-    result, lost = np.empty(pixels.shape, dtype), 0
-    step = max(1, STRIP_VALUES // pixels[0].size)
-    for start in range(0, len(pixels), step):
-        values = np.rint(pixels[start : start + step] * np.float64(scale))
-        lost += int(np.count_nonzero((values < low - slack) | (values > high + slack)))
-        # The top of a 64-bit type rounds up as a float, and would wrap.
-        top = high if dtype.itemsize < 8 else np.nextafter(float(high), 0)
-        result[start : start + step] = values.clip(low, top)
+    # The top of a 64-bit type rounds up as a float, and would wrap.
+    top = high if dtype.itemsize < 8 else np.nextafter(float(high), 0)
+    precision = np.result_type(pixels.dtype, dtype, np.float32)
+    result, step = np.empty(pixels.shape, dtype), max(1, STRIP_VALUES // pixels[0].size)
+
+    @np.errstate(over="ignore")
+    def convert(start: int) -> int:
+        """Returns how many values were well out of range."""
+        values, lost = np.multiply(pixels[start : start + step], scale, dtype=precision), 0
+        least, most = np.rint(values, out=values).min(), values.max()
+        if not (np.isfinite(least) and np.isfinite(most)):
+            checks.require_finite(pixels, "an image written as integers")
+        if least < low or most > top:
+            lost = int(np.count_nonzero((values < low - slack) | (values > high + slack)))
+            values.clip(low, top, out=values)
+        result[start : start + step] = values
+        return lost
+
+    lost = sum(in_threads(convert, range(0, len(pixels), step)))
     if lost > 0.01 * pixels.size:
         warnings.warn(
             f"{lost / pixels.size:.0%} of the values were clipped to fit {dtype}; "

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import os
-import tempfile
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -68,26 +67,19 @@ def reading(path: Path, kind: str, advice: str = "") -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """A hidden folder inside `folder`, from which finished files are moved into place."""
-    if not folder.is_dir():
-        raise FileNotFoundError(f"the folder {folder} does not exist")
-    try:
-        temporary = tempfile.TemporaryDirectory(
-            prefix=".lpdip-", dir=folder, ignore_cleanup_errors=True
-        )
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(folder)) from None
-    with temporary as name:
-        yield Path(name)
-
-
-@contextlib.contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """A name to write to, which becomes `path` only if the block finishes."""
-    with staging(path.parent) as folder:
-        draft = folder / path.name
+    """A hidden name with the same suffix, which becomes `path` only if the block finishes."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"the folder {path.parent} does not exist")
+    draft = path.with_name(f".lpdip-{os.urandom(8).hex()}{suffix_of(path)}")
+    try:
         yield draft
         with open(draft, "r+b") as file:
             os.fsync(file.fileno())
         os.replace(draft, path)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise

@@ -1,6 +1,7 @@
 """FITS, through astropy. Rows stay in their stored order, so a header's coordinates stay true."""
 
 import contextlib
+import gzip
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -103,5 +104,15 @@ def write(path: Path, picture: Picture) -> None:
         for key in STORAGE_KEYS:
             header.remove(key, ignore_missing=True, remove_all=True)
         header.add_history(picture.metadata.software)
-        unit = fits.PrimaryHDU(np.ascontiguousarray(pixels), header)
-        unit.writeto(path, output_verify="silentfix+ignore")
+        # Given our byte order, astropy would swap the caller's own array, and then swap it back.
+        stored = pixels.dtype if pixels.dtype.kind == "u" else pixels.dtype.newbyteorder(">")
+        unit = fits.PrimaryHDU(np.ascontiguousarray(pixels, stored), header)
+        with open(path, "wb") as file, _compressing(file, path) as stream:
+            unit.writeto(stream, output_verify="silentfix+ignore")
+
+
+def _compressing(file: Any, path: Path) -> Any:
+    """With no name or date, so that the same image gives the same bytes."""
+    if path.suffix.lower() != ".gz":
+        return contextlib.nullcontext(file)
+    return gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from lpdip import checks
 from lpdip.io import depth
 from lpdip.io.files import FilePath, reading, require, suffix_of, writing
-from lpdip.io.picture import Metadata, Picture
+from lpdip.io.picture import Metadata, Picture, contiguous
 
 CAMERA_SUFFIXES = {
     *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".k25"),
@@ -28,6 +28,7 @@ class Format:
     channels: tuple[int, ...] | None = None  # of a single 2-D image; None for any array
     for_data: bool = False  # results stay floats, whatever the input's type was
     package: str | None = None  # that writing needs
+    longest_side: int | None = None
 
     @property
     def codec(self) -> Any:
@@ -40,24 +41,26 @@ FITS = Format("FITS", "fits", FITS_TYPES, for_data=True, package="astropy")
 FORMATS = {
     ".png": Format("PNG", "png", INTEGERS, (1, 2, 3, 4), package="imagecodecs"),
     **dict.fromkeys((".tif", ".tiff"), Format("TIFF", "tiff")),
-    **dict.fromkeys((".jpg", ".jpeg"), Format("JPEG", "photo", ("uint8",), (1, 3))),
-    ".webp": Format("WebP", "photo", ("uint8",), (1, 3, 4)),
+    **dict.fromkeys(
+        (".jpg", ".jpeg"), Format("JPEG", "photo", ("uint8",), (1, 3), longest_side=65500)
+    ),
+    ".webp": Format("WebP", "photo", ("uint8",), (1, 3, 4), longest_side=16383),
     ".pgm": Format("PGM", "netpbm", INTEGERS, (1,)),
     ".ppm": Format("PPM", "netpbm", INTEGERS, (3,)),
     ".npy": Format("NPY", "arrays", for_data=True),
     **dict.fromkeys((".fits", ".fit", ".fts", ".fits.gz", ".fit.gz"), FITS),
 }
-READ_ONLY = {".fits.fz": FITS, ".fit.fz": FITS}
+READABLE = FORMATS | {".fits.fz": FITS, ".fit.fz": FITS}
 
 
 def format_to_read(path: Path) -> Format:
     suffix = suffix_of(path)
     if suffix in CAMERA_SUFFIXES:
         raise ValueError(f"{path} is a camera raw file: use `lpdip demosaic`, or read_mosaic")
-    if suffix not in FORMATS | READ_ONLY:
+    if suffix not in READABLE:
         path.stat()  # a mistyped name is the likelier cause
         raise ValueError(f"{path} has no suffix that lpdip reads: {' '.join(FORMATS)}, camera raw")
-    return (FORMATS | READ_ONLY)[suffix]
+    return READABLE[suffix]
 
 
 def format_to_write(path: Path, dtype: DTypeLike | None = None) -> Format:
@@ -79,6 +82,10 @@ def check_shape(path: Path, size: tuple[int, ...], channels: int) -> None:
         raise ValueError(f"a {found.name} file cannot hold {len(size)}-D data: use TIFF or NPY")
     if found.channels and channels not in found.channels:
         raise ValueError(f"a {found.name} file cannot hold {channels} channel(s): use PNG or TIFF")
+    if found.longest_side and max(size) > found.longest_side:
+        raise ValueError(
+            f"a {found.name} file is at most {found.longest_side} pixels a side: use PNG or TIFF"
+        )
 
 
 def read_picture(path: FilePath) -> Picture:
@@ -97,8 +104,7 @@ def read_picture(path: FilePath) -> Picture:
     found = format_to_read(path)
     with reading(path, found.name):
         picture = found.codec.read(path)
-    pixels = picture.pixels
-    return picture.but(pixels=pixels.astype(pixels.dtype.newbyteorder("="), copy=False))
+    return picture.but(pixels=contiguous(picture.pixels))
 
 
 def write_picture(path: FilePath, picture: Picture, dtype: DTypeLike | None = None) -> None:
@@ -116,15 +122,16 @@ def write_picture(path: FilePath, picture: Picture, dtype: DTypeLike | None = No
     path = Path(path)
     found = format_to_write(path, dtype)
     check_shape(path, picture.size, picture.channels)
-    picture = picture.upright()
     space = b"RGB " if picture.channels - picture.has_alpha == 3 else b"GRAY"
     if picture.metadata.profile and picture.metadata.profile[16:20] != space:
         picture = picture.but(metadata=picture.metadata.but(profile=None))
+    if found.channels:  # of the image formats, only TIFF can say that colours are premultiplied
+        picture = picture.straight()
     if found.for_data:
         picture = picture.but(stored_as=None)
-    picture = depth.fit(picture, found.types, dtype)
+    picture = depth.fit(picture, found.types, dtype).upright()
     with writing(path) as draft:
-        found.codec.write(draft, picture)
+        found.codec.write(draft, picture.but(pixels=contiguous(picture.pixels)))
 
 
 def imread(path: FilePath) -> np.ndarray:
@@ -148,7 +155,7 @@ def imread(path: FilePath) -> np.ndarray:
     ...     imread(f"{folder}/a.tif")
     array([[[4095, 4095, 4095]]], dtype=uint16)
     """
-    return np.ascontiguousarray(read_picture(path).upright().pixels)
+    return contiguous(read_picture(path).upright().pixels)
 
 
 def imwrite(

@@ -16,7 +16,10 @@ def black_tile(black: ArrayLike) -> np.ndarray:
 
 def subtract_black(readings: np.ndarray, tile: np.ndarray) -> np.ndarray:
     """A copy as floats, in which dark readings are negative as often as positive."""
-    result = readings.astype(checks.result_type(readings))
-    for row, levels in enumerate(tile):
-        result[row :: len(tile)] -= np.resize(levels, result.shape[1]).astype(result.dtype)
+    result = np.empty(readings.shape, checks.result_type(readings))
+    rows = tile.take(np.arange(result.shape[1]) % tile.shape[1], axis=1).astype(result.dtype)
+    for row, levels in enumerate(rows):
+        np.subtract(
+            readings[row :: len(rows)], levels, result[row :: len(rows)], dtype=result.dtype
+        )
     return result

@@ -19,7 +19,7 @@ def write(path: Path, picture: Picture) -> None:
     maxval = int(picture.white or top)
     require("netpbmfile", "writing PGM and PPM").imwrite(
         path,
-        picture.pixels.clip(0, maxval),
+        picture.pixels if maxval == top else picture.pixels.clip(0, maxval),
         magicnumber="P6" if picture.has_channels else "P5",
         maxval=maxval,
         comment=picture.metadata.software,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+STRIP_ROWS = 32  # copied at a time, to stay in the cache
 # EXIF orientation: whether to transpose, and then the step along rows and along columns.
 _TURNS = {
     2: (False, 1, -1),
@@ -65,6 +66,8 @@ class Picture:
         The value of full scale, where it is known.
     stored_as : dtype or None
         The type that an image file should hold, where it differs from the pixels' own.
+    premultiplied : bool
+        Whether the colours are already multiplied by their opacity, as a TIFF file's may be.
 
     Examples
     --------
@@ -78,6 +81,7 @@ class Picture:
     white: float | None = None
     stored_as: np.dtype | None = None
     metadata: Metadata = field(default_factory=Metadata)
+    premultiplied: bool = False
 
     @classmethod
     def of(cls, pixels: np.ndarray, metadata: Metadata | None = None) -> Picture:
@@ -108,6 +112,16 @@ class Picture:
         pixels = self.pixels[..., 0] if grey else self.pixels[..., :-1]
         return self.but(pixels=pixels, has_channels=not grey, has_alpha=False)
 
+    def straight(self) -> Picture:
+        """This picture with colours that do not depend on their opacity."""
+        if not (self.has_alpha and self.premultiplied):
+            return self
+        pixels, white = self.pixels.astype(np.float32), self.white or 1
+        colours, opacity = pixels[..., :-1], pixels[..., -1:] / white
+        np.divide(colours, opacity, out=colours, where=opacity > 0).clip(0, white, out=colours)
+        stored_as = self.stored_as or self.pixels.dtype
+        return self.but(pixels=pixels, stored_as=stored_as, premultiplied=False)
+
     def upright(self) -> Picture:
         """This picture turned as its orientation says, without a copy."""
         if self.metadata.orientation not in _TURNS:
@@ -117,6 +131,21 @@ class Picture:
         pixels = self.pixels.swapaxes(rows, rows + 1) if transpose else self.pixels
         steps = (*[slice(None)] * rows, slice(None, None, down), slice(None, None, across))
         return self.but(pixels=pixels[steps], metadata=self.metadata.but(orientation=1))
+
+
+def contiguous(pixels: np.ndarray) -> np.ndarray:
+    """In C order and the machine's byte order. NumPy alone is slow along a short last axis."""
+    dtype = pixels.dtype.newbyteorder("=")
+    if pixels.flags.c_contiguous or pixels.ndim < 3 or pixels.shape[-1] > 4:
+        return pixels.astype(dtype, order="C", copy=False)
+    if pixels.dtype == dtype and pixels.strides[-1] == pixels.itemsize:  # move whole pixels
+        return pixels.view(f"V{pixels.itemsize * pixels.shape[-1]}").copy().view(dtype)
+    result = np.empty(pixels.shape, dtype)
+    for top in range(0, len(pixels), STRIP_ROWS):
+        for channel in range(pixels.shape[-1]):
+            part = np.s_[top : top + STRIP_ROWS, ..., channel]
+            result[part] = pixels[part]
+    return result
 
 
 def white_of(dtype: np.dtype) -> int | None:

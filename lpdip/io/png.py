@@ -3,7 +3,6 @@
 import zlib
 from pathlib import Path
 
-import numpy as np
 from PIL import Image, PngImagePlugin
 
 from lpdip.io import exif
@@ -25,11 +24,10 @@ def read(path: Path) -> Picture:
 
 
 def write(path: Path, picture: Picture) -> None:
-    pixels = np.ascontiguousarray(picture.pixels)
     codecs = require("imagecodecs", "writing PNG")
-    # On photographs, as small as the defaults and several times as fast.
-    quick = {"level": 1, "filter": codecs.PNG.FILTER.PAETH, "strategy": codecs.PNG.STRATEGY.RLE}
-    encoded = memoryview(codecs.png_encode(pixels, **quick))
+    # On photographs, a few percent larger than the defaults and several times as fast.
+    quick = {"level": 1, "filter": codecs.PNG.FILTER.UP, "strategy": codecs.PNG.STRATEGY.RLE}
+    encoded = memoryview(codecs.png_encode(picture.pixels, **quick))
     with open(path, "wb") as file:
         file.write(encoded[:HEADER_BYTES])
         PngImagePlugin.putchunk(file, b"eXIf", exif.block(picture.metadata))

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import PHOTOMETRIC
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from lpdip.io import exif
 from lpdip.io.files import Refused
 from lpdip.io.limits import check_claim
 from lpdip.io.picture import Picture
+from lpdip_kernels.host import thread_count
 
 IMAGEJ_CALIBRATION = ("spacing", "unit", "finterval")
 
@@ -26,7 +27,7 @@ def read(path: Path) -> Picture:
         channels = 1 if channel is None else shape[channel]
         check_claim((len(parts), *size) if parts[1:] else size, channels * page.dtype.itemsize)
         _check_whole(tiff, parts)
-        arrays = [part.asarray() for part in parts]
+        arrays = [part.asarray(maxworkers=thread_count()) for part in parts]
         arrays = arrays if channel is None else [np.moveaxis(a, channel, -1) for a in arrays]
         pixels = np.stack(arrays) if parts[1:] else arrays[0]
         metadata = exif.of_tiff(path).but(profile=page.iccprofile, calibration=_calibration(tiff))
@@ -36,8 +37,9 @@ def read(path: Path) -> Picture:
             return Picture(page.colormap.T[pixels], True, False, 65535, None, metadata)
         if meaning == PHOTOMETRIC.MINISWHITE and white:
             pixels = pixels ^ pixels.dtype.type(white)
-        alpha = bool(page.extrasamples) and page.extrasamples[-1] != 0
-        return Picture(pixels, channel is not None, alpha, white, None, metadata)
+        last = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
+        alpha, premultiplied = last != EXTRASAMPLE.UNSPECIFIED, last == EXTRASAMPLE.ASSOCALPHA
+        return Picture(pixels, channel is not None, alpha, white, None, metadata, premultiplied)
 
 
 def _full_size_series(tiff: tifffile.TiffFile) -> list[Any]:
@@ -101,7 +103,8 @@ def write(path: Path, picture: Picture) -> None:
             options["metadata"] = None  # or photo managers would show the shape as a caption
         if picture.has_channels:
             unnamed = colours - (3 if colours == 3 else 1)
-            extras = ["unspecified"] * unnamed + ["unassalpha"] * picture.has_alpha
+            alpha = "assocalpha" if picture.premultiplied else "unassalpha"
+            extras = ["unspecified"] * unnamed + [alpha] * picture.has_alpha
             options.update(planarconfig="contig", extrasamples=extras)
     tifffile.imwrite(
         path,

@@ -69,7 +69,7 @@ def test_results_beside_their_inputs_are_not_inputs_of_a_rerun(lpdip, night):
 
 def test_an_oversized_input_is_refused_without_being_read(lpdip, monkeypatch):
     Path("huge.pgm").write_bytes(b"P5 100000 100000 255\n\0")
-    monkeypatch.setattr("lpdip.cli.batch._digest", None)
+    monkeypatch.setattr("lpdip.cli.task.digest", None)
     assert "the limit is" in lpdip(f"demosaic huge.pgm -o out.tif {OPTIONS}", status=2).err
 
 
@@ -88,7 +88,7 @@ def test_an_interrupt_keeps_finished_files_and_leaves_no_partial_one(
 
     def write(path, picture, write=tiff.write):
         write(path, picture)
-        if path.name == "b.tif":
+        if names("out")[-1] == "a.tif":  # so this is the second
             signal.raise_signal(stop)
 
     monkeypatch.setattr(tiff, "write", write)

@@ -249,3 +249,59 @@ def test_files_can_be_written_and_read_from_several_threads(tmp_path):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(round_trip, range(32))) == list(range(32))
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".tif", ".fits"])
+@pytest.mark.parametrize(
+    "arranged",
+    [
+        np.rot90,
+        np.asfortranarray,
+        lambda a: a[::-1, ::2, ::-1],
+        lambda a: np.rot90(a.astype(">f4")),
+    ],
+)
+def test_any_layout_is_written_as_the_contiguous_array(tmp_path, suffix, arranged):
+    image = arranged(np.random.default_rng(0).random((70, 45, 3), np.float32))
+    image.flags.writeable = False
+    imwrite(tmp_path / f"a{suffix}", image)
+    found = imread(tmp_path / f"a{suffix}")
+    np.testing.assert_array_equal(found, image)
+    assert found.flags.c_contiguous and found.dtype.isnative
+
+
+def test_a_fortran_ordered_npy_file_is_read(tmp_path):
+    image = np.arange(60).reshape(4, 5, 3)
+    np.save(tmp_path / "a.npy", np.asfortranarray(image))
+    np.testing.assert_array_equal(imread(tmp_path / "a.npy"), image)
+
+
+def test_premultiplied_colours_look_the_same_in_any_format(tmp_path):
+    half_clear = np.full((4, 4, 4), (40, 20, 10, 51), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", half_clear, photometric="rgb", extrasamples=["assocalpha"])
+    for name in ("b.tif", "b.png"):
+        write_picture(tmp_path / name, read_picture(tmp_path / "a.tif"))
+        with Image.open(tmp_path / name) as image:
+            assert image.getpixel((0, 0)) == (200, 100, 50, 51)
+
+
+def test_a_compressed_fits_file_holds_no_name_or_date(tmp_path):
+    for name in "ab":
+        imwrite(tmp_path / f"{name}.fits.gz", np.eye(4))
+    assert (tmp_path / "a.fits.gz").read_bytes() == (tmp_path / "b.fits.gz").read_bytes()
+    np.testing.assert_array_equal(imread(tmp_path / "a.fits.gz"), np.eye(4))
+
+
+@pytest.mark.parametrize(("name", "side"), [("a.webp", 16383), ("a.jpg", 65500)])
+def test_a_side_too_long_for_the_format_is_refused(tmp_path, name, side):
+    imwrite(tmp_path / name, np.zeros((1, side, 3), np.uint8))
+    with pytest.raises(ValueError, match=f"at most {side} pixels a side"):
+        imwrite(tmp_path / name, np.zeros((1, side + 1, 3), np.uint8))
+
+
+def test_a_failed_write_names_the_file_and_not_its_draft(tmp_path):
+    (tmp_path / "a.png").mkdir()
+    with pytest.raises(OSError) as failure:
+        imwrite(tmp_path / "a.png", np.zeros((2, 2), np.uint8))
+    assert failure.value.filename == str(tmp_path / "a.png")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.png"]

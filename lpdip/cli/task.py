@@ -1,0 +1,93 @@
+"""A command's work on one file, which can run anywhere and is not done twice.
+
+Every output names its job: a digest of the input's bytes and the options. That is how a rerun
+tells finished work from a file that only has the same name.
+"""
+
+import functools
+import gzip
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from lpdip import __version__
+from lpdip.cli import paths
+from lpdip.io.files import suffix_of
+
+SEARCHED_BYTES = 2**20  # at each end of an output, for the name of its job
+
+
+class Job(Protocol):
+    """A command's work on one file. It is pickled for a cluster."""
+
+    def suffix_for(self, source: Path) -> str:
+        """Of the output, in a folder and without --format."""
+
+    def __call__(
+        self,
+        source: Path,
+        target: Path,
+        software: Callable[[], str],
+        report: Callable[[float], None],
+    ) -> str:
+        """Write `target`, report the fraction done on the way, and return a remark or ""."""
+
+
+@dataclass(frozen=True)
+class Task:
+    job: Job
+    settings: bytes
+    source: Path
+    target: Path
+    draft: Path  # only the command itself moves it into place, so a lost worker leaves nothing
+    overwrite: bool
+    resumable: bool
+
+    @functools.cached_property
+    def name(self) -> str:
+        """Found only when needed, so that an oversized input is refused without being read."""
+        return f"job {hashlib.sha256(self.settings + digest(self.source)).hexdigest()[:16]}"
+
+    def software(self) -> str:
+        return f"lpdip {__version__} {self.name}"
+
+    def __call__(self, report: Callable[[float], None] = lambda fraction: None) -> str | None:
+        """The job's remark, or None if the work was already done."""
+        if not self.draft.parent.is_dir():
+            raise ValueError(f"a worker cannot see {self.target.parent}: use a shared file system")
+        if os.path.lexists(self.target) and not self.overwrite:
+            if mentions(self.target, self.name):
+                return None
+            raise ValueError(
+                f"{self.target} exists, and was not made from this input with these options: "
+                "give --overwrite to replace it"
+            )
+        remark = self.job(self.source, self.draft, self.software, report)
+        if self.resumable and suffix_of(self.draft) == ".npy":
+            with open(self.draft, "a") as file:  # NPY has no metadata; NumPy ignores what follows
+                file.write(f"{self.software():64}")
+        return remark
+
+    def publish(self) -> None:
+        paths.check_target(self.target, [self.source], self.overwrite)  # it may have appeared since
+        os.replace(self.draft, self.target)
+
+
+Outcomes = Iterator[tuple[Task, Callable[[], str | None]]]  # each call returns or raises
+
+
+def digest(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def mentions(path: Path, job: str) -> bool:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as file:
+        ends = file.read(SEARCHED_BYTES)
+        file.seek(max(0, file.seek(0, os.SEEK_END) - SEARCHED_BYTES))
+        ends += file.read()
+    return re.search(rb"lpdip \S+ " + job.encode(), ends) is not None
