@@ -13,13 +13,11 @@ import warnings
 
 import common
 import numpy as np
-import prox_tv
 from skimage.data import camera
-from skimage.restoration import denoise_tv_chambolle
+from timings.tv_peers import chambolle, fewest_iterations, proximal
 
 from lpdip import denoise_tvp
 from lpdip.tv import ConvergenceWarning
-from lpdip_kernels.cpu import threads
 
 TARGET = 1e-3
 PEER_ITERATIONS = 12
@@ -30,7 +28,6 @@ CASES = {
     "p2": ((512, 512), None, 0.2, 2),
     "p1": ((512, 512), None, 0.2, 1),
     **{f"p{p}": ((512, 512), None, 0.2, p) for p in (1.02, 1.5, 3, 40, math.inf)},
-    "line": ((1_000_000,), None, 0.2, 1),
     "small": ((64, 64), None, 0.2, 2),
     "strong": ((128, 128), None, 2, 2),
     "large": ((4096, 4096), (512, 512), 0.2, 2),
@@ -40,47 +37,15 @@ CASES = {
 
 def noisy(shape):
     photograph = camera() / 255
-    if len(shape) == 1:
-        clean = np.resize(photograph, shape)
-    else:
-        step = max(1, 512 // shape[-1])
-        plane = photograph[::step, ::step]
-        plane = np.pad(plane, (0, shape[-1] - len(plane)), "symmetric")
-        clean = (
-            plane
-            if len(shape) == 2
-            else np.stack([np.roll(plane, z // 4, 1) for z in range(shape[0])])
-        )
+    plane = photograph[:: max(1, 512 // shape[-1]), :: max(1, 512 // shape[-1])]
+    clean = np.pad(plane, (0, shape[-1] - len(plane)), "symmetric")
+    if len(shape) == 3:
+        clean = np.stack([np.roll(clean, z // 4, 1) for z in range(shape[0])])
     return (clean + np.random.default_rng(0).normal(0, 0.1, shape)).astype(np.float32)
 
 
 def ours(image, alpha, p, iterations):
     return denoise_tvp(image, alpha, p, tol=TARGET, max_iter=iterations, device="cpu")
-
-
-def scikit_image(image, alpha, p, iterations):
-    return denoise_tv_chambolle(image, alpha / 2, eps=0, max_num_iter=iterations)
-
-
-def proximal(image, alpha, p, iterations):
-    if image.ndim == 1:
-        return prox_tv.tv1_1d(image.astype(float), alpha / 2, method="condat")
-    return prox_tv.tv1_2d(image, alpha / 2, n_threads=threads.count(), max_iters=iterations)
-
-
-def rms(values):
-    return math.sqrt(np.mean(np.square(values, dtype=float)))
-
-
-def fewest_iterations(solver, image, alpha, p, exact):
-    """To within a twentieth, by extrapolating on logarithmic axes."""
-    too_few, enough, trial = 0, math.inf, 8
-    while enough - too_few > max(1, too_few / 20):
-        excess = rms(solver(image, alpha, p, trial) - exact) / TARGET
-        too_few, enough = (trial, enough) if excess > 1 else (too_few, trial)
-        aim = trial * excess**0.7 * (1.02 if excess > 1 else 0.98)
-        trial = min(max(round(aim), too_few + 1), enough - 1)
-    return enough
 
 
 def seconds(work, pixels):
@@ -95,7 +60,7 @@ def measure(shape, tile, alpha, p):
     exact = denoise_tvp(sample, alpha, p, tol=TARGET / 3, device="cpu")  # truly ten times nearer
 
     def time_of(solver):
-        iterations = 2 if len(shape) == 1 else fewest_iterations(solver, sample, alpha, p, exact)
+        iterations = fewest_iterations(lambda n: solver(sample, alpha, p, n), exact, TARGET)
         timed = min(iterations, PEER_ITERATIONS) if tile and solver is not ours else iterations
         return (
             1000 * iterations / timed * seconds(lambda: solver(image, alpha, p, timed), image.size)
@@ -109,7 +74,7 @@ def measure(shape, tile, alpha, p):
     row = ["×".join(map(str, shape)), f"{alpha:g}", f"{p:g}", equal, proved, memory]
     if p not in (1, 2):
         return [*row, None, None, None]
-    name, peer = ("prox_tv", proximal) if p == 1 else ("scikit-image", scikit_image)
+    name, peer = ("prox_tv", proximal) if p == 1 else ("scikit-image", chambolle)
     theirs = time_of(peer)
     return [*row, name, theirs, theirs / equal]
 

@@ -1,8 +1,7 @@
-"""Learn the weights and the p of `TVp`, and score the shipped ones.
+"""Learn the weights and the p of `TVp`.
 
 For each p, Nelder–Mead maximises the mean CPSNR over crops of the photographs in DATA/train, on
-Bayer and X-Trans arrays, with no noise and at the three levels of the VDIP paper. With --score,
-the defaults are measured on whole images of DATA/kodak and DATA/mcmaster instead.
+Bayer and X-Trans arrays, with no noise and at the three levels of the VDIP paper.
 """
 
 import itertools
@@ -43,25 +42,9 @@ def learn(options):
     print(common.table(["p", "luminance", "chrominance", "CPSNR"], rows))
 
 
-def score(options):
-    rows = []
-    for subset in ("kodak", "mcmaster"):
-        images = common.photographs(options.data, subset).values()
-        means = [
-            np.mean(
-                [cpsnr("tvp", x, "RGGB", sigma, i, options.device) for i, x in enumerate(images)]
-            )
-            for sigma in NOISES.values()
-        ]
-        rows.append([subset, *means])
-    print(common.table(["Bayer, CPSNR", *NOISES], rows))
-
-
 if __name__ == "__main__":
     parser = common.parser(__doc__)
     parser.add_argument("--count", type=int, default=64, help="training photographs")
     parser.add_argument("--crop", type=int, default=96, help="the side of a training crop")
     parser.add_argument("-p", type=float, nargs="+", default=[1, 1.5, 2, 3, np.inf])
-    parser.add_argument("--score", action="store_true")
-    arguments = parser.parse_args()
-    (score if arguments.score else learn)(arguments)
+    learn(parser.parse_args())

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from lpdip.tv.assessment import Assessment
 from lpdip.tv.checks import checked_image, checked_p, checked_skew, checked_spacing
 from lpdip.tv.risk import UnbiasedRisk, noise_levels
-from lpdip.tv.search import adaptive_search
+from lpdip.tv.search import quick_search
 from lpdip.tv.training_set import TrainingSet
 from lpdip_kernels import Array, open_kernels
 
@@ -28,7 +28,7 @@ def choose_parameters(
     channel_axis: int | None = None,
     device: str = "auto",
 ) -> tuple[float, float]:
-    """The `(alpha, p)` with the least estimated error, as `learn_tvp(image)` finds them.
+    """The `(alpha, p)` with the least estimated error, by a quicker search than `learn_tvp`'s.
 
     A large image is represented by tiles, so the time does not grow with it. The result is the
     same at every call.
@@ -43,7 +43,7 @@ def choose_parameters(
     with open_kernels(device, like=image) as kernels:
         images = TrainingSet.of(kernels, tiles, [], spacing)
         risk = UnbiasedRisk(images, [levels[[channel]] for channel in sources], rng)
-        alpha, p, _ = adaptive_search(Assessment(risk), p, weights, False).candidate
+        alpha, p, _ = quick_search(Assessment(risk), p, weights)
     return alpha * images.unit, p
 
 

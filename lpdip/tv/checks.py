@@ -11,13 +11,19 @@ from lpdip.checks import real_array, real_number, require_finite
 from lpdip_kernels import Array
 
 
-def checked_image(image: Any, name: str, channel_axis: int | None = None) -> Array:
-    """`image`, real, finite and not empty, as a view (channels, *shape) in its own type."""
+def checked_image(
+    image: Any, name: str, channel_axis: int | None = None, scan: bool = True
+) -> Array:
+    """`image`, real, finite and not empty, as a view (channels, *shape) in its own type.
+
+    Without `scan`, the caller is to see that it is finite.
+    """
     array = real_array(image, name)
     if array.ndim <= (channel_axis is not None):
         besides = "" if channel_axis is None else " besides channel_axis"
         raise ValueError(f"{name} needs at least one axis{besides}, but has shape {array.shape}")
-    require_finite(array, name)
+    if scan:
+        require_finite(array, name)
     if channel_axis is None:
         return array[None]
     if isinstance(channel_axis, bool) or not isinstance(channel_axis, numbers.Integral):

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpdip.checks import non_negative_number, real_number, whole_number
+from lpdip.checks import kernels_beside, non_negative_number, real_number, whole_number
 from lpdip.tv.checks import checked_image, checked_p
 from lpdip.tv.norms import axis_weights
+from lpdip.tv.slabs import copy_into
 from lpdip.tv.solver import solve
+from lpdip.tv.units import Units
 from lpdip_kernels import Array, Kernels, export, open_kernels
 
 LEAST_TOL = 2  # in epsilons of the largest value
@@ -49,6 +52,7 @@ def denoise_tvp(
     device: str = "auto",
     full_output: bool = False,
     start: DenoiseInfo | None = None,
+    callback: Callable[[float], object] | None = None,
 ) -> Any:
     """Denoise by minimising `sum((u - image)**2) + alpha * total_variation(u, p)`.
 
@@ -82,6 +86,8 @@ def denoise_tvp(
         Also return a `DenoiseInfo`.
     start : DenoiseInfo, optional
         That of an earlier call on an image of this shape, with any `alpha` and `p`.
+    callback : callable, optional
+        Called now and then with an estimate of the share done, which rises to 1.
 
     Returns
     -------
@@ -101,7 +107,7 @@ def denoise_tvp(
     >>> denoise_tvp([0.0, 0.0, 4.0, 4.0], alpha=4)
     array([1., 1., 3., 3.])
     """
-    channels = checked_image(image, "image", channel_axis)
+    channels = checked_image(image, "image", channel_axis, scan=False)
     p = None if p is None else checked_p(p)
     alpha = None if alpha is None else non_negative_number(alpha, "alpha")
     axis_weights(channels.ndim - 1, 2, spacing, skew)
@@ -114,34 +120,46 @@ def denoise_tvp(
     if start is not None and start.state[0].shape != channels.shape:
         found, shape = start.state[0].shape, channels.shape
         raise ValueError(f"start has (channels, *shape) = {found}, but image has {shape}")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, not {callback!r}")
+    report = None if callback is None else _rising(callback)
 
+    wide = channels.dtype.itemsize > (4 if channels.dtype.kind == "f" else 2)
+    dtype: Any = np.float64 if wide else np.float32
     with open_kernels(device, like=channels) as kernels:
+        is_here = kernels_beside(channels).device == kernels.device
+        images = channels if is_here else kernels.asarray(channels, dtype)
+        units = Units.of(kernels, images, dtype)
+        if not np.isfinite([units.low, units.high]).all():
+            checked_image(image, "image", channel_axis)  # says where
         if alpha is None:
             from lpdip.tv.automatic import choose_parameters
 
             alpha, p = choose_parameters(image, p, spacing, skew, channel_axis, device)
         p = 2.0 if p is None else p
         weights = axis_weights(channels.ndim - 1, p, spacing, skew)
-        wide = channels.dtype.itemsize > (4 if channels.dtype.kind == "f" else 2)
-        dtype: Any = np.float64 if wide else np.float32
-        images = kernels.asarray(channels, dtype)
         rounding = 0.0
         if tol is not None:
             aim = tol
         else:
-            aim, peak = _default_tol(images, alpha, weights)
+            aim, peak = _default_tol(units, alpha, weights)
             tol = max(aim, LEAST_TOL * float(np.finfo(dtype).eps) * peak)
             if aim < tol and alpha > 0 and not wide:
                 # A hot pixel or an offset coarsens float32, but must not blunt the other pixels.
-                images, rounding, aim = images.astype(np.float64), tol / 4, min(aim, tol / 2)
-            aim = max(aim, LEAST_TOL * float(np.finfo(images.dtype).eps) * peak)
+                units = Units.of(kernels, images, np.float64)
+                rounding, aim = tol / 4, min(aim, tol / 2)
+            aim = max(aim, LEAST_TOL * float(np.finfo(units.dtype).eps) * peak)
         state = None if start is None else _on_device(kernels, start.state)
-        found = solve(
-            kernels, images, alpha, p, aim, weights=weights, start=state, max_iter=max_iter
-        )
+        options: dict[str, Any] = {"max_iter": max_iter, "units": units, "report": report}
+        found = solve(kernels, images, alpha, p, aim, weights=weights, start=state, **options)
         del images
         u = found.u[0] if channel_axis is None else np.moveaxis(found.u, 0, channel_axis)
-        result = export(u.astype(dtype, order="C", copy=bool(full_output)), channels, kernels)
+        if full_output or u.dtype != dtype or not u.flags.c_contiguous:
+            u = kernels.xp.empty(u.shape, dtype)
+            copy_into(u[None] if channel_axis is None else np.moveaxis(u, channel_axis, 0), found.u)
+        result = export(u, channels, kernels)
+    if report:
+        report(1.0)
 
     distance = math.hypot(*found.distance) / math.sqrt(len(found.distance)) + rounding
     iterations, converged = int(found.iterations.max()), distance <= tol
@@ -159,13 +177,23 @@ def denoise_tvp(
     return result, DenoiseInfo(alpha, p, tol, distance, gap, iterations, converged, state)
 
 
-def _default_tol(images: Array, alpha: float, weights: np.ndarray) -> tuple[float, float]:
+def _default_tol(units: Units, alpha: float, weights: np.ndarray) -> tuple[float, float]:
     """The default `tol` before its type's floor, and the largest magnitude."""
-    low, high = float(images.min()), float(images.max())
+    low, high = float(units.low.min()), float(units.high.max())
     fine = high / 1000 - low / 1000
     # The gap is a square, so even in float64 it proves only the root of its own rounding error.
     provable = 2e-6 * math.sqrt(alpha) * math.sqrt(weights.sum()) * math.sqrt(fine)
     return min(max(alpha / 100, provable), fine), max(high, -low)
+
+
+def _rising(callback: Callable[[float], object]) -> Callable[[float], None]:
+    most = 0.0
+
+    def report(share: float) -> None:
+        nonlocal most
+        callback(most := max(most, share))
+
+    return report
 
 
 def _on_device(kernels: Kernels, state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -6,8 +6,9 @@ A proof therefore does not rest on the solver's arithmetic, nor on its having co
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from lpdip.tv.checks import checked_skew
 from lpdip.tv.norms import conjugate, divergence, lp_norm
 from lpdip.tv.training_set import Stacks
 from lpdip_kernels import Array
+from lpdip_kernels.host import in_threads
+
+PIXELS_WORTH_A_THREAD = 1 << 13
 
 
 @dataclass(eq=False)
@@ -40,10 +44,10 @@ class Enclosure:
         self.pair = [self._flat(self.images.noisy), self._flat(self.images.clean)]
 
     def corners(self, found: Sequence[tuple[Candidate, Iterate]]) -> list[Corner]:
-        corners = [Corner(*pair, self._push(*pair)) for pair in found]
+        corners = self._each(lambda pair: Corner(pair[0], pair[1], self._push(*pair)), found)
         if not corners:
             return []
-        rows = self.images.read([self._moments([corner]) for corner in corners])
+        rows = self.images.read(self._each(lambda corner: self._moments([corner]), corners))
         for corner, row in zip(corners, rows, strict=True):
             corner.error, corner.radius = self._balls([corner], row, 1.0).around(0)
         return corners
@@ -56,13 +60,20 @@ class Enclosure:
         """
         is_tail = [len(corners) == 2 for corners in cells]
         cells = [[*corners, *corners][:4] for corners in cells]
-        rows = self.images.read(list(map(self._moments, cells, is_tail)))
+        rows = self.images.read(
+            self._each(lambda k: self._moments(cells[k], is_tail[k]), range(len(cells)))
+        )
         found = []
         for corners, row in zip(cells, rows, strict=True):
             first, last = corners[0].candidate, corners[-1].candidate
             loss = blending_loss(first.p, last.p, checked_skew(first.skew, self.images.ndim))
             found.append((self._balls(corners, row, loss), self._balls(corners, row, 1.0)))
         return found
+
+    def _each(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        if self.images.pixels < PIXELS_WORTH_A_THREAD:
+            return list(map(work, items))
+        return in_threads(work, items, like=self.pair[0])
 
     def _push(self, candidate: Candidate, iterate: Iterate) -> Array:
         """`(α/2) div φ`, after shrinking φ to be surely feasible."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,8 +20,12 @@ from lpdip_kernels.tv_contract import GAP_TERMS, TVBatch
 GROWTH = 0.33  # of 1/τ an iteration
 RELAXATION = 1.9
 RESTART_PACE = 100.0
+ITERATIONS_EXPONENT = 0.65  # they grow about as this power of 1 / tol
 NORM_ERROR = 4  # of a computed ℓp norm, or of a projection's, in units of the type's epsilon
 RIPPLE = 0.25  # the mean slope that rounding leaves in a flat region, in epsilons of the range
+
+State = tuple[Array, Array]  # u and its dual field
+Report = Callable[[float], object]  # takes about what share of the iterations are done
 
 
 @dataclass(frozen=True)
@@ -36,16 +41,20 @@ class Problems:
     def __getitem__(self, rows: np.ndarray) -> Problems:
         return Problems(*(values[rows] for values in vars(self).values()))
 
-    def batch(self, kernels: Kernels, targets: Array) -> TVBatch:
+    def batch(self, kernels: Kernels, targets: Array, state: State | None = None) -> TVBatch:
         count, shape, dtype = len(self.p), targets.shape[1:], targets.dtype
+        u, dual = state or (
+            kernels.tv.zeros((count, *shape), dtype),
+            kernels.tv.zeros((count, len(shape), *shape), dtype),
+        )
         return TVBatch(
             targets,
             kernels.asarray(self.source, np.int64),
             self.p,
             kernels.asarray(self.weights, dtype),
             rates=kernels.xp.zeros((count, 4), dtype),
-            u=kernels.tv.zeros((count, *shape), dtype),
-            dual=kernels.tv.zeros((count, len(shape), *shape), dtype),
+            u=u,
+            dual=dual,
         )
 
 
@@ -72,7 +81,12 @@ def rates(pace: np.ndarray, weights: np.ndarray, growth: float) -> np.ndarray:
 
 
 def converge(
-    kernels: Kernels, batch: TVBatch, problems: Problems, progress: Progress, max_iter: int
+    kernels: Kernels,
+    batch: TVBatch,
+    problems: Problems,
+    progress: Progress,
+    max_iter: int,
+    report: Report | None = None,
 ) -> None:
     """Iterate until each problem is within its `tol`, at rounding's floor, or at `max_iter`.
 
@@ -81,7 +95,7 @@ def converge(
     judge = _Judge(kernels, batch, problems, progress)
     iterate = functools.cache(functools.partial(kernels.tv.iterate, batch))
     round_length = kernels.tv.round_length(math.prod(batch.shape))
-    allowed = (max_iter - int(progress.iterations.max())) // 2 * 2
+    allowed = (max_iter - int(progress.iterations.max(initial=0, where=progress.pace > 0))) // 2 * 2
     done, due = 0, np.zeros(len(problems.p))
     # At p = 1 and ∞ the ball has flat faces, and restarts make convergence linear.
     ceiling = np.where(np.isin(problems.p, (1, np.inf)), RESTART_PACE, np.inf)
@@ -99,6 +113,8 @@ def converge(
             shortfall = judge.stop(judged, problems.tol if done < allowed else np.inf)
             # The distance seldom falls faster than the cube of the iterations.
             due[judged] = done * np.minimum(np.cbrt(shortfall[judged]), 2)
+            if report:
+                report(float(shortfall[running].clip(1).max()) ** -ITERATIONS_EXPONENT)
 
 
 def solve_lines(kernels: Kernels, batch: TVBatch, problems: Problems, progress: Progress) -> None:

@@ -73,7 +73,7 @@ def learn_tvp(
     executor : concurrent.futures.Executor, optional
         Threads, processes or a cluster to share the solves. The result is the same.
     progress : bool
-        Count the solves on stderr.
+        Count the solves on stderr, if it is a terminal.
 
     Returns
     -------
@@ -220,5 +220,5 @@ def _counter(shown: bool) -> Iterator[Callable[[int], Any]]:
         return
     from tqdm import tqdm
 
-    with tqdm(desc="learning", unit=" solves", leave=False) as bar:
+    with tqdm(desc="learning", unit=" solves", leave=False, disable=None) as bar:
         yield bar.update

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from lpdip.checks import kernels_beside
 from lpdip.tv.checks import checked_image, checked_p, checked_skew, checked_spacing
-from lpdip_kernels import Array
-
-PIXELS_AT_A_TIME = 1 << 15
+from lpdip.tv.slabs import cast
+from lpdip_kernels import Array, Kernels
+from lpdip_kernels.tv_contract import GAP_TERMS, TVBatch
 
 
 def conjugate(p: ArrayLike) -> np.ndarray:
@@ -45,13 +46,16 @@ def divergence(field: Array, weights: ArrayLike = 1.0) -> Array:
 
 def lp_norm(field: Array, p: float) -> Array:
     """The ℓp norm along the first axis, free of overflow and underflow at any p."""
-    sizes = abs(field)
     if p == 1:
-        return sizes.sum(axis=0)
-    peak = sizes.max(axis=0)
-    if p == np.inf:
+        return abs(field).sum(axis=0)
+    peak, lesser = abs(field[0]), []
+    for size in abs(field[1:]):
+        lesser.append(np.minimum(peak, size))
+        peak = np.maximum(peak, size)
+    if p == np.inf or not lesser:
         return peak
-    return peak * ((sizes / (peak + (peak == 0))) ** float(p)).sum(axis=0) ** (1 / float(p))
+    divisor = peak + (peak == 0)
+    return peak * sum(((size / divisor) ** float(p) for size in lesser), 1) ** (1 / float(p))
 
 
 def total_variation(
@@ -81,15 +85,36 @@ def total_variation(
     >>> total_variation([[0, 3], [4, 3]], p=2)
     6.0
     """
-    channels = checked_image(u, "u", channel_axis)
+    channels = checked_image(u, "u", channel_axis, scan=False)
     p = checked_p(p)
     weights = axis_weights(channels.ndim - 1, p, spacing, skew)
-    rows = max(1, PIXELS_AT_A_TIME // channels[0, :1].size)
-    if not isinstance(channels, np.ndarray):
-        rows *= 256  # a GPU needs more work a launch
-    total = 0.0
-    for channel in channels:
-        for top in range(0, len(channel), rows):
-            band = channel[top : top + rows + 1].astype(np.float64)
-            total += lp_norm(gradient(band, weights)[:, :rows], p).sum()
-    return float(total)
+    largest = float(weights.max())
+    with kernels_beside(channels) as kernels:
+        dtype = np.float32 if channels.dtype == np.float32 else np.float64
+        sums = _gap_terms(kernels, channels, dtype, p, weights / largest)
+        if not np.isfinite(sums).all():  # a bad value, or an overflow
+            checked_image(u, "u", channel_axis)
+            sums = _gap_terms(kernels, channels, np.float64, p, weights / largest)
+    return largest * float(sums[:, 2].sum(dtype=float))
+
+
+def _gap_terms(
+    kernels: Kernels, images: Array, dtype: DTypeLike, p: float, weights: np.ndarray
+) -> np.ndarray:
+    """`TVKernels.gap` with no dual field. The third of an image's terms is its variation."""
+    xp, (count, *shape) = kernels.xp, images.shape
+    with np.errstate(all="ignore"):
+        if images.dtype != dtype or not images.flags.c_contiguous:
+            images = cast(kernels, images, dtype)
+        batch = TVBatch(
+            targets=images,
+            source=xp.arange(count, dtype=np.int64),
+            p=np.full(count, p),
+            weights=kernels.asarray([weights] * count, dtype),
+            rates=xp.ones((count, 4), dtype),
+            u=images,
+            dual=kernels.tv.zeros((count, len(shape), *shape), dtype),
+        )
+        sums = xp.empty((count, GAP_TERMS), dtype)
+        kernels.tv.gap(sums, batch)()
+    return kernels.to_host(sums)

@@ -1,4 +1,4 @@
-"""The default search: a scan of every useful alpha, a profile along p, and Newton steps.
+"""Searches for the least error. The default scans alpha, follows p, and takes Newton steps.
 
 A point is `(strength, 1/p, *logits of the skew)`. The strength is the logarithm of alpha times
 the norm of a typical gradient, so that the valley of the error runs along the other axes.
@@ -17,12 +17,14 @@ from lpdip.tv.norms import lp_norm
 
 MOST_SOLVES = 80  # and as many again for each free weight of the skew
 OCTAVE = math.log(2)
+STEP = OCTAVE / 2
 MOST_OCTAVES = 20
 USUAL_STRENGTH = 1.75  # in noise levels
 SKEW_LIMIT = 4.0  # on the logits: the family of norms is compact only if no weight nears zero
 RIVAL = 1.1  # a local minimum with up to this multiple of the least error may yet win
 PLATEAU_BISECTIONS = 4
 SHRINK = 3
+QUICK_INVERSES = (0.5, 1.0, 0.0)  # of the values of p whose solves are several times quicker
 
 Point = tuple[float, ...]
 
@@ -39,6 +41,28 @@ def adaptive_search(
         search.refine(search.profile(point))
     best = search.trials[min(search.trials, key=search.score)]
     return best if best.squared_error < untouched.squared_error else untouched
+
+
+def quick_search(
+    assessment: Assessment, p: float | None, skew: tuple[float, ...] | None
+) -> Candidate:
+    """The nearest minimum along alpha at p = 1, 2 and ∞, and parabolas between those."""
+    search = _Search(assessment, None, skew, learn_skew=False)
+    p = assessment.images.order(p)
+    untouched, _ = assessment.untouched(Candidate(0.0, p or 2.0, skew))
+    if assessment.measure.noise == 0 or untouched.contrast == 0:
+        return untouched.candidate
+    inverses = [1 / p] if p and 1 / p in QUICK_INVERSES else QUICK_INVERSES
+    floors: list[tuple[float, float]] = []
+    for inverse_p in inverses:
+        floors.append(search.descend((floors[0][1] if floors else 0.0, inverse_p)))
+    scores, strengths = np.polyfit(inverses, floors, len(inverses) - 1).T
+    if min(trial.squared_error for trial in search.trials.values()) >= untouched.squared_error:
+        return untouched.candidate
+    choices = np.linspace(0, 1, 101) if p is None else np.array([1 / p])
+    inverse_p = float(choices[np.polyval(scores, choices).argmin()])
+    best = search.candidate((float(np.polyval(strengths, inverse_p)), inverse_p))
+    return best._replace(p=p or best.p)
 
 
 def usual_alpha(assessment: Assessment, norm: Candidate) -> float:
@@ -156,21 +180,23 @@ class _Search:
 
     def profile(self, point: Point) -> Point:
         """The best point in the valley through `point`, from five values of p."""
-        step = OCTAVE / 2
         rows = [
-            [(point[0] + k * step, inverse_p, *point[2:]) for k in (-1, 0, 1)]
-            for inverse_p in (0.0, 0.25, 0.5, 0.75, 1.0)
+            _row((point[0], inverse_p, *point[2:])) for inverse_p in (0.0, 0.25, 0.5, 0.75, 1.0)
         ]
         if self.p is not None or not self.affords(15):
             return point
         scores = self.measure(list(itertools.chain(*rows))).reshape(-1, 3)
-        floors = []
-        for row, (left, middle, right) in zip(rows, scores, strict=True):
-            slope, curvature = (right - left) / 2, left + right - 2 * middle
-            move = _newton_step(np.array([slope]), np.array([[curvature]]), [-1.5], [1.5])[0]
-            floor = middle + slope * move + curvature * move**2 / 2
-            floors.append((floor, (float(row[1][0] + move * step), *row[1][1:])))
-        return min(floors)[1]
+        return min(map(_floor, rows, scores))[1]
+
+    def descend(self, point: Point) -> tuple[float, float]:
+        """The score and the strength of the nearest minimum along alpha."""
+        for _ in range(2 * MOST_OCTAVES):
+            scores = self.measure(row := _row(point))
+            point = row[scores.argmin()]
+            if point is row[1] or self.is_flat(point):
+                break
+        score, point = _floor(row, scores)
+        return score, point[0]
 
     def refine(self, point: Point) -> None:
         """Descend from `point` by fitting quadratics to ever smaller stencils."""
@@ -210,6 +236,20 @@ class _Search:
             self.measure([point])
 
 
+def _row(point: Point) -> list[Point]:
+    """`point` between its neighbours along alpha."""
+    return [(round(point[0] / STEP + k, 9) * STEP, *point[1:]) for k in (-1, 0, 1)]
+
+
+def _floor(row: Sequence[Point], scores: np.ndarray) -> tuple[float, Point]:
+    """The least score of a parabola through a row's, and its point."""
+    left, middle, right = scores
+    slope, curvature = (right - left) / 2, left + right - 2 * middle
+    move = _newton_step(np.array([slope]), np.array([[curvature]]), [-1.5], [1.5])[0]
+    point = (float(row[1][0] + move * STEP), *row[1][1:])
+    return middle + slope * move + curvature * move**2 / 2, point
+
+
 def _midpoint(first: Point, second: Point) -> Point:
     return tuple((a + b) / 2 for a, b in zip(first, second, strict=True))
 
@@ -219,7 +259,7 @@ def _newton_step(
 ) -> np.ndarray:
     """A minimum of `slope·x + x·curvature·x / 2` within a box, by coordinate descent."""
     x = np.zeros(len(slope))
-    for _, k in itertools.product(range(30), range(len(slope))):
+    for _, k in itertools.product(range(30 if len(slope) > 1 else 1), range(len(slope))):
         x[k] = 0
         pull, bend = slope[k] + curvature[k] @ x, curvature[k, k]
         stationary = min(max(-pull / bend, lowest[k]), highest[k]) if bend > 0 else 0

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip.checks import require_memory
-from lpdip.tv.iteration import Problems, Progress, converge, solve_lines
+from lpdip.tv.iteration import Problems, Progress, Report, State, converge, solve_lines
+from lpdip.tv.slabs import cast
 from lpdip.tv.starts import smoothing_length, start_afresh, warm_pace
 from lpdip.tv.units import Units, per_row
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv_contract import TVBatch
 
 MOST_ITERATIONS = 100_000
+FEW_SLICES = 64  # along the first axis, which the CPU cuts into bands for its threads
 SURELY_FREE = 1 << 25  # bytes; asking would take longer than so small a solve
 
 
@@ -23,7 +25,7 @@ SURELY_FREE = 1 << 25  # bytes; asking would take longer than so small a solve
 class Solutions:
     """One row a problem. `u` and `dual` are on the device; the rest are NumPy arrays."""
 
-    u: Array  # (count, *shape), in the images' units and type
+    u: Array  # (count, *shape), in the images' units and in any layout
     dual: Array  # (count, ndim, *shape): |φ|_q ≤ 1, and v = f + (α/2) divergence(φ, weights)
     gap: np.ndarray  # ‖u − u*‖² + ‖v − u*‖² ≤ gap, a sum over pixels, with rounding allowed for
     distance: np.ndarray  # a proved bound on the RMS of u − u*; at most sqrt(gap / pixels)
@@ -40,8 +42,10 @@ def solve(
     *,
     source: ArrayLike | None = None,
     weights: ArrayLike | None = None,
-    start: tuple[Array, Array] | None = None,
+    start: State | None = None,
     max_iter: int | None = None,
+    units: Units | None = None,
+    report: Report | None = None,
 ) -> Solutions:
     """Minimise `‖u − images[source]‖² + alpha Σ |weights ∇u|_p` for each problem of a batch.
 
@@ -51,6 +55,7 @@ def solve(
     any `alpha` and `p`, and is not modified. Each problem stops once its `distance <= tol`,
     and its result does not depend on the rest of the batch. A float32 problem whose `tol` is
     beyond float32's proof is finished in float64. Nothing is checked, and nothing warns.
+    Given their `units`, the images may be of any real type.
     """
     shape = images.shape[1:]
     source = np.arange(len(images)) if source is None else np.asarray(source)
@@ -59,17 +64,29 @@ def solve(
         *(np.array(values, float, ndmin=1) for values in (alpha, p, tol)), source, weights[..., 0]
     )
     count, pixels = len(alpha), math.prod(shape)
-    _require_memory(kernels, images, count, images.dtype)
+    image_units = units or Units.of(kernels, images, images.dtype)
+    _require_memory(kernels, images, count, image_units.dtype)
 
-    # An axis of one sample has no differences.
+    # An axis of one sample has no differences, and a short one should not come first.
     axes = [axis for axis, side in enumerate(shape) if side > 1] or [0]
-    kept = slice(None) if len(axes) == len(shape) else kernels.asarray(axes)
-    squeezed = tuple(shape[axis] for axis in axes)
-    images = images.reshape(-1, *squeezed)
-    if start is not None:
-        start = start[0].reshape(-1, *squeezed), start[1][:, kept].reshape(count, -1, *squeezed)
+    if shape[axes[0]] < FEW_SLICES and max(shape) >= 2 * FEW_SLICES:
+        axes.sort(key=lambda axis: shape[axis] < max(shape))
+    order = axes + [axis for axis in range(len(shape)) if axis not in axes]
+    kept = slice(None) if axes == list(range(len(shape))) else kernels.asarray(axes)
 
-    image_units = Units.of(kernels, images)
+    def arranged(stack: Array) -> Array:
+        return _with_axes(stack, order).reshape(
+            *stack.shape[: -len(shape)], *[shape[k] for k in axes]
+        )
+
+    def as_given(stack: Array) -> Array:
+        stack = stack.reshape(*stack.shape[: -len(axes)], *[shape[k] for k in order])
+        return _with_axes(stack, np.argsort(order).tolist())
+
+    images = arranged(images)
+    if start is not None:
+        start = arranged(start[0]), arranged(start[1][:, kept])
+
     units = image_units[source]
     with np.errstate(over="ignore"):
         c = ((alpha / units.scale)[:, None] * weights[..., axes] / 2).clip(None, 1e300)
@@ -81,22 +98,31 @@ def solve(
     moves = reach > units.rounding / 2
     problems = Problems(source, p, c * moves[:, None], units.spread, aim)
     limit = MOST_ITERATIONS if max_iter is None else max_iter
-    u, dual, progress = _solve_in_units(kernels, images, image_units, problems, start, limit)
+    u, dual, progress = _solve_in_units(
+        kernels, images, image_units, problems, start, limit, report
+    )
 
     if not moves.all():
         rows = kernels.asarray(np.flatnonzero(~moves))
-        u[rows], dual[rows] = images[kernels.asarray(source[~moves])], 0
+        u[rows], dual[rows] = images[kernels.asarray(source[~moves])].astype(u.dtype), 0
     if (weakening < 1).any():
         dual *= per_row(kernels, weakening, dual)
-    if len(axes) < len(shape):
-        dual, components = kernels.xp.zeros((count, len(shape), *squeezed), u.dtype), dual
+    if not isinstance(kept, slice):
+        dual, components = kernels.xp.zeros((count, len(shape), *u.shape[1:]), u.dtype), dual
         dual[:, kept] = components
     distance = np.where(moves, progress.distance + units.rounding, reach) * units.scale
     mean_gap = np.where(moves, (np.sqrt(progress.gap) + units.rounding) ** 2, reach * units.spread)
     with np.errstate(over="ignore"):
         gap = pixels * mean_gap * units.scale * units.scale
-    u, dual = u.reshape(count, *shape), dual.reshape(count, len(shape), *shape)
-    return Solutions(u, dual, gap, distance, progress.iterations, distance <= tol)
+    return Solutions(
+        as_given(u), as_given(dual), gap, distance, progress.iterations, distance <= tol
+    )
+
+
+def _with_axes(stack: Array, order: list[int]) -> Array:
+    """A view with the last axes in this order."""
+    leading = stack.ndim - len(order)
+    return stack.transpose(*range(leading), *(leading + axis for axis in order))
 
 
 def _solve_in_units(
@@ -104,20 +130,21 @@ def _solve_in_units(
     images: Array,
     units: Units,
     problems: Problems,
-    start: tuple[Array, Array] | None,
+    start: State | None,
     max_iter: int,
+    report: Report | None,
 ) -> tuple[Array, Array, Progress]:
-    def new_batch(problems: Problems, dtype: DTypeLike) -> TVBatch:
+    def new_batch(dtype: DTypeLike, state: State | None = None) -> TVBatch:
         targets = units.convert(kernels, kernels.tv.zeros(images.shape, dtype), images)
-        return problems.batch(kernels, targets)
+        return problems.batch(kernels, targets, state)
 
-    def finish(batch: TVBatch, problems: Problems, progress: Progress) -> None:
+    def finish(batch: TVBatch, progress: Progress) -> None:
         if len(batch.shape) == 1:
             solve_lines(kernels, batch, problems, progress)
         else:
-            converge(kernels, batch, problems, progress, max_iter)
+            converge(kernels, batch, problems, progress, max_iter, report)
 
-    batch = new_batch(problems, images.dtype)
+    batch = new_batch(units.dtype)
     length = smoothing_length(kernels, batch.targets, problems)
     if len(batch.shape) == 1:
         pace = np.ones_like(length)
@@ -128,21 +155,20 @@ def _solve_in_units(
         batch.dual[...], pace = start[1], warm_pace(length)
         kernels.tv.project(batch)()
     progress = Progress.starting(pace * (length > 0))
-    finish(batch, problems, progress)
+    finish(batch, progress)
     u, dual = batch.u, batch.dual
     del batch
 
     stuck = (progress.distance > problems.tol) & (progress.iterations < max_iter - 1)
     if u.dtype == np.float32 and stuck.any():
-        _require_memory(kernels, images, int(stuck.sum()), np.float64)
-        rows = kernels.asarray(np.flatnonzero(stuck))
-        batch = new_batch(problems[stuck], np.float64)
-        batch.u[...], batch.dual[...] = u[rows], dual[rows]
-        more = Progress(*(values[stuck] for values in vars(progress).values()))
-        finish(batch, problems[stuck], more)
-        u[rows], dual[rows] = batch.u, batch.dual
-        for name, values in vars(more).items():
-            getattr(progress, name)[stuck] = values
+        _require_memory(kernels, images, len(u), np.float64)
+        progress.pace[~stuck] = 0
+        # One at a time, so that each is freed before the next is made.
+        dual = cast(kernels, dual, np.float64)
+        u = cast(kernels, u, np.float64)
+        finish(new_batch(np.float64, (u, dual)), progress)
+        u = cast(kernels, u, np.float32)
+        dual = cast(kernels, dual, np.float32)
     units[problems.source].restore(kernels, u)
     return u, dual, progress
 

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from lpdip.tv.iteration import Problems, Progress, converge
+from lpdip.tv.slabs import Slab, in_slabs
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv_contract import TVBatch
 
@@ -33,7 +34,11 @@ def start_afresh(
     kernels: Kernels, batch: TVBatch, problems: Problems, length: np.ndarray, max_iter: int
 ) -> np.ndarray:
     """Write a first `u` and `dual` in a new batch, and return the pace that suits them."""
-    batch.u[...] = batch.targets if len(batch.targets) == 1 else batch.targets[batch.source]
+
+    def copy_targets(slab: Slab) -> None:
+        batch.u[slab] = batch.targets[batch.source[slab[0]], slab[1]]
+
+    in_slabs(copy_targets, batch.u)
     halved, wide = np.array(batch.shape) >= SHORTEST_HALVED, length >= WIDE
     pace = length.clip(0.5, WIDE)
     if math.prod(batch.shape) < FEWEST_PIXELS or not halved.any() or not wide.any():

@@ -161,14 +161,14 @@ def test_gap_terms_match_the_reference(kernels, shape, dtype):
         np.testing.assert_allclose(sums, expected, rtol=8 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("signal", ["noise", "ramp", "steps", "parabola"])
+@pytest.mark.parametrize("signal", ["noise", "ramp", "steps", "parabola", "ties"])
 def test_lines_meet_the_optimality_conditions(kernels, signal):
     batch = random_batch(kernels, (500,), np.float64, [2] * 4)
     x = np.linspace(0, 1, 500)
     if signal != "noise":
-        batch.targets[...] = kernels.asarray(
-            {"ramp": x, "steps": x // 0.2 % 2, "parabola": x * x}[signal]
-        )
+        ties = np.random.default_rng(0).integers(4, size=500) / 10
+        signals = {"ramp": x, "steps": x // 0.2 % 2, "parabola": x * x, "ties": ties}
+        batch.targets[...] = kernels.asarray(signals[signal])
     batch.weights[:, 0] = kernels.asarray([1e-4, 0.1, 5, 1e3])
     kernels.tv.solve_lines(batch, 500)()
     for f, u, dual, c, _, _ in problems_of(kernels, batch):
@@ -182,7 +182,7 @@ def test_lines_meet_the_optimality_conditions(kernels, signal):
 def test_threads_do_not_change_a_bit(monkeypatch, orders):
     kernels, results = open_kernels("cpu"), []
     threads.pool()  # the parts of a launch may outnumber its threads
-    for count in (1, 2, 3):
+    for count in (1, 2, 3, 4):  # the last has bands too short to save room
         monkeypatch.setattr(threads, "count", lambda count=count: count)
         batch = random_batch(kernels, (131, 263), np.float32, orders)
         kernels.tv.iterate(batch, 20)()

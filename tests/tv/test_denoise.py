@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from lpdip import denoise_tvp, total_variation
-from lpdip.tv import ConvergenceWarning
+from lpdip.tv import ConvergenceWarning, slabs
 from lpdip.tv.solver import solve
 from tests.reference import tv as reference
 
@@ -189,6 +189,42 @@ def test_a_tol_beyond_the_type_warns():
         denoise_tvp(noisy((3, 3), np.float32), 0.2, tol=1e-12)
 
 
+@pytest.mark.parametrize("shape", [(2, 130), (130, 2), (3, 1, 130)])
+def test_a_short_first_axis_changes_nothing(kernels, shape):
+    image, spacing = noisy(shape, np.float32), np.array([1, 0.7, 2][: len(shape)])
+    options = {"spacing": spacing, "tol": 5e-3, "full_output": True}
+    u, info = denoise_tvp(kernels.asarray(image), 0.3, **options)
+    u, dual = kernels.to_host(u), kernels.to_host(info.state[1])[0]
+    assert rms(u - image - reference.divergence(dual, 0.15 / spacing)) < 0.01
+    assert reference.norm(dual, 2).max() <= 1 + 1e-6
+    again = denoise_tvp(image, 0.3, start=info, **options)[0]
+    assert again.flags.c_contiguous and rms(again - u) < 0.01
+
+
+def test_slabs_change_nothing(monkeypatch):
+    image = np.dstack([noisy((20, 30)), 5 - noisy((20, 30))[::-1]]).astype(np.float32)
+    expected = denoise_tvp(image, 0.2, channel_axis=-1)
+    monkeypatch.setattr(slabs, "SLAB_PIXELS", 70)
+    np.testing.assert_allclose(denoise_tvp(image, 0.2, channel_axis=-1), expected, atol=1e-5)
+
+
+def test_the_share_done_rises_to_one():
+    shares = []
+    denoise_tvp(noisy((20, 30), np.float32), 1, callback=shares.append)
+    assert shares == sorted(shares) and 0 < shares[0] < 0.5 and shares[-1] == 1
+
+
+def test_a_finish_in_float64_takes_eight_images_and_a_few_rows():
+    image = noisy((2000, 256), np.float32)
+    denoise_tvp(image[:12, :12], 0.01, 1, tol=1e-6)  # compiles
+    tracemalloc.start()
+    try:
+        assert denoise_tvp(image, 0.01, 1, tol=1e-6, full_output=True)[1].converged
+        assert 8 < tracemalloc.get_traced_memory()[1] / image.nbytes < 8.5
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize(("alpha", "channels"), [(0.2, 1), (3, 1), (3, 3)])
 def test_peak_memory_is_within_eight_images(alpha, channels):
     image = np.dstack([noisy((256, 256), np.float32)] * channels)
@@ -212,6 +248,8 @@ def test_peak_memory_is_within_eight_images(alpha, channels):
         ({"alpha": math.nan}, ValueError, "alpha must"),
         ({"alpha": [1, 2]}, TypeError, "alpha must"),
         ({"image": [[0, 1], [math.nan, 2]]}, ValueError, r"image holds nan at \(1, 0\)"),
+        ({"image": [[0, -math.inf], [math.inf, 2]]}, ValueError, r"holds -inf at \(0, 1\)"),
+        ({"callback": 3}, TypeError, "callback"),
         ({"image": np.ma.masked_equal([1, 2], 2)}, ValueError, r"at \(1,\)"),
         ({"image": np.zeros((0, 3))}, ValueError, "image is empty"),
         ({"image": 3.0}, ValueError, "at least one axis"),

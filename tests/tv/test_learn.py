@@ -2,6 +2,7 @@ import itertools
 import math
 import multiprocessing
 import pickle
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -154,7 +155,10 @@ def test_a_fit_pickles():
     assert pickle.loads(pickle.dumps(fit)) == fit
 
 
-def test_progress_goes_to_stderr(capsys):
+def test_progress_goes_to_stderr_if_it_is_a_terminal(capsys, monkeypatch):
+    learn_tvp(*COUNTEREXAMPLE, progress=True)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     learn_tvp(*COUNTEREXAMPLE, progress=True)
     out, err = capsys.readouterr()
     assert not out and "solves" in err

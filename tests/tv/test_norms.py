@@ -63,7 +63,7 @@ def test_divergence_is_minus_the_adjoint_of_gradient(u, seed):
 
 @pytest.mark.parametrize("p", [1, 1.5, 2, 40, math.inf])
 def test_total_variation_follows_its_definition(kernels, p):
-    u = np.random.default_rng(0).integers(0, 256, (300, 2, 250), np.uint8)  # several bands of rows
+    u = np.random.default_rng(0).integers(0, 256, (30, 2, 25), np.uint8)
     spacing, skew = np.array([0.5, 3]), np.array([0.2, 0.8])
     slopes = [reference.gradient(u[:, k].astype(float), 1 / spacing) for k in range(2)]
     if p == math.inf:
@@ -72,6 +72,13 @@ def test_total_variation_follows_its_definition(kernels, p):
         expected = sum((np.tensordot(skew, abs(x) ** p, 1) ** (1 / p)).sum() for x in slopes)
     found = total_variation(kernels.asarray(u), p, spacing, skew, channel_axis=1)
     assert found == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e38])
+def test_float32_is_summed_to_its_precision_at_any_size(scale):
+    u = (scale * np.random.default_rng(0).random((40, 50))).astype(np.float32)
+    expected = reference.norm(reference.gradient(u.astype(float), [1, 1]), 1.5).sum()
+    assert total_variation(u, 1.5) / expected == pytest.approx(1, rel=1e-6)
 
 
 @pytest.mark.parametrize(

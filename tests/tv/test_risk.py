@@ -49,6 +49,14 @@ def test_a_constant_image_is_left_alone():
     assert automatic.choose_parameters(np.full((9, 9), 3)) == (0, 2)
 
 
+@pytest.mark.parametrize("p", [None, 1, 1.5])
+def test_the_quick_search_is_as_good_as_the_full_one(p):
+    alpha, chosen = automatic.choose_parameters(CAMERA[0], p)
+    fit = learn_tvp(CAMERA[0], p=p, rng=0)
+    errors = [error_at(*CAMERA, *x, tol=3e-4) for x in ((alpha, chosen), (fit.alpha, fit.p))]
+    assert chosen == (p or chosen) and 20 * math.log10(errors[0] / errors[1]) < 0.02
+
+
 def test_a_sample_serves_a_large_image():
     pair = with_noise(skimage.data.camera()[:400, 60:420] / 255, 0.1)
     error = rms(denoise_tvp(pair[0], p=2) - pair[1])

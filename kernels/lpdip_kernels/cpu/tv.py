@@ -6,6 +6,8 @@ follow one another down the image, a chunk apart and in place, while their data 
 
 Threads take a band of chunks each, and give up one chunk an iteration at each seam. A second
 launch fills in those triangles. No work is repeated, and the result is that of one thread.
+
+ū is needed only near the moving front and at the seams, so a band keeps it in a little *room*.
 """
 
 import math
@@ -40,6 +42,7 @@ from lpdip_kernels.tv_formulas import (
 CACHE_LINE = 64
 SHORTEST_CHUNK = 256
 DEPTH = 8  # iterations in one pass over memory
+ROOM = 4  # in lengths of the front
 PIXELS_WORTH_A_THREAD = 8192
 
 # Loads are checked against an `end` only near an image's ends and in a chunk's last vector.
@@ -125,6 +128,7 @@ def _sweep(
     done: int,
     left: int,
     depth: int,
+    room: int,
     ahead: Any,
     arrays: Any,
     layout: Any,
@@ -149,15 +153,23 @@ def _sweep(
         running += 1
         if not banded and running % parts != part:
             continue
-        problem = (
-            targets + source[b] * n,
-            u + b * n,
-            ahead + (b if banded else part) * n,
-            dual + b * n * len(strides),
-            row_of(weights, b, strides),
-            ball_of(balls, b),
-        )
+        fixed = targets + source[b] * n, u + b * n, dual + b * n * len(strides)
+        c, ball = row_of(weights, b, strides), ball_of(balls, b)
+        # A band's room holds its first chunks and, in the end, its last. They adjoin at the seams.
+        bands = parts + seams if banded else 0
+        place, base, skipped = (b * bands + part + seams) * room, top, 0
+        if banded and room * bands >= chunks:
+            place, base = b * chunks, 0
+        else:
+            skipped = max(bottom - top - room, 0)
         for front in range(top, bottom + 2 * depth):
+            if skipped and front - base == room:
+                shift = min(skipped, room - 2 * (depth + 1))
+                live = ahead + (place + room - depth - 1) * chunk
+                for i in range((depth + 1) * chunk):
+                    live[i - shift * chunk] = live[i]
+                base, skipped = base + shift, skipped - shift
+            problem = fixed[0], fixed[1], ahead + (place - base) * chunk, fixed[2], c, ball
             for t in range(depth):
                 row, first, end = front - t, top + t * lean, bottom - t * cut
                 steps = step_sizes(rates, b, float32(done + t), t == left - 1)
@@ -224,7 +236,7 @@ def _solve_segments(part: int, parts: int, count: int, arguments: Any) -> None:
 
 
 class CpuTV:
-    segments: tuple[int, ...] = (1 << 16,)
+    segments: tuple[int, ...] = (1 << 15, 1 << 19)
 
     def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels
@@ -242,18 +254,23 @@ class CpuTV:
         bands = min(plan.chunks // (2 * depth + 2), plan.worth(1))
         banded = bands > max(1, plan.count // 2)
         parts = bands if banded else min(plan.worth(plan.count), plan.count)
-        ahead = self.zeros((plan.count if banded else parts, plan.pixels), batch.u.dtype)
-        launches = []
+        room = ROOM * (depth + 1)
+        if room * (bands if banded else 1) > plan.chunks:
+            room = plan.chunks
+        held = plan.count * min(bands * room, plan.chunks) if banded else parts * room
+        ahead = self.zeros(((held + 1) * plan.chunk,), batch.u.dtype)  # a last load may overhang
+        launches, refitting = [], [refit(batch.u, batch.dual)] if refit else []
         for done in range(0, iterations, depth):
             rest = (
                 done,
                 iterations - done,
                 min(depth, iterations - done),
+                room,
                 pointer(ahead),
                 plan.arrays,
                 plan.layout,
             )
-            launches += [refit(batch.u, batch.dual)] if refit else []
+            launches += refitting
             launches.append(threads.spread(_sweep, parts, banded, False, *rest))
             if banded:
                 launches.append(threads.spread(_sweep, parts - 1, True, True, *rest))
@@ -288,7 +305,7 @@ class _Plan:
 
     def __init__(self, batch: TVBatch) -> None:
         self.count, self.pixels, strides = len(batch.u), batch.u[0].size, batch.strides
-        chunk = -(-SHORTEST_CHUNK // strides[0]) * strides[0]
+        self.chunk = chunk = -(-SHORTEST_CHUNK // strides[0]) * strides[0]
         self.chunks = -(-self.pixels // chunk)
         self.layout = self.count, self.pixels, chunk, strides
         interior = np.append(batch.interior(chunk), np.zeros(SHORTEST_CHUNK, batch.u.dtype))

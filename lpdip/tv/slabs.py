@@ -1,0 +1,37 @@
+"""Passes over a stack of images, in slabs that fit the cache and that threads share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from numpy.typing import DTypeLike
+
+from lpdip_kernels import Array, Kernels, is_device_array
+from lpdip_kernels.host import in_threads
+
+SLAB_PIXELS = 1 << 17
+
+Slab = tuple[slice, slice]  # of the images, and of their first axis
+Result = TypeVar("Result")
+
+
+def in_slabs(work: Callable[[Slab], Result], images: Array) -> list[Result]:
+    """`work` on each slab of (count, *shape), image by image. A GPU takes the stack whole."""
+    pixels, height = images.size // len(images), images.shape[1]
+    if pixels <= 2 * SLAB_PIXELS or is_device_array(images):
+        return [work((slice(None), slice(None)))]
+    rows = -(-SLAB_PIXELS * height // pixels)
+    tops = range(0, height, rows)
+    slabs = [(slice(k, k + 1), slice(y, y + rows)) for k in range(len(images)) for y in tops]
+    return in_threads(work, slabs)
+
+
+def copy_into(out: Array, images: Array) -> Array:
+    in_slabs(lambda slab: out.__setitem__(slab, images[slab]), out)
+    return out
+
+
+def cast(kernels: Kernels, images: Array, dtype: DTypeLike) -> Array:
+    """An aligned copy."""
+    return copy_into(kernels.tv.zeros(images.shape, dtype), images)
