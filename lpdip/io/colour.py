@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.io.files import require
+from lpdip_kernels.host import in_threads
 
 SRGB_TO_XYZ = np.array(
     [
@@ -16,7 +17,7 @@ SRGB_TO_XYZ = np.array(
         [0.0193339, 0.1191920, 0.9503041],
     ]
 )
-STRIP_ROWS = 16  # small enough to stay in the cache
+STRIP_PIXELS = 2**15  # small enough to stay in the cache
 # Denoising leaves a saturated area a little below saturation. Between these fractions of it, a
 # value passes from being a measurement to being clipped.
 NEARLY_CLIPPED, CLIPPED = 0.94, 0.98
@@ -98,8 +99,12 @@ def _by_strips(
     function: Callable[[np.ndarray], np.ndarray], image: np.ndarray, out: np.ndarray | None
 ) -> np.ndarray:
     out = np.empty(image.shape, np.float32) if out is None else out
-    for start in range(0, len(image), STRIP_ROWS):
-        out[start : start + STRIP_ROWS] = function(image[start : start + STRIP_ROWS])
+    rows = max(STRIP_PIXELS // image.shape[1], 1)
+
+    def convert(start: int) -> None:
+        out[start : start + rows] = function(image[start : start + rows])
+
+    in_threads(convert, range(0, len(image), rows))
     return out
 
 

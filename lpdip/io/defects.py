@@ -3,6 +3,7 @@
 import numpy as np
 
 from lpdip.sensor import CFA
+from lpdip_kernels.host import in_threads
 
 STANDS_OUT = 3  # times every reading within two pixels
 LEAST_SPILL = 0.04  # of a point of light, onto each pixel beside it; sharp lenses give far more
@@ -29,12 +30,15 @@ def hot_pixels(raw: np.ndarray, cfa: CFA, grey: np.ndarray) -> tuple[np.ndarray,
 
 def _candidates(raw: np.ndarray) -> np.ndarray:
     """A quick first test against eight neighbours, away from the border."""
-    (height, width), found = raw.shape, [np.empty((0, 2), int)]
-    for top in range(REACH, height - REACH if width > 2 * REACH else 0, STRIP_ROWS):
+    height, width = raw.shape
+
+    def in_strip(top: int) -> np.ndarray:
         strip = abs(raw[top - 2 : min(top + STRIP_ROWS, height - REACH) + 2, 1:-1])
         rows, columns = strip.shape[0] - 4, strip.shape[1] - 4
         around = np.zeros((rows, columns), raw.dtype)
         for y, x in {(y, x) for y in (0, 2, 4) for x in (0, 2, 4)} - {(2, 2)}:
             np.maximum(around, strip[y : y + rows, x : x + columns], out=around)
-        found.append(np.argwhere(strip[2:-2, 2:-2] > 1.5 * around) + np.array([top, REACH]))
-    return np.concatenate(found).T
+        return np.argwhere(strip[2:-2, 2:-2] > 1.5 * around) + np.array([top, REACH])
+
+    tops = range(REACH, height - REACH if width > 2 * REACH else 0, STRIP_ROWS)
+    return np.concatenate([np.empty((0, 2), int), *in_threads(in_strip, tops)]).T

@@ -25,9 +25,9 @@ from lpdip_kernels import Array, Kernels
 # Whether to transpose, flip the rows and flip the columns. The first few differ the most.
 VIEWS = [(0, 0, 0), (1, 1, 1), (0, 1, 0), (1, 0, 1), (0, 1, 1), (1, 0, 0), (0, 0, 1), (1, 1, 0)]
 VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
-TILE_SIDE = 640
+TILE_SIDE = 896
 LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
-BYTES_PER_PIXEL = 1000
+BYTES_PER_PIXEL = 600
 
 STUDIED_PIXELS = 420_000  # the fit learns from a mosaic this small whole, or else from windows
 WINDOW_SIDE = 200

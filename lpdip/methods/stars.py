@@ -15,10 +15,12 @@ LEAST_SIGMAS, LEAST_CONTRAST = 1, 0.01  # and beyond that, over the noise and th
 DOUBT = 0.4  # how far off a colour of the network's may be, as a share of the star's flux
 SHAPE_ERROR = 0.01  # of the flux, in a sum of readings: it matters where a colour is hardly sampled
 SHARPEST = 0.3  # with this share of its light in one pixel, a star is too small for such sums
+BATCH = 256  # stars at once, which bounds the memory
 
 _DOWN, _ACROSS = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]
 _DISTANCE = np.hypot(_DOWN, _ACROSS)
 _APERTURE = np.sin(np.pi / 2 * ((RADIUS + 0.5 - _DISTANCE) / TAPER).clip(0, 1)) ** 2
+_CLAIM = np.exp(-_DISTANCE) * _APERTURE
 _EVENLY = _APERTURE / _APERTURE.sum()
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _RING = np.rint(RADIUS * np.array([np.sin(_ANGLES), np.cos(_ANGLES)])).astype(int)
@@ -31,23 +33,28 @@ def conserve_flux(rgb: Array, tile: Tile, kernels: Kernels) -> None:
     if not len(rows):
         return
     places = (rows[:, None, None] + _DOWN) * tile.shape[1] + columns[:, None, None] + _ACROSS
-    pixels, which = np.unique(places, return_inverse=True)
-    which, on_device = which.reshape(places.shape), kernels.asarray(pixels)
-
-    def patches(values: Array) -> np.ndarray:
-        by_pixel = values.reshape(-1, *values.shape[2:])
-        return kernels.to_host(by_pixel[on_device]).astype(float)[which]
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return np.bincount(which.ravel(), np.broadcast_to(values, which.shape).ravel())
+    is_near = np.zeros(tile.readings.size, bool)
+    is_near[places] = True
+    near = kernels.asarray(np.flatnonzero(is_near))
+    places = (is_near.cumsum() - 1)[places]  # from here on, among those pixels alone
+    colours, *read = (
+        kernels.to_host(values.reshape(-1, *values.shape[2:])[near])
+        for values in (rgb, tile.readings, tile.responses, tile.sigma, tile.gain)
+    )
+    batches = [slice(start, start + BATCH) for start in range(0, len(places), BATCH)]
 
     # Where apertures overlap, a pixel goes mostly to the nearer and brighter star.
-    claims = heights[:, None, None] * np.exp(-_DISTANCE) * _APERTURE
-    apertures = claims * (total(_APERTURE).clip(0, 1) / (total(claims) + _TINY))[which]
-    around = Tile(*map(patches, (tile.readings, tile.responses, tile.sigma, tile.gain)))
-    changes = _changes(patches(rgb), around, apertures)
-    by_pixel = np.stack([total(changes[..., channel]) for channel in range(3)], axis=1)
-    rgb.reshape(-1, 3)[on_device] += kernels.asarray(by_pixel, np.float32)
+    covered, claimed, changes = np.zeros(len(near)), np.zeros(len(near)), np.zeros(colours.shape)
+    for batch in batches:
+        np.add.at(covered, places[batch], np.broadcast_to(_APERTURE, places[batch].shape))
+        np.add.at(claimed, places[batch], heights[batch, None, None] * _CLAIM)
+    shares = covered.clip(0, 1) / (claimed + _TINY)
+    for batch in batches:
+        at = places[batch]
+        around = Tile(*(values[at].astype(float) for values in read))
+        apertures = heights[batch, None, None] * _CLAIM * shares[at]
+        np.add.at(changes, at, _changes(colours[at].astype(float), around, apertures))
+    rgb.reshape(-1, 3)[near] += kernels.asarray(changes, np.float32)
 
 
 def _find(rgb: Array, tile: Tile, kernels: Kernels) -> list[np.ndarray]:

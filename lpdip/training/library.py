@@ -43,7 +43,7 @@ class Lesson:
         tolerance = kernels.xp.zeros((batch, side, side), "float32")
         scene = self.truth, self.recipes, photographs.pixels, photographs.extents
         sensor = restoring.sites, tolerance, self.truth, self.recipes, arrays.pixels, arrays.extents
-        backward, _ = restoring.backward(self.truth, tolerance)
+        backward = restoring.backward(self.truth, tolerance)
         self.launch = Chain(
             [
                 kernels.each(patches.render, restoring.pixels, *scene, side),

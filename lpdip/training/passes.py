@@ -49,8 +49,8 @@ class Pass:
         ]
         self.forward = Chain(launches)
 
-    def backward(self, truth: Array, tolerance: Array) -> tuple[Launch, Array]:
-        """The pass after `forward`, and the array where it sums each patch's weighted error."""
+    def backward(self, truth: Array, tolerance: Array) -> Launch:
+        """The pass after `forward`."""
         from lpdip_kernels.elementwise import guess
 
         kernels, plan, batch = self.kernels, self.plan, len(self.rgb)
@@ -66,7 +66,7 @@ class Pass:
             kernels.each(guess.correction_gradient, self.pixels, *gradient, self.pixels // batch),
             plan.backward,
         ]
-        return Chain(launches), totals
+        return Chain(launches)
 
 
 def _blur(

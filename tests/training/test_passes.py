@@ -99,7 +99,7 @@ def test_the_gradient_is_that_of_the_loss(exact_kernels):
     sites = sites_of(truth, "hirakawa-a", sigma=0.003)
     network, restoring = bound(kernels, (2, 8, 8), training=True)
     tolerance = kernels.asarray(np.full((2, 8, 8), 0.01, np.float32))
-    backward, _ = restoring.backward(kernels.asarray(truth), tolerance)
+    backward = restoring.backward(kernels.asarray(truth), tolerance)
 
     def loss():
         error = restored(restoring, sites).astype(float) - truth
