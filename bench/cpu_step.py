@@ -1,14 +1,14 @@
 """Time and memory of a training step on the CPU, for many networks, beside PyTorch.
 
 The contenders are those of timings/networks.py. Each runs in a process of its own, and PyTorch gets
-the faster of its two memory formats, and the smaller. Memory is the growth of that process's peak
-resident size, from after its imports. The first results must agree.
+the faster of its two memory formats. Memory is the growth of that process's peak resident size,
+from after its imports; PyTorch's is from a run that gives freed memory back. The first results must
+agree.
 """
 
 import argparse
 import multiprocessing
 import resource
-import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -52,13 +52,13 @@ def _warm_pytorch():
 
 
 def measure(late_imports, contender, case, seconds):
-    """The median time of a step, the growth in bytes, and a corner of the first result."""
+    """The least time of a step, the growth in bytes, and a corner of the first result."""
     late_imports()
     before, step, times = _peak_bytes(), contender(*case), []
     corner = step()[0, -64:, -64:].copy()
-    while len(times) < 3 or sum(times) < seconds:
+    while len(times) < 2 or sum(times) < seconds:
         times.append(common.timed(step)[1])
-    return statistics.median(times), _peak_bytes() - before, corner
+    return min(times), _peak_bytes() - before, corner
 
 
 def _peak_bytes():
@@ -76,10 +76,12 @@ def race(name, seconds, compiled):
     time, memory, result = apart(measure, _warm_ours, ours, case, seconds)
     peers = [partial(peer, compiled=compiled) for peer in PEERS.values()]
     found = [apart(measure, _warm_pytorch, peer, case, seconds) for peer in peers]
-    times, memories, results = zip(*found, strict=True)
+    times, _, results = zip(*found, strict=True)
+    frugal = partial(peers[np.argmin(times)], frugal=True)
+    _, their_memory, _ = apart(measure, _warm_pytorch, frugal, case, 0)
     np.testing.assert_allclose(result, results[0], rtol=0, atol=AGREEMENT * abs(result).max())
     speeds = 1e3 * time, 1e3 * min(times), min(times) / time
-    return [name, "×".join(map(str, case[1])), *speeds, memory >> 20, min(memories) >> 20]
+    return [name, "×".join(map(str, case[1])), *speeds, memory >> 20, their_memory >> 20]
 
 
 def main():

@@ -2,9 +2,11 @@
 
 A step is the forward pass, the gradient of the squared error, the backward pass and the optimiser.
 Both sides work in float32 on the same layers and first weights, and bench/cpu_step.py checks that
-their results agree. PyTorch runs eagerly, with fused Adam, in each of its memory formats.
+their results agree. PyTorch runs eagerly, with fused Adam, in each of its memory formats. Its
+allocator is told to keep freed memory, which saves up to a quarter of its time, at some memory.
 """
 
+import ctypes
 from functools import partial
 
 import numpy as np
@@ -13,7 +15,8 @@ from lpdip import nn
 from timings.case import Case, photograph
 
 RATE = 1e-4
-TRAINING_STEPS, PATCH = 10, 64
+TRAINING_STEPS, PATCH = 25, 64
+TRIM_THRESHOLD, MMAP_MAX = -1, -4  # of glibc's mallopt
 
 
 def unet(**settings):
@@ -63,11 +66,19 @@ def ours(build, shape, optimiser):
     return lambda: graph() or plan.output
 
 
-def pytorch(layout, build, shape, optimiser, compiled=False):
+def keep_freed_memory():
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+    mallopt(MMAP_MAX, 0)
+    mallopt(TRIM_THRESHOLD, 2**31 - 1)
+
+
+def pytorch(layout, build, shape, optimiser, compiled=False, frugal=False):
     import torch
     import torch_layers
     from torch_unet import TorchUNet
 
+    if not frugal:
+        keep_freed_memory()
     torch.set_flush_denormal(True)
     torch.set_grad_enabled(optimiser is not None)
     network, layout = build(device="cpu"), getattr(torch, layout)
@@ -93,7 +104,8 @@ def pytorch(layout, build, shape, optimiser, compiled=False):
         target = planar((batch, height, width, outputs), 1).contiguous(memory_format=layout)
         make = partial(torch.optim.Adam, fused=True) if optimiser == "Adam" else torch_layers.Muon
         update = make(model.parameters(), RATE)
-    run = torch.compile(model) if compiled else model
+    # Without gradients, the compiler may fold the weights in and pack them once.
+    run = torch.compile(model, options={"freezing": not optimiser}) if compiled else model
 
     def step():
         result = run(x)
@@ -193,7 +205,5 @@ CASES = [
         ((1, 48, 48), (2, 72, 72), (20, 72, 72)),
         optimiser="Muon",
     ),
-    Case(
-        "train, ten steps", lambda n: (n,), train, {"PyTorch": pytorch_training}, sizes=(2, 1, 10)
-    ),
+    Case("train, 25 steps", lambda n: (n,), train, {"PyTorch": pytorch_training}, sizes=(2, 1, 10)),
 ]
