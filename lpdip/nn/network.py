@@ -93,6 +93,7 @@ class Network:
             weights = {name: member.draw(generator) for name, member in self.named.items()}
         self.set_weights(weights)
         self._latest: tuple[Plan, Launch, Launch] | None = None
+        self._planned_for: tuple[tuple[int, ...], bool] | None = None
         self._has_activations = False
 
     def get_weights(self) -> dict[str, np.ndarray]:
@@ -136,24 +137,28 @@ class Network:
             unscale = divide(kernels, self.gradients, factor)
             return Plan(source, out, gradient, forward, Chain([backward, unscale]))
 
-    def forward(self, x: Any) -> Array:
-        """The result for `x`, (batch, height, width, channels). NumPy in, NumPy out; CuPy too."""
+    def forward(self, x: Any, training: bool = True) -> Array:
+        """The result for `x`, (batch, height, width, channels). NumPy in, NumPy out; CuPy too.
+
+        Without `training` it takes far less memory, and no `backward` can follow.
+        """
         with self.kernels as kernels:
             values = kernels.asarray(checks.real_array(x, "x"), np.float32)
-            if self._latest is None or self._latest[0].input.shape != values.shape:
+            if self._latest is None or self._planned_for != (values.shape, training):
                 self._latest = None
-                plan = self.plan(values.shape)
+                plan = self.plan(values.shape, training)
                 self._latest = plan, kernels.graph([plan.forward]), kernels.graph([plan.backward])
+                self._planned_for = values.shape, training
             plan, forward, _ = self._latest
             plan.input[...] = values
             forward()
-            self._has_activations = True
+            self._has_activations = training
             return export(plan.output.copy(), x, kernels)
 
     def backward(self, gradient: Any) -> None:
         """Write `gradients`, given the loss's `gradient` in the result of the last `forward`."""
         if self._latest is None or not self._has_activations:
-            raise ValueError("call forward before each backward")
+            raise ValueError("call forward, with training, before each backward")
         plan, _, backward = self._latest
         with self.kernels as kernels:
             values = kernels.asarray(checks.real_array(gradient, "gradient"), np.float32)

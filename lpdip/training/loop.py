@@ -85,7 +85,7 @@ def train(
     device : str
         "auto", "cpu" or "cuda[:n]".
     progress : bool
-        Whether to show a progress bar.
+        Whether to show a progress bar, on a terminal.
     report : callable, optional
         Called as ``report(step, scores)`` after each fifth of the run.
 
@@ -134,7 +134,8 @@ def train(
         scores: dict[str, float] = {}
         saved_at = run.seconds
         layout = "training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        with tqdm(total=1, initial=run.done, bar_format=layout, disable=not progress) as bar:
+        hidden = None if progress else True  # None hides it off a terminal
+        with tqdm(total=1, initial=run.done, bar_format=layout, disable=hidden) as bar:
             while run.done < 1:
                 stage = math.floor(run.done * VALIDATIONS)
                 run.advance()

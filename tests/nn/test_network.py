@@ -42,6 +42,11 @@ def test_a_plan_without_training_gives_the_same_result(kernels):
     plan.input[...] = kernels.asarray(IMAGE)
     plan.forward()
     np.testing.assert_array_equal(kernels.to_host(plan.output), network.forward(IMAGE))
+    np.testing.assert_array_equal(network.forward(IMAGE, training=False), network.forward(IMAGE))
+    network.backward(IMAGE)
+    network.forward(IMAGE, training=False)
+    with pytest.raises(ValueError, match="with training"):
+        network.backward(IMAGE)
 
 
 def test_a_replayed_graph_trains_as_single_calls_do(kernels):

@@ -1,4 +1,4 @@
-"""The contract, met on the CPU."""
+"""The contract, met on the CPU. What only networks need is imported on first use."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Launch, Norm, Operand
-from lpdip_kernels.cpu import activation, conv, each, machine, orthogonal, reduce, threads
+from lpdip_kernels.cpu import activation, each, machine, reduce, threads
 from lpdip_kernels.cpu.scratch import Scratch, aligned_empty
 from lpdip_kernels.devices import is_device_array
 from lpdip_kernels.windows import Window
@@ -57,6 +57,8 @@ class CpuKernels:
         pass
 
     def orthogonalise(self, out: Array, values: Array, shapes: Sequence[tuple[int, int]]) -> Launch:
+        from lpdip_kernels.cpu import orthogonal
+
         return orthogonal.orthogonalise(self._scratch, out, values, shapes)
 
     def conv(
@@ -68,16 +70,22 @@ class CpuKernels:
         addend: Array | None = None,
         norm: Norm | None = None,
     ) -> Launch:
+        from lpdip_kernels.cpu import conv
+
         return conv.conv(self._scratch, out, x, weights, window, addend, norm)
 
     def conv_input_gradient(
         self, out: Array, gradient: Array, weights: Array, window: Window, addend: Array | None
     ) -> Launch:
+        from lpdip_kernels.cpu import conv
+
         return conv.input_gradient(self._scratch, out, gradient, weights, window, addend)
 
     def conv_weight_gradient(
         self, out: Array, x: Operand, gradient: Array, window: Window
     ) -> Launch:
+        from lpdip_kernels.cpu import conv
+
         return conv.weight_gradient(self._scratch, out, x, gradient, window)
 
     def combine(
