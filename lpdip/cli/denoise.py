@@ -45,6 +45,7 @@ class Denoise:
             tol=options.tol,
             device=options.device,
             full_output=True,
+            callback=report,
         )
         if picture.has_alpha:
             colours = pixels.reshape(*picture.size, -1)

@@ -11,7 +11,7 @@ from lpdip.metrics.pairs import COMPILED_TYPES, Pair
 from lpdip_kernels import Array
 
 WORTH_A_KERNEL = 2**18  # values; NumPy has summed fewer by the time that a kernel is bound
-BAND_VALUES = 2**15  # that NumPy works on at a time, to stay in the cache
+BAND_VALUES = 2**16  # that NumPy works on at a time, to stay in the cache
 LANES = 96  # sums that a kernel keeps apart, so that none waits for another or mixes channels
 LEAST_PIECES, LONGEST_PIECE = 256, 2**15
 

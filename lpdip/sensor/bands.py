@@ -24,6 +24,7 @@ CHROMA = 0.005  # variance, beside that of luminance
 HUES = np.array([(1, 1, 1), (1, 0, -1), (1, -2, 1)]).T / np.sqrt([3, 2, 6])  # luminance first
 LEAST_WHITE = 0.55  # much less, and the strongest colour would have no share in the quiet band
 LARGEST = 1e12  # beside a typical reading, so that squares of fill values stay finite
+LEAST_RESPONSE = 1e-5  # less is rounding: in a tiny block, a colour may have no quiet band
 LAYOUTS_AT_A_TIME = 64
 
 
@@ -76,11 +77,13 @@ def measure(blocks: Blocks) -> Bands:
         projector = np.eye(size, dtype=own.dtype) - loud @ loud.mT.copy()
         for array in (own, bands, loud, projector):
             array *= array
+        to_quiet = colour.mT @ projector @ colour
+        to_quiet[to_quiet < LEAST_RESPONSE] = 0
         return (
-            colour.mT @ own * (ends[0] > 0),
+            colour.mT @ own * to_quiet.any(axis=2, keepdims=True),
             bands[:, :in_middle].sum(axis=1) / max(in_middle, 1),
             bands[:, in_middle : in_middle + in_coarse].sum(axis=1) / max(in_coarse, 1),
-            colour.mT @ projector @ colour,
+            to_quiet,
             (colour.mT @ loud[..., :in_middle]).sum(axis=2) / max(in_middle, 1),
         )
 

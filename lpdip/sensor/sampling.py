@@ -74,7 +74,7 @@ def mosaic(
     height, width = scene.shape[:2]
     rows = max(1, BAND_PIXELS // width)
     tops = range(0, height, rows)
-    has_shot, has_read = noise.gain.any(), noise.sigma.any()
+    has_shot, has_read = any(noise.gain), any(noise.sigma)
 
     @np.errstate(invalid="ignore", over="ignore")
     def expose(stream: int) -> None:
@@ -93,6 +93,8 @@ def mosaic(
                 band += random.standard_normal(band.shape, dtype=np.float32) * read
 
     def over(band: Array, top: int, values: np.ndarray) -> Array:
+        if values.ndim == 1 and len(set(values.tolist())) == 1:
+            return xp.asarray(values[0])
         return xp.asarray(cfa.per_pixel(values, band.shape, top))
 
     with checks.array_module(scene) as xp:

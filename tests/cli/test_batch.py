@@ -104,3 +104,10 @@ def test_a_terminal_gets_one_bar_for_all_the_files(lpdip, night, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     err = lpdip(f"demosaic night -o out {OPTIONS}").err
     assert "3/3 c.tif  67%" in err and "left" in err and "\n" not in err
+
+
+def test_denoise_reports_its_progress_within_a_file(lpdip, photo, monkeypatch):
+    shown = []
+    monkeypatch.setattr("tqdm.tqdm.update", lambda bar, step: shown.append(step))
+    lpdip("denoise photo.png --alpha 60 --tol 0.01 -o out.png")
+    assert any(0 < share < 1 for share in shown)

@@ -127,6 +127,20 @@ def test_small_mosaics(shape, cfa):
     assert np.sqrt(found.variance([50, 200, 90])) == pytest.approx([5] * 3, abs=slack)
 
 
+@pytest.mark.parametrize(
+    ("raw", "cfa"),
+    [([[50, np.nan], [50, 50]], "RGGB"), (np.uint16([[100, 100], [50, 100], [100, 100]]), "CYGM")],
+)
+def test_rounding_in_a_tiny_flat_mosaic_is_not_noise(raw, cfa):
+    assert estimate_noise(raw, cfa).variance(100).max() < 1e-3
+
+
+def test_a_third_of_the_readings_may_be_missing():
+    raw = mosaic(PHOTO, "RGGB", 15, rng=0)
+    raw[np.random.default_rng(0).random(raw.shape) < 1 / 3] = np.nan
+    assert np.sqrt(estimate_noise(raw, "RGGB").variance(100)) == pytest.approx([15] * 3, rel=0.15)
+
+
 def test_an_array_of_countless_filters_gets_one_level():
     cfa = CFA(np.random.default_rng(0).random((96, 96, 3)))
     found = estimate_noise(mosaic(ramp(100, 96), cfa, 5, rng=0), cfa)
