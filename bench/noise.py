@@ -1,4 +1,4 @@
-"""The noise estimate's error and time, beside scikit-image's, and what it costs a restoration.
+"""The noise estimate's error, beside scikit-image's, and what it costs a restoration.
 
     python bench/noise.py DATA [--subset mcmaster] [--cfa random] [--method tvp]
 
@@ -62,22 +62,6 @@ def print_quality(photographs, options):
     print(common.table(["Noise", "Error", "scikit-image", "Mean loss, dB", "Worst"], rows, 3))
 
 
-def print_times(photograph):
-    rows, bayer = [], lpdip.CFA("RGGB")
-    for shape in ((512, 768), (4000, 6000)):
-        clean = np.pad(photograph, ((0, shape[0]), (0, shape[1]), (0, 0)), "symmetric")
-        clean, times = clean[: shape[0], : shape[1]], []
-        for estimate, cfa in (
-            (lpdip.estimate_noise, bayer),
-            (wavelet_estimate, bayer),
-            (lpdip.estimate_noise, lpdip.CFA.random(shape, rng=0)),
-        ):
-            raw = lpdip.mosaic(clean, cfa, 0.05, rng=0)
-            times.append(1000 * common.best_time(partial(estimate, raw, cfa), repeats=3))
-        rows.append(["{}×{}".format(*shape), *times])
-    print(common.table(["Size", "Bayer, ms", "scikit-image", "Random array, ms"], rows, 1))
-
-
 def main():
     parser = common.parser(__doc__)
     parser.add_argument("--subset", default="kodak")
@@ -86,14 +70,9 @@ def main():
     parser.add_argument("--cfa", default="RGGB", help="a name, or random")
     parser.add_argument("--method", help="default: Pretrained(steps=0)")
     parser.add_argument("--noises", nargs="+", choices=NOISES, default=list(NOISES))
-    parser.add_argument("--times", action="store_true", help="time the estimates instead")
     options = parser.parse_args()
-    count = 1 if options.times else options.images
-    photographs = [*common.photographs(options.data, options.subset, count, options.crop).values()]
-    if options.times:
-        print_times(photographs[0])
-    else:
-        print_quality(photographs, options)
+    photographs = common.photographs(options.data, options.subset, options.images, options.crop)
+    print_quality(photographs.values(), options)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 Readers end with the same array, RGB and in the machine's byte order. Writers use the same settings
 where they have them, and flush the file to the disk, as lpdip does before it moves one into place.
+WebP is lossless in both, but lpdip asks for less effort, and its file is a few percent larger.
 Codecs have one thread, except TIFF's.
 """
 

@@ -1,8 +1,8 @@
 """The scores of `lpdip.metrics`.
 
 Every peer is set to the same definition, and `python -m timings.metrics`, in bench/, prints how far
-its value is from ours. OpenCV has no SSIM of its own, so it follows the recipe of its tutorial.
-piq gets tensors that are ready, and pays nothing for the conversion.
+its value is from ours. OpenCV's core has no SSIM, so that peer is its Gaussian filter with NumPy,
+which is over three times as fast as scikit-image's. piq gets tensors that are ready.
 """
 
 import functools
@@ -16,7 +16,7 @@ from timings.case import SHAPES, Case, noisy, photograph
 
 
 def pair(dtype, shape):
-    clean = photograph(shape, np.float64)
+    clean = photograph(shape)
     images = noisy(clean).clip(0, 1), clean
     peak = np.iinfo(dtype).max if np.issubdtype(dtype, np.integer) else 1
     return *((peak * image).astype(dtype) for image in images), peak
@@ -35,7 +35,11 @@ def opencv_cpsnr(image, reference, peak):
 def opencv_psnr(image, reference, peak):
     import cv2
 
-    return lambda: [cv2.PSNR(*planes, peak) for planes in zip(*map(cv2.split, (image, reference)))]  # noqa: B905
+    def score():
+        mean, deviation = cv2.meanStdDev(cv2.absdiff(image, reference))
+        return 20 * np.log10(peak / np.hypot(mean, deviation)).ravel()
+
+    return score
 
 
 def skimage_cpsnr(image, reference, peak):
@@ -62,13 +66,6 @@ def opencv_ssim(image, reference, peak):
     return score
 
 
-def skimage_ssim(image, reference, peak):
-    from skimage.metrics import structural_similarity
-
-    wang = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": -1}
-    return lambda: structural_similarity(image, reference, data_range=peak, **wang)
-
-
 def piq_fsim(chromatic, image, reference, peak):
     import torch
 
@@ -82,16 +79,15 @@ def piq_fsim(chromatic, image, reference, peak):
     return lambda: fsim(*tensors, data_range=peak, chromatic=chromatic)
 
 
-CPSNR = {"OpenCV": opencv_cpsnr, "scikit-image": skimage_cpsnr}
 CASES = [
     Case(f"{name}, {dtype}", functools.partial(pair, dtype), functools.partial(ours, name), peers)
     for name, dtype, peers in (
-        ("cpsnr", "uint8", CPSNR),
-        ("cpsnr", "float32", CPSNR),
-        ("cpsnr", "float64", CPSNR),
+        ("cpsnr", "uint8", {"OpenCV": opencv_cpsnr}),
+        ("cpsnr", "float32", {"OpenCV": opencv_cpsnr, "scikit-image": skimage_cpsnr}),
+        ("cpsnr", "float64", {"OpenCV": opencv_cpsnr}),
         ("psnr", "uint16", {"OpenCV": opencv_psnr}),
         ("ssim", "uint8", {"OpenCV": opencv_ssim}),
-        ("ssim", "float32", {"OpenCV": opencv_ssim, "scikit-image": skimage_ssim}),
+        ("ssim", "float32", {"OpenCV": opencv_ssim}),
         ("ssim", "float64", {"OpenCV": opencv_ssim}),
         ("fsim", "uint8", {"piq": functools.partial(piq_fsim, False)}),
         ("fsimc", "float32", {"piq": functools.partial(piq_fsim, True)}),
