@@ -1,7 +1,9 @@
 """Starting lpdip, and each command from start to exit, with its kernels compiled.
 
 A command's limit is a Python that imports the libraries it needs and does nothing. Where a short
-script on other libraries does the same job, that script is the peer.
+script on other libraries does the same job, that script is the peer. Start-up takes one thread,
+so a command gains less from a second one than its function does. A case of `ONE_SIZE` times the
+small image in every column: another group times its work on large ones.
 """
 
 import functools
@@ -78,8 +80,8 @@ CASES = [
         peers={"scikit-image, no FSIM": python("-c", SCORE, line="{0}/noisy.png {0}/clean/a.png")},
     ),
     command("denoise --alpha", "denoise {}/noisy.png --alpha 20 -o out.tif -f"),
-    command("denoise", "denoise {}/noisy.png -o out.tif -f", sizes=MODEST),
-    command("learn", "learn {0}/noisy.png {0}/clean/a.png", sizes=ONE_SIZE),
+    command("denoise", "denoise {}/noisy.png -o out.tif -f", sizes=MODEST, threaded=False),
+    fixed("learn", "learn {0}/noisy.png {0}/clean/a.png"),
     command(
         "demosaic --steps 0", "demosaic {}/raw.png --cfa GRBG --steps 0 -o out.tif -f", sizes=MODEST
     ),

@@ -305,3 +305,20 @@ def test_a_failed_write_names_the_file_and_not_its_draft(tmp_path):
         imwrite(tmp_path / "a.png", np.zeros((2, 2), np.uint8))
     assert failure.value.filename == str(tmp_path / "a.png")
     assert [path.name for path in tmp_path.iterdir()] == ["a.png"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"keep_rgb": True, "subsampling": 0}, {"mode": "L"}]
+)
+def test_a_jpeg_is_whole_only_if_its_own_data_ends(tmp_path, options):
+    path, source = tmp_path / "a.jpg", Image.fromarray(noise((41, 53, 3), np.uint8))
+    thumbnail = b"\xff\xd8\xff\xda\xff\xd9"  # has an end of its own
+    source.convert(options.get("mode")).save(path, comment=thumbnail, **options)
+    whole = path.read_bytes()
+    with Image.open(path) as image:
+        expected = np.array(image)
+    path.write_bytes(whole + b"a phone's video \xff\xda")
+    np.testing.assert_allclose(imread(path), expected, atol=1)
+    path.write_bytes(whole[:-100])
+    with pytest.raises(ValueError, match="truncated"):
+        imread(path)
