@@ -1,9 +1,9 @@
-"""Filter arrays, sampling and its adjoint, the noise model and its estimate."""
+"""Filter arrays, sampling, the noise model and its estimate."""
 
 from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.estimate import estimate_noise, estimate_sigma
 from lpdip.sensor.noise import Noise, as_noise
-from lpdip.sensor.sampling import as_mosaic, mosaic, sample, scatter
+from lpdip.sensor.sampling import as_mosaic, mosaic, sample
 
 __all__ = [
     "CFA",
@@ -15,5 +15,4 @@ __all__ = [
     "estimate_sigma",
     "mosaic",
     "sample",
-    "scatter",
 ]

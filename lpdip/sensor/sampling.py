@@ -1,4 +1,4 @@
-"""Reading a colour image through a filter array, and the adjoint."""
+"""Reading a colour image through a filter array."""
 
 import math
 from typing import Any
@@ -21,11 +21,6 @@ def sample(rgb: Array, responses: Array) -> Array:
     """The readings (...) of the colours (..., 3) through the responses (..., 3)."""
     seen = rgb * responses
     return seen[..., 0] + seen[..., 1] + seen[..., 2]
-
-
-def scatter(readings: Array, responses: Array) -> Array:
-    """The adjoint of `sample` in its colours."""
-    return readings[..., None] * responses
 
 
 def mosaic(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lpdip import CFA, Noise, mosaic
-from lpdip.sensor import sample, scatter
+from lpdip.sensor import sample
 
 RGB = np.random.default_rng(0).integers(0, 256, (21, 30, 3), np.uint8)
 
@@ -19,12 +19,6 @@ def test_the_array_keeps_its_phase_down_a_tall_image():
     raw = mosaic(rgb, "xtrans")
     assert raw.dtype == np.float64
     assert np.array_equal(raw, sample(rgb, CFA("xtrans").weights(rgb.shape)))
-
-
-def test_scatter_is_the_adjoint_of_sample():
-    rgb, responses, readings = np.random.default_rng(0).normal(size=(3, 5, 7, 3))
-    forward = np.vdot(sample(rgb, responses), readings[..., 0])
-    assert forward == pytest.approx(np.vdot(rgb, scatter(readings[..., 0], responses)))
 
 
 @pytest.mark.parametrize(
