@@ -21,6 +21,7 @@ import re
 import resource
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -62,7 +63,8 @@ def measure(group, name, rival, inputs, cores, repeat):
         if isinstance(call, Python):
             memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
         if repeat and (times[0] < LONG_SECONDS or not found):
-            while len(times) < 2 or sum(times[1:]) < REPEAT_SECONDS:
+            end = time.perf_counter() + REPEAT_SECONDS
+            while len(times) < 2 or time.perf_counter() < end:
                 times.append(common.timed(call)[1])
         found.append({"cold": importing + setting_up + times[0], "warm": min(times), "MiB": memory})
         del call
