@@ -12,6 +12,7 @@ import numpy as np
 
 from lpdip.tv.norms import axis_weights
 from lpdip.tv.risk import Measure
+from lpdip.tv.slabs import joined
 from lpdip.tv.solver import solve
 from lpdip.tv.training_set import Stacks, TrainingSet
 from lpdip_kernels import Array, Kernels, open_kernels
@@ -129,28 +130,29 @@ class Assessment:
             for order, rows in _runs(part[:, 0]):
                 pieces[order][stack].append((u[rows], dual[rows]))
         iterates = [
-            Iterate(*([kernels.xp.concatenate([x[k] for x in run]) for run in own] for k in (0, 1)))
+            Iterate(*([joined(kernels, [x[k] for x in run]) for run in own] for k in (0, 1)))
             for own in pieces
         ]
         return iterates, inexactness
 
     def _task(self, orders: Sequence[Order], stack: int, problems: np.ndarray) -> _Task:
-        xp = self.images.kernels.xp
+        kernels = self.images.kernels
         own = orders[problems[0, 0] : problems[-1, 0] + 1]
         which, planes = problems[:, 0] - problems[0, 0], problems[:, 1]
         alpha, p, tol = np.array([(*order.candidate[:2], order.tol) for order in own])[which].T
         weights = np.array([self.weights(order.candidate) for order in own])[which]
         coarse = tol**2 > FLOAT32_GAP * np.maximum(alpha * weights.mean(axis=1), 1e-4)
         dtype = np.float32 if coarse.all() else np.float64
-        arrays = [self.measure.inputs[stack][planes.min() : planes.max() + 1].astype(dtype)]
+        arrays = [
+            joined(kernels, [self.measure.inputs[stack][planes.min() : planes.max() + 1]], dtype)
+        ]
         starts = [
             (start, slice(planes[rows][0], planes[rows][-1] + 1))
             for order, rows in _runs(problems[:, 0])
             if (start := orders[order].start) is not None
         ]
         for k in (0, 1) if starts else ():
-            parts = [start[k][stack][rows].astype(dtype, copy=False) for start, rows in starts]
-            arrays.append(xp.concatenate(parts))
+            arrays.append(joined(kernels, [start[k][stack][rows] for start, rows in starts], dtype))
         return _Task(arrays, planes - planes.min(), alpha, p, tol, weights)
 
     def _run(self, tasks: Iterable[_Task]) -> list[tuple[Array, Array, np.ndarray]]:

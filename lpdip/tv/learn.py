@@ -18,10 +18,10 @@ from lpdip.tv.certificate import certify, finest_epsilon
 from lpdip.tv.checks import checked_p, checked_skew, checked_spacing
 from lpdip.tv.fit import Fit
 from lpdip.tv.grid import Grid, grid_search
-from lpdip.tv.norms import axis_weights
+from lpdip.tv.norms import total_variation
 from lpdip.tv.risk import CleanError, Measure, UnbiasedRisk, noise_levels
 from lpdip.tv.search import adaptive_search
-from lpdip.tv.training_set import TrainingSet, checked_images, require_pairs
+from lpdip.tv.training_set import Stacks, TrainingSet, checked_images, require_pairs
 from lpdip_kernels import open_kernels
 
 BYTES_A_PIXEL = {"clean": 110, "alone": 180, "proof": 1400}  # the peaks on large images
@@ -185,14 +185,14 @@ def _checked_search(search: Any, epsilon: float | None, skew: Any) -> Grid | Non
 
 
 def _warn_of_odd_pairs(images: TrainingSet, p: float | None, skew: ArrayLike | None) -> None:
-    noisy, clean = (
-        [
-            images.variation(stacks, order, axis_weights(images.ndim, order, images.spacing, skew))
-            for order in ([p] if p else [1.0, math.inf])
-        ]
-        for stacks in (images.noisy, images.clean)
+    def variation(stacks: Stacks, order: float) -> float:
+        sums = (total_variation(x, order, images.spacing, skew, channel_axis=0) for x in stacks)
+        return sum(sums) * images.unit
+
+    least, most = (
+        pick(variation(stacks, order) for order in ([p] if p else [1.0, math.inf]))
+        for pick, stacks in ((min, images.noisy), (max, images.clean))
     )
-    least, most = (float(x) * images.pixels * images.unit for x in (min(noisy), max(clean)))
     if least <= most:
         norms = f"at p = {p:g}" if p else "at every p: TV_∞(noisy) > TV_1(clean)"
         warnings.warn(
@@ -203,8 +203,10 @@ def _warn_of_odd_pairs(images: TrainingSet, p: float | None, skew: ArrayLike | N
             stacklevel=3,
         )
     means = [x.mean(axis=tuple(range(1, x.ndim)), keepdims=True) for x in images.clean]
-    spread = images.mean_square(images.clean, means)
-    offset = images.mean_square(images.clean) - spread
+    offset = images.mean_square(
+        [np.broadcast_to(m, x.shape) for m, x in zip(means, images.clean, strict=True)]
+    )
+    spread = images.mean_square(images.clean) - offset
     if offset > spread + images.mean_square(images.noisy):
         warnings.warn(
             f"the means of noisy and clean differ by {math.sqrt(offset) * images.unit:.4g}, more"

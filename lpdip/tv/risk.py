@@ -69,11 +69,12 @@ class UnbiasedRisk:
         self.caution = CAUTION * self.noise**2 / images.pixels
 
     def squared_error(self, denoised: Stacks) -> Array:
-        terms = []
-        for stack, noisy, probes in zip(denoised, self.images.noisy, self.probes, strict=True):
+        images, total = self.images, -(self.noise**2)
+        for stack, noisy, probes in zip(denoised, images.noisy, self.probes, strict=True):
             u, nudged = stack[: len(noisy)], stack[len(noisy) :].reshape(probes.shape)
-            terms += [(u - noisy) ** 2, (nudged - u) * probes * (2 / NUDGE / self.copies)]
-        return self.images.mean(terms) - self.noise**2
+            response = images.mean(lambda x, y, z: (x - y) * z, nudged, [u] * self.copies, probes)
+            total += images.mean_square([u], [noisy]) + response * (2 / NUDGE / self.copies)
+        return total
 
 
 def noise_levels(channels: Array, sigma: ArrayLike | None) -> np.ndarray:

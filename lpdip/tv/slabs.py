@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels import Array, Kernels, is_device_array
@@ -35,3 +36,13 @@ def copy_into(out: Array, images: Array) -> Array:
 def cast(kernels: Kernels, images: Array, dtype: DTypeLike) -> Array:
     """An aligned copy."""
     return copy_into(kernels.tv.zeros(images.shape, dtype), images)
+
+
+def joined(kernels: Kernels, stacks: Sequence[Array], dtype: DTypeLike | None = None) -> Array:
+    """A copy of the stacks end to end, by default in the widest of their types."""
+    dtype = dtype or np.result_type(*(stack.dtype for stack in stacks))
+    out, first = kernels.xp.empty((sum(map(len, stacks)), *stacks[0].shape[1:]), dtype), 0
+    for stack in stacks:
+        copy_into(out[first : first + len(stack)], stack)
+        first += len(stack)
+    return out

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip.checks import require_memory
 from lpdip.tv.iteration import Problems, Progress, Report, State, converge, solve_lines
-from lpdip.tv.slabs import cast
+from lpdip.tv.slabs import cast, copy_into
 from lpdip.tv.starts import smoothing_length, start_afresh, warm_pace
 from lpdip.tv.units import Units, per_row
 from lpdip_kernels import Array, Kernels
@@ -152,7 +152,8 @@ def _solve_in_units(
         pace = start_afresh(kernels, batch, problems, length, max_iter)
     else:
         units[problems.source].convert(kernels, batch.u, start[0])
-        batch.dual[...], pace = start[1], warm_pace(length)
+        copy_into(batch.dual, start[1])
+        pace = warm_pace(length)
         kernels.tv.project(batch)()
     progress = Progress.starting(pace * (length > 0))
     finish(batch, progress)

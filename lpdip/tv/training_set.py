@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from lpdip.tv.checks import checked_image
 from lpdip.tv.norms import gradient, lp_norm
+from lpdip.tv.slabs import Slab, in_slabs
 from lpdip_kernels import Array, Kernels
 
 Stacks = list[Array]  # for each shape in a training set, its planes as (planes, *shape)
@@ -99,18 +100,26 @@ class TrainingSet:
         """`p`, or None if it is free. Along a single axis every norm is alike, so it is not."""
         return p or (None if self.long_axes.sum() > 1 else 2.0)
 
-    def mean(self, stacks: Iterable[Array]) -> Array:
-        """The mean over all pixels, left on the device."""
-        return sum(stack.sum(dtype=np.float64) for stack in stacks) / self.pixels
+    def mean(self, term: Callable[..., Array], *operands: Sequence[Array]) -> Array:
+        """The mean over all pixels of a term of one stack from each operand, left on the device."""
+
+        def total(*stacks: Array) -> Array:
+            def work(slab: Slab) -> Array:
+                return term(*(stack[slab] for stack in stacks)).sum(dtype=np.float64)
+
+            return sum(in_slabs(work, stacks[0]))
+
+        return sum(map(total, *operands)) / self.pixels
 
     def mean_square(self, stacks: Stacks, less: Stacks | None = None) -> Array:
-        pairs = zip(stacks, less or [0.0] * len(stacks), strict=True)
-        return self.mean((stack - other) ** 2 for stack, other in pairs)
+        if less is None:
+            return self.mean(np.square, stacks)
+        return self.mean(lambda x, y: (x - y) ** 2, stacks, less)
 
     def variation(self, stacks: Stacks, p: float, weights: np.ndarray) -> Array:
-        """TV_p per pixel, left on the device."""
+        """TV_p per pixel, in NumPy's or CuPy's float64, and left on the device."""
         planes = (plane.astype(np.float64) for stack in stacks for plane in stack)
-        return self.mean(lp_norm(gradient(plane, weights), p) for plane in planes)
+        return sum(lp_norm(gradient(plane, weights), p).sum() for plane in planes) / self.pixels
 
     def read(self, rows: Sequence[Any]) -> np.ndarray:
         """Device arrays of one shape, stacked and brought to the host in one transfer."""

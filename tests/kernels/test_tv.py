@@ -178,6 +178,19 @@ def test_lines_meet_the_optimality_conditions(kernels, signal):
         assert np.array_equal(dual[0, :-1][jumps != 0], np.sign(jumps[jumps != 0]))
 
 
+@given(n=st.integers(2, 400), levels=st.sampled_from([2, 5, 10**9]), seed=st.integers(0, 2**32))
+def test_lines_of_any_length_close_their_gap(n, levels, seed):
+    kernels, rng = open_kernels("cpu"), np.random.default_rng(seed)
+    batch = random_batch(kernels, (n,), np.float64, [2] * 8)
+    batch.targets[...] = rng.integers(levels, size=(2, n)) / levels
+    batch.targets[1] = batch.targets[1].cumsum() / 10
+    batch.weights[:, 0] = np.repeat([0.01, 0.2, 1, 30], 2)
+    kernels.tv.solve_lines(batch, n)()
+    for f, u, dual, c, _, _ in problems_of(kernels, batch):
+        np.testing.assert_allclose(u, f + reference.divergence(dual, c), rtol=0, atol=1e-10)
+        assert (abs(np.diff(u)) - np.diff(u) * dual[0, :-1]).sum() < 1e-10
+
+
 @pytest.mark.parametrize("orders", [[1.5], ORDERS])
 def test_threads_do_not_change_a_bit(monkeypatch, orders):
     kernels, results = open_kernels("cpu"), []

@@ -23,6 +23,7 @@ from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.compiler import native
 from lpdip_kernels.cpu.tasks import pointer
 from lpdip_kernels.cpu.tv_lanes import inside, load, store, total, width
+from lpdip_kernels.cpu.tv_string import limit_by_string
 from lpdip_kernels.formulas import ZERO, project
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import like, put, repeated
@@ -232,11 +233,15 @@ def _project(part: int, parts: int, arrays: Any, layout: Any) -> None:
 @native
 def _solve_segments(part: int, parts: int, count: int, arguments: Any) -> None:
     for index in range(part, count, parts):
-        tv_lines.solve_segment(index, part, arguments)
+        if tv_lines.is_wanted(index, arguments):
+            line = tv_lines.line_of(index, part, arguments)
+            if not limit_by_string(line):
+                tv_lines.limit_by_knots(line)
+            tv_lines.apply_limits(index, line, arguments)
 
 
 class CpuTV:
-    segments: tuple[int, ...] = (1 << 15, 1 << 19)
+    segments: tuple[int, ...] = (1 << 16, 1 << 20)
 
     def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels

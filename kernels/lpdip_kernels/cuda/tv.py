@@ -225,7 +225,10 @@ def _project(index: int, n: int, dual: Any, balls: Any, flags: Any, *strides: in
 
 @formula
 def _solve_segment(index: int, *arguments: Any) -> None:
-    tv_lines.solve_segment(index, index, arguments)
+    if tv_lines.is_wanted(index, arguments):
+        line = tv_lines.line_of(index, index, arguments)
+        tv_lines.limit_by_knots(line)
+        tv_lines.apply_limits(index, line, arguments)
 
 
 class CudaTV:
