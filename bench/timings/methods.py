@@ -9,6 +9,7 @@ import numpy as np
 
 import lpdip
 from timings.case import Case, noisy, photograph
+from timings.networks import keep_freed_memory
 
 SIGMA, STEPS = 0.05, 8
 PRIOR = {"width": 40, "skip": 8, "steps": STEPS}
@@ -34,6 +35,7 @@ def deepjoint(raw, _):
     import torch
     from torch import nn
 
+    keep_freed_memory()
     layers = [nn.PixelUnshuffle(2), nn.Conv2d(4, 64, 3, padding=1), nn.ReLU(True)]
     for _ in range(14):
         layers += [nn.Conv2d(64, 64, 3, padding=1), nn.ReLU(True)]
@@ -63,6 +65,7 @@ def torch_prior(inputs, levels, jitter):
         import torch
         from torch_unet import TorchUNet
 
+        keep_freed_memory()
         shape = [-(-length // 2**levels) * 2**levels for length in raw.shape]
         weights = torch.tensor(lpdip.CFA(cfa).weights(raw.shape)).float().permute(2, 0, 1)
 

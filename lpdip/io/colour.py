@@ -64,17 +64,18 @@ class Camera:
 
         With `linear`, there is no curve, and only what the sensor clipped is clipped.
         """
-        gains = (self.balance / self.white).astype(np.float32)
+        # A whole row of gains, since NumPy broadcasts slowly over an axis of three.
+        gains = np.tile((self.balance / self.white).astype(np.float32), (rgb.shape[1], 1))
         matrix = self.to_srgb.T.astype(np.float32)
         first_to_clip = int(self.balance.argmin())
 
         def develop_strip(strip: np.ndarray) -> np.ndarray:
             balanced = strip * gains
-            shares = _clippedness(balanced / self.saturation)
-            clipped = balanced + shares * (self.saturation - balanced)
-            if not linear:
-                return srgb_curve((clipped @ matrix).clip(0, 1))
-            return (balanced + shares[..., first_to_clip, None] * (clipped - balanced)) @ matrix
+            if balanced.max() > NEARLY_CLIPPED * self.saturation:
+                shares = _clippedness(balanced / self.saturation)
+                change = shares * (self.saturation - balanced)
+                balanced += shares[..., first_to_clip, None] * change if linear else change
+            return balanced @ matrix if linear else srgb_curve((balanced @ matrix).clip(0, 1))
 
         return _by_strips(develop_strip, rgb, out)
 
@@ -110,7 +111,8 @@ def _by_strips(
 
 def srgb_curve(linear: np.ndarray) -> np.ndarray:
     """The sRGB encoding of values from 0 to 1."""
-    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+    power = np.exp(np.log(np.maximum(linear, 0.0031308)) / 2.4)  # twice as fast as `**`
+    return np.minimum(12.92 * linear, 1.055 * power - 0.055)
 
 
 def srgb_profile(linear: bool = False) -> bytes:
