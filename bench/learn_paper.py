@@ -24,6 +24,7 @@ from lpdip_kernels import open_kernels
 
 KODAK = ("kodim23", "kodim01", "kodim08")  # parrots, a brick wall, houses
 ROLES = ("Figure 2", "Figure 3, row 1", "Figure 3, row 2")
+FIGURE_2 = (264.5255, 98.4627, 0.0488, 2.6622)  # TV_1 of the noisy and clean images, alpha, p
 TABLE_1 = [  # epsilon, l, numerical error, alpha, p
     (0.2, 37, 0.1018, 0.04, 2.26),
     (0.1, 472, 0.0217, 0.042, 2.263),
@@ -111,6 +112,9 @@ def figure_2(path, example, fit):
     noisy, clean = example.pair
     draw_images(axes, {"clean": clean, "noisy": noisy, "scheme T": example.denoised(fit)})
     fit.plot(path, axes[3])
+    ours = [lpdip.total_variation(image, 1, example.spacing) / image.size for image in example.pair]
+    rows = [["published", *FIGURE_2], [example.name, *ours, fit.alpha, fit.p]]
+    show("Figure 2", ["Image", "TV_1 noisy", "TV_1 clean", "Best α", "Best p"], rows)
 
 
 def figure_3(path, examples):
@@ -124,16 +128,20 @@ def figure_3(path, examples):
     figure.savefig(path)
 
 
+def neighbours(x, level):
+    """The nearest fractions below and above `x` with denominators up to `level`."""
+    denominators = np.arange(1, level + 1)
+    below, above = (whole(x * denominators) / denominators for whole in (np.floor, np.ceil))
+    return float(below.max()), float(above.min())
+
+
 def table_1(example, fit):
-    """At each published l, the best of the multiples of 1/l around the certified optimum."""
+    """At each published l, the best of the ground's four points around the certified optimum."""
     spacing = np.full(2, example.spacing)
     images = TrainingSet.of(open_kernels("cpu"), [example.pair[0][None]], [], spacing)
     ground, rows = Ground.of(images, None), []
     for epsilon, level, excess, alpha, p in TABLE_1:
-        alphas, inverses = (
-            (math.floor(x * level) / level, math.ceil(x * level) / level)
-            for x in (fit.alpha, 1 / fit.p)
-        )
+        alphas, inverses = (neighbours(x, level) for x in (fit.alpha, 1 / fit.p))
         points = itertools.product(alphas, (1 / x if x else math.inf for x in inverses))
         error, best = min((example.error(*point), point) for point in points)
         ours = ground.level_for(epsilon)
@@ -154,17 +162,23 @@ def table_2(examples):
     rows = []
     for role, published, example in zip(ROLES, TABLE_2, examples, strict=True):
         fit = example.fit()
-        variations = (
+        variations = [
             lpdip.total_variation(image, fit.p, example.spacing) / image.size
             for image in (*example.pair, example.denoised(fit))
-        )
+        ]
         gain = 20 * math.log10(example.fit(p=2).error / fit.error)
         rows += [
-            [role, "published", *published, None],
-            ["", example.name, fit.p, *variations, gain],
+            [role, "published", *published, published[3] / published[2], None],
+            ["", example.name, fit.p, *variations, variations[2] / variations[1], gain],
         ]
-    header = ["", "Image", "Best p", "TV_p noisy", "TV_p clean", "TV_p denoised", "T over B, dB"]
-    show("Table 2, and Figure 3", header, rows, 3)
+    header = ["", "Image", "Best p", "TV_p noisy", "TV_p clean", "TV_p denoised"]
+    header += ["Denoised / clean", "T over B, dB"]
+    show(
+        "Table 2, with the best p of Figures 2 and 3, and the claims (4.5) and (4.4)",
+        header,
+        rows,
+        3,
+    )
 
 
 def main():

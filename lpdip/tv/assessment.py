@@ -128,7 +128,9 @@ class Assessment:
         for (stack, part), (u, dual, distance) in zip(plan, results, strict=True):
             np.maximum.at(inexactness, part[:, 0], distance)
             for order, rows in _runs(part[:, 0]):
-                pieces[order][stack].append((u[rows], dual[rows]))
+                # A view would keep the other orders' results alive.
+                is_whole = rows == slice(0, len(part))
+                pieces[order][stack].append([x if is_whole else x[rows].copy() for x in (u, dual)])
         iterates = [
             Iterate(*([joined(kernels, [x[k] for x in run]) for run in own] for k in (0, 1)))
             for own in pieces

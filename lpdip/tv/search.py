@@ -55,7 +55,10 @@ def quick_search(
     inverses = [1 / p] if p and 1 / p in QUICK_INVERSES else QUICK_INVERSES
     floors: list[tuple[float, float]] = []
     for inverse_p in inverses:
-        floors.append(search.descend((floors[0][1] if floors else 0.0, inverse_p)))
+        point = (floors[0][1] if floors else 0.0, inverse_p)
+        # p = ∞ is the slowest and seldom the best, so one poor trial is enough.
+        is_poor = floors and not inverse_p and search.measure([point])[0] > min(floors)[0]
+        floors.append((search.score(point), point[0]) if is_poor else search.descend(point))
     scores, strengths = np.polyfit(inverses, floors, len(inverses) - 1).T
     if min(trial.squared_error for trial in search.trials.values()) >= untouched.squared_error:
         return untouched.candidate

@@ -12,6 +12,7 @@ from lpdip_kernels import Array, Kernels, is_device_array
 from lpdip_kernels.host import in_threads
 
 SLAB_PIXELS = 1 << 17
+SLABS_WORTH_THREADS = 24  # which take most of a millisecond to start
 
 Slab = tuple[slice, slice]  # of the images, and of their first axis
 Result = TypeVar("Result")
@@ -25,7 +26,7 @@ def in_slabs(work: Callable[[Slab], Result], images: Array) -> list[Result]:
     rows = -(-SLAB_PIXELS * height // pixels)
     tops = range(0, height, rows)
     slabs = [(slice(k, k + 1), slice(y, y + rows)) for k in range(len(images)) for y in tops]
-    return in_threads(work, slabs)
+    return in_threads(work, slabs) if len(slabs) >= SLABS_WORTH_THREADS else list(map(work, slabs))
 
 
 def copy_into(out: Array, images: Array) -> Array:
@@ -39,8 +40,10 @@ def cast(kernels: Kernels, images: Array, dtype: DTypeLike) -> Array:
 
 
 def joined(kernels: Kernels, stacks: Sequence[Array], dtype: DTypeLike | None = None) -> Array:
-    """A copy of the stacks end to end, by default in the widest of their types."""
+    """The stacks end to end, by default in the widest of their types. One may be left uncopied."""
     dtype = dtype or np.result_type(*(stack.dtype for stack in stacks))
+    if len(stacks) == 1 and stacks[0].dtype == dtype and stacks[0].flags.c_contiguous:
+        return stacks[0]
     out, first = kernels.xp.empty((sum(map(len, stacks)), *stacks[0].shape[1:]), dtype), 0
     for stack in stacks:
         copy_into(out[first : first + len(stack)], stack)
