@@ -17,7 +17,6 @@ from lpdip.tv.norms import lp_norm
 
 MOST_SOLVES = 80  # and as many again for each free weight of the skew
 OCTAVE = math.log(2)
-STEP = OCTAVE / 2
 MOST_OCTAVES = 20
 USUAL_STRENGTH = 1.75  # in noise levels
 SKEW_LIMIT = 4.0  # on the logits: the family of norms is compact only if no weight nears zero
@@ -184,7 +183,8 @@ class _Search:
     def profile(self, point: Point) -> Point:
         """The best point in the valley through `point`, from five values of p."""
         rows = [
-            _row((point[0], inverse_p, *point[2:])) for inverse_p in (0.0, 0.25, 0.5, 0.75, 1.0)
+            _row((point[0], inverse_p, *point[2:]), OCTAVE / 2)
+            for inverse_p in (0.0, 0.25, 0.5, 0.75, 1.0)
         ]
         if self.p is not None or not self.affords(15):
             return point
@@ -193,8 +193,8 @@ class _Search:
 
     def descend(self, point: Point) -> tuple[float, float]:
         """The score and the strength of the nearest minimum along alpha."""
-        for _ in range(2 * MOST_OCTAVES):
-            scores = self.measure(row := _row(point))
+        for _ in range(4 * MOST_OCTAVES):
+            scores = self.measure(row := _row(point, OCTAVE / 4))  # no parabola fits a wider one
             point = row[scores.argmin()]
             if point is row[1] or self.is_flat(point):
                 break
@@ -239,9 +239,9 @@ class _Search:
             self.measure([point])
 
 
-def _row(point: Point) -> list[Point]:
+def _row(point: Point, step: float) -> list[Point]:
     """`point` between its neighbours along alpha."""
-    return [(round(point[0] / STEP + k, 9) * STEP, *point[1:]) for k in (-1, 0, 1)]
+    return [(round(point[0] / step + k, 9) * step, *point[1:]) for k in (-1, 0, 1)]
 
 
 def _floor(row: Sequence[Point], scores: np.ndarray) -> tuple[float, Point]:
@@ -249,7 +249,7 @@ def _floor(row: Sequence[Point], scores: np.ndarray) -> tuple[float, Point]:
     left, middle, right = scores
     slope, curvature = (right - left) / 2, left + right - 2 * middle
     move = _newton_step(np.array([slope]), np.array([[curvature]]), [-1.5], [1.5])[0]
-    point = (float(row[1][0] + move * STEP), *row[1][1:])
+    point = (float(row[1][0] + move * (row[2][0] - row[1][0])), *row[1][1:])
     return middle + slope * move + curvature * move**2 / 2, point
 
 
