@@ -12,7 +12,6 @@ from lpdip_kernels import Array, Kernels, is_device_array
 from lpdip_kernels.host import in_threads
 
 SLAB_PIXELS = 1 << 17
-SLABS_WORTH_THREADS = 24  # which take most of a millisecond to start
 
 Slab = tuple[slice, slice]  # of the images, and of their first axis
 Result = TypeVar("Result")
@@ -26,7 +25,7 @@ def in_slabs(work: Callable[[Slab], Result], images: Array) -> list[Result]:
     rows = -(-SLAB_PIXELS * height // pixels)
     tops = range(0, height, rows)
     slabs = [(slice(k, k + 1), slice(y, y + rows)) for k in range(len(images)) for y in tops]
-    return in_threads(work, slabs) if len(slabs) >= SLABS_WORTH_THREADS else list(map(work, slabs))
+    return in_threads(work, slabs)
 
 
 def copy_into(out: Array, images: Array) -> Array:
