@@ -132,6 +132,7 @@ def arrays_table(experiment, method):
 
 def methods_table(experiment, number, subset):
     methods, rows = experiment.options.methods, []
+    yardstick = [] if "vdip" in methods else ["The paper's VDIP, whole set"]
     for level in experiment.options.levels:
         found = {method: experiment.each(subset, method, "random2", level) for method in methods}
         for measure in MEASURES[number]:
@@ -140,9 +141,10 @@ def methods_table(experiment, number, subset):
             cells = [
                 beside(found[m][measure], theirs.get(counterpart(m)), measure) for m in methods
             ]
+            cells += [beside(theirs["vdip"], None, measure)] * len(yardstick)
             rows.append([level, measure, *cells])
     print(experiment.heading(number, f"{MEASURES[number][1][:4]} on Random2", subset))
-    print(common.table(["Noise", "Measure", *methods], rows), flush=True)
+    print(common.table(["Noise", "Measure", *methods, *yardstick], rows), flush=True)
 
 
 def times_table(experiment):
