@@ -62,7 +62,7 @@ def main():
                 for way in ("8 views", "steps=0")
             ]
             row = [subset, case, *map(np.mean, scores.values()), *least]
-            print(common.table([""] * len(row), [row]).splitlines()[-1], flush=True)
+            print(common.line(row), flush=True)
 
 
 if __name__ == "__main__":
