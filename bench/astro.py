@@ -98,6 +98,13 @@ def flux_changes(flux, reference):
     return [change[brighter].max(), np.median(change), by_colour, 100 * (change > 3).mean()]
 
 
+def over_frames(rows):
+    """The mean of each column, but the larger of the two worst stars."""
+    result = np.mean(rows, axis=0)
+    result[2] = np.max(rows, axis=0)[2]
+    return result
+
+
 def bilinear(file):
     return demosaicing_CFA_Bayer_bilinear(file.raw.astype(float), str(file.cfa).replace("/", ""))
 
@@ -137,9 +144,9 @@ def main():
             ]
             scores.setdefault(name, []).append(row)
         again = fluxes(bilinear(other), np.rint(to_here.inverse(stars)).astype(int))
-        repeats.append(flux_changes(again, reference))
-    rows = [[name, *np.mean(both, axis=0)] for name, both in scores.items()]
-    rows.append(["bilinear, other frame", None, None, *np.mean(repeats, axis=0), None])
+        repeats.append([0, 0, *flux_changes(again, reference)])
+    rows = [[name, *over_frames(both)] for name, both in scores.items()]
+    rows.append(["bilinear, other frame", None, None, *over_frames(repeats)[2:], None])
     header = ["Method", "RMS error", "Away from stars", "Brighter 50, worst %", "Median %"]
     print(common.table([*header, "Colour bias %", "Stars over 3%", "Sky %"], rows, digits=1))
     if options.crops:

@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status.
 
     The status is 0 for success, 2 for a mistake in the command or its input, 1 if some of several
-    files failed, and 130 after an interrupt.
+    files failed, 130 after an interrupt, and 141 if the reader of its output has gone.
 
     Examples
     --------
@@ -26,7 +26,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _tune_process()
     try:
         with console.session():
-            return importlib.import_module(f"lpdip.cli.{options.command}").run(options) or 0
+            status = importlib.import_module(f"lpdip.cli.{options.command}").run(options) or 0
+            print(end="", flush=True)  # a closed pipe shows here, and not as Python exits
+            return status
+    except BrokenPipeError:  # its reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 141
     except console.MISTAKES as error:
         console.say(f"lpdip: error: {console.describe(error)}")
         return 2

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,17 @@ QUICK = "--method tvp --device cpu"
 
 def noisy(image, sigma=10):
     return np.rint(image + np.random.default_rng(0).normal(0, sigma, image.shape)).clip(0, 255)
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_ends_a_command_quietly(unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    settings = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    with open(writer, "w") as closed:
+        line = [sys.executable, "-m", "lpdip", "info"]
+        ended = subprocess.run(line, stdout=closed, stderr=subprocess.PIPE, env=settings)
+    assert (ended.returncode, ended.stderr) == (141, b"")
 
 
 def test_help_loads_nothing_heavy_and_the_commands_load_no_codec():
