@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from lpdip.sensor.blocks import Blocks
+from lpdip.sensor.blocks import Blocks, beside, on_host
+from lpdip_kernels import Array
 from lpdip_kernels.host import in_threads
 
 MOST_COLOURS = 8  # an array with more filters gets one noise level
@@ -50,7 +51,7 @@ def measure(blocks: Blocks) -> Bands:
     labels = which if colours > 1 else np.zeros_like(which)
     members = (labels == np.arange(colours)) & present & np.take(filters.any(axis=1), which)
 
-    peaks = np.maximum(blocks.values.max(axis=0), -blocks.values.min(axis=0))
+    peaks = on_host(np.maximum(blocks.values.max(axis=0), -blocks.values.min(axis=0)))
     unit = float(quantile(peaks[peaks > 0])) if peaks.any() else 1.0
     with np.errstate(over="ignore"):
         values = blocks.values / unit
@@ -62,7 +63,10 @@ def measure(blocks: Blocks) -> Bands:
     def by_block(array: np.ndarray) -> np.ndarray:
         return np.asfortranarray(array.mT.reshape(count, -1), float)  # quicker to sum over colours
 
-    levels = by_block(members.mT @ values / members.sum(axis=1)[..., None].clip(1))
+    def by_colour(colour: np.ndarray, readings: Array) -> np.ndarray:
+        return on_host(beside(values, colour.mT) @ readings)
+
+    levels = by_block(by_colour(members, values) / members.sum(axis=1)[..., None].clip(1))
     seen = responses * _white(levels, filters) / abs(responses).max(initial=1e-300)
     ends = [min(round(end * size), max(size - len(filters[:4]), 0)) for end in BAND_ENDS]
     in_middle, in_coarse = ends[1] - ends[0], ends[2] - ends[1]
@@ -72,22 +76,22 @@ def measure(blocks: Blocks) -> Bands:
         some = slice(start, start + LAYOUTS_AT_A_TIME)
         own, colour = values[some], members[some]
         loud = directions(seen[some], colour, blocks.shape, size - ends[0]).astype(own.dtype)
-        bands = loud.mT @ own
-        own -= loud @ bands  # which leaves the quiet band
+        bands = beside(values, loud.mT) @ own
+        own -= beside(values, loud) @ bands  # which leaves the quiet band
         projector = np.eye(size, dtype=own.dtype) - loud @ loud.mT.copy()
         for array in (own, bands, loud, projector):
             array *= array
         to_quiet = colour.mT @ projector @ colour
         to_quiet[to_quiet < LEAST_RESPONSE] = 0
         return (
-            colour.mT @ own * to_quiet.any(axis=2, keepdims=True),
-            bands[:, :in_middle].sum(axis=1) / max(in_middle, 1),
-            bands[:, in_middle : in_middle + in_coarse].sum(axis=1) / max(in_coarse, 1),
+            by_colour(colour, own) * to_quiet.any(axis=2, keepdims=True),
+            on_host(bands[:, :in_middle].sum(axis=1)) / max(in_middle, 1),
+            on_host(bands[:, in_middle : in_middle + in_coarse].sum(axis=1)) / max(in_coarse, 1),
             to_quiet,
             (colour.mT @ loud[..., :in_middle]).sum(axis=2) / max(in_middle, 1),
         )
 
-    parts = zip(*in_threads(split, range(0, layouts, LAYOUTS_AT_A_TIME)), strict=True)
+    parts = zip(*in_threads(split, range(0, layouts, LAYOUTS_AT_A_TIME), values), strict=True)
     quiet, middle, coarse, to_quiet, to_middle = (np.concatenate(p, dtype=float) for p in parts)
     return Bands(unit, levels, by_block(quiet), middle.ravel(), coarse.ravel(), to_quiet, to_middle)
 

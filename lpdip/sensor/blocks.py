@@ -21,11 +21,11 @@ LEAST_WHOLE, LEAST_USABLE, MOST_PAINTED = 0.25, 0.03, 0.4
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """On the host. A block is a column, so that a sum over its readings is a sum of long rows."""
+    """A block is a column, so that a sum over its readings is a sum of long rows."""
 
     shape: tuple[int, ...]  # of a block
     filters: np.ndarray
-    values: np.ndarray  # (readings, blocks), and zero where missing
+    values: Array  # (readings, blocks), and zero where missing; it alone is on the image's device
     which: np.ndarray  # the index in `filters`: like `values`, or one column for all blocks
     missing: np.ndarray  # like `which`
 
@@ -40,7 +40,7 @@ def sample_blocks(image: Array, cfa: CFA | None) -> Blocks | None:
     regular = max(tile.shape) <= LONGEST_PERIOD
     if regular:
         values = _gather(image, _corners(image.shape, shape, tile.shape, MOST_BLOCKS), offsets)
-        kept = np.isfinite(values).all(axis=0)
+        kept = on_host(np.isfinite(values).all(axis=0))
         regular = kept.mean() > LEAST_WHOLE
     if regular:
         values, which = _columns(values, kept), tile[tuple(offsets % period)]
@@ -48,8 +48,8 @@ def sample_blocks(image: Array, cfa: CFA | None) -> Blocks | None:
     else:
         corners = _corners(image.shape, shape, (1,) * image.ndim, MOST_IRREGULAR_BLOCKS)
         values = _gather(image, corners, offsets)
-        missing = ~np.isfinite(values)
-        values[missing] = 0
+        missing = on_host(absent := ~np.isfinite(values))
+        values[absent] = 0
         which, kept = (
             tile[tuple((corners + offsets) % period)],
             missing.mean(axis=0) <= MOST_MISSING,
@@ -87,7 +87,7 @@ def _corners(
     return np.array(np.unravel_index(picks[None], grid)) * np.reshape(strides, (-1, 1, 1))
 
 
-def _gather(image: Array, corners: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def _gather(image: Array, corners: np.ndarray, offsets: np.ndarray) -> Array:
     """A row at a time, since the indices of all readings would take more room than they do."""
     if image.flags.c_contiguous:  # one index is several times as fast as one an axis
         corners, offsets = (
@@ -95,30 +95,40 @@ def _gather(image: Array, corners: np.ndarray, offsets: np.ndarray) -> np.ndarra
         )
         image = image.reshape(-1)
     with checks.array_module(image) as xp:
-        dtype = np.float32 if np.can_cast(image.dtype, np.float32) else float
+        # Integers too get float64, so that their estimate is that of the same image in other units.
+        dtype = np.float32 if image.dtype == np.float32 else float
         values = xp.empty((offsets.shape[1], corners.shape[2]), dtype)
         places = tuple(xp.asarray(corners[:, 0]))
         for row, offset in enumerate(offsets[..., 0].T.tolist()):
             values[row] = image[tuple(slice(start, None) for start in offset)][places]
-    return values if isinstance(values, np.ndarray) else values.get()
+    return values
 
 
-def _columns(array: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    return array if kept.all() else array.compress(kept, axis=1)
+def on_host(array: Array) -> np.ndarray:
+    return array if isinstance(array, np.ndarray) else checks.kernels_beside(array).to_host(array)
 
 
-def _counts(marks: np.ndarray) -> np.ndarray:
-    return marks.view(np.uint8).sum(axis=0, dtype=np.uint8)
+def beside(like: Array, array: np.ndarray) -> Array:
+    """`array` on the device of `like`."""
+    return array if isinstance(like, np.ndarray) else checks.kernels_beside(like).asarray(array)
 
 
-def _usable(values: np.ndarray, which: np.ndarray) -> np.ndarray:
+def _columns(array: Array, kept: np.ndarray) -> Array:
+    return array if kept.all() else array.take(beside(array, np.flatnonzero(kept)), axis=1)
+
+
+def _counts(marks: Array) -> np.ndarray:
+    return on_host(marks.view(np.uint8).sum(axis=0, dtype=np.uint8))
+
+
+def _usable(values: Array, which: np.ndarray) -> np.ndarray:
     """Leaves out the blocks that are clipped, blank, or painted on a photograph."""
     size, count = values.shape
     extremes = _counts((values == values.min()) | (values == values.max()))
-    usable = (extremes <= MOST_CLIPPED * size) & (values != 0).any(axis=0)
+    usable = (extremes <= MOST_CLIPPED * size) & on_host((values != 0).any(axis=0))
     if usable.mean() < LEAST_USABLE:
         return np.ones(count, bool)
-    order = np.argsort(which, axis=0, kind="stable")
+    order = beside(values, np.argsort(which, axis=0, kind="stable"))
     ordered = values[order[:, 0]] if order.shape[1] == 1 else np.take_along_axis(values, order, 0)
     painted = _counts(ordered[1:] == ordered[:-1]) > MOST_TIES * size
     # Where most blocks are painted, the image is a drawing and they show its lack of noise.

@@ -86,7 +86,8 @@ def _planes(values: Any, name: str, channel_axis: int | None) -> list[Array]:
 
 def _estimate(image: Array, cfa: CFA | None, shot: bool) -> np.ndarray:
     """(2, colours): sigma and gain."""
-    blocks = sample_blocks(image, cfa)
-    if blocks is None:
-        raise ValueError("raw has too few finite readings to estimate its noise; give sigma")
-    return fit_noise(measure(blocks), shot)
+    with checks.array_module(image):  # which selects its GPU
+        blocks = sample_blocks(image, cfa)
+        if blocks is None:
+            raise ValueError("raw has too few finite readings to estimate its noise; give sigma")
+        return fit_noise(measure(blocks), shot)
