@@ -9,6 +9,7 @@ import lpdip
 from lpdip import CFA, DIP, VDIP, mosaic
 from lpdip.methods.prior import fit as fit_module
 from lpdip.methods.prior import loop
+from lpdip.methods.prior.units import levelled
 from lpdip.methods.protocol import Mosaic, unreported
 from lpdip.metrics import cpsnr
 from lpdip.sensor import as_noise
@@ -125,3 +126,14 @@ def test_a_fit_that_cannot_recover_raises():
 def test_bad_settings_are_named(setting):
     with pytest.raises((ValueError, TypeError), match=next(iter(setting))):
         VDIP(**setting)
+
+
+def test_a_result_that_has_drifted_is_brought_back_to_its_readings(kernels):
+    clean = np.linspace(0.1, 0.9, 96)[:, None] * np.ones((40, 1, 3), np.float32)
+    raw, drift = lpdip.mosaic(clean, "RGGB", 0.02, rng=0), np.linspace(0.1, -0.1, 96)[:, None]
+    raw[5:9, 40:44] = np.nan
+    with kernels:
+        tile = Mosaic(raw, lpdip.CFA("RGGB"), lpdip.Noise([0.02] * 3, [0] * 3), 1).load(kernels)
+        drifted = kernels.asarray(clean + drift, np.float32)
+        error = kernels.to_host(levelled(drifted, tile, kernels)) - clean
+    assert abs(error).max() < 0.02

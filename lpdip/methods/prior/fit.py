@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lpdip import nn
-from lpdip.methods.prior.units import OUTLIER, Units
+from lpdip.methods.prior.units import OUTLIER, Units, levelled
 from lpdip.methods.protocol import Tile
 from lpdip_kernels import Array, Chain, Kernels, Launch
 from lpdip_kernels.elementwise.arithmetic import follow, increment, look_up
@@ -31,7 +31,7 @@ class Fit:
     def __init__(
         self, settings: VDIP, tile: Tile, kernels: Kernels, rng: np.random.Generator
     ) -> None:
-        xp, self.tile = kernels.xp, tile
+        xp, self.kernels, self.tile = kernels.xp, kernels, tile
         self.units = units = (Units.of_sigmoid if settings.plain else Units.centred)(tile, kernels)
         self.settings = settings = settings.settled(tile.readings.size, units.noise_to_signal())
         assert settings.width and settings.steps
@@ -100,4 +100,6 @@ class Fit:
         if not self.settings.average:
             self._without_jitter()
         image = self.units.image((self.mean if self.settings.average else self.plan.output)[0])
-        return image if self.settings.plain else self.units.with_outliers(image, self.tile)
+        if self.settings.plain:
+            return image
+        return levelled(self.units.with_outliers(image, self.tile), self.tile, self.kernels)

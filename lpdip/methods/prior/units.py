@@ -13,6 +13,7 @@ LEAST_SPREAD = 1e-6
 LEAST_NOISE = 0.04  # of the spread: missing colours need the penalty even without noise
 OUTLIER = 4.0  # standard deviations
 RADIUS = 3
+BROADENINGS = 16  # of `local_mean`, to a standard deviation of 8 pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,18 @@ class Units:
         excess = (squares - np.float32(OUTLIER**2) * self.variance).clip(0, None)
         kept = residual * (excess / squares)
         return image + (kept / tile.responses.sum(axis=2).clip(np.float32(1e-3), None))[..., None]
+
+
+def levelled(image: Array, tile: Tile, kernels: Kernels) -> Array:
+    """`image`, shifted in grey to the broad mean of its readings.
+
+    A burst in the optimiser drags the moving target with it, and a short fit ends before that
+    heals. Other fits have next to no residual at this scale.
+    """
+    residual, gains = tile.residual(image), tile.responses.sum(axis=2)
+    for _ in range(BROADENINGS):
+        residual, gains = local_mean(residual, kernels), local_mean(gains, kernels)
+    return image + (residual / (gains + np.float32(1e-3)))[..., None]
 
 
 def local_mean(values: Array, kernels: Kernels) -> Array:
