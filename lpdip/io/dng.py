@@ -39,14 +39,16 @@ def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata) -> No
             draft,
             pixels,
             byteorder="<",
-            photometric="linear_raw",
+            photometric="rgb",  # tifffile's releases differ on how many samples linear raw has
             planarconfig="contig",
-            extrasamples=(),
             subfiletype=0,
             metadata=None,
             software=metadata.software,
             extratags=extratags + exif.tiff_tags(metadata),
         )
+        with tifffile.TiffFile(draft, mode="r+") as file:
+            photometric = file.pages.first.tags["PhotometricInterpretation"]
+            photometric.overwrite(tifffile.PHOTOMETRIC.LINEAR_RAW)
         exif.append_to_tiff(draft, metadata)
 
 
