@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Launch, Norm, Operand
 from lpdip_kernels.cpu import activation, each, machine, reduce, threads
-from lpdip_kernels.cpu.scratch import Scratch, aligned_empty
+from lpdip_kernels.cpu.scratch import Scratch, aligned_array
 from lpdip_kernels.devices import is_device_array
 from lpdip_kernels.windows import Window
 
@@ -24,7 +24,7 @@ class CpuKernels:
     xp: Any = np
     storage: np.dtype = np.dtype(np.float32)
 
-    empty = staticmethod(aligned_empty)
+    empty = staticmethod(aligned_array)
     graph = staticmethod(threads.graph)
     each = staticmethod(each.each)
     reduce = staticmethod(reduce.reduce)

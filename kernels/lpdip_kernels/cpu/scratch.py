@@ -18,9 +18,9 @@ def skewed(floats: int) -> int:
     return (-(-floats // LINE) | 1) * LINE
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+def aligned_array(shape: tuple[int, ...], dtype: DTypeLike, zeroed: bool = False) -> np.ndarray:
     size, line = math.prod(shape) * np.dtype(dtype).itemsize, 4 * LINE
-    block = np.empty(size + line, np.uint8)
+    block = (np.zeros if zeroed else np.empty)(size + line, np.uint8)
     first = -block.ctypes.data % line
     return block[first : first + size].view(dtype).reshape(shape)
 
@@ -42,7 +42,7 @@ class Scratch:
         if starts[-1] > self.stride:
             # Earlier launches keep the old block.
             shape = threads.count() + 1, skewed(max(2 * starts[-1], LEAST_FLOATS))
-            self._places = aligned_empty(shape, np.float32)
+            self._places = aligned_array(shape, np.float32)
         return [
             self._places[place, at : at + size] for at, size in zip(starts, sizes, strict=False)
         ]

@@ -10,7 +10,6 @@ launch fills in those triangles. No work is repeated, and the result is that of 
 ū is needed only near the moving front and at the seams, so a band keeps it in a little *room*.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from lpdip_kernels import tv_lines
 from lpdip_kernels.contract import Array, Kernels, Launch
 from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.compiler import native
+from lpdip_kernels.cpu.scratch import aligned_array
 from lpdip_kernels.cpu.tasks import pointer
 from lpdip_kernels.cpu.tv_lanes import inside, load, store, total, width
 from lpdip_kernels.cpu.tv_string import limit_by_string
@@ -40,7 +40,6 @@ from lpdip_kernels.tv_formulas import (
     step_sizes,
 )
 
-CACHE_LINE = 64
 SHORTEST_CHUNK = 256
 DEPTH = 8  # iterations in one pass over memory
 ROOM = 4  # in lengths of the front
@@ -247,9 +246,7 @@ class CpuTV:
         self.kernels = kernels
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        memory = np.zeros(size + CACHE_LINE, np.uint8)
-        return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
+        return aligned_array(shape, dtype, zeroed=True)
 
     def round_length(self, pixels: int) -> int:
         return DEPTH if pixels >= PIXELS_WORTH_A_THREAD else 4 * DEPTH
