@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from lpdip_kernels.files import writing
 
 try:
     from matplotlib.axes import Axes
@@ -47,7 +50,8 @@ def plot_fit(fit: Fit, path: str | os.PathLike | None = None, ax: Axes | None = 
     ax.set(xlabel="α", title=title)
     ax.legend(loc="upper right")
     if path is not None:
-        figure.savefig(path, dpi=150)
+        with writing(path if Path(path).suffix else f"{os.fspath(path)}.png") as draft:
+            figure.savefig(draft, dpi=150)
     return figure
 
 

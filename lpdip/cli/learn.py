@@ -8,7 +8,7 @@ import lpdip
 from lpdip.cli import console, paths
 from lpdip.cli.denoise import read_image
 from lpdip.cli.options import in_units_of, with_channel_axis
-from lpdip.io.files import require, writing
+from lpdip.io.files import require
 from lpdip.io.images import READABLE
 
 REPORTED = ("alpha", "p", "skew", "error", "lower_bound", "sigma", "solves")
@@ -56,8 +56,7 @@ def run(options: Namespace) -> None:
         )
     console.print_values({name: getattr(fit, name) for name in REPORTED}, options.json)
     if options.plot:
-        with writing(options.plot) as draft:
-            fit.plot(draft)
+        fit.plot(options.plot)
 
 
 def _files(path: Path) -> list[Path]:

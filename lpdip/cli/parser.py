@@ -76,6 +76,12 @@ def _demosaic(command: Parser) -> None:
         metavar="LEVEL",
         help="the reading at saturation, which becomes the output's full scale",
     )
+    add(
+        "--balance",
+        type=values.several(values.positive, 3),
+        metavar="R,G,B",
+        help="camera raw: the white balance, as multipliers such as 2.1,1,1.5 (default: as shot)",
+    )
     add("--size", type=values.size, metavar="WxH", help="read the input as a dump with no header")
     add("--type", choices=values.DUMP_TYPES, help="of a dump's values (default: uint16)")
     group = _method(command)

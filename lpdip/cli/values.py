@@ -5,7 +5,7 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Sequence
 
-LIST_OPTIONS = ("--sigma", "--gain", "--black", "--spacing", "--skew")
+LIST_OPTIONS = ("--sigma", "--gain", "--black", "--balance", "--spacing", "--skew")
 DUMP_TYPES = {
     "uint8": "u1",
     "uint16": "<u2",

@@ -7,8 +7,8 @@ import tifffile
 
 from lpdip.io import depth, exif
 from lpdip.io.colour import SRGB_TO_XYZ, Camera, square_pixels
-from lpdip.io.files import writing
 from lpdip.io.picture import Metadata, Picture
+from lpdip_kernels.files import writing
 
 WHITE = 65535  # and black is zero: RawTherapee 5.9 misreads any other level in a linear DNG
 D65 = 21  # as EXIF numbers its light sources

@@ -1,4 +1,4 @@
-"""What every format shares: clear errors, optional packages and atomic writes."""
+"""What every format shares: clear errors and optional packages."""
 
 import contextlib
 import importlib
@@ -64,22 +64,3 @@ def reading(path: Path, kind: str, advice: str = "") -> Iterator[None]:
         raise ValueError(
             f"{path} is truncated, corrupt or not a {kind} file ({detail}){advice}"
         ) from error
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """A hidden name with the same suffix, which becomes `path` only if the block finishes."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"the folder {path.parent} does not exist")
-    draft = path.with_name(f".lpdip-{os.urandom(8).hex()}{suffix_of(path)}")
-    try:
-        yield draft
-        with open(draft, "r+b") as file:
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        if isinstance(error, OSError) and error.errno:
-            raise OSError(error.errno, error.strerror, str(path)) from None
-        raise

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip import checks
 from lpdip.io import depth
-from lpdip.io.files import FilePath, reading, require, suffix_of, writing
+from lpdip.io.files import FilePath, reading, require, suffix_of
 from lpdip.io.picture import Metadata, Picture, contiguous
+from lpdip_kernels.files import writing
 
 CAMERA_SUFFIXES = {
     *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".k25"),

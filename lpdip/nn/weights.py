@@ -5,10 +5,11 @@ import os
 import zipfile
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from lpdip_kernels.files import writing
 
 FORMAT = 1
 DESCRIPTION = "description"
@@ -28,16 +29,10 @@ def save_weights(path: str | os.PathLike[str], arrays: Arrays, description: dict
     ...     load_weights(f"{folder}/mine.npz")
     ({'gain': array([1., 1.])}, {'steps': 5})
     """
-    path = Path(path)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     text = np.array(json.dumps({"format": FORMAT, **description}))
     members: dict[str, Any] = {DESCRIPTION: text, **arrays}
-    try:
-        with partial.open("wb") as file:
-            np.savez(file, **members)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path) as draft, draft.open("wb") as file:
+        np.savez(file, **members)
 
 
 def load_weights(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -1,0 +1,37 @@
+"""The one atomic write, for images, weights, plots and compiled kernels."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A hidden name with the same ending, which becomes `path` only if the block finishes.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     with writing(f"{folder}/a.txt") as draft:
+    ...         _ = draft.write_text("whole")
+    ...     os.listdir(folder)
+    ['a.txt']
+    """
+    path = Path(path)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"the folder {path.parent} does not exist")
+    # Only the ending: writers choose a format by it, and the whole name may be as long as allowed.
+    draft = path.with_name(f".lpdip-{os.urandom(8).hex()}-{path.name[-16:]}")
+    try:
+        yield draft
+        with open(draft, "r+b") as file:
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
