@@ -62,9 +62,11 @@ class Assessment:
         measure: Measure,
         executor: Executor | None = None,
         advance: Callable[[int], Any] = lambda solves: None,
+        worker_device: str = "auto",
     ) -> None:
         self.measure = measure
         self.executor = executor
+        self.worker_device = worker_device  # as the user named it: "auto" differs by worker
         self.advance = advance
         self.pixels = sum(stack.size for stack in measure.inputs)
         self.trials: list[Trial] = []
@@ -165,7 +167,7 @@ class Assessment:
         try:
             for task in tasks:
                 portable = replace(task, arrays=[kernels.to_host(array) for array in task.arrays])
-                futures.append(self.executor.submit(_run_on_worker, portable, kernels.device))
+                futures.append(self.executor.submit(_run_on_worker, portable, self.worker_device))
             results = [future.result() for future in futures]
         except BaseException:
             for future in futures:

@@ -122,7 +122,7 @@ def learn_tvp(
             measure = UnbiasedRisk(images, [noise_levels(x, sigma) for x in noisy_images], rng)
         else:
             measure = CleanError(images)
-        assessment = Assessment(measure, executor, advance)
+        assessment = Assessment(measure, executor, advance, device)
         bound = level = None
         if epsilon and not grid:
             _require_within_reach(epsilon, finest_epsilon(assessment, p) * images.unit)

@@ -187,6 +187,14 @@ def test_an_executor_gives_the_same_bits(executor, monkeypatch):
     np.testing.assert_array_equal(fit.trials, expected.trials)
 
 
+def test_each_worker_chooses_its_own_device(monkeypatch):
+    asked, opening = set(), assessment.open_kernels
+    monkeypatch.setattr(assessment, "open_kernels", lambda name: asked.add(name) or opening("cpu"))
+    with ThreadPoolExecutor(1) as pool:
+        learn_tvp(*COUNTEREXAMPLE, executor=pool)
+    assert asked == {"auto"}
+
+
 def test_a_training_set_larger_than_a_batch_gives_the_same_fit(monkeypatch):
     noisy, clean = with_noise(np.stack([DISC[1]] * 3))
     expected = learn_tvp(noisy, clean, 2, channel_axis=0)
