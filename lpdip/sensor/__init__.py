@@ -1,6 +1,7 @@
 """Filter arrays, sampling, the noise model and its estimate."""
 
 from lpdip.sensor.cfa import CFA, as_cfa
+from lpdip.sensor.clipping import unclip
 from lpdip.sensor.estimate import estimate_noise, estimate_sigma
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic, mosaic, sample
@@ -15,4 +16,5 @@ __all__ = [
     "estimate_sigma",
     "mosaic",
     "sample",
+    "unclip",
 ]

@@ -1,5 +1,6 @@
 """Estimating read and shot noise from one image."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,13 @@ from lpdip_kernels import Array
 
 
 def estimate_noise(
-    raw: ArrayLike, cfa: CFA | str | ArrayLike | None = None, *, channel_axis: int | None = None
+    raw: ArrayLike,
+    cfa: CFA | str | ArrayLike | None = None,
+    *,
+    channel_axis: int | None = None,
+    sigma: ArrayLike | None = None,
+    gain: ArrayLike | None = None,
+    known: Noise | None = None,
 ) -> Noise:
     """Estimate read and shot noise from a mosaic, or a plain image, alone.
 
@@ -32,6 +39,10 @@ def estimate_noise(
         The filter array.
     channel_axis : int, optional
         The axis of a plain image's channels, which are estimated separately.
+    sigma, gain : float or sequence of float, optional
+        A read noise or a gain to hold fixed, as in `Noise`.
+    known : Noise, optional
+        What a file or a calibration says. Its shading and limits are kept.
 
     Returns
     -------
@@ -49,12 +60,15 @@ def estimate_noise(
     """
     if cfa is None:
         fits = [_estimate(plane, None, shot=True) for plane in _planes(raw, "raw", channel_axis)]
-        sigma, gain = np.concatenate(fits, axis=1)
-        return Noise(sigma[0], gain[0]) if channel_axis is None else Noise(sigma, gain)
-    if channel_axis is not None:
+        found = np.concatenate(fits, axis=1)
+        found = found[:, 0] if channel_axis is None else found
+    elif channel_axis is not None:
         raise ValueError("channel_axis is for plain images: a mosaic has one channel")
-    readings, cfa = as_mosaic(raw), as_cfa(cfa)
-    return Noise(*np.broadcast_to(_estimate(readings, cfa, shot=True), (2, len(cfa.filters))))
+    else:
+        readings, cfa = as_mosaic(raw), as_cfa(cfa)
+        found = np.broadcast_to(_estimate(readings, cfa, shot=True), (2, len(cfa.filters)))
+    sigma, gain = found[0] if sigma is None else sigma, found[1] if gain is None else gain
+    return dataclasses.replace(known or Noise(), sigma=sigma, gain=gain)
 
 
 def estimate_sigma(image: ArrayLike, channel_axis: int | None = None) -> float:
@@ -69,6 +83,7 @@ def estimate_sigma(image: ArrayLike, channel_axis: int | None = None) -> float:
     0.1
     """
     planes = _planes(image, "image", channel_axis)
+    checks.require_finite(checks.real_array(image, "image"), "image")
     sigmas = [_estimate(plane, None, shot=False)[0, 0] for plane in planes]
     return float(np.hypot.reduce(sigmas) / np.sqrt(len(sigmas)))
 
@@ -80,7 +95,6 @@ def _planes(values: Any, name: str, channel_axis: int | None) -> list[Array]:
     if channel_axis is not None and channel_axis not in range(-image.ndim, image.ndim):
         raise ValueError(f"channel_axis {channel_axis!r} is not an axis of {image.shape}")
     with checks.array_module(image) as xp:
-        checks.require_finite(image, name)
         return [image] if channel_axis is None else list(xp.moveaxis(image, channel_axis, 0))
 
 

@@ -1,67 +1,192 @@
 """The noise of a sensor: read noise, and shot noise that grows with the signal."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from lpdip import checks
 from lpdip.sensor.cfa import CFA
+from lpdip.sensor.shading import as_shading, stretch
+from lpdip_kernels import Array
+
+UNLIMITED = (-np.inf, np.inf)
+BY_COLOUR = ("sigma", "gain", "offset")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Noise:
-    """Noise whose variance is ``gain * signal + sigma**2``, in the units of the readings.
+    """Noise whose variance is ``gain * (signal - offset) + sigma**2``, in the readings' units.
 
     Parameters
     ----------
     sigma : float or sequence of float
-        The standard deviation of the read noise: one value, or one for each filter colour in the
-        order of `CFA.filters` (R, G, B for most arrays).
+        The standard deviation of the read noise: one value, or one for each colour. A mosaic's
+        colours are its `CFA.filters` (R, G, B for most arrays), and a plain image's its channels.
     gain : float or sequence of float
         The reading that one electron gives, likewise. Zero means no shot noise.
+    offset : float or sequence of float
+        The reading at which shot noise starts, likewise.
+    shading : array_like, optional
+        What the readings were multiplied by after they were taken, such as ``1 / flat``. It
+        multiplies `sigma` and `gain`. It is (rows, columns) or (rows, columns, colours), of any
+        resolution, and is stretched so that its corners lie on the frame's corner pixels.
+    limits : (float, float)
+        The floor and the ceiling at which readings were clipped.
+    correlation : float or (float, float)
+        How many times stronger white noise would have to be to matter as much to a denoiser, in
+        luminance and in chrominance. It is 1 where neighbours and channels share no noise.
 
     Examples
     --------
     >>> float(Noise(sigma=3, gain=0.5).variance(32))
     25.0
+    >>> Noise(3, 0.5, offset=200, shading=[[2, 1, 2]])
+    Noise(sigma=3, gain=0.5, offset=200, shading=<1×3 map, 1 to 2>)
     """
 
     sigma: Any = 0.0
     gain: Any = 0.0
+    _: KW_ONLY
+    offset: Any = 0.0
+    shading: Any = None
+    limits: tuple[float, float] = UNLIMITED
+    correlation: Any = (1.0, 1.0)
 
     def __post_init__(self) -> None:
-        for name in ("sigma", "gain"):
-            object.__setattr__(self, name, _levels(getattr(self, name), name))
-        if len({np.size(self.sigma), np.size(self.gain)} - {1}) > 1:
-            raise ValueError("sigma and gain must hold the same number of values, or one")
+        checked: dict[str, Any] = {name: _levels(getattr(self, name), name) for name in BY_COLOUR}
+        checked["shading"] = None if self.shading is None else as_shading(self.shading)
+        checked["limits"] = _pair(self.limits, "limits")
+        checked["correlation"] = _pair(_levels(self.correlation, "correlation"), "correlation")
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if not self.limits[0] < self.limits[1]:
+            raise ValueError(f"limits must be a floor and a higher ceiling, not {self.limits}")
+        counts = {name: count for name, count in self._counts().items() if count > 1}
+        if len(set(counts.values())) > 1:
+            raise ValueError(f"{' and '.join(counts)} must hold the same number of values, or one")
 
-    def variance(self, signal: Any) -> Any:
-        """The variance at `signal`, whose last axis runs over the filter colours if they differ."""
-        return self.gain * np.maximum(signal, 0) + np.square(self.sigma)
+    def variance(self, signal: Any, shading: Any = 1.0) -> Any:
+        """The variance at `signal`, before any clipping, where the shading is `shading`.
+
+        The last axis runs over the colours, if they differ.
+        """
+        shot = self.gain * np.maximum(np.subtract(signal, self.offset), 0)
+        return shading * shot + np.square(shading * self.sigma)
+
+    def crop(self, shape: tuple[int, ...], rows: slice, columns: slice) -> Noise:
+        """The noise of ``frame[rows, columns]``, for a frame whose height and width are `shape`."""
+        if self.shading is None:
+            return self
+        return dataclasses.replace(self, shading=stretch(self.shading, shape, rows, columns))
+
+    def scaled(self, factor: float) -> Noise:
+        """The noise of the same readings, multiplied by a positive `factor`."""
+        levels = {name: getattr(self, name) * factor for name in BY_COLOUR}
+        floor, ceiling = self.limits
+        return dataclasses.replace(self, **levels, limits=(floor * factor, ceiling * factor))
+
+    def maps(
+        self, readings: Array, cfa: CFA | None = None, *, channel_axis: int | None = None
+    ) -> tuple[Array, Array, Array]:
+        """The sigma, gain and offset of each reading, with the shading applied.
+
+        Parameters
+        ----------
+        readings : array
+            A whole frame: for a part of one, `crop` the noise first. Only its shape and its device
+            are used. The shading spans its last two axes, apart from the channels.
+        cfa : CFA, optional
+            The filter array of a mosaic.
+        channel_axis : int, optional
+            The axis of a plain image's channels.
+
+        Returns
+        -------
+        sigma, gain, offset : array
+            Of the shape of `readings` and on its device, and float32 unless it is float64.
+            They are views that must not be written to.
+
+        Examples
+        --------
+        >>> Noise((1, 2, 3), shading=[[1, 2]]).maps(np.empty((2, 3)), CFA("RGGB"))[0]
+        array([[1. , 3. , 2. ],
+               [2. , 4.5, 4. ]])
+        """
+        dtype, shape = checks.result_type(readings), list(readings.shape)
+        colours = 1 if channel_axis is None else shape.pop(channel_axis)
+        self._require_colours(colours if cfa is None else len(cfa.filters))
+        frame = (1, *shape)[-2:]
+        shading = np.ones(1, dtype) if self.shading is None else stretch(self.shading, frame)
+
+        def spread(values: np.ndarray) -> Array:
+            """From (colours,) or (rows, columns, colours), where an axis may have length 1."""
+            values = values.astype(dtype, copy=False)
+            if cfa is not None and values.shape[-1] > 1:
+                which = cfa.indices(frame)[..., None]
+                values = np.take_along_axis(np.array(values, ndmin=3, copy=None), which, axis=2)
+            full = xp.broadcast_to(xp.asarray(values), (1, *shape, colours))[0]
+            return full[..., 0] if channel_axis is None else xp.moveaxis(full, -1, channel_axis)
+
+        with checks.array_module(readings) as xp:
+            sigma, gain = (spread(shading * np.asarray(v, dtype)) for v in (self.sigma, self.gain))
+            return sigma, gain, spread(np.atleast_1d(self.offset))
+
+    def _counts(self) -> dict[str, int]:
+        counts = {name: np.size(getattr(self, name)) for name in BY_COLOUR}
+        return counts | {"shading": 1 if self.shading is None else self.shading.shape[2]}
+
+    def _require_colours(self, colours: int) -> None:
+        for name, count in self._counts().items():
+            if count not in (1, colours):
+                raise ValueError(
+                    f"{name} has {count} values, but there are {colours} filter colours or channels"
+                )
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Noise):
             return NotImplemented
-        return np.array_equal(self.sigma, other.sigma) and np.array_equal(self.gain, other.gain)
+        return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
 
     def __hash__(self) -> int:
         return hash((*np.ravel(self.sigma), *np.ravel(self.gain)))
 
+    def __repr__(self) -> str:
+        usual = {"offset": 0, "shading": None, "limits": UNLIMITED, "correlation": 1}
+        parts = [
+            f"{name}={_brief(value)}"
+            for name, value in vars(self).items()
+            if name not in usual or np.any(np.not_equal(value, usual[name]))
+        ]
+        return f"Noise({', '.join(parts)})"
 
-def as_noise(sigma: Any, cfa: CFA) -> Noise:
-    """A `sigma=` argument as a `Noise` that holds one value for each of `cfa.filters`."""
-    noise = sigma if isinstance(sigma, Noise) else Noise(sigma)
-    read, count = noise.sigma, len(cfa.filters)
-    if np.size(read) == 3 and (count != 3 or noise is not sigma):
+
+def as_noise(sigma: Any, cfa: CFA | int) -> Noise:
+    """A `sigma=` argument as a `Noise` with a sigma and a gain for each colour.
+
+    `cfa` is a mosaic's filter array, or the number of a plain image's channels. A `sigma` with two
+    or three axes is a map of standard deviations.
+    """
+    count = len(cfa.filters) if isinstance(cfa, CFA) else cfa
+    if isinstance(sigma, Noise):
+        noise = sigma
+    elif np.ndim(sigma) < 2:
+        noise = Noise(sigma)
+    else:
+        deviations = as_shading(sigma, "sigma")
+        largest = float(deviations.max())
+        noise = Noise(largest, shading=deviations / (largest or 1))
+    read = noise.sigma
+    is_of_scene = isinstance(cfa, CFA) and np.size(read) == cfa.filters.shape[1]
+    if isinstance(cfa, CFA) and is_of_scene and (count != np.size(read) or noise is not sigma):
         # Independent noise on R, G and B reaches a reading through its filter.
-        read = np.linalg.norm(cfa.filters * read, axis=1)
-    for name, values in (("sigma", read), ("gain", noise.gain)):
-        if np.size(values) not in (1, count):
-            raise ValueError(
-                f"{name} has {np.size(values)} values, but the array has {count} filter colours"
-            )
-    return Noise(np.full(count, read), np.full(count, noise.gain))
+        noise = dataclasses.replace(noise, sigma=np.linalg.norm(cfa.filters * read, axis=1))
+    noise._require_colours(count)
+    sigma, gain = np.full(count, noise.sigma), np.full(count, noise.gain)
+    return dataclasses.replace(noise, sigma=sigma, gain=gain)
 
 
 def _levels(values: Any, name: str) -> float | np.ndarray:
@@ -71,7 +196,25 @@ def _levels(values: Any, name: str) -> float | np.ndarray:
     if levels.ndim > 1:
         raise ValueError(f"{name} must be one value or one a colour, not of shape {levels.shape}")
     levels = np.array(levels.tolist(), float)
-    if not all(0 <= level < np.inf for level in levels.flat):
+    if name == "offset" and not np.isfinite(levels).all():
+        raise ValueError(f"offset must be finite, not {values}")
+    if name != "offset" and not all(0 <= level < np.inf for level in levels.flat):
         raise ValueError(f"{name} must be finite and not negative, not {values}")
     levels.flags.writeable = False
     return levels if levels.ndim else float(levels)
+
+
+def _pair(values: Any, name: str) -> tuple[float, float]:
+    if np.shape(values) not in ((), (2,)):
+        raise ValueError(f"{name} must be two numbers, not {values!r}")
+    first, second = (checks.real_number(value, name) for value in np.broadcast_to(values, 2))
+    return first, second
+
+
+def _brief(values: Any) -> str:
+    if np.ndim(values) > 1:
+        return (
+            f"<{values.shape[0]}×{values.shape[1]} map, {values.min():.3g} to {values.max():.3g}>"
+        )
+    text = ", ".join(f"{value:.6g}" for value in np.ravel(values))
+    return f"({text})" if np.ndim(values) else text

@@ -74,7 +74,7 @@ def test_the_mosaic_stays_on_its_device(kernels):
         (RGB, np.nan, "sigma must be finite"),
         (RGB, (1, 2), "sigma has 2 values"),
         (RGB, "5", "sigma must be a number"),
-        (RGB, np.ones((21, 30)), "sigma must be one value or one a colour"),
+        (RGB, np.ones((21, 30, 3, 2)), "a map of sigma must be"),
     ],
 )
 def test_bad_arguments_are_named(rgb, sigma, message):
