@@ -14,9 +14,9 @@ from timings.networks import our_launches
 
 from lpdip_kernels import Chain
 from lpdip_kernels.contract import Operand
-from lpdip_kernels.cpu import threads
 from lpdip_kernels.cpu.backend import CpuKernels
-from lpdip_kernels.cpu.plans import Job, plan
+from lpdip_kernels.cpu.conv.plans import Job, plan
+from lpdip_kernels.cpu.runtime import threads
 
 
 class Work(NamedTuple):

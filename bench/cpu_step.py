@@ -18,7 +18,7 @@ import numpy as np
 from timings.networks import PEERS, ours, own_layers, pretrained, unet
 
 from lpdip_kernels import open_kernels
-from lpdip_kernels.cpu import threads
+from lpdip_kernels.cpu.runtime import threads
 
 # The network, its input's (batch, height, width, channels), and its optimiser.
 CASES = {

@@ -14,7 +14,7 @@ import lpdip
 from lpdip_kernels import Chain, open_kernels
 from lpdip_kernels.contract import Operand
 from lpdip_kernels.cuda.backend import CudaKernels
-from lpdip_kernels.cuda.programs import CppProgram
+from lpdip_kernels.cuda.runtime.programs import CppProgram
 
 SHAPE, TINY_SHAPE = (512, 768), (32, 32)
 TINY_NETWORK = {"width": 8, "skip": 8}

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from lpdip_kernels import open_kernels
-from lpdip_kernels.cpu import threads
-from lpdip_kernels.cuda import runtime
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cuda.runtime import driver
 from tests import emulator
 
 settings.register_profile(
@@ -59,8 +59,8 @@ def pytest_xdist_setupnodes(specs):
 def _has_gpu():
     """Whether there is one at all: a GPU that cannot run our kernels must fail the tests."""
     try:
-        return runtime._count() > 0
-    except runtime.UnusableGPU:
+        return driver._count() > 0
+    except driver.UnusableGPU:
         return False
 
 

@@ -14,6 +14,7 @@ statistics are float32 and unpadded.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
@@ -51,6 +52,17 @@ class Chain:
     def __call__(self) -> None:
         for launch in self.launches:
             launch()
+
+
+def merge_runs(
+    launches: Iterable[Launch], kind: type, merge: Callable[[list[Any]], Iterable[Launch]]
+) -> Launch:
+    """A chain of `launches`, with `merge` of each run of the type `kind` in that run's place."""
+    merged: list[Launch] = []
+    for matches, run in itertools.groupby(Chain(launches).launches, lambda x: isinstance(x, kind)):
+        neighbours = list(run)
+        merged += merge(neighbours) if matches else neighbours
+    return merged[0] if len(merged) == 1 else Chain(merged)
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +130,10 @@ class Kernels(Protocol):
         """The memory that a job may still take."""
 
     def graph(self, launches: Iterable[Launch]) -> Launch:
-        """The same as `Chain(launches)`, with the least overhead. It takes bound kernels only."""
+        """The same as `Chain(launches)`, with the least overhead.
+
+        Any Python callable may stand between the bound kernels, and is called each time.
+        """
 
     def each(self, body: Callable[..., None], count: int, *arguments: Any) -> Launch:
         """Call the `@formula` `body(index, *arguments)` for each index below `count`, in any order.
@@ -139,7 +154,7 @@ class Kernels(Protocol):
 
         Both arrays are flat float32, and hold matrices of these `shapes` end to end. Each is scaled
         to a norm of 1, and goes through `ROUNDS` of `QUINTIC`. Alone of all launches, this one may
-        allocate, and so cannot join a `graph`.
+        allocate.
         """
 
     def load(self, out: Array, values: Array, factor: Array | None = None) -> Launch:

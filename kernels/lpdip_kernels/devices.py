@@ -20,12 +20,12 @@ def open_kernels(device: str = "auto", like: Any = None, float32: bool = False) 
     if not named:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
     if named[0] != "cpu":
-        from lpdip_kernels.cuda import runtime
+        from lpdip_kernels.cuda.runtime import driver
 
-        index = int(named[1]) if named[1] else runtime.device_of(like)
+        index = int(named[1]) if named[1] else driver.device_of(like)
         try:
-            gpu = runtime.open_runtime(index)
-        except runtime.UnusableGPU as error:
+            gpu = driver.open_runtime(index)
+        except driver.UnusableGPU as error:
             if named[0] != "auto":
                 raise ValueError(f"device {device!r} is unavailable: {error}") from error
         else:
@@ -40,15 +40,15 @@ def open_kernels(device: str = "auto", like: Any = None, float32: bool = False) 
 def export(result: Array, like: Any, kernels: Kernels) -> Array:
     """`result` as the kind of array that the caller gave: NumPy in, NumPy out; CuPy likewise."""
     if is_device_array(like):
-        from lpdip_kernels.cuda import runtime
+        from lpdip_kernels.cuda.runtime import driver
 
-        return runtime.beside(result, like)
+        return driver.beside(result, like)
     return kernels.to_host(result) if is_device_array(result) else result
 
 
 def describe_devices() -> dict[str, str]:
     """Each device's name, with what it is or why it cannot be used."""
-    from lpdip_kernels.cpu import threads
-    from lpdip_kernels.cuda import runtime
+    from lpdip_kernels.cpu.runtime import threads
+    from lpdip_kernels.cuda.runtime import driver
 
-    return {"cpu": threads.describe(), **runtime.describe()}
+    return {"cpu": threads.describe(), **driver.describe()}

@@ -8,8 +8,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from lpdip_kernels.cpu.machine import thread_count
 from lpdip_kernels.devices import is_device_array
+from lpdip_kernels.machine import thread_count
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -8,6 +8,8 @@ from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+
 
 def formula(function: Function) -> Function:
     """Let CPU and CUDA kernels call `function`, inlined. It stays callable from Python.
@@ -15,7 +17,13 @@ def formula(function: Function) -> Function:
     A bare `0.5` or `2` would turn float32 into float64: write `float32(0.5)`. NaN tests survive.
     On a GPU, float32 division is good to two units in the last place, for divisors below 2**126.
     """
-    register_jitable(forceinline=True, error_model="numpy", fastmath={"contract"})(function)
+    return jitable(function, forceinline=True)
+
+
+def jitable(function: Function, **options: Any) -> Function:
+    """Let kernels call `function`, which Numba compiles with these options beside the usual."""
+    function.jit_options = OPTIONS | options  # type: ignore[attr-defined]  # for its fingerprint
+    register_jitable(**OPTIONS | options)(function)
     return function
 
 

@@ -16,7 +16,7 @@ FUSE = ["contract"]
 
 
 class Lanes(types.Type):
-    """`count` floats or booleans side by side. `cpu.operators` gives them their arithmetic."""
+    """`count` floats or booleans side by side. Their arithmetic is in `cpu.runtime.operators`."""
 
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count

@@ -16,7 +16,7 @@ from lpdip import nn
 from lpdip.training import Design, train
 from lpdip_kernels import open_kernels
 from lpdip_kernels.cuda.backend import CudaKernels
-from lpdip_kernels.cuda.programs import Call
+from lpdip_kernels.cuda.runtime.programs import Call
 from lpdip_kernels.tv_contract import GAP_TERMS, TVBatch
 from tests import emulator
 from tests.emulator import arrays

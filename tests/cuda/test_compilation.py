@@ -1,6 +1,5 @@
 """Every kernel compiles for every architecture, into registers, without needless float64."""
 
-import functools
 import re
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import numpy as np
 import pytest
 
 import lpdip
-from lpdip_kernels.cuda import compiler
-from lpdip_kernels.cuda.programs import CppProgram, NumbaProgram
+from lpdip_kernels.cuda.runtime import compiler
+from lpdip_kernels.cuda.runtime.programs import CppProgram, NumbaProgram
 from tests.cuda.catalogue import survey
 from tests.emulator.cpp import SOURCES, entries
 from tests.kernels.test_each_and_reduce import _typed_at_a_prompt
@@ -88,20 +87,17 @@ def test_the_survey_misses_no_formula():
 
 
 def test_a_binary_is_compiled_once_and_again_for_another_architecture(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(
-        compiler, "_cache_folder", functools.cache(compiler._cache_folder.__wrapped__)
-    )
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     program = CppProgram("reduce.cu", "reduce", (("FLOAT64", 0),))
     first, other = (compiler.cached_binary(program, sm)[0] for sm in (75, 90))
-    assert first.read_bytes() != other.read_bytes()
+    assert first != other
     monkeypatch.setattr(compiler, "compile_program", None)
     assert compiler.cached_binary(program, 75) == (first, "reduce")
-    assert sorted(tmp_path.glob("lpdip/*")) == sorted([first, other])
 
 
-def test_a_formula_typed_at_a_prompt_is_compiled_afresh_and_not_kept():
+def test_a_redefined_formula_is_compiled_afresh(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     programs = [NumbaProgram(_typed_at_a_prompt(value), ("float32*",)) for value in (2, 3)]
     first, second = (compiler.cached_binary(program, 75)[0] for program in programs)
-    assert first.read_bytes() != second.read_bytes()
-    assert first.parent == compiler._temporary_folder()
+    assert first != second
+    assert len(list(tmp_path.glob("lpdip/fill-*"))) == 2

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from lpdip_kernels import describe_devices, export, is_device_array, open_kernels
-from lpdip_kernels.cuda import backend, runtime
+from lpdip_kernels.cuda import backend
+from lpdip_kernels.cuda.runtime import driver
 from tests.emulator import EmulatedRuntime
 
 
@@ -40,9 +41,9 @@ def machine(monkeypatch):
             module.__spec__ = importlib.machinery.ModuleSpec(name, None)
             module.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(getDeviceCount=count))
             monkeypatch.setitem(sys.modules, name, module if name in packages else None)
-        monkeypatch.setattr(runtime, "Runtime", start)
+        monkeypatch.setattr(driver, "Runtime", start)
         for name in ("_probe", "_search"):
-            monkeypatch.setattr(runtime, name, functools.cache(getattr(runtime, name).__wrapped__))
+            monkeypatch.setattr(driver, name, functools.cache(getattr(driver, name).__wrapped__))
         monkeypatch.setattr(backend, "self_test", self_test)
 
     return equip
@@ -84,7 +85,7 @@ def test_the_first_gpu_that_works_is_taken_unless_another_is_named(machine):
 
 def test_an_array_draws_the_work_to_its_own_gpu(machine, monkeypatch):
     machine([90, 90])
-    monkeypatch.setattr(runtime, "device_of", lambda array: 1 if array == "on 1" else None)
+    monkeypatch.setattr(driver, "device_of", lambda array: 1 if array == "on 1" else None)
     chosen = [open_kernels(name, like="on 1").device for name in ("auto", "cuda", "cuda:0", "cpu")]
     assert chosen == ["cuda:1", "cuda:1", "cuda:0", "cpu"]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lpdip_kernels.cuda.backend import CudaKernels
-from lpdip_kernels.cuda.programs import NULL, Call, CppProgram, struct
+from lpdip_kernels.cuda.runtime.programs import NULL, Call, CppProgram, struct
 from lpdip_kernels.jit import formula
 from tests.emulator import EmulatedRuntime, KernelFault
 from tests.emulator.arrays import xp
@@ -123,14 +123,12 @@ def test_a_formula_is_checked_too():
         kernels.each(_shifted_copy, 8, values, values, 1)()
 
 
-def test_a_graph_records_kernels_only_and_runs_none():
+def test_a_graph_records_its_kernels_and_runs_none():
     kernels, out = CudaKernels(EmulatedRuntime(), False), xp.empty(8)
     graph = kernels.graph([kernels.each(_shifted_copy, 8, out, xp.ones(8), 0)])
     assert np.isnan(out.get()).all()
     graph()
     assert (out.get() == 1).all()
-    with pytest.raises(TypeError, match="bound kernels only"):
-        kernels.graph([lambda: None])
 
 
 def test_a_missing_dependency_changes_a_graphs_result(monkeypatch):
@@ -138,7 +136,7 @@ def test_a_missing_dependency_changes_a_graphs_result(monkeypatch):
     copies = [
         kernels.each(_shifted_copy, 8, *pair, 0) for pair in ((first, xp.ones(8)), (second, first))
     ]
-    monkeypatch.setattr("lpdip_kernels.cuda.runtime.prerequisites", lambda calls: [[], []])
+    monkeypatch.setattr("lpdip_kernels.cuda.runtime.driver.prerequisites", lambda calls: [[], []])
     kernels.graph(copies)()
     assert np.isnan(second.get()).all()
 

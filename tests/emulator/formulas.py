@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import operator
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -13,6 +12,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 from numba.core.imputils import lower_constant
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import (
@@ -24,12 +24,12 @@ from numba.extending import (
     typeof_impl,
 )
 
-import lpdip_kernels.cuda
+import lpdip_kernels.cuda.runtime
+from lpdip_kernels.cpu.runtime.compiler import KernelCache
 from lpdip_kernels.jit import formula
-from lpdip_kernels.sources import fingerprint, has_file
 from tests.emulator.launching import KernelFault, Launch, machine
 
-EACH = Path(lpdip_kernels.cuda.__file__).with_name("each.py")
+EACH = Path(lpdip_kernels.cuda.runtime.__file__).with_name("each.py")
 BYTE, INT, LONG = (ir.IntType(bits) for bits in (8, 32, 64))
 
 
@@ -154,12 +154,11 @@ class FormulaKernel:
         kernel = formula(_kernel_maker(source)(program.body))
         names = {"__name__": __name__, "kernel": kernel, "unpack": _unpacker(program.kinds)}
         entry = FunctionType(_entry.__code__, names)
-        # Numba names its cache files after the function.
-        origin = repr((source, program.kinds, fingerprint(program.body.__code__.co_filename)))
-        digest = hashlib.sha256(origin.encode()).hexdigest()[:16]
-        entry.__qualname__ = f"{program.body.__name__}_{digest}"
-        cache = has_file(program.body) and not program.body.__closure__
-        self._compiled = numba.cfunc(types.void(types.CPointer(types.voidptr)), cache=cache)(entry)
+        entry.__name__ = program.body.__name__
+        self._compiled = CFunc(entry, ((types.CPointer(types.voidptr),), types.void), {}, {})
+        origin = program.body, program.kinds, source, Path(__file__).read_bytes()
+        self._compiled._cache = KernelCache(entry, origin)
+        self._compiled.compile()
         self._parameters = [_parameter(kind) for kind in ("int64", *program.kinds)]
 
     def __call__(self, call, backwards):

@@ -6,8 +6,8 @@ import functools
 import numpy as np
 
 from lpdip_kernels import is_device_array
-from lpdip_kernels.cuda import compiler, runtime
-from lpdip_kernels.cuda.programs import Call, CppProgram
+from lpdip_kernels.cuda.runtime import compiler, driver
+from lpdip_kernels.cuda.runtime.programs import Call, CppProgram
 from tests.emulator import arrays, streams
 from tests.emulator.cpp import CppKernel
 from tests.emulator.launching import KernelFault
@@ -28,7 +28,7 @@ def _formula_kernel(program):
     return FormulaKernel(program)
 
 
-class EmulatedRuntime(runtime.Runtime):
+class EmulatedRuntime(driver.Runtime):
     def __init__(self, architecture=75):
         self.xp = arrays.xp
         self.xp.cuda = streams
@@ -84,14 +84,14 @@ class EmulatedRuntime(runtime.Runtime):
 
 def install(monkeypatch, gpu):
     """Make `gpu` this machine's only one, until `monkeypatch` is undone."""
-    monkeypatch.setattr(runtime, "_count", lambda: 1)
-    monkeypatch.setattr(runtime, "_probe", lambda index: "there is only 1 GPU" if index else gpu)
-    monkeypatch.setattr(runtime, "device_of", lambda array: 0 if is_device_array(array) else None)
+    monkeypatch.setattr(driver, "_count", lambda: 1)
+    monkeypatch.setattr(driver, "_probe", lambda index: "there is only 1 GPU" if index else gpu)
+    monkeypatch.setattr(driver, "device_of", lambda array: 0 if is_device_array(array) else None)
 
 
 def imitate(monkeypatch, architecture):
     """Make the real GPU run an older one's PTX, within that one's shared memory."""
-    gpu = runtime.Runtime(0)
+    gpu = driver.Runtime(0)
     real, assemble, toolchain = gpu.architecture, compiler.assemble, compiler._toolchain()
     gpu.architecture = architecture
     gpu.shared_bytes = min(gpu.shared_bytes, SHARED_BYTES[architecture])

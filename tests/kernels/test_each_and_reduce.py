@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lpdip_kernels import Chain
+from lpdip_kernels.elementwise.arithmetic import increment
 from lpdip_kernels.jit import formula
 from tests.kernels.harness import seeds
 
@@ -92,6 +93,20 @@ def test_reduce_keeps_a_nan_in_its_own_row(kernels, dtype, kind, place):
     kernels.reduce(out, kernels.asarray(values), kind)()
     total = 5003 if kind == "sum" else 1
     np.testing.assert_array_equal(kernels.to_host(out), [total, np.nan, total])
+
+
+def test_a_graph_takes_python_callables_between_its_kernels(kernels):
+    values = kernels.asarray([0], np.float32)
+
+    def triple():
+        values[...] *= 3
+
+    add_one = increment(kernels, values)
+    graph = kernels.graph([add_one, triple, add_one, add_one, triple])
+    graph()
+    graph()
+    kernels.graph([])()
+    assert kernels.to_host(values)[0] == 150
 
 
 def test_a_graph_runs_its_launches_in_order_once_a_call(kernels):

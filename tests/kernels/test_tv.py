@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lpdip_kernels import open_kernels
-from lpdip_kernels.cpu import threads
+from lpdip_kernels.cpu.runtime import threads
 from lpdip_kernels.formulas import exp2, log2
 from lpdip_kernels.jit import formula
 from lpdip_kernels.tv_contract import TVBatch

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from lpdip_kernels.contract import Array, Launch, Norm, Operand
-from lpdip_kernels.cpu import batchnorm, rows, simd, threads
+from lpdip_kernels.cpu import batchnorm, rows
 from lpdip_kernels.cpu.batchnorm import Totals, add, clear, tally
-from lpdip_kernels.cpu.compiler import native
 from lpdip_kernels.cpu.rows import Source, Target, pixel_at, read, write
-from lpdip_kernels.cpu.scratch import Scratch
-from lpdip_kernels.cpu.simd import STEP, prefetch, splat, store, widen
-from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.cpu.runtime import simd, threads
+from lpdip_kernels.cpu.runtime.compiler import native
+from lpdip_kernels.cpu.runtime.scratch import Scratch
+from lpdip_kernels.cpu.runtime.simd import STEP, prefetch, splat, store, widen
+from lpdip_kernels.cpu.runtime.tasks import pointer
 from lpdip_kernels.formulas import leaky_relu_derivative
 
 FLOATS_WORTH_A_THREAD = 8192

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lpdip_kernels import machine
 from lpdip_kernels.contract import Array, Launch, Norm, Operand
-from lpdip_kernels.cpu import activation, each, machine, reduce, threads
-from lpdip_kernels.cpu.scratch import Scratch, aligned_array
+from lpdip_kernels.cpu import activation, reduce
+from lpdip_kernels.cpu.runtime import each, threads
+from lpdip_kernels.cpu.runtime.scratch import Scratch, aligned_array
 from lpdip_kernels.devices import is_device_array
 from lpdip_kernels.windows import Window
 
@@ -70,23 +72,23 @@ class CpuKernels:
         addend: Array | None = None,
         norm: Norm | None = None,
     ) -> Launch:
-        from lpdip_kernels.cpu import conv
+        from lpdip_kernels.cpu.conv import bindings
 
-        return conv.conv(self._scratch, out, x, weights, window, addend, norm)
+        return bindings.conv(self._scratch, out, x, weights, window, addend, norm)
 
     def conv_input_gradient(
         self, out: Array, gradient: Array, weights: Array, window: Window, addend: Array | None
     ) -> Launch:
-        from lpdip_kernels.cpu import conv
+        from lpdip_kernels.cpu.conv import bindings
 
-        return conv.input_gradient(self._scratch, out, gradient, weights, window, addend)
+        return bindings.input_gradient(self._scratch, out, gradient, weights, window, addend)
 
     def conv_weight_gradient(
         self, out: Array, x: Operand, gradient: Array, window: Window
     ) -> Launch:
-        from lpdip_kernels.cpu import conv
+        from lpdip_kernels.cpu.conv import bindings
 
-        return conv.weight_gradient(self._scratch, out, x, gradient, window)
+        return bindings.weight_gradient(self._scratch, out, x, gradient, window)
 
     def combine(
         self, out: Array, x: Operand, addend: Array | None = None, norm: Norm | None = None

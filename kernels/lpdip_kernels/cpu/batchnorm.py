@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpdip_kernels.contract import VARIANCE_FLOOR, Array, Launch, Norm
-from lpdip_kernels.cpu import threads
-from lpdip_kernels.cpu.compiler import native, routine
-from lpdip_kernels.cpu.scratch import skewed
-from lpdip_kernels.cpu.simd import STEP, load, splat, store, widen
-from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cpu.runtime.compiler import native, routine
+from lpdip_kernels.cpu.runtime.scratch import skewed
+from lpdip_kernels.cpu.runtime.simd import STEP, load, splat, store, widen
+from lpdip_kernels.cpu.runtime.tasks import pointer
 
 
 class Totals(NamedTuple):

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from lpdip_kernels.contract import QUINTIC, ROUNDS, Array, Launch, padded
-from lpdip_kernels.cpu import threads
-from lpdip_kernels.cpu.compiler import native, routine
-from lpdip_kernels.cpu.matmul import multiply_tile, panel_width, tile_height
-from lpdip_kernels.cpu.scratch import Scratch, skewed
-from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.cpu.conv.matmul import multiply_tile, panel_width, tile_height
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cpu.runtime.compiler import native, routine
+from lpdip_kernels.cpu.runtime.scratch import Scratch, skewed
+from lpdip_kernels.cpu.runtime.tasks import pointer
 
 PRODUCTS_WORTH_A_THREAD = 250_000
 DEPTH = 128  # of the products that are summed at once, so that their operands stay in the cache

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from lpdip_kernels.contract import Array, Launch
-from lpdip_kernels.cpu import threads
-from lpdip_kernels.cpu.compiler import compiled
-from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cpu.runtime.compiler import compiled
+from lpdip_kernels.cpu.runtime.tasks import pointer
 
 VALUES_WORTH_A_THREAD = 16384
 

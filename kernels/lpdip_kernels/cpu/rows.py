@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpdip_kernels.contract import Array, Launch, Operand, padded
-from lpdip_kernels.cpu import threads
-from lpdip_kernels.cpu.compiler import native, routine
-from lpdip_kernels.cpu.simd import STEP, load, splat, store
-from lpdip_kernels.cpu.tasks import Pointer, pointer
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cpu.runtime.compiler import native, routine
+from lpdip_kernels.cpu.runtime.simd import STEP, load, splat, store
+from lpdip_kernels.cpu.runtime.tasks import Pointer, pointer
 from lpdip_kernels.formulas import leaky_relu
 
 # How far inside the image lies the pixel that is read just outside it.

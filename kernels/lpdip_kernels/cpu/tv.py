@@ -18,10 +18,10 @@ from numpy.typing import DTypeLike
 
 from lpdip_kernels import tv_lines
 from lpdip_kernels.contract import Array, Kernels, Launch
-from lpdip_kernels.cpu import threads
-from lpdip_kernels.cpu.compiler import native
-from lpdip_kernels.cpu.scratch import aligned_array
-from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cpu.runtime.compiler import native
+from lpdip_kernels.cpu.runtime.scratch import aligned_array
+from lpdip_kernels.cpu.runtime.tasks import pointer
 from lpdip_kernels.cpu.tv_lanes import inside, load, store, total, width
 from lpdip_kernels.cpu.tv_string import limit_by_string
 from lpdip_kernels.formulas import ZERO, project

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lpdip_kernels.cpu.operators import emit_vector_call
+from lpdip_kernels.cpu.runtime.operators import emit_vector_call
 from lpdip_kernels.primitives import Lanes, widened
 
 BYTES = 128  # several registers, whose long chains of dependent instructions then overlap

@@ -4,8 +4,8 @@ from typing import Any
 
 from lpdip_kernels.contract import Array, Chain, Launch, Norm, Operand
 from lpdip_kernels.cuda import batchnorm
-from lpdip_kernels.cuda.launcher import Launcher, blocks_for, operand_arguments
-from lpdip_kernels.cuda.programs import struct
+from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for, operand_arguments
+from lpdip_kernels.cuda.runtime.programs import struct
 
 THREADS = 256
 RESIDENT_BLOCKS = 3

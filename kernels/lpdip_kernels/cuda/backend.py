@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lpdip_kernels.contract import Array, Chain, Launch
+from lpdip_kernels.contract import Array, Chain, Launch, merge_runs
 from lpdip_kernels.cuda import activation, conv, conv_weights, orthogonal, reduce
-from lpdip_kernels.cuda.launcher import Launcher, blocks_for
-from lpdip_kernels.cuda.programs import Call, NumbaProgram
-from lpdip_kernels.cuda.runtime import Runtime
+from lpdip_kernels.cuda.runtime.driver import Runtime
+from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for
+from lpdip_kernels.cuda.runtime.programs import Call, NumbaProgram
 from lpdip_kernels.elementwise.arithmetic import increment
 from lpdip_kernels.jit import typed
 
@@ -69,10 +69,7 @@ class CudaKernels(Launcher):
         return self.runtime.free_bytes()
 
     def graph(self, launches: Iterable[Launch]) -> Launch:
-        calls = Chain(launches).launches
-        if not all(isinstance(call, Call) for call in calls):
-            raise TypeError("a graph takes bound kernels only")
-        return self.runtime.capture(calls) if calls else Chain([])  # type: ignore[arg-type]
+        return merge_runs(launches, Call, lambda calls: [self.runtime.capture(calls)])
 
     def each(self, body: Callable[..., None], count: int, *arguments: Any) -> Launch:
         if count == 0:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lpdip_kernels.contract import VARIANCE_FLOOR, Array, Launch, Norm
-from lpdip_kernels.cuda.launcher import Launcher
+from lpdip_kernels.cuda.runtime.launcher import Launcher
 
 
 def normalise(gpu: Launcher, norm: Norm, partial: Array, pixels: int) -> Launch:

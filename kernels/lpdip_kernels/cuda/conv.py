@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from lpdip_kernels.contract import Array, Chain, Launch, Norm, Operand
 from lpdip_kernels.cuda import batchnorm
-from lpdip_kernels.cuda.launcher import Launcher, blocks_for, operand_arguments
-from lpdip_kernels.cuda.programs import CppProgram, struct
+from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for, operand_arguments
+from lpdip_kernels.cuda.runtime.programs import CppProgram, struct
 from lpdip_kernels.cuda.tiles import (
     MOST_PASSES,
     TEAM,

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 
 from lpdip_kernels.contract import Array, Chain, Launch
-from lpdip_kernels.cuda.launcher import Launcher, blocks_for
-from lpdip_kernels.cuda.programs import CppProgram
+from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for
+from lpdip_kernels.cuda.runtime.programs import CppProgram
 
 THREADS = 256
 WORTH_A_BLOCK = 16 * THREADS

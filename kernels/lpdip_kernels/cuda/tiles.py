@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpdip_kernels.cuda.launcher import blocks_for
-from lpdip_kernels.cuda.programs import struct
+from lpdip_kernels.cuda.runtime.launcher import blocks_for
+from lpdip_kernels.cuda.runtime.programs import struct
 from lpdip_kernels.windows import Stencil
 
 TEAM, TEAM_ROWS, TILE_COLUMNS = 128, 8, 16

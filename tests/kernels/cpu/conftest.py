@@ -1,6 +1,6 @@
 import pytest
 
-from lpdip_kernels.cpu import threads
+from lpdip_kernels.cpu.runtime import threads
 
 
 def _forget_threads():

@@ -1,39 +1,84 @@
-import types
+"""The cache of compiled kernels."""
 
-import numba
-from numba.core import caching
+import errno
+from pathlib import Path
+from typing import NamedTuple
 
-from lpdip_kernels.cpu.compiler import compiled
+import pytest
+from numba.core.codegen import CPUCodegen
 
-
-def _double(x):
-    return 2 * x
-
-
-def test_a_kernel_still_compiles_with_nowhere_to_cache_it(monkeypatch):
-    def refuse(locator):
-        raise PermissionError
-
-    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
-    kernel = compiled(_double)
-    assert kernel(4) == 8
-    assert kernel.stats.cache_path is None
+from lpdip_kernels import cache
+from lpdip_kernels.cpu.runtime.compiler import compiled
 
 
-def _triple(x):
-    return 3 * x
+@pytest.fixture(autouse=True)
+def folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    return tmp_path / "lpdip"
 
 
-def test_the_cache_is_used_unless_a_file_holds_another_signature(monkeypatch, tmp_path):
-    def fresh():
-        function = types.FunctionType(_triple.__code__, globals())
-        return compiled(function)
+def _loads(argument=4):
+    """Whether a new copy of a kernel, as in a new process, comes from the cache."""
+    kernel = compiled(lambda x: 3 * x)
+    assert kernel(argument) == 3 * argument
+    return bool(kernel.stats.cache_hits)
 
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    first = fresh()
-    assert (first(1), first(0.5)) == (3, 1.5)
-    for_integers, for_floats = sorted(tmp_path.rglob("*.nbc"))
-    for_floats.write_bytes(for_integers.read_bytes())
-    second = fresh()
-    assert (second(0.5), second(1)) == (1.5, 3)
-    assert (second.stats.cache_misses.total(), second.stats.cache_hits.total()) == (1, 1)
+
+def test_each_signature_is_compiled_once():
+    assert [_loads(), _loads(0.5), _loads(), _loads(0.5)] == [False, False, True, True]
+
+
+def test_the_folder_is_the_users_own(monkeypatch, tmp_path):
+    monkeypatch.delenv("NUMBA_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    assert cache.folder().is_relative_to(Path.home())
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda code: b"",
+        lambda code: code[:-1],
+        lambda code: code[:999] + bytes([code[999] ^ 1]) + code[1000:],
+    ],
+    ids=["empty", "cut short", "one bit"],
+)
+def test_a_damaged_entry_is_replaced(folder, damage):
+    _loads()
+    (entry,) = folder.iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [_loads(), _loads()] == [False, True]
+
+
+def test_an_entry_under_another_name_is_not_trusted(folder):
+    cache.save("one", b"code")
+    (folder / "other").write_bytes((folder / "one").read_bytes())
+    assert (cache.load("one"), cache.load("other")) == (b"code", None)
+
+
+def test_a_kernel_compiles_with_nowhere_to_keep_it(folder):
+    folder.write_text("a file is in the folder's way")
+    assert [_loads(), _loads()] == [False, False]
+
+
+def test_a_full_disk_leaves_nothing_behind(folder, monkeypatch):
+    def fill(path, _):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    assert not _loads()
+    assert not list(folder.iterdir())
+
+
+def test_another_processor_does_not_get_this_ones_code(monkeypatch):
+    _loads()
+    real = CPUCodegen.magic_tuple
+    monkeypatch.setattr(CPUCodegen, "magic_tuple", lambda self: (*real(self)[:2], "-avx2"))
+    assert not _loads()
+
+
+def test_reordered_fields_are_compiled_afresh():
+    for fields, expected in [("ab", 1), ("ba", 2)]:
+        pair = NamedTuple("Pair", [(name, int) for name in fields])
+        assert compiled(lambda pair: pair.a)(pair(1, 2)) == expected

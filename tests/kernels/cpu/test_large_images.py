@@ -6,7 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lpdip_kernels import open_kernels
-from lpdip_kernels.cpu import plans, scratch, transforms, winograd
+from lpdip_kernels.cpu.conv import plans, transforms, winograd
+from lpdip_kernels.cpu.runtime import scratch
 from lpdip_kernels.windows import Window
 from tests.kernels.harness import addends, maps, seeds
 from tests.kernels.test_conv import Case, every_window

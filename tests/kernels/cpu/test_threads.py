@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lpdip_kernels.cpu import tasks, threads
-from lpdip_kernels.cpu.compiler import compiled
+from lpdip_kernels.cpu.runtime import tasks, threads
+from lpdip_kernels.cpu.runtime.compiler import compiled
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 
@@ -91,14 +91,6 @@ def test_a_forked_child_starts_its_own_threads():
     child.start()
     child.join(30)
     assert child.exitcode == 0
-
-
-def test_a_graph_takes_python_callables():
-    graph, values = _rotations(3)
-    seen = []
-    threads.graph([graph, lambda: seen.append(values[0]), graph])()
-    assert (seen, values[0]) == ([6], 12)
-    threads.graph([])()
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from lpdip_kernels.cpu.compiler import routine
-from lpdip_kernels.cpu.simd import (
+from lpdip_kernels.cpu.conv.winograd import ALGORITHMS
+from lpdip_kernels.cpu.runtime.compiler import routine
+from lpdip_kernels.cpu.runtime.simd import (
     REGISTER_LANES,
     STEP,
     emit_load,
@@ -18,7 +19,6 @@ from lpdip_kernels.cpu.simd import (
     emit_step,
     emit_store,
 )
-from lpdip_kernels.cpu.winograd import ALGORITHMS
 
 
 def _key(matrix: np.ndarray) -> tuple[tuple[float, ...], ...]:

@@ -2,28 +2,21 @@
 
 import functools
 import itertools
-import types
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core.caching import NullCache
 from numba.extending import intrinsic
 
 from lpdip_kernels.contract import Launch
-from lpdip_kernels.cpu import threads
-from lpdip_kernels.cpu.compiler import native
-from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cpu.runtime.compiler import native
+from lpdip_kernels.cpu.runtime.tasks import pointer
 from lpdip_kernels.jit import typed
-from lpdip_kernels.sources import fingerprint, has_file
 
 ELEMENTS_WORTH_A_THREAD = 128  # few, since one may be a whole pixel or line
-
-# Each copy of `_loop` has its own.
-body: Any = None
-apart = False
 
 
 @intrinsic(prefer_literal=True)
@@ -38,22 +31,15 @@ def _promise_no_overlap(_: Any, apart: Any) -> Any:
     return numba.void(apart), generate
 
 
-def _loop(part: int, parts: int, count: int, arguments: tuple[Any, ...]) -> None:
-    _promise_no_overlap(apart)
-    for index in range(count * part // parts, count * (part + 1) // parts):
-        body(index, *arguments)
-
-
 @functools.cache
 def _loop_over(formula: Callable[..., None], apart: bool) -> Any:
-    # A closure would do, but Numba cannot cache one.
-    loop = types.FunctionType(_loop.__code__, {**globals(), "body": formula, "apart": apart})
-    file = formula.__code__.co_filename
-    loop.__qualname__ = f"{formula.__name__}_{apart}_{fingerprint(file)}"
-    kernel = native(loop)
-    if formula.__closure__ or not has_file(formula):
-        kernel._cache = NullCache()
-    return kernel
+    def loop(part: int, parts: int, count: int, arguments: tuple[Any, ...]) -> None:
+        _promise_no_overlap(apart)
+        for index in range(count * part // parts, count * (part + 1) // parts):
+            formula(index, *arguments)
+
+    loop.__name__ = formula.__name__
+    return native(loop)
 
 
 def each(formula: Callable[..., None], count: int, *arguments: Any) -> Launch:

@@ -1,14 +1,9 @@
 """Compiling both kinds of program to machine code. None of this needs a driver."""
 
-import atexit
 import functools
 import hashlib
-import os
 import re
-import shutil
-import tempfile
 import threading
-import uuid
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpdip_kernels.cuda.programs import CppProgram, NumbaProgram, Program
-from lpdip_kernels.sources import fingerprint, has_file
+from lpdip_kernels import cache
+from lpdip_kernels.cuda.runtime.programs import CppProgram, NumbaProgram, Program
+from lpdip_kernels.fingerprint import fingerprint
 
-FOLDER = Path(__file__).parent
+SOURCES = Path(__file__).parents[1]
 NUMBA_ENTRY = "formula"
 
 _numba_lock = threading.Lock()
@@ -37,26 +33,20 @@ def compile_program(program: Program, architecture: int) -> Binary:
     return assemble(_numba_to_ptx(program, architecture), architecture)
 
 
-def cached_binary(program: Program, architecture: int) -> tuple[Path, str]:
-    """A file with the program's machine code, and the name of its kernel."""
-    folder = _cache_folder()
+def cached_binary(program: Program, architecture: int) -> tuple[bytes, str]:
+    """The program's machine code, and the name of its kernel."""
     if isinstance(program, CppProgram):
         name = entry = program.entry
-        origin: object = program, _cpp_digest()
+        digest = fingerprint(repr(program), architecture, _toolchain())
     else:
         name, entry = program.body.__name__, NUMBA_ENTRY
-        captured = [cell.cell_contents for cell in program.body.__closure__ or ()]
-        origin = program.kinds, captured, fingerprint(program.body.__code__.co_filename)
-        if not has_file(program.body):
-            folder, origin = _temporary_folder(), uuid.uuid4()
-    key = repr((origin, architecture, _toolchain()))
-    path = folder / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:20]}.cubin"
-    if not path.exists():
+        digest = fingerprint(program.body, program.kinds, architecture, _toolchain())
+    key = f"{name}-{digest}"
+    if not digest or (cubin := cache.load(key)) is None:
         cubin = compile_program(program, architecture).cubin
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(cubin)
-        os.replace(partial.name, path)
-    return path, entry
+        if digest:
+            cache.save(key, cubin)
+    return cubin, entry
 
 
 def assemble(ptx: str, architecture: int) -> Binary:
@@ -83,9 +73,9 @@ def _cpp_to_ptx(program: CppProgram, architecture: int) -> str:
     from cupy.cuda import nvrtc
 
     suffix = "a" if architecture == 90 else ""  # for Hopper's own matrix instructions
-    options = [f"-arch=compute_{architecture}{suffix}", "-std=c++17", f"-I{FOLDER}"]
+    options = [f"-arch=compute_{architecture}{suffix}", "-std=c++17", f"-I{SOURCES}"]
     options += [f"-D{name}={value}" for name, value in program.macros]
-    source = (FOLDER / program.file).read_text(encoding="utf-8")
+    source = (SOURCES / program.file).read_text(encoding="utf-8")
     handle = nvrtc.createProgram(source, program.file, [], [])
     try:
         nvrtc.compileProgram(handle, options)
@@ -101,7 +91,7 @@ def _numba_to_ptx(program: NumbaProgram, architecture: int) -> str:
     from numba import cuda, types
     from numba.cuda import dispatcher
 
-    from lpdip_kernels.cuda.each import kernel_around
+    from lpdip_kernels.cuda.runtime.each import kernel_around
 
     kinds = [
         types.CPointer(getattr(types, kind[:-1])) if kind[-1] == "*" else getattr(types, kind)
@@ -124,33 +114,10 @@ def _numba_to_ptx(program: NumbaProgram, architecture: int) -> str:
 
 
 @functools.cache
-def _cpp_digest() -> str:
-    return hashlib.sha256(
-        b"".join(f.read_bytes() for f in sorted(FOLDER.glob("*.cu*")))
-    ).hexdigest()
-
-
-@functools.cache
 def _toolchain() -> tuple[object, ...]:
+    """What makes machine code of a program, and the C++ that it may include."""
     from cupy.cuda import nvrtc
 
-    ours = fingerprint(__file__), fingerprint(str(FOLDER / "each.py"))
-    return nvrtc.getVersion(), version("numba-cuda"), ours
-
-
-@functools.cache
-def _cache_folder() -> Path:
-    try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lpdip"
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, RuntimeError):  # a cluster node may have no home to write to
-        return _temporary_folder()
-    return folder
-
-
-@functools.cache
-def _temporary_folder() -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="lpdip-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
+    files = [Path(__file__), Path(__file__).with_name("each.py"), *sorted(SOURCES.rglob("*.cu*"))]
+    sources = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    return nvrtc.getVersion(), version("numba-cuda"), sources

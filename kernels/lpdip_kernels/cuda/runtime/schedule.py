@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lpdip_kernels.cuda.programs import Call
+from lpdip_kernels.cuda.runtime.programs import Call
 
 
 def prerequisites(calls: Sequence[Call]) -> list[list[int]]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Operand
-from lpdip_kernels.cuda.programs import NULL, Call, CppProgram
-from lpdip_kernels.cuda.runtime import Runtime
+from lpdip_kernels.cuda.runtime.driver import Runtime
+from lpdip_kernels.cuda.runtime.programs import NULL, Call, CppProgram
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-from lpdip_kernels.cpu.operators import emit_call, emit_vector_call
+from lpdip_kernels.cpu.runtime.operators import emit_call, emit_vector_call
 from lpdip_kernels.primitives import Lanes
 
 STEP = 8  # the floats that `load` and `store` move, and the multiple that channels are padded to

@@ -12,8 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from lpdip_kernels.cpu.compiler import routine
-from lpdip_kernels.cpu.simd import (
+from lpdip_kernels.cpu.runtime.compiler import routine
+from lpdip_kernels.cpu.runtime.simd import (
     REGISTER_LANES,
     REGISTERS,
     STEP,

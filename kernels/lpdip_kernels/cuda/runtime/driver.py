@@ -5,15 +5,19 @@ Tests without a GPU replace `open_runtime`, and nothing else.
 
 import functools
 import importlib.util
+import sys
+import tempfile
+import uuid
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Launch
-from lpdip_kernels.cuda.programs import Call, Program
-from lpdip_kernels.cuda.schedule import prerequisites
+from lpdip_kernels.cuda.runtime.programs import Call, Program
+from lpdip_kernels.cuda.runtime.schedule import prerequisites
 
 OLDEST_ARCHITECTURE = 75
 
@@ -109,13 +113,28 @@ class Runtime:
 
     def _function(self, program: Program) -> Any:
         if program not in self._functions:
-            from lpdip_kernels.cuda.compiler import cached_binary
+            from lpdip_kernels.cuda.runtime.compiler import cached_binary
 
-            path, entry = cached_binary(program, self.architecture)
+            cubin, entry = cached_binary(program, self.architecture)
+            path = _as_file(cubin)
             function = self.xp.RawModule(path=str(path)).get_function(entry)
             function.max_dynamic_shared_size_bytes = self.shared_bytes - function.shared_size_bytes
             self._functions[program] = function
         return self._functions[program]
+
+
+def _as_file(cubin: bytes) -> Path:
+    """CuPy loads machine code by its path, and remembers each path."""
+    path = Path(_cubin_folder().name, f"{uuid.uuid4().hex}.cubin")
+    if sys.platform == "win32" and not str(path).isascii():
+        raise OSError(f"the driver cannot open {path}: set TMP to a folder with an ASCII path")
+    path.write_bytes(cubin)
+    return path
+
+
+@functools.cache
+def _cubin_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="lpdip-", ignore_cleanup_errors=True)
 
 
 def open_runtime(index: int | None) -> Runtime:

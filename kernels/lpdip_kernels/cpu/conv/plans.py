@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip_kernels.contract import padded
-from lpdip_kernels.cpu.blocks import Layout
-from lpdip_kernels.cpu.matmul import TALL, WIDEST, Sums
-from lpdip_kernels.cpu.scratch import skewed
-from lpdip_kernels.cpu.simd import LINE
-from lpdip_kernels.cpu.tasks import pointer
-from lpdip_kernels.cpu.tiles import Grid, Side
-from lpdip_kernels.cpu.transforms import NO_MATRIX, number
-from lpdip_kernels.cpu.winograd import ALGORITHMS, Algorithm, Role
+from lpdip_kernels.cpu.conv.blocks import Layout
+from lpdip_kernels.cpu.conv.matmul import TALL, WIDEST, Sums
+from lpdip_kernels.cpu.conv.tiles import Grid, Side
+from lpdip_kernels.cpu.conv.transforms import NO_MATRIX, number
+from lpdip_kernels.cpu.conv.winograd import ALGORITHMS, Algorithm, Role
+from lpdip_kernels.cpu.runtime.scratch import skewed
+from lpdip_kernels.cpu.runtime.simd import LINE
+from lpdip_kernels.cpu.runtime.tasks import pointer
 from lpdip_kernels.windows import Stencil, Window
 
 WEIGHT_COST = 10  # transforming the weights costs about as much as this many tiles

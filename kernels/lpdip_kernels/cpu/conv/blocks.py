@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from lpdip_kernels.cpu.batchnorm import Totals, clear, tally
-from lpdip_kernels.cpu.compiler import native, routine
-from lpdip_kernels.cpu.matmul import Sums, multiply_tile, panel_width, terms_of, tile_height
-from lpdip_kernels.cpu.panels import Panels
+from lpdip_kernels.cpu.conv.matmul import Sums, multiply_tile, panel_width, terms_of, tile_height
+from lpdip_kernels.cpu.conv.panels import Panels
+from lpdip_kernels.cpu.conv.tiles import Grid, Patch, Side, fetch, gather, patch_of, scatter
 from lpdip_kernels.cpu.rows import Source, Target, inside, pixel_at, ring_place
-from lpdip_kernels.cpu.simd import STEP, load, store
-from lpdip_kernels.cpu.tiles import Grid, Patch, Side, fetch, gather, patch_of, scatter
+from lpdip_kernels.cpu.runtime.compiler import native, routine
+from lpdip_kernels.cpu.runtime.simd import STEP, load, store
 
 
 class Layout(NamedTuple):

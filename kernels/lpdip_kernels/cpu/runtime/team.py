@@ -11,10 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lpdip_kernels.cpu.compiler import compiled, native, routine
-from lpdip_kernels.cpu.operators import emit_call
-from lpdip_kernels.cpu.simd import INT32, X86
-from lpdip_kernels.cpu.tasks import ADAPTER_TYPE, PARTS, WORD
+from lpdip_kernels.cpu.runtime.compiler import compiled, native, routine
+from lpdip_kernels.cpu.runtime.operators import emit_call
+from lpdip_kernels.cpu.runtime.simd import INT32, X86
+from lpdip_kernels.cpu.runtime.tasks import ADAPTER_TYPE, PARTS, WORD
 
 # The shared board: these words, then a mailbox for each helper, all on cache lines of their own.
 SPACING = 16

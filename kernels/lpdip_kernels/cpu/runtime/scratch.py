@@ -6,8 +6,8 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lpdip_kernels.cpu import threads
-from lpdip_kernels.cpu.simd import LINE
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cpu.runtime.simd import LINE
 
 COMMON = -1  # the place of what every thread reads
 LEAST_FLOATS = 2**21  # pages that are never touched cost nothing

@@ -3,7 +3,6 @@
 import atexit
 import ctypes
 import functools
-import itertools
 import os
 import sys
 import threading
@@ -13,9 +12,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from lpdip_kernels.contract import Chain, Launch
-from lpdip_kernels.cpu import machine, team
-from lpdip_kernels.cpu.tasks import Task, pointer
+from lpdip_kernels import machine
+from lpdip_kernels.contract import Launch, merge_runs
+from lpdip_kernels.cpu.runtime import team
+from lpdip_kernels.cpu.runtime.tasks import Task, pointer
 
 TASKS_BETWEEN_SIGNALS = 32  # Python sees Ctrl-C only between programs
 
@@ -41,15 +41,13 @@ def spread(kernel: Callable[..., None], parts: int, *arguments: Any) -> Launch:
 
 def graph(launches: Iterable[Launch]) -> Launch:
     """A chain in which neighbouring kernels run without a return to Python."""
-    merged: list[Launch] = []
-    for is_native, group in itertools.groupby(Chain(launches).launches, _is_program):
-        if is_native:
-            tasks = _tasks(group)
-            starts = range(0, len(tasks), TASKS_BETWEEN_SIGNALS)
-            merged += [Program(tasks[i : i + TASKS_BETWEEN_SIGNALS]) for i in starts]
-        else:
-            merged += group
-    return merged[0] if len(merged) == 1 else Chain(merged)
+    return merge_runs(launches, Program, _merged)
+
+
+def _merged(programs: list[Any]) -> list[Launch]:
+    tasks = _tasks(programs)
+    starts = range(0, len(tasks), TASKS_BETWEEN_SIGNALS)
+    return [Program(tasks[start : start + TASKS_BETWEEN_SIGNALS]) for start in starts]
 
 
 def beside(sequences: list[list[Launch]]) -> Launch:
@@ -63,10 +61,6 @@ def beside(sequences: list[list[Launch]]) -> Launch:
 
 def _tasks(programs: Iterable[Any]) -> list[Task]:
     return [task for program in programs for task in program.tasks]
-
-
-def _is_program(launch: Launch) -> bool:
-    return isinstance(launch, Program)
 
 
 class Program:

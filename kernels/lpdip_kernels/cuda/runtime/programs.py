@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 if TYPE_CHECKING:
-    from lpdip_kernels.cuda.runtime import Runtime
+    from lpdip_kernels.cuda.runtime.driver import Runtime
 
 
 @dataclass(frozen=True)

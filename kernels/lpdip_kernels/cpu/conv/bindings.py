@@ -11,12 +11,14 @@ from collections.abc import Callable
 import numpy as np
 
 from lpdip_kernels.contract import Array, Launch, Norm, Operand, padded
-from lpdip_kernels.cpu import batchnorm, blocks, panels, rows, threads
-from lpdip_kernels.cpu.blocks import Room
-from lpdip_kernels.cpu.panels import Panels
-from lpdip_kernels.cpu.plans import Job, Plan, channel_shares, plan
-from lpdip_kernels.cpu.scratch import COMMON, Scratch
-from lpdip_kernels.cpu.tasks import pointer
+from lpdip_kernels.cpu import batchnorm, rows
+from lpdip_kernels.cpu.conv import blocks, panels
+from lpdip_kernels.cpu.conv.blocks import Room
+from lpdip_kernels.cpu.conv.panels import Panels
+from lpdip_kernels.cpu.conv.plans import Job, Plan, channel_shares, plan
+from lpdip_kernels.cpu.runtime import threads
+from lpdip_kernels.cpu.runtime.scratch import COMMON, Scratch
+from lpdip_kernels.cpu.runtime.tasks import pointer
 from lpdip_kernels.windows import Window
 
 

@@ -7,10 +7,10 @@ each pixel of a tile, and Winograd's has one for each point of the tile's transf
 from typing import Any, NamedTuple
 
 from lpdip_kernels.cpu.batchnorm import Totals, tally
-from lpdip_kernels.cpu.compiler import routine
+from lpdip_kernels.cpu.conv.transforms import NO_MATRIX, transform
 from lpdip_kernels.cpu.rows import Source, Target, has_whole_rows, pixel_at, read, write
-from lpdip_kernels.cpu.simd import LINE, prefetch
-from lpdip_kernels.cpu.transforms import NO_MATRIX, transform
+from lpdip_kernels.cpu.runtime.compiler import routine
+from lpdip_kernels.cpu.runtime.simd import LINE, prefetch
 
 
 class Grid(NamedTuple):

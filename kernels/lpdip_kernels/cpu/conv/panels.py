@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpdip_kernels.cpu.compiler import native
-from lpdip_kernels.cpu.matmul import panel_width
-from lpdip_kernels.cpu.simd import STEP, load, store
-from lpdip_kernels.cpu.tasks import Pointer
-from lpdip_kernels.cpu.transforms import NO_MATRIX, transform
+from lpdip_kernels.cpu.conv.matmul import panel_width
+from lpdip_kernels.cpu.conv.transforms import NO_MATRIX, transform
+from lpdip_kernels.cpu.runtime.compiler import native
+from lpdip_kernels.cpu.runtime.simd import STEP, load, store
+from lpdip_kernels.cpu.runtime.tasks import Pointer
 
 
 class Panels(NamedTuple):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from lpdip_kernels.cpu import machine
+from lpdip_kernels import machine
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such files")
 

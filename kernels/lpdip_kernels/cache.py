@@ -1,0 +1,43 @@
+"""Compiled code on disk, by key. Whatever goes wrong with it only costs a compilation."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+import platformdirs
+
+from lpdip_kernels.files import writing
+
+CHECKSUM_BYTES = 32
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return Path(chosen, "lpdip")
+    usual = platformdirs.user_cache_path("lpdip", appauthor=False)
+    if not usual.is_absolute():
+        raise RuntimeError("this user has no home folder")
+    return usual
+
+
+def load(key: str) -> bytes | None:
+    """What was saved under `key`, unless it is absent or damaged."""
+    try:
+        entry = (folder() / key).read_bytes()
+    except (OSError, RuntimeError):
+        return None
+    checksum, code = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
+    return code if checksum == _checksum(key, code) else None
+
+
+def save(key: str, code: bytes) -> None:
+    """Keep `code`, if there is anywhere to keep it."""
+    with contextlib.suppress(OSError, RuntimeError):
+        folder().mkdir(parents=True, exist_ok=True)
+        with writing(folder() / key) as draft:
+            draft.write_bytes(_checksum(key, code) + code)
+
+
+def _checksum(key: str, code: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + code).digest()

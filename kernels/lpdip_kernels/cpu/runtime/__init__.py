@@ -1,0 +1,1 @@
+"""How kernels are compiled, cached and run. Only this package uses private parts of Numba."""

@@ -1,0 +1,75 @@
+"""Compiling CPU kernels, and keeping their machine code."""
+
+import contextlib
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from numba import njit, types
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
+from numba.core.sigutils import normalize_signature
+
+from lpdip_kernels import cache
+from lpdip_kernels.fingerprint import fingerprint
+from lpdip_kernels.jit import OPTIONS, jitable
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile an entry point, which Python calls without the GIL. Its helpers are `@formula`s."""
+    function.jit_options = OPTIONS | options  # type: ignore[attr-defined]  # for its fingerprint
+    kernel = njit(nogil=True, **OPTIONS | options)(function)
+    kernel._cache = KernelCache(function, function)
+    return kernel
+
+
+def native(function: Callable[..., None]) -> Any:
+    """`compiled`, for a kernel that only `threads.spread` calls, and that may take pointers."""
+    return compiled(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def routine(function: Callable[..., Any], **options: Any) -> Any:
+    """A helper of CPU kernels alone, which LLVM need not inline."""
+    return jitable(function, no_cfunc_wrapper=True, **options)
+
+
+class KernelCache(NullCache):
+    """Stands in for Numba's cache of `function`, which is made from `origin` and nothing else.
+
+    Numba's own writes into the install, misses an edited helper, trusts a damaged file, and can
+    hand one processor another's code.
+    """
+
+    def __init__(self, function: Callable[..., Any], origin: Any) -> None:
+        self._function, self._origin = function, origin
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if not (key := self._key(signature, context.codegen())):
+            return None
+        # Symbols are named after the function, and two closures from disk must not share one.
+        self._function.__qualname__ = key.replace("-", "_")
+        if code := cache.load(key):
+            rtsys.initialize(context)
+            with contextlib.suppress(ImportError):  # a formula's module may have no name to go by
+                return CompileResult._rebuild(context, *pickle.loads(code))
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        key = self._key(signature, result.codegen)
+        if key and not result.library.has_dynamic_globals:  # addresses, which hold for one process
+            cache.save(key, serialize.dumps(result._reduce()))
+
+    def _key(self, signature: Any, codegen: Any) -> str | None:
+        arguments = list(map(_described, normalize_signature(signature)[0]))
+        processor = codegen.magic_tuple()  # the system, the CPU's name and its features
+        digest = fingerprint(self._origin, arguments, processor)
+        return digest and f"{self._function.__name__}-{digest}"
+
+
+def _described(kind: Any) -> Any:
+    """A Numba type. Its own name leaves out the fields of a named tuple."""
+    if isinstance(kind, types.BaseTuple):
+        return getattr(kind, "instance_class", tuple), list(map(_described, kind))
+    return str(kind)

@@ -1,0 +1,1 @@
+"""How kernels are compiled and launched. Only this package touches the driver and compilers."""
