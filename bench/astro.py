@@ -20,7 +20,7 @@ from skimage import restoration, transform
 from skimage.registration import phase_cross_correlation
 
 import lpdip
-from lpdip.methods.demosaic import DEFAULT_METHOD
+from lpdip.methods import DEFAULT_METHOD
 
 APERTURE, SKY_RING = 7, (10, 15)  # radii, in pixels
 BORDER, STARS = 48, 100

@@ -17,7 +17,7 @@ import rawpy
 
 import lpdip
 from lpdip.io.images import CAMERA_SUFFIXES
-from lpdip.methods.demosaic import DEFAULT_METHOD
+from lpdip.methods import DEFAULT_METHOD
 
 BLOCK, CROP, ZOOM = 32, 160, 3
 BEST = {

@@ -14,7 +14,7 @@ import numpy as np
 from skimage.restoration import estimate_sigma
 
 import lpdip
-from lpdip.methods.demosaic import as_method
+from lpdip.methods import as_method
 from lpdip.sensor import as_noise
 
 NOISES = {

@@ -22,7 +22,7 @@ import vdip_published as published
 
 import lpdip
 from lpdip import metrics
-from lpdip.methods.demosaic import METHODS, as_method
+from lpdip.methods import METHODS, as_method
 from lpdip_kernels import open_kernels
 
 RATIOS = {"random1": (1, 1, 1), "random2": (1, 2, 1)}

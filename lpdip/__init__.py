@@ -1,15 +1,16 @@
-"""Demosaicing and TV_p denoising on hand-written Numba and CUDA kernels."""
+"""Demosaicing, deblurring and TV_p denoising on hand-written Numba and CUDA kernels."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lpdip import io, metrics, nn
-    from lpdip.methods.demosaic import demosaic
+    from lpdip import io, metrics, nn, operators
     from lpdip.methods.dip import DIP
     from lpdip.methods.pretrained import Pretrained
     from lpdip.methods.tvp import TVp
     from lpdip.methods.vdip import VDIP
+    from lpdip.pipeline.demosaic import demosaic
+    from lpdip.pipeline.restore import restore
     from lpdip.sensor import CFA, Noise, estimate_noise, mosaic
     from lpdip.tv import denoise_tvp, learn_tvp, total_variation
 
@@ -30,6 +31,8 @@ __all__ = [
     "metrics",
     "mosaic",
     "nn",
+    "operators",
+    "restore",
     "total_variation",
 ]
 
@@ -41,11 +44,12 @@ _HOMES = {
     "Noise": "sensor",
     "Pretrained": "methods.pretrained",
     "TVp": "methods.tvp",
-    "demosaic": "methods.demosaic",
+    "demosaic": "pipeline.demosaic",
     "denoise_tvp": "tv",
     "estimate_noise": "sensor",
     "learn_tvp": "tv",
     "mosaic": "sensor",
+    "restore": "pipeline.restore",
     "total_variation": "tv",
 }
 
@@ -53,7 +57,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(f"lpdip.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"lpdip.{name}"):
         return importlib.import_module(f"lpdip.{name}")
     raise AttributeError(f"module 'lpdip' has no attribute {name!r}")
 

@@ -10,6 +10,7 @@ import numpy as np
 from lpdip_kernels import Array, Kernels, is_device_array, open_kernels
 
 MAX_PIXELS = 2**30  # over twice the largest single sensor
+SURELY_FREE = 2**25  # bytes; for less, asking how much memory is free costs more than the work
 
 
 class TooLarge(MemoryError, ValueError):
@@ -29,6 +30,10 @@ def array_module(array: Any) -> Iterator[Any]:
             yield kernels.xp
     else:
         yield np
+
+
+def on_host(array: Array) -> np.ndarray:
+    return array.get() if is_device_array(array) else array
 
 
 def real_array(values: Any, name: str) -> Array:
@@ -65,10 +70,14 @@ def require_pixel_limit(shape: tuple[int, ...], name: str) -> None:
         raise ValueError(f"{name} has {shape[0]}×{shape[1]} pixels; the limit is {MAX_PIXELS:,}")
 
 
-def require_memory(needed: int, free: int, what: str, device: str) -> None:
-    if needed > free:
+def require_memory(needed: float, what: str, kernels: Kernels | None = None, held: int = 0) -> None:
+    """Raise unless `needed` bytes fit on a device, by default the host, beside `held` more."""
+    if needed + held < SURELY_FREE:
+        return
+    kernels = kernels or open_kernels("cpu")
+    if needed > (free := kernels.free_bytes() - held):
         raise TooLarge(
-            f"{what} needs {needed / 2**20:,.0f} MiB of memory on {device}, "
+            f"{what} needs {needed / 2**20:,.0f} MiB of memory on {kernels.device}, "
             f"and {max(free, 0) / 2**20:,.0f} MiB is free"
         )
 

@@ -15,7 +15,7 @@ from lpdip.cli.options import DEPTHS, names_file
 from lpdip.cli.task import Job, Outcomes, Task, digest, mentions
 from lpdip.io.files import suffix_of
 from lpdip.io.images import FORMATS, format_to_write
-from lpdip.methods.progress import BAR
+from lpdip.pipeline.progress import BAR
 from lpdip_kernels import open_kernels
 
 # Options that leave a result as it is.

@@ -16,7 +16,7 @@ from lpdip.cli.mosaic import read_colour
 from lpdip.cli.options import ArrayChoice, check_units, method_of
 from lpdip.io import depth, imwrite
 from lpdip.io.images import check_shape
-from lpdip.methods.demosaic import demosaic
+from lpdip.pipeline.demosaic import demosaic
 from lpdip.sensor import CFA, mosaic
 
 SCENE_SIDE = 256

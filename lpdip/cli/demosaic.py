@@ -13,8 +13,8 @@ from lpdip.cli.values import DUMP_TYPES
 from lpdip.io import MosaicFile, read_mosaic
 from lpdip.io.files import suffix_of
 from lpdip.io.images import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
-from lpdip.methods.demosaic import demosaic
 from lpdip.methods.protocol import Method
+from lpdip.pipeline.demosaic import demosaic
 from lpdip.sensor import CFA, estimate_noise
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.

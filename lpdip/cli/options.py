@@ -10,7 +10,7 @@ import numpy as np
 from lpdip.io import Picture, depth, read_picture
 from lpdip.io.files import reading, suffix_of
 from lpdip.io.images import FORMATS
-from lpdip.methods.demosaic import DEFAULT_METHOD, as_method
+from lpdip.methods import DEFAULT_METHOD, as_method
 from lpdip.methods.protocol import Method
 from lpdip.sensor import CFA, Noise, as_noise
 

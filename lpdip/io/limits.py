@@ -4,9 +4,6 @@ import math
 
 from lpdip import checks
 from lpdip.io.files import Refused
-from lpdip_kernels import open_kernels
-
-SMALL = 2**28  # bytes; below this, asking how much memory is free takes longer than reading
 
 
 def check_claim(shape: tuple[int, ...], bytes_per_pixel: int) -> None:
@@ -16,6 +13,4 @@ def check_claim(shape: tuple[int, ...], bytes_per_pixel: int) -> None:
         raise Refused(f"has no pixels: its size is {size}")
     if pixels > checks.MAX_PIXELS:
         raise Refused(f"claims {size} pixels; the limit is {checks.MAX_PIXELS:,}")
-    if (needed := pixels * bytes_per_pixel) > SMALL:
-        with open_kernels("cpu") as host:
-            checks.require_memory(needed, host.free_bytes(), f"reading {size} pixels", host.device)
+    checks.require_memory(pixels * bytes_per_pixel, f"reading {size} pixels")

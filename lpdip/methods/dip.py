@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.methods.protocol import Layout, Mosaic, Report, Restorer
+from lpdip.methods.protocol import Layout, Observation, Report, Restorer
 from lpdip.methods.vdip import VDIP
 from lpdip_kernels import Kernels
 
@@ -31,11 +31,11 @@ class DIP:
     def __post_init__(self) -> None:
         self._as_endless_warmup()
 
-    def layout(self, mosaic: Mosaic) -> Layout:
+    def layout(self, mosaic: Observation) -> Layout:
         return self._as_endless_warmup().layout(mosaic)
 
     def prepare(
-        self, mosaic: Mosaic, kernels: Kernels, rng: np.random.Generator, report: Report
+        self, mosaic: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
         return self._as_endless_warmup().prepare(mosaic, kernels, rng, report)
 

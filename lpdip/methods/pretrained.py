@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip import checks
-from lpdip.methods.protocol import Layout, Mosaic, Report, Tile, unreported
-from lpdip.methods.stars import conserve_flux
+from lpdip.methods.protocol import Layout, Observation, Report, Tile, unreported
+from lpdip.pipeline.stars import conserve_flux
 from lpdip.sensor import Noise
 from lpdip.training import fitting
 from lpdip.training.balance import green_cast
@@ -76,7 +76,7 @@ class Pretrained:
         if self.views is not None and checks.whole_number(self.views, "views") > len(VIEWS):
             raise ValueError(f"views must be at most {len(VIEWS)}, not {self.views}")
 
-    def layout(self, mosaic: Mosaic) -> Layout:
+    def layout(self, mosaic: Observation) -> Layout:
         design, steps = self._load().design, self._steps(mosaic)
         studied = TEACHING_VIEWS * min(mosaic.raw.size, STUDIED_PIXELS) * (steps > 0)
         preparation = (studied + 3 * steps * fitting.BATCH * fitting.SIDE**2) / self._views(mosaic)
@@ -86,7 +86,7 @@ class Pretrained:
         return Layout(side, margin, BYTES_PER_PIXEL, design.multiple, False, preparation)
 
     def prepare(
-        self, mosaic: Mosaic, kernels: Kernels, rng: np.random.Generator, report: Report
+        self, mosaic: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Ensemble:
         parity = divmod(int(redness(mosaic.cfa).argmax()), 2)
         cast = green_cast(mosaic.raw, mosaic.cfa)
@@ -98,7 +98,7 @@ class Pretrained:
     def _load(self) -> Weights:
         return _shipped() if self.weights is None else Weights.load(self.weights)
 
-    def _steps(self, mosaic: Mosaic) -> int:
+    def _steps(self, mosaic: Observation) -> int:
         if self.steps is not None:
             return self.steps
         if np.mean(mosaic.noise.variance(mosaic.scale / 4)) < (LEAST_NOISE * mosaic.scale) ** 2:
@@ -106,7 +106,7 @@ class Pretrained:
         steps = min(MOST_STEPS, mosaic.raw.size // PIXELS_A_STEP)
         return steps if steps >= FEWEST_STEPS else 0
 
-    def _views(self, mosaic: Mosaic) -> int:
+    def _views(self, mosaic: Observation) -> int:
         if self.views is not None:
             return self.views
         return 1 if self.steps == 0 else min(max(VIEWED_PIXELS // mosaic.raw.size, 1), len(VIEWS))
@@ -135,7 +135,8 @@ class Ensemble:
         read = tile.readings, tile.responses * cast
         shown, pixels = kernels.xp.empty_like(tile.responses), tile.readings.size
         kernels.each(hide_hot, pixels, shown, *read, tile.sigma, tile.gain, *tile.shape)()
-        without_hot = dataclasses.replace(tile, responses=shown)
+        without_hot = dataclasses.replace(tile, present=shown.any(axis=2).astype(np.float32))
+        vars(without_hot)["responses"] = shown
         rgb = self._averaged(without_hot, kernels, report)
         conserve_flux(rgb, without_hot, kernels)
         kernels.each(show_hot, pixels, rgb, shown, *read)()
@@ -178,7 +179,7 @@ def _shipped() -> Weights:
 
 def _fitted(
     ensemble: Ensemble,
-    mosaic: Mosaic,
+    mosaic: Observation,
     steps: int,
     kernels: Kernels,
     rng: np.random.Generator,
@@ -197,7 +198,7 @@ def _fitted(
     return dataclasses.replace(ensemble, weights=Weights.of(ensemble.weights.design, network))
 
 
-def _studied(mosaic: Mosaic) -> list[Mosaic]:
+def _studied(mosaic: Observation) -> list[Observation]:
     """The whole mosaic if it is small, or else windows spread evenly over it."""
     height, width = mosaic.shape
     if height * width <= STUDIED_PIXELS:

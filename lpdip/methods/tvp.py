@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lpdip import checks
-from lpdip.methods.protocol import Layout, Mosaic, Report, Restorer, Tile
+from lpdip.methods.protocol import Layout, Observation, Report, Restorer, Tile
 from lpdip.sensor import CFA
 from lpdip.tv.checks import checked_p
 from lpdip.tv.iteration import rates
@@ -65,13 +65,13 @@ class TVp:
         checked_p(self.p)
         checks.whole_number(self.steps, "steps")
 
-    def layout(self, mosaic: Mosaic) -> Layout:
+    def layout(self, mosaic: Observation) -> Layout:
         # A reading is felt one pixel further each iteration, so tiles join exactly.
         margin = self.steps + 1 + 3 * (len(_window_for(mosaic.cfa)) // 2)
         return Layout(side=1024, margin=margin, bytes_per_pixel=200)
 
     def prepare(
-        self, mosaic: Mosaic, kernels: Kernels, rng: np.random.Generator, report: Report
+        self, mosaic: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
         return functools.partial(_restore, self, _window_for(mosaic.cfa))
 

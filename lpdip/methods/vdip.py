@@ -11,7 +11,7 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.methods.prior.bm3d_finish import finish, require_bm3d
-from lpdip.methods.protocol import Layout, Mosaic, Report, Restorer, Tile
+from lpdip.methods.protocol import Layout, Observation, Report, Restorer, Tile
 from lpdip.tv.checks import checked_p
 from lpdip_kernels import Array, Kernels
 
@@ -116,7 +116,7 @@ class VDIP:
             jitter=jitter if self.jitter is None else self.jitter,
         )
 
-    def layout(self, mosaic: Mosaic) -> Layout:
+    def layout(self, mosaic: Observation) -> Layout:
         if self.bm3d:
             require_bm3d()
         width = self.settled(min(math.prod(mosaic.shape), TILE_SIDE**2), 0).width or 0
@@ -124,7 +124,7 @@ class VDIP:
         return Layout(TILE_SIDE, MARGIN, per_pixel, blend=True)
 
     def prepare(
-        self, mosaic: Mosaic, kernels: Kernels, rng: np.random.Generator, report: Report
+        self, mosaic: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
         return self._restore
 

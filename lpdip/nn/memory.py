@@ -11,7 +11,6 @@ from lpdip import checks
 from lpdip_kernels.contract import Array, Kernels, Launch, Operand
 
 ALIGNMENT = 256  # bytes, as a GPU's allocator gives
-BYTES_WORTH_A_CHECK = 2**26
 
 
 @dataclass(eq=False)
@@ -80,8 +79,7 @@ def place(steps: Sequence[Step], kernels: Kernels) -> None:
             region.start = max(region.start, rival.start + rival.size)
         placed.append(region)
     size = max(region.start + region.size for region in placed)
-    if size > BYTES_WORTH_A_CHECK:
-        checks.require_memory(size, kernels.free_bytes(), "the network", kernels.device)
+    checks.require_memory(size, "the network", kernels)
     block = kernels.empty((size,), np.uint8)
     for buffer, region in regions.items():
         own = block[region.start : region.start + buffer.nbytes]

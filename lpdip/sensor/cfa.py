@@ -1,4 +1,4 @@
-"""A colour filter array, as the response of each pixel to red, green and blue."""
+"""A colour filter array, as the response of each pixel to the image's bands."""
 
 from __future__ import annotations
 
@@ -10,29 +10,28 @@ from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.sensor import patterns
-from lpdip_kernels.host import in_threads
 
 LETTER_OF = {response: letter for letter, response in patterns.LETTERS.items()}
-SAMPLED_PIXELS, FEW_FILTERS, BAND_PIXELS = 4096, 16, 2**17
 
 
 class CFA:
     """A colour filter array: a tile of responses, repeated from the top left.
 
-    A pixel with the response `w` reads `w @ rgb`, so mixed filters need no special case. Slice,
+    A pixel with the response `w` reads `w @ colour`, so mixed filters need no special case. Slice,
     flip and transpose an array as you do its mosaic.
 
     Parameters
     ----------
     pattern : str, array_like or CFA
         A name in any letter case (`CFA.NAMES`), four letters for a 2×2 tile, rows of letters
-        such as ``"GR/GB/RG/BG"``, or (height, width, 3) responses to red, green and blue. The
-        letters are R, G, B, C = G + B, M = R + B, Y = R + G and W = R + G + B.
+        such as ``"GR/GB/RG/BG"``, or (height, width, bands) responses, which may be negative.
+        Letters stand for three bands: R, G, B, C = G + B, M = R + B, Y = R + G and W = R + G + B.
 
     Attributes
     ----------
     filters : ndarray
-        The distinct responses, (count, 3), in the order R, G, B, C, M, Y, W, then any others.
+        The distinct responses, (count, bands). With three bands their order is R, G, B, C, M, Y,
+        W, then any others; with more, it is that of their strongest bands.
     tile : ndarray
         The index in `filters` of each pixel of the tile.
 
@@ -61,6 +60,15 @@ class CFA:
         self.filters, self.tile, self._size = filters, tile, tuple(size)
         filters.flags.writeable = tile.flags.writeable = False
         return self
+
+    @property
+    def bands(self) -> int:
+        """The channels of the image that this array reads."""
+        return self.filters.shape[1]
+
+    def with_filters(self, filters: ArrayLike) -> CFA:
+        """The same layout, with a new response in place of each of `filters`."""
+        return object.__new__(CFA)._set(np.array(filters, float), self.tile, self._size)
 
     def _with(self, tile: np.ndarray, size: Any) -> CFA:
         return object.__new__(CFA)._set(self.filters, tile, size)
@@ -91,7 +99,7 @@ class CFA:
         return self.per_pixel(indices, _checked_shape(shape))
 
     def weights(self, shape: tuple[int, ...]) -> np.ndarray:
-        """The response of each pixel of an image, as float32 (height, width, 3)."""
+        """The response of each pixel of an image, as float32 (height, width, bands)."""
         return self.per_pixel(self.filters.astype(np.float32), _checked_shape(shape))
 
     def per_pixel(self, values: np.ndarray, shape: tuple[int, int], top: int = 0) -> np.ndarray:
@@ -155,9 +163,9 @@ def _checked(pattern: Any) -> np.ndarray:
     if pattern is None or np.isscalar(pattern):
         raise TypeError(f"cfa must be a name, rows of letters or responses, not {pattern!r}")
     weights = checks.real_array(pattern, "cfa")
-    if weights.ndim != 3 or weights.shape[2] != 3:
-        raise ValueError(f"cfa must hold (height, width, 3) responses, not {weights.shape}")
-    return weights if isinstance(weights, np.ndarray) else weights.get()
+    if weights.ndim != 3:
+        raise ValueError(f"cfa must hold (height, width, bands) responses, not {weights.shape}")
+    return checks.on_host(weights)
 
 
 @functools.lru_cache(maxsize=32)
@@ -167,55 +175,35 @@ def _spelled(text: str) -> tuple[np.ndarray, np.ndarray]:
 
 def _distinct(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct responses, and the index of each pixel's."""
-    flat = weights.reshape(-1, 3)
-    filters, labels = _by_matching(flat) or _by_sorting(flat)
-    if not np.isfinite(filters).all():
-        checks.require_finite(weights, "cfa")
-    if not filters.any() or np.any((filters.sum(axis=1) <= 0) & filters.any(axis=1)):
-        raise ValueError("cfa must respond to white: each pixel's responses need a positive sum")
-    return filters, labels.reshape(weights.shape[:2])
-
-
-def _by_sorting(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    checks.require_finite(weights, "cfa")
+    if not weights.any():
+        raise ValueError("cfa responds to nothing: all its responses are zero")
+    flat = weights.reshape(-1, weights.shape[2])
     # Sorting by one number a pixel is many times faster than sorting rows.
     labels = np.zeros(len(flat), np.int64)
     for channel in flat.T:
         values = np.unique(channel)
         labels = labels * len(values) + np.searchsorted(values, channel)
         labels = np.searchsorted(np.unique(labels), labels)
-    filters = np.empty((labels.max() + 1, 3))
+    filters = np.empty((labels.max() + 1, flat.shape[1]))
     filters[labels] = flat
-    rank = np.full(len(filters), len(LETTER_OF))
+    order = np.argsort(_ranks(filters), kind="stable")
+    places = np.argsort(order).astype(np.min_scalar_type(len(order) - 1))
+    return filters[order], places[labels].reshape(weights.shape[:2])
+
+
+def _ranks(filters: np.ndarray) -> np.ndarray:
+    if filters.shape[1] != 3:
+        return filters.argmax(axis=1)
+    ranks = np.full(len(filters), len(LETTER_OF))
     for place, response in enumerate(LETTER_OF):
-        rank[((filters > 0) == response).all(axis=1)] = place
-    order = np.argsort(rank, kind="stable")
-    return filters[order], np.argsort(order).astype(np.min_scalar_type(len(order) - 1))[labels]
-
-
-def _by_matching(flat: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The same, far sooner, for a large tile whose few filters all show in a sample."""
-    if len(flat) <= SAMPLED_PIXELS:
-        return None
-    filters = _by_sorting(flat[np.random.default_rng(0).integers(len(flat), size=SAMPLED_PIXELS)])[
-        0
-    ]
-    if len(filters) > FEW_FILTERS:
-        return None
-    labels = np.zeros(len(flat), np.uint8)  # from 1, until all have matched
-
-    def match(start: int) -> None:
-        red, green, blue = flat[start : start + BAND_PIXELS].T.copy()
-        for label, (r, g, b) in enumerate(filters.astype(flat.dtype), 1):
-            same = (red == r) & (green == g) & (blue == b)
-            labels[start : start + BAND_PIXELS] += same.view(np.uint8) * label
-
-    in_threads(match, range(0, len(flat), BAND_PIXELS))
-    return (filters, labels - 1) if labels.all() else None
+        ranks[((filters > 0) == response).all(axis=1)] = place
+    return ranks
 
 
 def _checked_shape(shape: Any) -> tuple[int, int]:
     """The height and width, from the shape of a mosaic or of a colour image."""
-    if np.ndim(shape) != 1 or len(shape) < 2 or tuple(shape[2:]) not in ((), (3,)):
+    if np.ndim(shape) != 1 or len(shape) not in (2, 3):
         raise ValueError(f"shape must be (height, width), not {shape!r}")
     height, width = (checks.whole_number(length, "shape") for length in shape[:2])
     checks.require_pixel_limit((height, width), "shape")

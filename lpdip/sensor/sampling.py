@@ -9,18 +9,24 @@ from numpy.typing import ArrayLike
 from lpdip import checks
 from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.noise import Noise, as_noise
+from lpdip.strips import strips
 from lpdip_kernels import Array
 from lpdip_kernels.host import in_threads
 
-BAND_PIXELS = 2**17  # worked on at a time, so that temporaries stay small
 BANDS_A_STREAM = 4  # of random numbers, which one thread draws
 MOST_ELECTRONS = 1e12  # beyond this, shot noise is lost in rounding
 
 
 def sample(rgb: Array, responses: Array) -> Array:
-    """The readings (...) of the colours (..., 3) through the responses (..., 3)."""
-    seen = rgb * responses
-    return seen[..., 0] + seen[..., 1] + seen[..., 2]
+    """The readings (...) of the colours (..., bands) through the responses (..., bands)."""
+    from lpdip.sensor.reading import bind_read  # imports the compiler
+
+    with checks.kernels_beside(responses) as kernels:
+        dtype = np.promote_types(checks.result_type(rgb), checks.result_type(responses))
+        image = kernels.asarray(kernels.xp.broadcast_to(rgb, responses.shape), dtype)
+        out = kernels.xp.empty(responses.shape[:-1], dtype)
+        bind_read(kernels, out, kernels.asarray(responses, dtype), image)()
+    return out
 
 
 def mosaic(
@@ -36,7 +42,7 @@ def mosaic(
     Parameters
     ----------
     rgb : array_like
-        The scene, (height, width, 3), in any units.
+        The scene, (height, width, bands), in any units. Most arrays read three bands.
     cfa : CFA or str
         The filter array.
     sigma : float, (float, float, float) or Noise
@@ -46,7 +52,7 @@ def mosaic(
     rng : int or numpy.random.Generator, optional
         Seeds the noise.
     channel_axis : int, optional
-        The axis of the colours. By default the last, or else the first, of length 3.
+        The axis of the colours. By default the last, or else the first, that has one for each band.
 
     Returns
     -------
@@ -60,23 +66,22 @@ def mosaic(
     array([[10., 20.],
            [20., 30.]], dtype=float32)
     """
-    scene = _channels_last(checks.real_array(rgb, "rgb"), channel_axis)
-    checks.require_pixel_limit(scene.shape, "rgb")
     cfa = as_cfa(cfa)
+    scene = _channels_last(checks.real_array(rgb, "rgb"), channel_axis, cfa.bands)
+    checks.require_pixel_limit(scene.shape, "rgb")
     noise = as_noise(0.0 if sigma is None else sigma, cfa)
     seed = int(checks.generator(rng).integers(2**63))
     filters = cfa.filters.astype(checks.result_type(scene))
     height, width = scene.shape[:2]
-    rows = max(1, BAND_PIXELS // width)
-    tops = range(0, height, rows)
+    bands = strips((height, width))
     has_shot, has_read = any(noise.gain), any(noise.sigma)
 
     @np.errstate(invalid="ignore", over="ignore")
     def expose(stream: int) -> None:
         random = xp.random.default_rng(seed + stream) if has_shot or has_read else None
-        for top in tops[stream * BANDS_A_STREAM :][:BANDS_A_STREAM]:
-            band = raw[top : top + rows]
-            band[...] = sample(scene[top : top + rows], over(band, top, filters))
+        for rows in bands[stream * BANDS_A_STREAM :][:BANDS_A_STREAM]:
+            band, top = raw[rows], rows.start
+            band[...] = sample(scene[rows], over(band, top, filters))
             if not math.isfinite(float(band.sum())):  # a response of zero passes a NaN on too
                 checks.require_finite(scene, "rgb")
             if random and has_shot:
@@ -94,7 +99,7 @@ def mosaic(
 
     with checks.array_module(scene) as xp:
         raw = xp.empty((height, width), filters.dtype)
-        in_threads(expose, range(-(-len(tops) // BANDS_A_STREAM)), scene)
+        in_threads(expose, range(-(-len(bands) // BANDS_A_STREAM)), scene)
     return raw
 
 
@@ -117,12 +122,12 @@ def as_mosaic(raw: Any) -> Array:
     return readings
 
 
-def _channels_last(rgb: Array, channel_axis: int | None) -> Array:
+def _channels_last(rgb: Array, channel_axis: int | None, bands: int) -> Array:
     if channel_axis is None:
-        channel_axis = 0 if rgb.ndim == 3 and rgb.shape[2] not in (3, 4) else -1
+        channel_axis = 0 if rgb.ndim == 3 and rgb.shape[2] not in (bands, 4) else -1
     if channel_axis not in range(-3, 3):
         raise ValueError(f"channel_axis must be from -3 to 2, not {channel_axis!r}")
-    if rgb.ndim != 3 or rgb.shape[channel_axis] != 3:
-        raise ValueError(f"rgb must be a colour image, (height, width, 3), not {rgb.shape}")
+    if rgb.ndim != 3 or rgb.shape[channel_axis] != bands:
+        raise ValueError(f"rgb must be a colour image, (height, width, {bands}), not {rgb.shape}")
     axis = channel_axis % 3
     return rgb.transpose(*(other for other in range(3) if other != axis), axis)

@@ -114,7 +114,7 @@ def learn_tvp(
         job = "alone" if clean is None else "proof" if epsilon and not grid else "clean"
         pixels = sum(image.size for image in noisy_images)
         what = f"learning from all {pixels:,} samples, rather than from crops,"
-        require_memory(pixels * BYTES_A_PIXEL[job], kernels.free_bytes(), what, kernels.device)
+        require_memory(pixels * BYTES_A_PIXEL[job], what, kernels)
         images = TrainingSet.of(kernels, noisy_images, clean_images, spacing)
         p = images.order(p)
         measure: Measure

@@ -18,7 +18,6 @@ from lpdip_kernels.tv_contract import TVBatch
 
 MOST_ITERATIONS = 100_000
 FEW_SLICES = 64  # along the first axis, which the CPU cuts into bands for its threads
-SURELY_FREE = 1 << 25  # bytes; asking would take longer than so small a solve
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,5 +176,4 @@ def _solve_in_units(
 def _require_memory(kernels: Kernels, images: Array, count: int, dtype: DTypeLike) -> None:
     """Each target is copied, and each problem holds u and φ, at most twice over."""
     needed = (len(images) + 2 * count * images.ndim) * images[0].size * np.dtype(dtype).itemsize
-    if needed > SURELY_FREE:
-        require_memory(needed, kernels.free_bytes(), f"TV_p on {images.shape[1:]}", kernels.device)
+    require_memory(needed, f"TV_p on {images.shape[1:]}", kernels)

@@ -5,9 +5,10 @@ import skimage.data
 import lpdip
 from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
 from lpdip.methods import pretrained
-from lpdip.methods.protocol import Mosaic
+from lpdip.methods.protocol import Observation
 from lpdip.metrics import cpsnr
 from lpdip.nn import save_weights
+from lpdip.operators import Mosaic
 from lpdip.training import Design
 from lpdip.training.model import SHIPPED
 from lpdip_kernels import open_kernels
@@ -56,7 +57,7 @@ def test_the_default_improves_on_one_pass_and_the_fit_repeats():
     ],
 )
 def test_the_default_fits_only_large_noisy_mosaics(side, noise, fits):
-    scene = Mosaic(np.zeros((side, side)), CFA("RGGB"), noise, 1000)
+    scene = Observation(np.zeros((side, side)), Mosaic(CFA("RGGB")), noise, 1000)
     assert (Pretrained().layout(scene).preparation > 0) == fits
 
 
@@ -126,7 +127,7 @@ def test_tiles_equal_the_whole(small_weights):
 
 def test_every_view_meets_bayer_with_red_at_the_top_left():
     for name in ("RGGB", "GRBG", "GBRG", "BGGR"):
-        scene = Mosaic(np.zeros((5, 7)), CFA(name), Noise(), 1)
+        scene = Observation(np.zeros((5, 7)), Mosaic(CFA(name)), Noise(), 1)
         ensemble = QUICK.prepare(scene, open_kernels("cpu"), None, None)
         for view in pretrained.VIEWS:
             seen = ensemble._seen(CFA("RGGB").weights((8, 8)), view, (5, 7))
@@ -135,7 +136,7 @@ def test_every_view_meets_bayer_with_red_at_the_top_left():
 
 @pytest.mark.parametrize("shape", [(4000, 6000), (2, 400_000), (300_000, 3), (650, 650)])
 def test_the_fit_studies_a_bounded_part_of_any_mosaic(shape):
-    scene = Mosaic(np.broadcast_to(0.0, shape), CFA("GRBG"), Noise(), 1)
+    scene = Observation(np.broadcast_to(0.0, shape), Mosaic(CFA("GRBG")), Noise(), 1)
     parts = pretrained._studied(scene)
     assert 0.9 < sum(part.raw.size for part in parts) / pretrained.STUDIED_PIXELS <= 1
     assert all(part.cfa == scene.cfa for part in parts)

@@ -10,8 +10,9 @@ from lpdip import CFA, DIP, VDIP, mosaic
 from lpdip.methods.prior import fit as fit_module
 from lpdip.methods.prior import loop
 from lpdip.methods.prior.units import levelled
-from lpdip.methods.protocol import Mosaic, unreported
+from lpdip.methods.protocol import Observation, unreported
 from lpdip.metrics import cpsnr
+from lpdip.operators import Mosaic
 from lpdip.sensor import as_noise
 from lpdip_kernels import open_kernels
 
@@ -33,7 +34,7 @@ def score(method):
 
 def bound_fit(method):
     kernels = open_kernels("cpu")
-    tile = Mosaic(RAW, ARRAY, as_noise(SIGMA, ARRAY), 1.0).load(kernels)
+    tile = Observation(RAW, Mosaic(ARRAY), as_noise(SIGMA, ARRAY), 1.0).load(kernels)
     return fit_module.Fit(method, tile, kernels, np.random.default_rng(0))
 
 
@@ -133,7 +134,9 @@ def test_a_result_that_has_drifted_is_brought_back_to_its_readings(kernels):
     raw, drift = lpdip.mosaic(clean, "RGGB", 0.02, rng=0), np.linspace(0.1, -0.1, 96)[:, None]
     raw[5:9, 40:44] = np.nan
     with kernels:
-        tile = Mosaic(raw, lpdip.CFA("RGGB"), lpdip.Noise([0.02] * 3, [0] * 3), 1).load(kernels)
+        tile = Observation(
+            raw, Mosaic(lpdip.CFA("RGGB")), lpdip.Noise([0.02] * 3, [0] * 3), 1
+        ).load(kernels)
         drifted = kernels.asarray(clean + drift, np.float32)
         error = kernels.to_host(levelled(drifted, tile, kernels)) - clean
     assert abs(error).max() < 0.02

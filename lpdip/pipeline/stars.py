@@ -6,7 +6,7 @@ of the readings around it has no such bias, so it sets the flux, and the network
 
 import numpy as np
 
-from lpdip.methods.protocol import Tile
+from lpdip.observation import Tile
 from lpdip_kernels import Array, Kernels
 
 RADIUS, TAPER = 9, 5  # of the aperture, and of its soft edge
@@ -51,7 +51,7 @@ def conserve_flux(rgb: Array, tile: Tile, kernels: Kernels) -> None:
     shares = covered.clip(0, 1) / (claimed + _TINY)
     for batch in batches:
         at = places[batch]
-        around = Tile(*(values[at].astype(float) for values in read))
+        around = [values[at].astype(float) for values in read]
         apertures = heights[batch, None, None] * _CLAIM * shares[at]
         np.add.at(changes, at, _changes(colours[at].astype(float), around, apertures))
     rgb.reshape(-1, 3)[near] += kernels.asarray(changes, np.float32)
@@ -79,8 +79,9 @@ def _find(rgb: Array, tile: Tile, kernels: Kernels) -> list[np.ndarray]:
     return [kernels.to_host(values[is_star]) for values in (rows, columns, heights)]
 
 
-def _changes(rgb: np.ndarray, around: Tile, apertures: np.ndarray) -> np.ndarray:
+def _changes(rgb: np.ndarray, around: list[np.ndarray], apertures: np.ndarray) -> np.ndarray:
     """What to add to each star's patch. Every array has the stars along its first axis."""
+    readings, responses, sigma, gain = around
     sky = np.median(rgb[:, RADIUS + _RING[0], RADIUS + _RING[1]], axis=1)[:, None, None]
     fluxes = np.einsum("nyx,nyxc->nc", apertures, rgb - sky)[..., None]
     shapes = apertures * (rgb - sky).mean(axis=3).clip(0)
@@ -90,15 +91,17 @@ def _changes(rgb: np.ndarray, around: Tile, apertures: np.ndarray) -> np.ndarray
         smooth = (np.roll(smooth, 1, axis) + 2 * smooth + np.roll(smooth, -1, axis)) / 4
 
     # The readings, summed by filter, are `seen @ fluxes` plus an error of covariance `errors`.
-    white = around.responses.sum(axis=3)
+    white = responses.sum(axis=3)
     over_white = np.divide(1, white, np.zeros_like(white), where=white > 0)
-    filters = around.responses * over_white[..., None]
+    filters = responses * over_white[..., None]
 
     def moments(weights: np.ndarray) -> np.ndarray:
         return np.einsum("nyxc,nyxd->ncd", weights[..., None] * filters, filters, optimize=True)
 
-    sums = np.einsum("nyx,nyxc->nc", apertures * over_white * around.residual(sky), filters)
-    variances = around.variance(around.readings - around.residual(rgb)) * over_white**2
+    sums = np.einsum(
+        "nyx,nyxc->nc", apertures * over_white * (readings - (responses * sky).sum(axis=3)), filters
+    )
+    variances = (gain * (responses * rgb).sum(axis=3).clip(0) + sigma**2) * over_white**2
     squares = fluxes.mean(axis=1, keepdims=True) ** 2
     errors = moments(apertures**2 * variances + SHAPE_ERROR**2 * squares * _EVENLY)
     errors += (1e-12 * squares + _TINY) * np.eye(3)  # for colours with no reading at all

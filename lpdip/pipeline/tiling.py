@@ -1,4 +1,4 @@
-"""Cutting a mosaic into tiles that fit in memory, and joining their results without seams."""
+"""Cutting a frame into tiles that fit in memory, and joining their results without seams."""
 
 import itertools
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from lpdip import checks
 from lpdip.methods.protocol import Layout
 from lpdip_kernels import Array, Kernels
 
-HANDLING_BYTES = 64  # a pixel: the loaded tile, and the copies of its result
+HANDLING_BYTES = 24  # a value of the image: the loaded tile, and the copies of its result
 JOB_BYTES, LEAST_TILE_BYTES = 1200 * 2**20, 450 * 2**20
 SMALLEST_SIDE = 64  # below it, margins would be nearly all of the work
 
@@ -47,9 +47,9 @@ class Piece:
     def pixels(self) -> int:
         return self.rows.length * self.columns.length
 
-    def paste(self, image: Array, rgb: Array, home: Kernels) -> None:
+    def paste(self, image: Array, result: Array, home: Kernels) -> None:
         """Put the tile's result into `image`, which starts as zeros on the device `home`."""
-        part = home.asarray(rgb[self.rows.kept, self.columns.kept])
+        part = home.asarray(result[self.rows.kept, self.columns.kept])
         if self.rows.shares is None or self.columns.shares is None:
             image[self.rows.write, self.columns.write] = part
         else:
@@ -57,27 +57,30 @@ class Piece:
             image[self.rows.write, self.columns.write] += part * shares[..., None]
 
 
-def cut(shape: tuple[int, int], layout: Layout, side: int) -> list[Piece]:
+def cut(shape: tuple[int, ...], layout: Layout, side: int) -> list[Piece]:
     """Tiles of nearly equal size, at most `side` without their margins, row by row."""
     rows, columns = (_spans(length, layout, side) for length in shape)
     return list(itertools.starmap(Piece, itertools.product(rows, columns)))
 
 
 def cut_to_fit(
-    shape: tuple[int, int], layout: Layout, side: int | None, free: int, held: int, device: str
+    shape: tuple[int, ...], layout: Layout, side: int | None, kernels: Kernels, held: int
 ) -> list[Piece]:
-    """Tiles of the caller's `side`, or else the method's, made smaller until one fits in `free`.
+    """Tiles of the caller's `side`, or else the method's, made smaller until one fits.
 
-    `held` is the size of the input and the result.
+    `shape` is the image's, with its channels. `held` is the size of the input and the result.
     """
+    *shape, channels = shape  # type: ignore[assignment]
+    reserved = held if kernels.device == "cpu" else 0  # the host counts memory only once written
+    free = kernels.free_bytes() - reserved
     # Tiles that join exactly give the same result at any size, so they make room for the image.
     room = free if layout.blend else min(free, max(JOB_BYTES - held, LEAST_TILE_BYTES))
     trial = min(side or layout.side, max(shape))
     while True:
         height, width = (max(s.length for s in _spans(length, layout, trial)) for length in shape)
-        needed = height * width * (layout.bytes_per_pixel + HANDLING_BYTES)
+        needed = height * width * (layout.bytes_per_pixel + HANDLING_BYTES * channels)
         if needed <= room or side is not None or trial <= SMALLEST_SIDE:
-            checks.require_memory(needed, free, f"a tile of {height}×{width} pixels", device)
+            checks.require_memory(needed, f"a tile of {height}×{width} pixels", kernels, reserved)
             return cut(shape, layout, trial)
         trial = max(trial * 7 // 8, SMALLEST_SIDE)
 

@@ -12,7 +12,7 @@ BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """What `demosaic` passes to its `callback`.
+    """What `demosaic` and `restore` pass to their `callback`.
 
     Attributes
     ----------
@@ -39,15 +39,19 @@ class Step:
 
 
 class Tracker:
-    """Follows a job of `work` units through its stages: the preparation, and then each tile."""
+    """Follows a frame's `work` through its stages: the preparation, and then each tile.
+
+    `span` is the share of the whole job that is done before the frame, and after it.
+    """
 
     def __init__(
         self,
         work: float,
+        span: tuple[float, float],
         listeners: list[Callable[[Step], object]],
         deliver: Callable[[Array], Array],
     ) -> None:
-        self.work, self.listeners, self.deliver = work, listeners, deliver
+        self.work, self.span, self.listeners, self.deliver = work, span, listeners, deliver
         self.started = self.fraction = 0.0
 
     def stage(self, work: float, region: tuple[slice, slice]) -> Report:
@@ -58,7 +62,8 @@ class Tracker:
         def report(step: int, total: int, image: Callable[[], Array] | None = None) -> None:
             # A fit that recovers from divergence goes back some steps.
             done = before + work * min(step / total if total else 1, 1)
-            self.fraction = max(self.fraction, done / self.work)
+            share, (first, last) = done / self.work, self.span
+            self.fraction = max(self.fraction, (1 - share) * first + share * last)
             event = Step(step, total, self.fraction, region, lambda: estimate(image))
             for listener in self.listeners:
                 listener(event)

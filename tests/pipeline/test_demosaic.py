@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 import lpdip
 from lpdip import CFA, Noise, demosaic, mosaic
-from lpdip.methods import tiling
 from lpdip.methods.protocol import Layout
+from lpdip.pipeline import tiling
 
 RGB = np.random.default_rng(0).random((70, 90, 3), np.float32)
 RAW = mosaic(RGB, "xtrans")
@@ -88,8 +88,8 @@ def test_methods_see_the_same_whatever_the_units(unit, response):
     expected = boxed(method=plain, sigma=Noise(0.1, 0.01))
     rgb = boxed(RAW.astype(float) * size, cfa, scaled, sigma=Noise(0.1 * size, 0.01 * size))
     assert np.allclose(rgb / unit, expected, atol=1e-6)
-    for name, values in vars(plain.tiles[0]).items():
-        assert np.allclose(getattr(scaled.tiles[0], name), values, atol=1e-6)
+    for name in ("readings", "present", "responses", "sigma", "gain"):
+        assert np.allclose(*(getattr(spy.tiles[0], name) for spy in (plain, scaled)), atol=1e-6)
 
 
 def test_a_hot_pixel_does_not_set_the_working_units():
@@ -236,7 +236,7 @@ class Pickling(ThreadPoolExecutor):
 
 
 def test_an_executor_gives_the_same_bits_and_is_sent_only_tiles(monkeypatch):
-    monkeypatch.setattr("lpdip.methods.job.PIXELS_IN_FLIGHT", 3000)
+    monkeypatch.setattr("lpdip.pipeline.workers.PIXELS_IN_FLIGHT", 3000)
     job = {"cfa": CFA.random(RAW.shape, rng=0), "method": Box(offset=1), "tile": 16}
     steps = []
     with Pickling(3) as pool:

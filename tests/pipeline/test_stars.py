@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
-from lpdip.methods.protocol import Mosaic
-from lpdip.methods.stars import conserve_flux
+from lpdip.methods.protocol import Observation
+from lpdip.operators import Mosaic
+from lpdip.pipeline.stars import conserve_flux
 from lpdip.sensor import as_noise
 
 QUICK = Pretrained(steps=0)
@@ -19,7 +20,7 @@ def star(shape, centre, peak, colour, width=1.3):
 
 def conserved(estimate, raw, cfa, kernels, noise=NOISE):
     with kernels:
-        tile = Mosaic(raw, CFA(cfa), as_noise(noise, CFA(cfa)), 1).load(kernels)
+        tile = Observation(raw, Mosaic(CFA(cfa)), as_noise(noise, CFA(cfa)), 1).load(kernels)
         rgb = kernels.asarray(estimate.astype(np.float32))
         conserve_flux(rgb, tile, kernels)
         return kernels.to_host(rgb)

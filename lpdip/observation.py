@@ -1,0 +1,150 @@
+"""The model of measurement: readings, the operator that made them from an image, and their noise.
+
+An `Observation` describes a whole frame, in the caller's units. A `Tile` is part of one, loaded
+onto a device in *working units*, in which the scene's white is about 1. Nothing is clipped: zero
+is black, noise takes readings below it, and a star may lie far above 1.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from lpdip.operators import Mosaic, Operator
+from lpdip.sensor import CFA, Noise
+from lpdip_kernels import Array, Kernels
+
+BRIGHTEST = 1e12  # in working units, so that squares stay finite in float32
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """`readings = operator(image) + noise`, whose variance is `gain * signal + sigma**2`.
+
+    The four arrays are contiguous float32 on the device of `kernels`, and have the operator's
+    shape of readings. A tile may be as small as one pixel, and may lack some colours or all its
+    readings. The noise may be zero.
+    """
+
+    readings: Array  # 0 where missing
+    present: Array  # 1, or 0 where a reading is missing
+    sigma: Array
+    gain: Array
+    operator: Operator
+    kernels: Kernels
+    correlation: tuple[float, float] = (1.0, 1.0)  # as in `Noise`; `sigma` and `gain` leave it out
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """(height, width, channels)."""
+        return self.operator.image_shape(self.readings.shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The image's height and width."""
+        return self.image_shape[:2]
+
+    @functools.cached_property
+    def responses(self) -> Array:
+        """A mosaic's (height, width, bands), zero where a reading is missing; otherwise None."""
+        if not isinstance(self.operator, Mosaic):
+            return None
+        responses = self.operator.responses(self.kernels, self.shape)
+        responses *= self.present[..., None]
+        return responses
+
+    def predicted(self, image: Array) -> Array:
+        """The readings that an image, or one colour, would give. Missing ones are 0."""
+        xp, out = self.kernels.xp, self.kernels.xp.empty_like(self.readings)
+        image = self.kernels.asarray(xp.broadcast_to(image, self.image_shape), np.float32)
+        self.operator.bind_forward(self.kernels, out, image)()
+        out *= self.present
+        return out
+
+    def residual(self, image: Array) -> Array:
+        """The readings, less those that an image or one colour would give."""
+        return self.readings - self.predicted(image)
+
+    def backprojected(self, values: Array) -> Array:
+        """The adjoint of `predicted`: an image, from a value for each reading."""
+        out = self.kernels.xp.empty(self.image_shape, np.float32)
+        self.operator.bind_adjoint(self.kernels, out, values * self.present)()
+        return out
+
+    def variance(self, signal: Array) -> Array:
+        """The variance of each reading, given an estimate of its noiseless value."""
+        return self.gain * signal.clip(0, None) + self.sigma * self.sigma
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """A frame, or part of one, which is small to pickle. `load` gives working units.
+
+    Attributes
+    ----------
+    raw : array
+        The readings, in the caller's units. Those that are not finite are missing.
+    operator : Operator
+        Normalised, and acting on working colours, in which greys have equal channels.
+    noise : Noise
+        Of `raw`, with a sigma and a gain for each filter or channel.
+    scale : float
+        The size of a working unit in `raw`.
+    pedestal : float or ndarray
+        What the image's black reads, for each filter or channel. `load` subtracts it.
+    """
+
+    raw: Array
+    operator: Operator
+    noise: Noise
+    scale: float
+    pedestal: float | np.ndarray = 0.0
+
+    @property
+    def cfa(self) -> CFA | None:
+        """The filter array, if the readings are a mosaic."""
+        return self.operator.cfa
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """(height, width, channels)."""
+        return self.operator.image_shape(self.raw.shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The image's height and width."""
+        return self.image_shape[:2]
+
+    def crop(self, rows: slice, columns: slice) -> Observation:
+        """The readings of a part of the image, whose edges the operator's stride divides."""
+        if self.operator.reach is None:
+            return self
+        stride = self.operator.stride
+        read = [slice(part.start // stride, part.stop // stride) for part in (rows, columns)]
+        return dataclasses.replace(
+            self,
+            raw=self.raw[read[0], read[1]],
+            operator=self.operator.crop(self.image_shape, rows, columns),
+            noise=self.noise.crop(self.raw.shape, *read),
+        )
+
+    def load(self, kernels: Kernels) -> Tile:
+        """All of this observation, at 16 bytes a reading: crop a large one first."""
+        xp, layout = kernels.xp, {"cfa": self.cfa, "channel_axis": self.operator.colour_axis}
+        readings = kernels.asarray(self.raw, float) / self.scale
+        present = abs(readings) < BRIGHTEST
+        if self.cfa is not None and not (sensitive := self.cfa.filters.any(axis=1)).all():
+            present &= kernels.asarray(sensitive[self.cfa.indices(self.shape)])
+        noise = self.noise.scaled(1 / self.scale)
+        sigma, gain, offset = noise.maps(readings, **layout)  # type: ignore[arg-type]
+        if np.any(noise.offset) or np.any(self.pedestal):
+            pedestal = Noise(offset=self.pedestal / self.scale).maps(readings, **layout)[2]  # type: ignore[arg-type]
+            readings -= pedestal
+            # A tile's shot noise starts at black, so the rest of the offset joins the read noise.
+            sigma = xp.sqrt((sigma * sigma + gain * (pedestal - offset)).clip(0, None))
+        arrays = xp.where(present, readings, 0), present, sigma, gain
+        floats = (array.astype(np.float32, order="C") for array in arrays)
+        return Tile(*floats, self.operator, kernels, self.noise.correlation)  # type: ignore[call-arg]

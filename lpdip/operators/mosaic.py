@@ -1,0 +1,65 @@
+"""One reading a pixel, through a filter array."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from lpdip.operators.protocol import Operator, Shape
+from lpdip.sensor import CFA, as_cfa
+from lpdip.sensor.reading import bind_read, bind_spread
+from lpdip_kernels import Array, Kernels, Launch
+
+
+class Mosaic(Operator):
+    """Each pixel reads `⟨w, image⟩`, where `w` is its filter's response. Readings are 2-D.
+
+    Examples
+    --------
+    >>> Mosaic("RGGB").forward(np.full((2, 2, 3), (1.0, 2.0, 3.0)))
+    array([[1., 2.],
+           [2., 3.]])
+    """
+
+    cfa: CFA
+    colour_axis = None
+
+    def __init__(self, cfa: CFA | str | ArrayLike) -> None:
+        self.cfa = as_cfa(cfa)
+
+    def __repr__(self) -> str:
+        return f"Mosaic({self.cfa!r})"
+
+    def responses(self, kernels: Kernels, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        """(height, width, bands), on the device."""
+        which = kernels.asarray(self.cfa.indices(shape[:2]))
+        return kernels.asarray(self.cfa.filters, dtype).take(which, axis=0)
+
+    def bind_forward(self, kernels: Kernels, out: Array, image: Array) -> Launch:
+        return bind_read(kernels, out, self.responses(kernels, image.shape, image.dtype), image)
+
+    def bind_adjoint(self, kernels: Kernels, out: Array, readings: Array) -> Launch:
+        return bind_spread(kernels, out, self.responses(kernels, out.shape, out.dtype), readings)
+
+    def image_shape(self, readings_shape: Shape) -> Shape:
+        if readings_shape[2:] not in ((), (1,)):
+            raise ValueError(f"a mosaic's readings are (height, width), not {readings_shape}")
+        return *readings_shape[:2], self.cfa.bands
+
+    def readings_shape(self, image_shape: Shape) -> Shape:
+        if image_shape[2] != self.cfa.bands:
+            raise ValueError(f"the array reads {self.cfa.bands} bands, not {image_shape[2]}")
+        return image_shape[:2]
+
+    def crop(self, shape: Shape, rows: slice, columns: slice) -> Mosaic:
+        return Mosaic(self.cfa.for_shape(shape[:2])[rows, columns])
+
+    def normalised(self) -> tuple[Mosaic, float]:
+        strongest = float(abs(self.cfa.filters).max())
+        return Mosaic(self.cfa.with_filters(self.cfa.filters / strongest)), strongest
+
+    def flat_responses(self, channels: int) -> np.ndarray:
+        return self.cfa.filters
+
+    def norm(self, kernels: Kernels, image_shape: Shape) -> float:
+        return float(np.linalg.norm(self.cfa.filters, axis=1).max())

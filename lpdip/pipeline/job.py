@@ -1,0 +1,128 @@
+"""The way that every restoration goes: prepare, a method in tiles, finish."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lpdip import checks
+from lpdip.methods import as_method
+from lpdip.methods.protocol import Layout, Method, Observation
+from lpdip.operators import Operator
+from lpdip.pipeline import tiling, workers
+from lpdip.pipeline.prepare import measured_noise, prepare
+from lpdip.pipeline.progress import Step, Tracker, progress_bar
+from lpdip.sensor import Noise
+from lpdip_kernels import Array, Kernels, open_kernels
+
+Listener = Callable[[Step], object]
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options that `demosaic` and `restore` share, checked before any work."""
+
+    method: Method
+    rng: np.random.Generator
+    device: str
+    tile: int | None
+    callback: Listener | None
+    progress: bool
+    executor: Any
+
+    @classmethod
+    def checked(cls, *, method: Method | str, rng: Any, tile: int | None, **others: Any) -> Job:
+        tile = None if tile is None else checks.whole_number(tile, "tile", least=8)
+        job = cls(as_method(method), checks.generator(rng), tile=tile, **others)
+        if job.callback is not None and not callable(job.callback):
+            raise TypeError(f"callback must be a function of one argument, not {job.callback!r}")
+        if job.executor is not None and not hasattr(job.executor, "submit"):
+            raise TypeError(f"executor must be an Executor or a Dask Client, not {job.executor!r}")
+        return job
+
+    def run(self, frames: Array, operator: Operator, sigma: Any) -> Array:
+        """Restore each of a stack of frames of readings, which share their operator and noise.
+
+        The result is (frames, height, width, channels), in their units and on their device.
+        """
+        home, kernels = checks.kernels_beside(frames), open_kernels(self.device, like=frames)
+        shape, dtype = operator.image_shape(frames.shape[1:]), checks.result_type(frames)
+        checks.require_pixel_limit(shape, "the result")
+        checks.require_memory(len(frames) * math.prod(shape) * dtype.itemsize, "the result", home)
+        with home, self._listeners() as listeners:
+            noise = measured_noise(frames, operator, sigma)
+            images = home.xp.zeros((len(frames), *shape), dtype)
+            for index, (raw, image) in enumerate(zip(frames, images, strict=True)):
+                span = index / len(frames), (index + 1) / len(frames)
+                self._restore(image, raw, operator, noise, kernels, listeners, span)
+        return images
+
+    @contextlib.contextmanager
+    def _listeners(self) -> Iterator[list[Listener]]:
+        with contextlib.ExitStack() as stack:
+            listeners = [] if self.callback is None else [self.callback]
+            if self.progress:
+                listeners.append(stack.enter_context(progress_bar(type(self.method).__name__)))
+            yield listeners
+
+    def _restore(
+        self,
+        image: Array,
+        raw: Array,
+        operator: Operator,
+        noise: Noise,
+        kernels: Kernels,
+        listeners: list[Listener],
+        span: tuple[float, float],
+    ) -> None:
+        home = checks.kernels_beside(raw)
+        observation, units = prepare(raw, operator, noise)
+        layout, side = self._layout(observation)
+        pieces = tiling.cut_to_fit(image.shape, layout, side, kernels, raw.nbytes + image.nbytes)
+        # A seed for each tile, so that the result does not depend on where or when tiles run.
+        first_seed, *seeds = self.rng.integers(2**63, size=1 + len(pieces)).tolist()
+
+        def deliver(result: Array) -> Array:
+            with home:
+                return units.to_caller(home.asarray(result).astype(image.dtype))
+
+        work = layout.preparation + sum(piece.pixels for piece in pieces)
+        tracker = Tracker(work, span, listeners, deliver)
+        with kernels:
+            whole = slice(0, image.shape[0]), slice(0, image.shape[1])
+            rng, report = (
+                np.random.default_rng(first_seed),
+                tracker.stage(layout.preparation, whole),
+            )
+            restore = self.method.prepare(observation, kernels, rng, report)
+
+        tasks = (
+            workers.Task(restore, observation.crop(*piece.region), seed)
+            for piece, seed in zip(pieces, seeds, strict=True)
+        )
+        reports = (tracker.stage(piece.pixels, piece.region) for piece in pieces)
+        if self.executor is None:
+            results = workers.run_here(tasks, reports, kernels)
+        else:
+            results = workers.run_on(self.executor, tasks, reports, self.device)
+        with contextlib.closing(results):
+            for piece, result in zip(pieces, results, strict=True):
+                piece.paste(image, result, home)
+        units.to_caller(image)
+
+    def _layout(self, observation: Observation) -> tuple[Layout, int | None]:
+        """The method's, made to suit the operator; and the side of a tile, if that is settled."""
+        layout, operator = self.method.layout(observation), observation.operator
+        if operator.reach is None:
+            if self.tile is not None and self.tile < max(observation.shape):
+                raise ValueError("tile does not apply: your own operator needs the whole image")
+            return layout, max(observation.shape)
+        margin = layout.margin + 2 * operator.reach  # readings that overlap tie pixels together
+        alignment = math.lcm(layout.alignment, operator.stride)
+        return dataclasses.replace(layout, margin=margin, alignment=alignment), self.tile

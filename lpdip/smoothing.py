@@ -1,0 +1,131 @@
+"""Separable filters, on either device."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from lpdip_kernels import Array, Chain, Kernels, Launch
+from lpdip_kernels.jit import formula
+
+# What lies beyond an edge, as `numpy.pad` names it. With None, the edges are left undefined.
+Edges = Literal["constant", "symmetric", "edge"] | None
+
+TAPS_A_PASS = 16  # the compiler unrolls this many, and only then vectorises over the values
+
+
+def gaussian(deviation: float, truncate: float = 3.0) -> np.ndarray:
+    """Taps that add up to 1, out to `truncate` deviations."""
+    radius = math.ceil(truncate * deviation)
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / deviation) ** 2)
+    return taps / taps.sum()
+
+
+def smoothed(
+    kernels: Kernels, values: Array, taps: Sequence[float] | np.ndarray, edges: Edges = "constant"
+) -> Array:
+    """Floats of (height, width, ...), filtered by `taps` down and across, as a new array."""
+    values = kernels.asarray(values)
+    out, spare = kernels.xp.empty_like(values), kernels.xp.empty_like(values)
+    bind_separable(kernels, out, spare, values, (taps, taps), edges)()
+    return out
+
+
+def bind_separable(
+    kernels: Kernels,
+    out: Array,
+    spare: Array,
+    values: Array,
+    taps: Sequence[Sequence[float] | np.ndarray],
+    edges: Edges,
+    *,
+    spacing: int = 1,
+    adjoint: bool = False,
+) -> Launch:
+    """Correlate `values` with `taps[0]` down and `taps[1]` across, or apply that map's adjoint.
+
+    The three arrays are (height, width, ...), all float32 or all float64. `out` may be `values`.
+    Each list of taps is of odd length and centred, and its taps lie `spacing` pixels apart.
+    """
+    launches = []
+    for axis, result, source in ((1, spare, values), (0, out, spare)):
+        line = np.asarray(taps[axis], values.dtype)
+        inner = math.prod(values.shape[axis + 1 :])
+        launches += _interior(
+            kernels, result, source, line[::-1] if adjoint else line, spacing * inner
+        )
+        if edges and len(line) > 1:
+            rows = _edge_rows(values.shape[axis], line, spacing, edges, adjoint)
+            count = values.size // values.shape[axis] * len(rows[0])
+            sides = len(rows[0]), values.shape[axis], inner
+            tables = map(kernels.asarray, rows)
+            launches.append(kernels.each(_near_edges, count, result, source, *tables, *sides))
+    return Chain(launches)
+
+
+def _interior(
+    kernels: Kernels, out: Array, values: Array, taps: np.ndarray, step: int
+) -> list[Launch]:
+    """Filter the array as one long line, which is right but for the pixels near an edge."""
+    margin = len(taps) // 2 * step
+    if (count := values.size - 2 * margin) <= 0:
+        return []
+    out, values, launches = out.reshape(-1)[margin:], values.reshape(-1), []
+    for first in range(0, len(taps), TAPS_A_PASS):
+        some = taps[first : first + TAPS_A_PASS]
+        launches.append(
+            kernels.each(_add_taps, count, out, values[first * step :], step, first, *some)
+        )
+    return launches
+
+
+@formula
+def _add_taps(i: int, out: Any, values: Any, step: int, taps_before: int, *taps: Any) -> None:
+    total = taps[0] * values[i]
+    for k in range(1, len(taps)):
+        total += taps[k] * values[i + k * step]
+    out[i] = out[i] + total if taps_before else total
+
+
+def _edge_rows(
+    length: int, taps: np.ndarray, spacing: int, edges: str, adjoint: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The rows of the filter's matrix that feel an edge: their places, and the rows in CSR form."""
+    radius = len(taps) // 2 * spacing
+    distance = np.minimum(np.arange(length), np.arange(length)[::-1])
+    places, near = np.flatnonzero(distance < radius), np.flatnonzero(distance < 2 * radius)
+    extended = np.pad(np.arange(1, length + 1), radius, edges) - 1  # type: ignore[call-overload]
+    rows, columns, weights = np.broadcast_arrays(
+        near[:, None], extended[near[:, None] + spacing * np.arange(len(taps))], taps
+    )
+    inside = columns >= 0
+    if adjoint:
+        rows, columns = columns, rows
+    kept = inside & (distance[rows] < radius)
+    order = np.argsort(rows[kept], kind="stable")
+    starts = np.searchsorted(rows[kept][order], [*places, length])
+    return places, starts, columns[kept][order], weights[kept][order]
+
+
+@formula
+def _near_edges(
+    i: int,
+    out: Any,
+    values: Any,
+    places: Any,
+    starts: Any,
+    columns: Any,
+    weights: Any,
+    place_count: int,
+    length: int,
+    inner: int,
+) -> None:
+    """The arrays are (outer, length, inner), and `i` runs over (outer, places, inner)."""
+    line = i // inner
+    outer = line // place_count
+    row, first = line - outer * place_count, outer * length * inner + i - line * inner
+    total = np.float32(0) * weights[0]
+    for k in range(starts[row], starts[row + 1]):
+        total += weights[k] * values[first + columns[k] * inner]
+    out[first + places[row] * inner] = total

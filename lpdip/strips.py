@@ -1,0 +1,25 @@
+"""Working through a large array in strips of rows, so that temporaries stay in the cache."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from lpdip_kernels import Array
+from lpdip_kernels.host import in_threads
+
+STRIP_VALUES = 2**17
+
+Result = TypeVar("Result")
+
+
+def strips(shape: tuple[int, ...], values: int = STRIP_VALUES) -> list[slice]:
+    """Slices of the first axis that each hold about `values` values, and at least one row."""
+    rows = max(1, values // max(1, math.prod(shape[1:])))
+    return [slice(top, min(top + rows, shape[0])) for top in range(0, shape[0], rows)]
+
+
+def for_each_strip(
+    work: Callable[[slice], Result], array: Array, values: int = STRIP_VALUES
+) -> list[Result]:
+    """`work(rows)` for each strip of `array`, on every core. The results come in order."""
+    return in_threads(work, strips(array.shape, values), array)
