@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lpdip_kernels.files import writing
+from lpdip_kernels.files import open_output, writing
 
 try:
     from matplotlib.axes import Axes
@@ -50,8 +50,9 @@ def plot_fit(fit: Fit, path: str | os.PathLike | None = None, ax: Axes | None = 
     ax.set(xlabel="α", title=title)
     ax.legend(loc="upper right")
     if path is not None:
-        with writing(path if Path(path).suffix else f"{os.fspath(path)}.png") as draft:
-            figure.savefig(draft, dpi=150)
+        path = Path(path if Path(path).suffix else f"{os.fspath(path)}.png")
+        with writing(path) as draft, open_output(draft) as file:
+            figure.savefig(file, format=path.suffix[1:], dpi=150)
     return figure
 
 

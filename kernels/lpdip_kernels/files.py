@@ -1,9 +1,11 @@
 """The one atomic write, for images, weights, plots and compiled kernels."""
 
 import contextlib
+import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 
 @contextlib.contextmanager
@@ -35,3 +37,30 @@ def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
         if isinstance(error, OSError) and error.errno:
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
+
+
+@contextlib.contextmanager
+def open_output(path: Path) -> Iterator[Any]:
+    """A new binary file to give a library, on which every failed write raises.
+
+    Given a name or a descriptor, NumPy and Pillow write in C, and do not notice if the disk fills
+    during their last block. This file shows no descriptor, so they call its `write`.
+    """
+    with open(path, "wb") as file:
+        yield _WithoutDescriptor(file)
+
+
+class _WithoutDescriptor(io.BufferedIOBase):
+    def __init__(self, file: io.BufferedWriter) -> None:
+        self._file = file
+
+    def write(self, data: Any) -> int:
+        return self._file.write(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def writable(self) -> bool:
+        return True
+
+    seekable = writable
