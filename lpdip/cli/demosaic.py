@@ -15,7 +15,7 @@ from lpdip.io.files import suffix_of
 from lpdip.io.images import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
 from lpdip.methods.protocol import Method
 from lpdip.pipeline.demosaic import demosaic
-from lpdip.sensor import CFA, estimate_noise
+from lpdip.sensor import CFA, Noise
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.
 COLOUR_SUFFIXES = {".jpg", ".jpeg", ".webp", ".ppm"}
@@ -46,9 +46,8 @@ class Demosaic:
         check_units("--sigma", options.sigma, file.white)
         if not options.keep_hot_pixels:
             file.mark_hot_pixels()
-        given = noise_of(options.sigma, options.gain, cfa)
-        noise = given or estimate_noise(file.raw, cfa)
-        rgb = replace(file, cfa=cfa).restore(
+        noise, remark = self._noise(file, cfa)
+        rgb = file.restore(
             demosaic,
             method=self.method,
             sigma=noise,
@@ -59,7 +58,19 @@ class Demosaic:
         )
         file = replace(file, metadata=file.metadata.but(software=software()))
         file.write(target, rgb, options.linear, dtype, overwrite_rgb=True)
-        return "" if given else f"measured sigma {_brief(noise.sigma)}, gain {_brief(noise.gain)}"
+        return remark
+
+    def _noise(self, file: MosaicFile, cfa: CFA) -> tuple[Noise, str]:
+        """What the options leave out is measured, except that --sigma 0 alone means no noise."""
+        sigma, gain = self.options.sigma, self.options.gain
+        given = noise_of(sigma, gain, cfa)
+        if given and sigma is not None and (gain is not None or not np.any(sigma)):
+            return replace(file.noise or given, sigma=given.sigma, gain=given.gain), ""
+        noise = file.estimate_noise(
+            sigma=given.sigma if given and gain is None else None, gain=gain
+        )
+        unstated = (name for name in ("sigma", "gain") if getattr(self.options, name) is None)
+        return noise, "measured " + ", ".join(f"{n} {_brief(getattr(noise, n))}" for n in unstated)
 
     def _read(self, source: Path) -> tuple[MosaicFile, CFA]:
         options, dump_type = self.options, DUMP_TYPES[self.options.type or "uint16"]
@@ -67,11 +78,19 @@ class Demosaic:
             raise ValueError(f"{source} has no header: give its --size, such as 1920x1080")
         given = self.array.cfa if self.array else None
         with console.native_errors_hidden():
-            file = read_mosaic(source, given, options.black, options.white, options.size, dump_type)
+            file = read_mosaic(
+                source,
+                given,
+                options.black,
+                options.white,
+                options.size,
+                dump_type,
+                balance=options.balance,
+            )
         cfa = self.array.over(file.raw.shape) if self.array else file.cfa
         if cfa is None:
             raise ValueError(f"{source} does not name its filter array: give --cfa, such as RGGB")
-        return file, cfa
+        return replace(file, cfa=cfa, noise=file.noise if given or not self.array else None), cfa
 
 
 def _brief(levels: float | np.ndarray) -> str:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
 
 from lpdip.io.files import require
-from lpdip_kernels.host import in_threads
+from lpdip.strips import for_each_strip
 
 SRGB_TO_XYZ = np.array(
     [
@@ -17,7 +18,6 @@ SRGB_TO_XYZ = np.array(
         [0.0193339, 0.1191920, 0.9503041],
     ]
 )
-STRIP_PIXELS = 2**15  # small enough to stay in the cache
 # Denoising leaves a saturated area a little below saturation. Between these fractions of it, a
 # value passes from being a measurement to being clipped.
 NEARLY_CLIPPED, CLIPPED = 0.94, 0.98
@@ -31,8 +31,8 @@ class Camera:
     ----------
     white : float
         The reading, less black, that is full scale.
-    saturation : float
-        The fraction of `white` at which the sensor clips.
+    saturation : float or ndarray
+        The fraction of `white` at which the sensor clips, or at which each colour does.
     balance : ndarray
         The gains of red, green and blue that make the scene's light neutral. The least is 1.
     daylight : ndarray
@@ -41,6 +41,12 @@ class Camera:
         The 3×3 matrix from balanced colours to linear sRGB.
     pixel_aspect : float
         A pixel's width over its height.
+    crop : (slice, slice) or None
+        The rows and columns of the camera's own picture, if the readings are not yet cut to them.
+    dng_tags : dict
+        The corrections and colour tags of a DNG that a raw developer is still to apply.
+    is_float : bool
+        Whether the readings were stored as floats, as those of a merged bracket are.
 
     Examples
     --------
@@ -51,11 +57,15 @@ class Camera:
     """
 
     white: float
-    saturation: float
+    saturation: float | np.ndarray
     balance: np.ndarray
     daylight: np.ndarray
     to_srgb: np.ndarray
     pixel_aspect: float = 1.0
+    _: KW_ONLY
+    crop: tuple[slice, slice] | None = None
+    dng_tags: dict[str, tuple] = field(default_factory=dict, repr=False)
+    is_float: bool = False
 
     def develop(
         self, rgb: np.ndarray, linear: bool = False, out: np.ndarray | None = None
@@ -67,13 +77,18 @@ class Camera:
         # A whole row of gains, since NumPy broadcasts slowly over an axis of three.
         gains = np.tile((self.balance / self.white).astype(np.float32), (rgb.shape[1], 1))
         matrix = self.to_srgb.T.astype(np.float32)
-        first_to_clip = int(self.balance.argmin())
+        ceilings = self.saturation * self.balance
+        first_to_clip, ceiling = int(ceilings.argmin()), float(ceilings.min())
 
         def develop_strip(strip: np.ndarray) -> np.ndarray:
             balanced = strip * gains
-            if balanced.max() > NEARLY_CLIPPED * self.saturation:
-                shares = _clippedness(balanced / self.saturation)
-                change = shares * (self.saturation - balanced)
+            if balanced.max() > NEARLY_CLIPPED * ceiling:
+                shares = _clippedness(balanced / ceiling)
+                # Where one colour clips early, the other two still lead the highlight up to white.
+                level = (
+                    np.median(balanced, -1, keepdims=True).clip(ceiling, 1) if ceiling < 1 else 1
+                )
+                change = shares * (level - balanced)
                 balanced += shares[..., first_to_clip, None] * change if linear else change
             return balanced @ matrix if linear else srgb_curve((balanced @ matrix).clip(0, 1))
 
@@ -84,12 +99,19 @@ class Camera:
 
         A raw developer repairs a highlight only if it finds it at the white level.
         """
+        saturation = np.full((rgb.shape[1], 3), self.saturation, np.float32)
 
         def normalise_strip(strip: np.ndarray) -> np.ndarray:
             values = strip / np.float32(self.white)
-            return values + _clippedness(values / self.saturation) * (1 - values)
+            return values + _clippedness(values / saturation) * (1 - values)
 
         return _by_strips(normalise_strip, rgb, out)
+
+
+def camera_name(exif: dict[str, Any]) -> str:
+    """The make and the model, with the make said once."""
+    make, model = (str(exif.get(name, "")) for name in ("Make", "Model"))
+    return model if model.lower().startswith(make.lower()[:5]) else f"{make} {model}".strip()
 
 
 def _clippedness(fraction: np.ndarray) -> np.ndarray:
@@ -100,12 +122,11 @@ def _by_strips(
     function: Callable[[np.ndarray], np.ndarray], image: np.ndarray, out: np.ndarray | None
 ) -> np.ndarray:
     out = np.empty(image.shape, np.float32) if out is None else out
-    rows = max(STRIP_PIXELS // image.shape[1], 1)
 
-    def convert(start: int) -> None:
-        out[start : start + rows] = function(image[start : start + rows])
+    def convert(rows: slice) -> None:
+        out[rows] = function(image[rows])
 
-    in_threads(convert, range(0, len(image), rows))
+    for_each_strip(convert, image)
     return out
 
 

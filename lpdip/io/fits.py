@@ -2,17 +2,22 @@
 
 import contextlib
 import gzip
+import re
+import unicodedata
 import warnings
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lpdip.io.colour import camera_name
 from lpdip.io.files import Refused, require
 from lpdip.io.limits import check_claim
 from lpdip.io.picture import Metadata, Picture, white_of
 from lpdip.sensor import CFA
+from lpdip_kernels.files import open_output
 
 PATTERN_KEYS = ("BAYERPAT", "COLORTYP")
 X_OFFSET_KEYS = ("XBAYROFF", "BAYOFFX", "XBAYOFF")
@@ -20,6 +25,17 @@ Y_OFFSET_KEYS = ("YBAYROFF", "BAYOFFY", "YBAYOFF")
 MOSAIC_KEYS = (*PATTERN_KEYS, *X_OFFSET_KEYS, *Y_OFFSET_KEYS, "BAYER", "CFAIMAGE", "MOSAIC")
 # These describe the old file's bytes or values.
 STORAGE_KEYS = ("BZERO", "BSCALE", "BLANK", "CHECKSUM", "DATASUM", "DATAMIN", "DATAMAX", "INHERIT")
+PROGRAM_KEYS = ("PROGRAM", "SWCREATE")
+# The keys that stacking programs read, by the names of their EXIF tags.
+EXIF_KEYS = {
+    "ISOSpeedRatings": "ISOSPEED",
+    "FocalLength": "FOCALLEN",
+    "FNumber": "FOCRATIO",
+    "LensModel": "TELESCOP",
+    "Artist": "OBSERVER",
+}
+CARD = 80  # characters
+BLOCK = 2880 * 512  # bytes that are read at a time
 
 
 @contextlib.contextmanager
@@ -32,20 +48,82 @@ def _astropy() -> Iterator[Any]:
 
 
 def read(path: Path) -> Picture:
-    with _astropy() as fits, open(path, "rb") as file, fits.open(file, memmap=False) as units:
+    with _astropy() as fits, _opened(path) as file, fits.open(file, memmap=False) as units:
         unit = next((u for u in units if u.is_image and u.header.get("NAXIS")), None)
         if unit is None:
             raise Refused("holds no image")
-        header = unit.header.copy()
+        header = _printable(unit.header)
         if unit is not units[0]:
-            header.extend(units[0].header, unique=True)
+            header.extend(_printable(units[0].header), unique=True)
         colour = len(unit.shape) == 3 and unit.shape[0] == 3
         check_claim(unit.shape[colour:], (3 if colour else 1) * abs(header["BITPIX"]) // 4)
         pixels = _with_blanks(unit.data, header)
+        others = [f"{n} {u.name}".strip() for n, u in enumerate(units) if u is not unit and u.size]
+        if others:
+            warnings.warn(
+                f"{path.name}: only its first image is read, and not extension {', '.join(others)}",
+                stacklevel=2,
+            )
+        _check_sums(file, unit.fileinfo(), path)
+        while file.read(BLOCK):  # gzip checks its CRC only at the end
+            pass
     if pixels.ndim > 2 and max(pixels.shape[:-2]) == 1:
         pixels = pixels.reshape(pixels.shape[-2:])
     pixels = np.moveaxis(pixels, 0, -1) if colour else pixels
     return Picture(pixels, colour, white=white_of(pixels.dtype), metadata=Metadata(header=header))
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with open(path, "rb") as file:
+        yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+
+
+def _check_sums(file: Any, where: dict[str, Any], path: Path) -> None:
+    """From the stored bytes: astropy checks a header as it would write it, and fails sound ones."""
+    file.seek(where["hdrLoc"])
+    stored = file.read(where["datLoc"] - where["hdrLoc"])
+    cards = (stored[start : start + CARD] for start in range(0, len(stored), CARD))
+    found = (re.match(rb"(DATASUM |CHECKSUM)= +'? *(\w+)", card) for card in cards)
+    sums = {match[1].strip(): match[2] for match in found if match}
+    if not sums:
+        return
+    lengths = (min(BLOCK, where["datSpan"] - start) for start in range(0, where["datSpan"], BLOCK))
+    data = sum(_sum_of_words(file.read(length)) for length in lengths)
+    modulus = 2**32 - 1  # as in ones' complement addition
+    whole_fails = b"CHECKSUM" in sums and (data + _sum_of_words(stored)) % modulus
+    if (data - int(sums[b"DATASUM"])) % modulus if b"DATASUM" in sums else whole_fails:
+        raise Refused("fails its checksum: it is damaged, or was changed and its sums were not")
+    if whole_fails:
+        warnings.warn(f"{path.name}: its header has changed since its checksum", stacklevel=2)
+
+
+def _sum_of_words(data: bytes) -> int:
+    return int(np.frombuffer(data + bytes(-len(data) % 4), ">u4").sum(dtype=np.uint64))
+
+
+def _printable(header: Any) -> Any:
+    """A copy that can be written: astropy reads cards, as with a tab, that it then refuses."""
+    with _astropy() as fits:
+        result = fits.Header()
+        for card in header.cards:
+            text = _ascii(card._image or card.image)  # only the private one is never verified
+            try:
+                cards = [fits.Card.fromstring(text)]
+                cards[0].verify("silentfix+ignore")
+                str(cards[0])
+            except (ValueError, fits.VerifyError):
+                rest = " ".join(text[CARD:].split())
+                cards = [fits.Card.fromstring(text[:CARD]), fits.Card("COMMENT", rest)]
+            for part in cards:
+                result.append(part, useblanks=False, end=True)
+        return result
+
+
+def _ascii(text: str) -> str:
+    """Accents are dropped, and control characters become spaces."""
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.sub(r"[^ -~]", " ", "".join(letters).encode("ascii", "replace").decode())
 
 
 def _with_blanks(pixels: np.ndarray, header: Any) -> np.ndarray:
@@ -97,17 +175,45 @@ def without_pattern(header: Any) -> Any:
     return header
 
 
+def of_camera(picture: Picture) -> Picture:
+    """A camera's picture as stacking programs expect it: never turned, and bottom row first.
+
+    An exposure, date or camera that the file does not give is there, with no value.
+    """
+    tags, date = picture.metadata.exif, None
+    with contextlib.suppress(KeyError, ValueError):
+        taken = tags.get("DateTimeOriginal") or tags["DateTime"]
+        time = datetime.strptime(taken, "%Y:%m:%d %H:%M:%S")
+        time = datetime.fromisoformat(time.isoformat() + tags.get("OffsetTimeOriginal", ""))
+        date = (time.replace(tzinfo=None) - (time.utcoffset() or timedelta())).isoformat()
+    values = {
+        "ROWORDER": "BOTTOM-UP",
+        "INSTRUME": camera_name(tags) or None,
+        "EXPTIME": tags.get("ExposureTime"),
+        "DATE-OBS": date,
+    } | {key: tags[name] for name, key in EXIF_KEYS.items() if name in tags}
+    with _astropy() as fits:
+        header = fits.Header({k: _ascii(v) if isinstance(v, str) else v for k, v in values.items()})
+    metadata = picture.metadata.but(header=header, orientation=1)
+    return picture.but(pixels=picture.pixels[::-1], metadata=metadata)
+
+
 def write(path: Path, picture: Picture) -> None:
     pixels = np.moveaxis(picture.pixels, -1, 0) if picture.has_channels else picture.pixels
     with _astropy() as fits:
         header = fits.Header(picture.metadata.header or [], copy=True)
         for key in STORAGE_KEYS:
             header.remove(key, ignore_missing=True, remove_all=True)
-        header.add_history(picture.metadata.software)
+        # Siril takes floats for 0 to 1, without looking, in a file that names it as its maker.
+        for key in PROGRAM_KEYS:
+            if "siril" in (maker := str(header.get(key))).lower():
+                header.add_history(f"{key} was {maker}")
+                header[key] = "lpdip"
+        header.add_history(_ascii(picture.metadata.software))
         # Given our byte order, astropy would swap the caller's own array, and then swap it back.
         stored = pixels.dtype if pixels.dtype.kind == "u" else pixels.dtype.newbyteorder(">")
         unit = fits.PrimaryHDU(np.ascontiguousarray(pixels, stored), header)
-        with open(path, "wb") as file, _compressing(file, path) as stream:
+        with open_output(path) as file, _compressing(file, path) as stream:
             unit.writeto(stream, output_verify="silentfix+ignore")
 
 

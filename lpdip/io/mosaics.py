@@ -1,19 +1,21 @@
 """A mosaic from any kind of file, and its restored image back to a file."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from lpdip import checks
 from lpdip.io import arrays, colour, defects, fits, images
 from lpdip.io.files import FilePath, reading, suffix_of
 from lpdip.io.levels import black_tile, subtract_black
 from lpdip.io.picture import Metadata, Picture
-from lpdip.sensor import CFA, as_noise
+from lpdip.sensor import CFA, Noise, as_noise, estimate_noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class MosaicFile:
     ----------
     raw : ndarray
         The readings in their stored order and units, less any black level, and never clipped.
+        A camera's are cropped, corrected for shading, and NaN where the file calls them bad.
     cfa : CFA or None
         The filter array over `raw`, if the file or the caller named one.
     camera : Camera or None
@@ -34,6 +37,10 @@ class MosaicFile:
         The value of full scale, where it is known.
     normalised : bool
         Whether `write` divides by `white`, as it does if the caller gave one.
+    noise : Noise or None
+        What a camera raw file says of its noise: the shading, the ceiling, and any profile.
+    balance : ndarray or None
+        The caller's gains for a mosaic with no `camera`, which `write` applies.
     """
 
     raw: np.ndarray = field(repr=False)
@@ -42,6 +49,13 @@ class MosaicFile:
     metadata: Metadata = field(default_factory=Metadata)
     white: float | None = None
     normalised: bool = False
+    _: KW_ONLY
+    noise: Noise | None = None
+    balance: np.ndarray | None = None
+
+    def estimate_noise(self, *, sigma: Any = None, gain: Any = None) -> Noise:
+        """`lpdip.estimate_noise` of the readings, starting from what the file says."""
+        return estimate_noise(self.raw, self.cfa, sigma=sigma, gain=gain, known=self.noise)
 
     def mark_hot_pixels(self) -> int:
         """Set a camera file's hot pixels to NaN in `raw`, to be filled in, and count them."""
@@ -61,6 +75,9 @@ class MosaicFile:
             raise ValueError("the file does not name its filter array: give cfa")
         if self.camera is None:
             return demosaic(self.raw, self.cfa, **options)
+        known = self.noise or Noise()
+        if options.get("sigma") is None and (np.any(known.gain) or known.shading is not None):
+            options["sigma"] = self.estimate_noise()
         if options.get("sigma") is not None:
             options["sigma"] = as_noise(options["sigma"], self.cfa)
         gains = 1 / self.camera.balance
@@ -97,27 +114,44 @@ class MosaicFile:
         path, metadata, camera = Path(path), self.metadata, self.camera
         if np.shape(rgb) != (*self.raw.shape, 3):
             raise ValueError(f"rgb must have the shape {(*self.raw.shape, 3)}, not {np.shape(rgb)}")
-        out = rgb if overwrite_rgb else None
         if camera and suffix_of(path) == ".dng":
-            from lpdip.io import dng
+            from lpdip.io.camera import linear_dng
 
-            dng.write(path, camera.normalise(rgb, out), camera, metadata)
+            linear_dng.write(path, rgb, camera, metadata, overwrite_rgb)
             return
-        if camera:
-            found = images.format_to_write(path)
-            linear = linear or found is images.FITS
-            rgb = colour.square_pixels(camera.develop(rgb, linear, out), camera.pixel_aspect)
-            metadata = metadata.but(profile=colour.srgb_profile(linear))
-            picture = Picture(rgb, True, white=1, metadata=metadata)
+        found = images.format_to_write(path)
+        if camera is None:
+            picture = self._in_own_units(rgb, overwrite_rgb)
+        elif found is images.FITS:
+            picture = fits.of_camera(self._developed(camera, rgb, True, overwrite_rgb))
+        else:
+            picture = self._developed(camera, rgb, linear, overwrite_rgb)
             if found.name == "TIFF" and not linear:
                 dtype = dtype or np.uint16
-        else:
-            if metadata.header is not None:
-                metadata = metadata.but(header=fits.without_pattern(metadata.header))
-            picture = Picture(rgb, True, False, self.white, self.raw.dtype, metadata)
-            if self.normalised and self.white:
-                picture = Picture(np.divide(rgb, self.white, out), True, white=1, metadata=metadata)
         images.write_picture(path, picture, dtype)
+
+    def _developed(
+        self, camera: colour.Camera, rgb: np.ndarray, linear: bool, overwrite: bool
+    ) -> Picture:
+        if "OpcodeList3" in camera.dng_tags:
+            message = "the file's lens correction is not applied: a DNG output would carry it"
+            warnings.warn(message, stacklevel=3)
+        rgb = rgb[camera.crop or ()]
+        rgb = camera.develop(rgb, linear, rgb if overwrite else None)
+        metadata = self.metadata.but(profile=colour.srgb_profile(linear))
+        return Picture(
+            colour.square_pixels(rgb, camera.pixel_aspect), True, white=1, metadata=metadata
+        )
+
+    def _in_own_units(self, rgb: np.ndarray, overwrite: bool) -> Picture:
+        metadata, out = self.metadata, rgb if overwrite else None
+        if metadata.header is not None:
+            metadata = metadata.but(header=fits.without_pattern(metadata.header))
+        if self.balance is not None:
+            rgb = out = np.multiply(rgb, self.balance.astype(np.float32), out)
+        if self.normalised and self.white:
+            return Picture(np.divide(rgb, self.white, out), True, white=1, metadata=metadata)
+        return Picture(rgb, True, False, self.white, self.raw.dtype, metadata)
 
 
 def read_mosaic(
@@ -127,6 +161,8 @@ def read_mosaic(
     white: float | None = None,
     shape: tuple[int, int] | None = None,
     dtype: DTypeLike = "<u2",
+    *,
+    balance: ArrayLike | None = None,
 ) -> MosaicFile:
     """Read a mosaic from a camera raw file, a FITS file, a one-channel image or a sensor dump.
 
@@ -142,6 +178,8 @@ def read_mosaic(
         The reading at which the sensor saturates, before black is subtracted.
     shape, dtype : optional
         The (height, width) and type of a dump with no header.
+    balance : (float, float, float), optional
+        The gains of red, green and blue, in place of a camera's white balance.
 
     Examples
     --------
@@ -157,24 +195,33 @@ def read_mosaic(
     floor = 0.0 if tile is None else float(tile.max())
     if white is not None and not floor < white < np.inf:
         raise ValueError(f"white must be above the black level of {floor:g}, not {white}")
+    gains = None if balance is None else np.array(checks.real_array(balance, "balance"), float)
+    if gains is not None and not (gains.shape == (3,) and np.all((gains > 0) & (gains < np.inf))):
+        raise ValueError(f"balance must be three positive gains, not {balance!r}")
     if shape is None and suffix_of(path) in images.CAMERA_SUFFIXES:
-        found = _read_camera(path, tile, white)
+        found = _read_camera(path, tile, white, gains)
     else:
         found = _read_bare(path, shape, dtype, wants_cfa=cfa is None)
+        found = dataclasses.replace(found, balance=gains)
         if tile is not None:
             found = dataclasses.replace(found, raw=subtract_black(found.raw, tile))
         if white is not None:
             found = dataclasses.replace(found, white=white - floor, normalised=True)
-    return found if cfa is None else dataclasses.replace(found, cfa=CFA(cfa))
+    if cfa is None:
+        return found
+    cfa = CFA(cfa)  # what the file says of each filter's noise is true only of its own array
+    return dataclasses.replace(found, cfa=cfa, noise=found.noise if cfa == found.cfa else None)
 
 
-def _read_camera(path: Path, black: np.ndarray | None, white: float | None) -> MosaicFile:
+def _read_camera(
+    path: Path, black: np.ndarray | None, white: float | None, balance: np.ndarray | None
+) -> MosaicFile:
     from lpdip.io import camera
 
     advice = "; if it is a dump with no header, give --size" if suffix_of(path) == ".raw" else ""
     with reading(path, "known camera's raw", advice):
-        raw, cfa, colours, metadata = camera.read(path, black, white)
-    return MosaicFile(raw, cfa, colours, metadata, colours.white)
+        raw, cfa, colours, metadata, noise = camera.read(path, black, white, balance)
+    return MosaicFile(raw, cfa, colours, metadata, colours.white, noise=noise)
 
 
 def _read_bare(

@@ -19,10 +19,10 @@ def develop(source, name="out.tif", **options):
 
 
 @pytest.mark.parametrize("margins", [(0, 0), (3, 0), (2, 5), (13, 9)])
-@pytest.mark.parametrize("pattern", ["RG/GB", "GB/RG", XTRANS, "GM/YC"])
+@pytest.mark.parametrize("pattern", ["RG/GB", "GB/RG", XTRANS, "GM/YC", "RRGG/RRGG/GGBB/GGBB"])
 def test_the_scene_comes_back_whatever_the_array_and_its_offset(tmp_path, pattern, margins):
     source = write_dng(tmp_path / "a.dng", patches(), pattern, margins=margins)
-    result = np.pad(imread(develop(source, linear=True)), ((0, 6), (0, 6), (0, 0)))
+    result = imread(develop(source, linear=True))
     np.testing.assert_allclose(centres(result), centres(patches()), atol=0.004)
 
 
@@ -38,7 +38,8 @@ def test_the_default_is_libraws_16_bit_srgb(tmp_path, pattern):
 
 def test_a_file_with_no_matrix_is_developed_as_libraw_does(tmp_path):
     source = write_dng(tmp_path / "a.dng", patches(), without=["ColorMatrix1"])
-    result = imread(develop(source)) / 65535
+    with pytest.warns(UserWarning, match="no colour matrix"):
+        result = imread(develop(source)) / 65535
     np.testing.assert_allclose(centres(result), centres(libraw(source)), atol=0.003)
 
 
@@ -71,7 +72,8 @@ def test_a_grey_ramp_keeps_its_gains_in_the_array_and_develops_neutral(tmp_path)
 @pytest.mark.parametrize("neutral", [None, (0, 1, 0), (0, 0, 0)])
 def test_a_missing_white_balance_is_daylight(tmp_path, neutral):
     source = write_dng(tmp_path / "a.dng", patches(), neutral=neutral)
-    result = imread(develop(source, linear=True))
+    with pytest.warns(UserWarning, match="daylight"):
+        result = imread(develop(source, linear=True))
     np.testing.assert_allclose(centres(result), centres(patches()), atol=0.004)
 
 
@@ -121,7 +123,7 @@ def test_libraw_develops_our_linear_dng_to_the_scene(tmp_path, pattern):
     output = develop(write_dng(tmp_path / "a.dng", scene, pattern), "out.dng")
     np.testing.assert_allclose(centres(libraw(output, True)), centres(scene).clip(0, 1), atol=0.004)
     with tifffile.TiffFile(output) as tiff:
-        assert tiff.pages[0].photometric == tifffile.PHOTOMETRIC.LINEAR_RAW
+        assert tiff.pages[0].pages[0].photometric == tifffile.PHOTOMETRIC.LINEAR_RAW
     with pytest.raises(ValueError, match="already demosaiced"):
         read_mosaic(output)
 

@@ -4,6 +4,7 @@ import pytest
 from lpdip import CFA, mosaic
 from lpdip.cli.demo import interpolate
 from lpdip.io import imread, imwrite, read_mosaic
+from tests.reference.cameras import centres, patches, write_dng
 
 fits = pytest.importorskip("astropy.io.fits")
 
@@ -94,3 +95,97 @@ def test_a_dump_must_have_the_stated_size(tmp_path):
     np.testing.assert_array_equal(raw, np.arange(24).reshape(4, 6))
     with pytest.raises(ValueError, match="has 48 bytes"):
         read_mosaic(tmp_path / "a.raw", shape=(4, 5))
+
+
+def test_a_given_balance_multiplies_a_bare_mosaics_colours(tmp_path):
+    file = read_mosaic(frame(tmp_path / "a.fits", sensor("RGGB")), balance=(2, 1, 0.5))
+    file.write(tmp_path / "b.npy", np.full((14, 14, 3), 100, np.float32))
+    assert (np.load(tmp_path / "b.npy") == (200, 100, 50)).all()
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        b"NOTE    = 'a\tb' / c\x01d",
+        b"NOTE    = 'a b \xc3\xa9'",
+        b"HIERARCH MY NOTE = 'a\tb'",
+        b"COMMENT a\tb\0\0",
+        b"CONTINUE  'a b'",
+        b"N\tTE    = 'a\nb",
+    ],
+)
+def test_odd_text_in_a_header_becomes_printable(tmp_path, card):
+    path = frame(tmp_path / "a.fits", sensor("RGGB"), GAIN=7, NOTE=1, OBJECT="M 27" * 30)
+    data = path.read_bytes()
+    path.write_bytes(data.replace(data[data.index(b"NOTE") :][:80], card.ljust(80)))
+    read_mosaic(path).write(tmp_path / "b.fits", np.zeros((14, 14, 3), np.float32))
+    text = (tmp_path / "b.fits").read_bytes()[:2880].decode("ascii")
+    assert text.isprintable() and "a b" in text
+    header = fits.getheader(tmp_path / "b.fits")
+    assert (header["GAIN"], header["OBJECT"]) == (7, "M 27" * 30)
+
+
+@pytest.mark.parametrize("name", ["a.fits", "a.fits.gz"])
+def test_extensions_that_are_left_out_are_named(tmp_path, name):
+    chips = [fits.ImageHDU(sensor("RGGB"), name=chip) for chip in ("SCI", "ERR")]
+    table = fits.BinTableHDU.from_columns([fits.Column("x", "E", array=[1])], name="STARS")
+    fits.HDUList([fits.PrimaryHDU(), *chips, table]).writeto(tmp_path / name)
+    with pytest.warns(UserWarning, match="not extension 2 ERR, 3 STARS"):
+        read_mosaic(tmp_path / name)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [fits.ImageHDU, fits.CompImageHDU])
+@pytest.mark.parametrize("checksum", [True, "datasum"])
+def test_a_failed_checksum_is_refused(tmp_path, kind, checksum):
+    path, readings = tmp_path / "a.fits", sensor("RGGB").astype(np.uint16)
+    fits.HDUList([fits.PrimaryHDU(), kind(readings)]).writeto(path, checksum=checksum)
+    np.testing.assert_array_equal(imread(path), readings)
+    data = bytearray(path.read_bytes())
+    data[-2880 + 200] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="checksum"):
+        imread(path)
+
+
+def test_an_edited_header_over_sound_data_is_only_a_warning(tmp_path):
+    path = tmp_path / "a.fits"
+    fits.writeto(path, sensor("RGGB"), fits.Header({"OBJECT": "M 27"}), checksum=True)
+    path.write_bytes(path.read_bytes().replace(b"M 27", b"M 31"))
+    with pytest.warns(UserWarning, match="header has changed"):
+        imread(path)
+
+
+def test_a_failed_gzip_check_is_refused(tmp_path):
+    path = tmp_path / "a.fits.gz"
+    imwrite(path, sensor("RGGB"))
+    data = bytearray(path.read_bytes())
+    data[-6] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="corrupt"):
+        imread(path)
+
+
+def test_siril_is_no_longer_named_as_the_maker(tmp_path):
+    file = read_mosaic(frame(tmp_path / "a.fits", sensor("RGGB"), PROGRAM="Siril v1.2.6"))
+    file.write(tmp_path / "b.fits", np.zeros((14, 14, 3), np.float32))
+    assert fits.getval(tmp_path / "b.fits", "PROGRAM") == "lpdip"
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_cameras_frame_is_unturned_and_bottom_up_with_its_exposure(tmp_path, orientation):
+    tags = {
+        "Artist": ("s", 0, "José".encode()),
+        "ExposureTime": ("2I", 1, (30, 1)),
+        "DateTimeOriginal": ("s", 0, "2024:03:01 00:30:00"),
+        "OffsetTimeOriginal": ("s", 0, "+01:00"),
+    }
+    file = read_mosaic(write_dng(tmp_path / "a.dng", patches(), orientation=orientation, **tags))
+    file.write(tmp_path / "a.fits", interpolate(file.raw, file.cfa))
+    data, header = fits.getdata(tmp_path / "a.fits", header=True)
+    np.testing.assert_allclose(
+        centres(data.transpose(1, 2, 0)[::-1]), centres(patches()), atol=0.004
+    )
+    keys = ("ROWORDER", "EXPTIME", "DATE-OBS", "ISOSPEED", "INSTRUME", "OBSERVER")
+    expected = ["BOTTOM-UP", 30, "2024-02-29T23:30:00", 6400, "Synthetic Pinhole 1", "Jose"]
+    assert [header[key] for key in keys] == expected

@@ -1,5 +1,7 @@
 """Synthetic camera files, written from the DNG specification and not with lpdip."""
 
+import struct
+
 import numpy as np
 import tifffile
 
@@ -18,6 +20,8 @@ RESPONSES = {
     "Y": (0.42, 0.53, 0.05),
 }
 GAINS = {"R": 0.5, "G": 1.0, "B": 0.6, "C": 0.9, "M": 0.7, "Y": 0.95}
+NEUTRAL = np.array([GAINS[letter] for letter in "RGB"])
+FROM_XYZ = NEUTRAL[:, None] * [RESPONSES[letter] for letter in "RGB"] @ np.linalg.inv(SRGB_TO_XYZ)
 
 
 def patches(side=24):
@@ -54,6 +58,7 @@ def write_dng(
     orientation=1,
     noise=0.0,
     without=(),
+    **more,
 ):
     """Photograph `scene`, in linear sRGB, with a sensor whose pattern starts at `margins`."""
     rows = np.array([list(row) for row in pattern.split("/")])
@@ -64,10 +69,6 @@ def write_dng(
     signal = np.einsum("yxc,yxc->yx", scene, camera[sites]) * (white - black.max())
     signal += repeated(black, scene.shape) + np.random.default_rng(0).normal(0, noise, sites.shape)
     readings = np.pad(np.rint(signal).clip(0, clip or white), ((margins[0], 0), (margins[1], 0)))
-
-    def fractions(values):
-        return [part for value in np.ravel(values) for part in (round(value * 10000), 10000)]
-
     tags = {
         "Make": ("s", 0, "Synthetic"),
         "Model": ("s", 0, "Pinhole 1"),
@@ -88,16 +89,40 @@ def write_dng(
     if neutral is not None:
         neutral = camera.sum(axis=1) if neutral == "true" else neutral
         tags["AsShotNeutral"] = ("2I", len(planes), fractions(neutral))
-    tags = {name: entry for name, entry in tags.items() if name not in without}
-    tifffile.imwrite(
-        path,
-        readings.astype(np.uint16),
-        photometric="cfa",
-        metadata=None,
-        subfiletype=0,
-        extratags=[(tifffile.TIFF.TAGS[name], *entry, True) for name, entry in tags.items()],
-    )
+    tags = {name: entry for name, entry in (tags | more).items() if name not in without}
+    return write_tiff(path, readings.astype(np.uint16), tags)
+
+
+def write_tiff(path, stored, tags, **options):
+    extratags = [(tifffile.TIFF.TAGS.get(name, name), *entry, True) for name, entry in tags.items()]
+    options = {"photometric": "cfa", "metadata": None, "subfiletype": 0} | options
+    tifffile.imwrite(path, stored, extratags=extratags, **options)
     return path
+
+
+def write_stored(path, stored, options=None, **more):
+    """An RGGB DNG that holds exactly `stored`, with the specification's default levels."""
+    tags = {
+        "CFARepeatPatternDim": ("H", 2, (2, 2)),
+        "CFAPattern": ("B", 4, (0, 1, 1, 2)),
+        "DNGVersion": ("B", 4, (1, 4, 0, 0)),
+        "ColorMatrix1": ("2i", 9, fractions(FROM_XYZ)),
+        "CalibrationIlluminant1": ("H", 1, 21),
+        "AsShotNeutral": ("2I", 3, fractions(NEUTRAL)),
+    } | more
+    return write_tiff(path, stored, {k: v for k, v in tags.items() if v}, **options or {})
+
+
+def fractions(values):
+    return [part for value in np.ravel(values) for part in (round(value * 10000), 10000)]
+
+
+def opcode_list(*opcodes, flags=0):
+    """The entry of a tag, from (number, parameters)."""
+    data = struct.pack(">I", len(opcodes)) + b"".join(
+        struct.pack(">4I", number, 0x01030000, flags, len(body)) + body for number, body in opcodes
+    )
+    return 7, len(data), data
 
 
 def libraw(path, linear=False, **options):

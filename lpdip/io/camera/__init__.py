@@ -1,0 +1,97 @@
+"""Camera raw files: from what a decoder finds to readings that are linear and evenly lit."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from lpdip.io.camera import dng, libraw, opcodes, saturation
+from lpdip.io.camera.frame import Frame
+from lpdip.io.camera.tags import OVER_ACTIVE_AREA
+from lpdip.io.colour import CLIPPED, Camera
+from lpdip.io.picture import Metadata
+from lpdip.sensor import CFA, Noise
+
+SHADING_POINTS = 65  # along each side of the noise model's map
+UNSTATED_IF_ZERO = ("ISOSpeedRatings", "ExposureTime", "FNumber", "FocalLength")
+
+
+def read(
+    path: Path, black: np.ndarray | None, white: float | None, balance: np.ndarray | None
+) -> tuple[np.ndarray, CFA, Camera, Metadata, Noise]:
+    """The readings as float32, and what is needed to restore and develop them."""
+    frame = (dng if dng.is_dng(path) else libraw).read(path, black, white)
+    if balance is None and frame.as_shot is None:
+        message = f"{path.name} has no white balance, so daylight's is used: set one with --balance"
+        warnings.warn(message, stacklevel=2)
+    daylight = frame.daylight / frame.daylight.min()
+    gains = frame.as_shot if balance is None and frame.as_shot is not None else daylight
+    readings, shading = frame.readings, None
+    levels = saturation.measure(readings, frame.planes, frame.white, gains)
+    if frame.opcodes:
+        shading = _correct(frame, levels)
+
+    from_srgb = frame.from_srgb / frame.from_srgb.sum(axis=1, keepdims=True)
+    if len(gains) == 3:
+        cfa, to_srgb = CFA(np.eye(3)[frame.planes]), np.linalg.inv(from_srgb)
+        balance = gains if balance is None else balance / balance.min()
+    else:  # four filters are four mixtures of three primaries: here, of balanced sRGB itself
+        cfa, to_srgb = CFA((from_srgb / gains[:, None])[frame.planes]), np.eye(3)
+        balance = np.ones(3) if balance is None else balance / balance.min()
+        daylight, levels = np.ones(3), np.full(3, levels.min())
+        saturation.whiten_highlights(readings, cfa, levels[0] * frame.white, balance)
+    noise = _noise(frame, cfa, shading, levels.min())
+
+    crop = None
+    if frame.dng_tags.keys() & set(OVER_ACTIVE_AREA):
+        crop = frame.crop
+    else:
+        noise, cfa = noise.crop(readings.shape, *frame.crop), cfa[frame.crop]
+        readings = np.ascontiguousarray(readings[frame.crop])
+    camera = Camera(
+        frame.white,
+        levels,
+        balance,
+        daylight,
+        to_srgb,
+        frame.pixel_aspect,
+        crop=crop,
+        dng_tags=frame.dng_tags,
+        is_float=frame.is_float,
+    )
+    tags = frame.metadata.exif
+    stated = {name: value for name, value in tags.items() if value or name not in UNSTATED_IF_ZERO}
+    return readings, cfa.shortest(), camera, frame.metadata.but(exif=stated), noise
+
+
+def _correct(frame: Frame, levels: np.ndarray) -> np.ndarray | None:
+    """Apply the opcodes, and return the gain that each reading was given."""
+    readings = frame.readings
+    shading = opcodes.apply(frame.opcodes, readings, frame.planes, frame.white)
+    if shading is not None and shading.min() < 1:  # a clipped reading must still look clipped
+        ceiling = np.float32(levels.min() * frame.white)
+        np.maximum(readings, ceiling, out=readings, where=readings >= CLIPPED * ceiling * shading)
+    return shading
+
+
+def _noise(frame: Frame, cfa: CFA, shading: np.ndarray | None, saturation: float) -> Noise:
+    """What the file says of its noise, for each of the array's filters."""
+    sites = [np.argwhere(cfa.tile == index)[0] for index in range(len(cfa.filters))]
+    slope = intercept = np.zeros(len(sites))
+    if frame.noise_profile is not None:
+        planes = [frame.planes[tuple(site)] for site in sites]
+        slope, intercept = frame.noise_profile.take(planes, axis=0, mode="clip").T
+    if shading is not None:
+        lattices = (shading[y :: len(cfa.tile), x :: cfa.tile.shape[1]] for y, x in sites)
+        shading = np.dstack([_coarse(lattice) for lattice in lattices])
+    return Noise(
+        frame.white * np.sqrt(intercept),
+        frame.white * slope,
+        shading=shading,
+        limits=(-np.inf, saturation * frame.white),
+    )
+
+
+def _coarse(image: np.ndarray) -> np.ndarray:
+    places = (np.linspace(0, side - 1, SHADING_POINTS).round().astype(int) for side in image.shape)
+    return image[np.ix_(*places)]

@@ -1,0 +1,164 @@
+"""Reading a DNG, through tifffile. LibRaw loses its floats, finer patterns, blacks and opcodes."""
+
+import itertools
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from lpdip.io import exif
+from lpdip.io.camera import calibration, opcodes
+from lpdip.io.camera.frame import NOT_A_GRID, NOT_A_MOSAIC, Frame, crop_within, white_above
+from lpdip.io.camera.tags import CALIBRATION, OVER_ACTIVE_AREA, RENDERING, Tags
+from lpdip.io.files import Refused
+from lpdip.io.levels import subtract_black
+from lpdip.io.limits import check_claim
+from lpdip_kernels.host import thread_count
+
+NEWEST = (1, 7, 1, 0)
+
+
+def is_dng(path: Path) -> bool:
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            return "DNGVersion" in tiff.pages.first.tags
+    except (tifffile.TiffFileError, IndexError):
+        return False
+
+
+def read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
+    with tifffile.TiffFile(path) as tiff:
+        page = _raw_page(tiff)
+        tags = Tags(page)
+        planes = _planes(tags)
+        first, later, left = _opcodes(tags, path)
+        stored = _decode(page, tags, first, planes)
+        readings, black_level = _less_black(stored, tags, black)
+        is_float = page.dtype.kind == "f"
+        stated = tags.numbers("WhiteLevel", 1 if is_float else 2**page.bitspersample - 1)[0]
+        span = white_above(stated if white is None else white, black_level)
+
+        count = planes.max() + 1
+        from_srgb = calibration.from_srgb(tags, count)
+        carried = tags.entries(RENDERING + OVER_ACTIVE_AREA)
+        if from_srgb is None:
+            if count > 3:
+                raise Refused("has four filter colours, but no matrix that says what they are")
+            warnings.warn(
+                f"{path.name} has no colour matrix: its filters are taken as sRGB", stacklevel=2
+            )
+            from_srgb = np.eye(3)
+        elif count == 3:
+            carried |= tags.entries(CALIBRATION)
+        carried.pop("OpcodeList3", None)
+        if left:
+            carried["OpcodeList3"] = (tifffile.DATATYPE.UNDEFINED, None, opcodes.pack(left))
+        origin, size = (tags.numbers(f"DefaultCrop{name}", (0, 0)) for name in ("Origin", "Size"))
+        scale, profile = tags.numbers("DefaultScale", (1, 1)), tags.numbers("NoiseProfile")
+        has_profile = profile.size in (2, 2 * count) and np.all((profile >= 0) & (profile < 1))
+        return Frame(
+            readings,
+            planes,
+            span,
+            crop_within(readings.shape, origin[::-1], size[::-1]),
+            from_srgb,
+            1 / from_srgb.sum(axis=1),
+            calibration.as_shot(tags, count),
+            exif.of_tiff(path),
+            scale[0] / scale[1] if scale.all() else 1.0,
+            profile.reshape(-1, 2) if has_profile else None,
+            later,
+            carried,
+            is_float,
+        )
+
+
+def _raw_page(tiff: tifffile.TiffFile) -> Any:
+    version = tuple(Tags(tiff.pages.first).data("DNGBackwardVersion"))
+    if version > NEWEST:
+        raise Refused(f"needs DNG {'.'.join(map(str, version))}, which is newer than lpdip knows")
+    pages = [part for page in tiff.pages for part in (page, *(page.pages or ()))]
+    full = [page for page in pages if not page.subfiletype]
+    if not full:
+        raise EOFError("it has only a preview")
+    mosaics = [page for page in full if page.photometric == tifffile.PHOTOMETRIC.CFA]
+    if not mosaics or mosaics[0].samplesperpixel != 1:
+        raise Refused(NOT_A_MOSAIC)
+    if mosaics[1:]:
+        warnings.warn(
+            f"{tiff.filename} holds {len(mosaics)} frames; only the first is read", stacklevel=2
+        )
+    return mosaics[0]
+
+
+def _planes(tags: Tags) -> np.ndarray:
+    """The plane of each site of the tile, which starts at the corner of the active area."""
+    if tags.numbers("CFALayout", 1)[0] != 1:
+        raise Refused(NOT_A_GRID)
+    colours = tags.numbers("CFAPattern").reshape(
+        tags.numbers("CFARepeatPatternDim", (2, 2)).astype(int)
+    )
+    order = tags.numbers("CFAPlaneColor", np.unique(colours)).tolist()
+    if len(np.unique(colours)) < 3:
+        raise Refused(NOT_A_MOSAIC)
+    return np.vectorize(order.index)(colours)
+
+
+def _opcodes(tags: Tags, path: Path) -> tuple[list[opcodes.Opcode], ...]:
+    """Those for the stored values, those for the linear readings, and those left to a developer."""
+    first, second, third = (opcodes.parse(tags.data(f"OpcodeList{n}"), n) for n in (1, 2, 3))
+    for opcode in first + second:
+        if not opcode.is_pointwise:
+            if not opcode.is_optional:
+                raise Refused(f"needs {opcode.name} on its mosaic, which lpdip cannot apply")
+            warnings.warn(f"{path.name}: its optional {opcode.name} is not applied", stacklevel=2)
+    # What precedes the first warp commutes with demosaicing.
+    early = list(itertools.takewhile(lambda opcode: opcode.is_pointwise, third))
+    first, second = ([op for op in listed if op.is_pointwise] for listed in (first, second))
+    return first, second + early, third[len(early) :]
+
+
+def _decode(page: Any, tags: Tags, first: list[opcodes.Opcode], planes: np.ndarray) -> np.ndarray:
+    """The linear values of the active area."""
+    check_claim(page.shape, 10)
+    ends = np.add(page.dataoffsets, page.databytecounts)
+    if ends.max() > page.parent.filehandle.size or not all(page.databytecounts):
+        raise EOFError("some of its data is missing")
+    if tags.numbers("SubTileBlockSize", 1).max() > 1:
+        raise Refused("is stored in sub-tile blocks, which lpdip does not handle")
+    values = page.asarray(maxworkers=thread_count())
+    for axis, name in enumerate(("RowInterleaveFactor", "ColumnInterleaveFactor")):
+        if (fields := int(tags.numbers(name, 1)[0])) > 1:
+            order = np.argsort(np.arange(values.shape[axis]) % fields, kind="stable")
+            values = values.take(np.argsort(order), axis)
+    if first:
+        values = values.astype(np.float32)
+        opcodes.apply(first, values, planes, 1)
+    top, left, bottom, right = tags.numbers("ActiveArea", (0, 0, *values.shape)).astype(int)
+    values = values[top:bottom, left:right]
+    if (table := tags.numbers("LinearizationTable").astype(np.float32)).size:
+        linear = table.take(np.nan_to_num(values).astype(np.int32), mode="clip")
+        values = np.where(np.isnan(values), values, linear) if first else linear
+    return values
+
+
+def _less_black(
+    stored: np.ndarray, tags: Tags, given: np.ndarray | None
+) -> tuple[np.ndarray, float]:
+    """The readings, and the highest black level of any."""
+    if given is not None:
+        return subtract_black(stored, given), given.max()
+    tile = tags.numbers("BlackLevel", 0)
+    tile = tile.reshape(
+        tags.numbers("BlackLevelRepeatDim", (1, 1)).astype(int) if tile.size > 1 else (1, 1)
+    )
+    readings, highest = subtract_black(stored, tile), tile
+    for axis, name in enumerate(("BlackLevelDeltaV", "BlackLevelDeltaH")):
+        if (deltas := tags.numbers(name)).any():
+            readings -= np.expand_dims(deltas.astype(np.float32), 1 - axis)
+            period = tile.shape[axis]
+            most = [deltas[start::period].max() for start in range(period)]
+            highest = highest + np.expand_dims(most, 1 - axis)
+    return readings, highest.max()

@@ -1,0 +1,57 @@
+"""What a decoder finds in a camera raw file."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lpdip.io.camera.opcodes import Opcode
+from lpdip.io.files import Refused
+from lpdip.io.picture import Metadata
+
+NOT_A_MOSAIC = "is not a colour mosaic: it is monochrome, or already demosaiced"
+NOT_A_GRID = "is from a sensor with a diagonal grid, which lpdip does not handle"
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The active area of a sensor. A *plane* is one of its three or four filter colours."""
+
+    readings: np.ndarray  # float32, less black, and NaN where the file declares them bad
+    planes: np.ndarray  # of each site of the repeating tile
+    white: float  # less black
+    crop: tuple[slice, slice]  # the camera's own picture
+    from_srgb: np.ndarray  # each plane's response to linear sRGB, at any scale
+    daylight: np.ndarray  # each plane's gain
+    as_shot: np.ndarray | None
+    metadata: Metadata
+    pixel_aspect: float = 1.0
+    noise_profile: np.ndarray | None = None  # a variance's slope and intercept, with white at 1
+    opcodes: list[Opcode] = field(default_factory=list)  # yet to be applied to the readings
+    dng_tags: dict[str, tuple] = field(default_factory=dict)  # for a DNG of the result
+    is_float: bool = False
+
+
+def white_above(white: float, black: float) -> float:
+    if not white > black:
+        raise Refused(f"has a white level of {white:g}, not above its black of {black:g}")
+    return float(white - black)
+
+
+def as_gains(values: np.ndarray) -> np.ndarray | None:
+    """A white balance whose least gain is 1, or None if `values` are not one."""
+    gains = np.array(values, float)
+    return gains / gains.min() if gains.size and np.all(np.isfinite(gains) & (gains > 0)) else None
+
+
+def crop_within(
+    shape: tuple[int, ...], origin: tuple[float, float], size: tuple[float, float]
+) -> tuple[slice, slice]:
+    """A crop's rows and columns. An axis on which it is empty, or lies outside, stays whole."""
+    starts = [max(round(start), 0) for start in origin]
+    rows, columns = (
+        slice(start, min(start + round(length), whole))
+        if length >= 1 and start < whole
+        else slice(0, whole)
+        for whole, start, length in zip(shape, starts, size, strict=True)
+    )
+    return rows, columns

@@ -1,0 +1,190 @@
+"""Reading makers' own raw formats, through rawpy."""
+
+import contextlib
+import io
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+from PIL import JpegImagePlugin
+
+from lpdip.io import exif
+from lpdip.io.camera.frame import (
+    NOT_A_GRID,
+    NOT_A_MOSAIC,
+    Frame,
+    as_gains,
+    crop_within,
+    white_above,
+)
+from lpdip.io.colour import SRGB_TO_XYZ
+from lpdip.io.files import Refused, require
+from lpdip.io.levels import subtract_black
+from lpdip.io.limits import check_claim
+from lpdip.io.picture import Metadata
+from lpdip.sensor import CFA
+
+PERIOD = 48  # a multiple of the side of every pattern that LibRaw knows
+ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
+PANASONIC_FORMAT = 0x2D  # a tag
+
+
+def read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
+    # OpenMP keeps a pool for each thread that uses it, and a fork of that thread waits on the pool
+    # for ever. So LibRaw gets a thread that ends.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_read, path, black, white).result()
+
+
+def _rawpy() -> Any:
+    return require("rawpy", "reading a camera raw file")
+
+
+def _read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
+    with _rawpy().RawPy() as raw:
+        # By name: given a file object, rawpy frees its bytes too early for the preview.
+        raw.open_file(str(path))
+        check_claim((raw.sizes.raw_height, raw.sizes.raw_width), 10)
+        if raw.raw_type != _rawpy().RawType.Flat or raw.num_colors < 3:
+            raise Refused(NOT_A_MOSAIC)
+        sizes, count = raw.sizes, raw.num_colors
+        if raw.raw_image_visible.shape != (sizes.height, sizes.width):
+            raise Refused(NOT_A_GRID)
+        # rawpy's own raw_pattern counts from the masked border, and misreads X-Trans there.
+        rows, columns = np.indices((PERIOD, PERIOD))
+        sites = np.vectorize(raw.raw_color)(rows + sizes.top_margin, columns + sizes.left_margin)
+        planes = sites if count == 4 else np.where(sites == 3, 1, sites)
+        metadata = Metadata(_tags(path, raw), orientation=ORIENTATION_OF_FLIP[sizes.flip & 7])
+
+        stored = (
+            _phase_one(raw, planes)
+            if black is None and _is_phase_one(path)
+            else raw.raw_image_visible
+        )
+        black = np.array(raw.black_level_per_channel)[sites] if black is None else black
+        readings = subtract_black(stored, black)
+        if _zero_is_bad(path):
+            readings[stored == 0] = np.nan
+        span = white_above(_white_level(raw) if white is None else white, black.max())
+        origin = (
+            sizes.crop_top_margin - sizes.top_margin,
+            sizes.crop_left_margin - sizes.left_margin,
+        )
+        crop = crop_within(readings.shape, origin, (sizes.crop_height, sizes.crop_width))
+        daylight, as_shot = _balances(raw)
+        from_srgb = _from_srgb(raw)
+    if _has_second_frame(path):
+        warnings.warn(f"{path.name} holds several frames; only the first is read", stacklevel=2)
+    return Frame(
+        readings, planes, span, crop, from_srgb, daylight, as_shot, metadata, sizes.pixel_aspect
+    )
+
+
+def _is_phase_one(path: Path) -> bool:
+    with open(path, "rb") as file:
+        start = file.read(32)
+    return b"IIII" in start or b"MMMM" in start
+
+
+def _phase_one(raw: Any, planes: np.ndarray) -> np.ndarray:
+    """Its blacks and flat field are applied only in developing, which leaves each reading there."""
+    rgb = raw.postprocess(
+        demosaic_algorithm=_rawpy().DemosaicAlgorithm.LINEAR,
+        output_color=_rawpy().ColorSpace.raw,
+        no_auto_scale=True,
+        no_auto_bright=True,
+        gamma=(1, 1),
+        output_bps=16,
+        user_flip=0,
+    )
+    return np.choose(CFA(np.eye(3)[planes]).indices(rgb.shape[:2]), np.moveaxis(rgb, -1, 0))
+
+
+def _zero_is_bad(path: Path) -> bool:
+    """Panasonic's files, and so some of Leica's, have dead pixels as zero, except in format 5."""
+    with contextlib.suppress(tifffile.TiffFileError, IndexError), tifffile.TiffFile(path) as tiff:
+        tags = tiff.pages.first.tags
+        theirs = PANASONIC_FORMAT in tags or str(tags.valueof("Make")).startswith("Panasonic")
+        return theirs and tags.valueof(PANASONIC_FORMAT) != 5
+    return False
+
+
+def _has_second_frame(path: Path) -> bool:
+    rawpy = _rawpy()
+    with contextlib.suppress(rawpy.LibRawError), rawpy.RawPy() as raw:
+        raw.open_file(str(path))
+        raw.set_unpack_params(shot_select=1)
+        raw.unpack()
+        return True
+    return False
+
+
+def _white_level(raw: Any) -> float:
+    """The sensor's own limit, where the file gives one that is a little below its format's."""
+    own = min(raw.camera_white_level_per_channel or [0])
+    made_up = abs(own - raw.white_level / 1.07) < 1  # by LibRaw, for any Nikon
+    return own if raw.white_level / 2 < own < raw.white_level and not made_up else raw.white_level
+
+
+def _balances(raw: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """The gains for daylight, and the camera's own."""
+    count = raw.num_colors
+    daylight = as_gains(raw.daylight_whitebalance[:count])
+    daylight = np.ones(count) if daylight is None else daylight
+    as_shot = as_gains(raw.camera_whitebalance[:count])
+    if as_shot is None:
+        return daylight, None
+    # A multiple exposure is stored already balanced, which LibRaw shows only in developing it.
+    raw.dcraw_process(half_size=True, use_camera_wb=True, output_color=_rawpy().ColorSpace.raw)
+    if np.ptp(raw.auto_whitebalance[:count]) == 0:
+        return daylight / as_shot, np.ones(count)
+    return daylight, as_shot
+
+
+def _from_srgb(raw: Any) -> np.ndarray:
+    count, own = raw.num_colors, raw.color_matrix
+    if own[0, 0] > 0.125 or (count == 4 and own.any()):  # LibRaw too prefers the file's own
+        return np.linalg.pinv(own[:, :count].astype(float))
+    if raw.rgb_xyz_matrix.any():  # from LibRaw's table of cameras
+        return raw.rgb_xyz_matrix[:count] @ SRGB_TO_XYZ
+    if count == 4:
+        raise Refused("has four filter colours, but no matrix that says what they are")
+    return np.linalg.inv(_hidden_matrix(raw))
+
+
+def _hidden_matrix(raw: Any) -> np.ndarray:
+    """For some cameras LibRaw has a matrix that it does not show, so develop a test pattern."""
+    spaces, black = _rawpy().ColorSpace, max(raw.black_level_per_channel)
+    low, high = (int(black + share * (raw.white_level - black)) for share in (0.35, 0.45))
+    raw.raw_image[:] = np.random.default_rng(0).integers(low, high + 1, raw.raw_image.shape, "u2")
+    plain = {"half_size": True, "user_wb": [1] * 4, "gamma": (1, 1), "no_auto_bright": True}
+    own, srgb = (
+        raw.postprocess(output_color=space, output_bps=16, **plain)[:16].reshape(-1, 3)
+        for space in (spaces.raw, spaces.sRGB)
+    )
+    return np.linalg.lstsq(own.astype(float), srgb.astype(float))[0].T
+
+
+def _tags(path: Path, raw: Any) -> dict[str, Any]:
+    """EXIF from LibRaw, then from the preview, then from the file itself if it is a TIFF."""
+    shot, lens = raw.other, raw.lens
+    known = {
+        "ISOSpeedRatings": min(round(shot.iso_speed), 65535),
+        "ExposureTime": shot.shutter_speed,
+        "FNumber": round(shot.aperture, 1),
+        "FocalLength": round(shot.focal_length, 1),
+        "DateTimeOriginal": shot.timestamp.year > 1970 and f"{shot.timestamp:%Y:%m:%d %H:%M:%S}",
+        "Artist": shot.artist.strip(),
+        "LensMake": lens.make,
+        "LensModel": lens.model,
+    }
+    tags = {name: value for name, value in known.items() if value}
+    with contextlib.suppress(Exception):  # most formats have just one of the two
+        preview = JpegImagePlugin.JpegImageFile(io.BytesIO(raw.extract_thumb().data))
+        tags |= exif.parse(preview.getexif()).exif
+    with contextlib.suppress(Exception):
+        tags |= exif.of_tiff(path).exif
+    return tags

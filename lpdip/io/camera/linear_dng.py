@@ -1,0 +1,138 @@
+"""Writing a linear DNG: demosaiced, but in the camera's own colours and not yet balanced."""
+
+import itertools
+import math
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+
+from lpdip.io import depth, exif
+from lpdip.io.camera.tags import BESIDE_PIXELS, code_of, fractions
+from lpdip.io.colour import SRGB_TO_XYZ, Camera, camera_name, square_pixels
+from lpdip.io.picture import Metadata, Picture
+from lpdip_kernels.files import open_output, writing
+from lpdip_kernels.host import in_threads, thread_count
+
+WHITE = 65535  # and black is zero: RawTherapee 5.9 misreads any other level in a linear DNG
+D65 = 21  # as EXIF numbers its light sources
+SRGB = 2  # as DNG numbers a preview's colour spaces
+TILE = 256
+PREVIEW_SIDE = 1024
+# The version of the specification that brought each of the tags that are newer than 1.4.
+MINOR_VERSIONS = {
+    **dict.fromkeys(("ColorMatrix3", "IlluminantData1", "IlluminantData2"), 6),
+    **dict.fromkeys(("ProfileGainTableMap", "RGBTables"), 6),
+    **dict.fromkeys(("ProfileGainTableMap2", "ProfileDynamicRange", "ProfileGroupName"), 7),
+}
+
+
+def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata, overwrite: bool) -> None:
+    """Write demosaiced readings. With `overwrite`, they are used up."""
+    preview = _preview(rgb, camera)
+    pixels = camera.normalise(rgb, rgb if overwrite else None)
+    pixels = square_pixels(pixels.clip(0, 1, out=pixels), camera.pixel_aspect)
+    make, model = (metadata.exif.get(name, "Unknown") for name in ("Make", "Model"))
+    metadata = metadata.but(exif=metadata.exif | {"Make": make, "Model": model})
+    tags = _tags(camera, metadata)
+    if camera.crop:
+        stretch = np.divide(pixels.shape[1::-1], rgb.shape[1::-1])
+        start, stop = np.array([(part.start, part.stop) for part in camera.crop[::-1]]).T * stretch
+        tags["DefaultCropOrigin"] = ("I", 2, start.astype(int).tolist())
+        tags["DefaultCropSize"] = ("I", 2, (stop - start).astype(int).tolist())
+
+    def extratags(beside_pixels: bool) -> list[tuple]:
+        names = (name for name in tags if (name in BESIDE_PIXELS) == beside_pixels)
+        return [(code_of(name), *tags[name], True) for name in names]
+
+    with writing(path) as draft:
+        with open_output(draft) as output, tifffile.TiffWriter(output, byteorder="<") as tiff:
+            tiff.write(
+                preview,
+                compression="jpeg",
+                rowsperstrip=len(preview),
+                photometric="rgb",
+                subfiletype=1,
+                subifds=1,
+                metadata=None,
+                software=metadata.software,
+                extratags=extratags(False) + exif.tiff_tags(metadata),
+            )
+            tiff.write(
+                **_compressed(pixels, camera.is_float),
+                photometric="rgb",  # tifffile's releases differ on how many samples linear raw has
+                planarconfig="contig",
+                subfiletype=0,
+                metadata=None,
+                software=False,
+                extratags=extratags(True),
+            )
+        with tifffile.TiffFile(draft, mode="r+") as file:
+            photometric = file.pages.first.pages[0].tags["PhotometricInterpretation"]  # type: ignore
+            photometric.overwrite(tifffile.PHOTOMETRIC.LINEAR_RAW)
+        exif.append_to_tiff(draft, metadata)
+
+
+def _tags(camera: Camera, metadata: Metadata) -> dict[str, tuple]:
+    minor = max([4, *(MINOR_VERSIONS.get(name, 4) for name in camera.dng_tags)])
+    needed = 4 if camera.is_float else 3 if "OpcodeList3" in camera.dng_tags else 1
+    tags: dict[str, tuple] = {
+        "Orientation": ("H", 1, metadata.orientation),
+        "DNGVersion": ("B", 4, (1, minor, 0, 0)),
+        "DNGBackwardVersion": ("B", 4, (1, needed, 0, 0)),
+        "UniqueCameraModel": ("s", 0, camera_name(metadata.exif).encode()),
+        "WhiteLevel": ("H", 3, (1 if camera.is_float else WHITE,) * 3),
+        "AsShotNeutral": fractions(1 / camera.balance),
+        "NoiseReductionApplied": fractions(1),
+        "PreviewColorSpace": ("I", 1, SRGB),
+    }
+    if "ColorMatrix1" not in camera.dng_tags:
+        from_xyz = np.linalg.inv(SRGB_TO_XYZ @ camera.to_srgb) / camera.daylight[:, None]
+        tags["ColorMatrix1"] = fractions(from_xyz, signed=True)
+        tags["CalibrationIlluminant1"] = ("H", 1, D65)
+    return tags | camera.dng_tags
+
+
+def _compressed(pixels: np.ndarray, is_float: bool) -> dict[str, Any]:
+    """tifffile's arguments. DNG allows Deflate for floats, and lossless JPEG for 16 bits."""
+    # LibRaw misreads a tile that is wider than the image.
+    side = int(np.clip(pixels.shape[1] // 16 * 16, 16, TILE))
+    if is_float:
+        data = pixels.astype(np.float32, copy=False)
+        return {
+            "data": data,
+            "tile": (side, side),
+            "compression": "zlib",
+            "predictor": 3,
+            "maxworkers": thread_count(),
+        }
+    counts = depth.fit(Picture(pixels, True, white=1), None, np.uint16).pixels
+
+    def encode(corner: tuple[int, ...]) -> bytes:
+        tile = counts[corner[0] : corner[0] + side, corner[1] : corner[1] + side]
+        tile = np.pad(tile, [(0, side - length) for length in tile.shape[:2]] + [(0, 0)], "edge")
+        return bytes(imagecodecs.jpeg8_encode(tile, lossless=True, predictor=1, bitspersample=16))
+
+    corners = list(itertools.product(*(range(0, length, side) for length in counts.shape[:2])))
+    return {
+        "data": iter(in_threads(encode, corners)),
+        "shape": counts.shape,
+        "dtype": counts.dtype,
+        "tile": (side, side),
+        "bitspersample": 16,
+        "compression": "jpeg",
+        "compressionargs": {"outcolorspace": "rgb", "lossless": True},
+    }
+
+
+def _preview(rgb: np.ndarray, camera: Camera) -> np.ndarray:
+    """A small development, not yet turned upright."""
+    small = rgb[camera.crop or ()]
+    step = math.ceil(max(small.shape) / PREVIEW_SIDE)
+    for axis in (0, 1):
+        starts = np.arange(0, small.shape[axis], step)
+        lengths = np.diff(starts, append=small.shape[axis]).astype(np.float32)
+        small = np.add.reduceat(small, starts, axis) / np.expand_dims(lengths, (1 - axis, 2))
+    return np.rint(255 * square_pixels(camera.develop(small), camera.pixel_aspect)).astype(np.uint8)
