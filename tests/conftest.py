@@ -17,6 +17,10 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+# pytest --hypothesis-profile wide
+settings.register_profile(
+    "wide", settings.get_profile("seeded"), derandomize=False, max_examples=500, print_blob=True
+)
 settings.load_profile("seeded")
 
 

@@ -17,7 +17,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -39,6 +39,20 @@ QUINTIC, ROUNDS = (3.4445, -4.7750, 2.0315), 5
 def padded(channels: int) -> int:
     """The length of an activation's last axis: whole vectors on either device."""
     return -(-channels // 8) * 8
+
+
+def is_device_array(array: Any) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+class Bound:
+    """A kernel with its arrays. A copy would go on using the original's memory, so none is made."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a plan or a launch is bound to its arrays, and cannot be copied or pickled: "
+            "copy the network, and plan again"
+        )
 
 
 class Chain:

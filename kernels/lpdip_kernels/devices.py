@@ -3,11 +3,7 @@
 import re
 from typing import Any
 
-from lpdip_kernels.contract import Array, Kernels
-
-
-def is_device_array(array: Any) -> bool:
-    return hasattr(array, "__cuda_array_interface__")
+from lpdip_kernels.contract import Array, Kernels, is_device_array
 
 
 def open_kernels(device: str = "auto", like: Any = None, float32: bool = False) -> Kernels:

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from lpdip_kernels.devices import is_device_array
+from lpdip_kernels.contract import is_device_array
 from lpdip_kernels.machine import thread_count
 
 if TYPE_CHECKING:

@@ -4,16 +4,20 @@ from lpdip.nn.activation import BatchNorm, Bias, LeakyReLU
 from lpdip.nn.adam import Adam
 from lpdip.nn.combine import Upsample, add, stored
 from lpdip.nn.conv import Conv, Residual
+from lpdip.nn.custom import ArrayLayer
 from lpdip.nn.head import Head
 from lpdip.nn.layer import Layer, Parameter, Sequential
 from lpdip.nn.muon import Muon
-from lpdip.nn.network import Network, Plan
+from lpdip.nn.network import Network
+from lpdip.nn.plan import Plan
+from lpdip.nn.pytorch import load_torch
 from lpdip.nn.tape import Tape, Tensor
 from lpdip.nn.unet import UNet
 from lpdip.nn.weights import load_weights, save_weights
 
 __all__ = [
     "Adam",
+    "ArrayLayer",
     "BatchNorm",
     "Bias",
     "Conv",
@@ -31,6 +35,7 @@ __all__ = [
     "UNet",
     "Upsample",
     "add",
+    "load_torch",
     "load_weights",
     "save_weights",
     "stored",

@@ -7,7 +7,7 @@ from lpdip import checks
 from lpdip.nn.combine import add, stored
 from lpdip.nn.layer import Layer, Parameter
 from lpdip.nn.tape import Source, Tape, Tensor
-from lpdip_kernels.contract import Norm, Operand
+from lpdip_kernels.contract import Array, Norm, Operand
 
 
 def _mapped(tape: Tape, source: Source, operand: Operand) -> Tensor:
@@ -19,16 +19,22 @@ def _mapped(tape: Tape, source: Source, operand: Operand) -> Tensor:
         if source.is_done and source.bias_gradient is not None:
             raise ValueError("a tensor used both with and without LeakyReLU must be `stored` first")
         source.is_done = True
-        tape.accumulate(
-            source.tensor,
-            tape.kernels.operand_gradient,
-            out.gradient,
-            operand,
-            spare=out.gradient,
-            norm=source.norm,
-            gain_gradient=source.gain_gradient,
-            bias_gradient=source.bias_gradient,
-        )
+        kernel, arguments = tape.kernels.operand_gradient, (out.gradient, operand)
+        parameters = {
+            "norm": source.norm,
+            "gain_gradient": source.gain_gradient,
+            "bias_gradient": source.bias_gradient,
+        }
+        if source.is_frozen:
+            # The parameters' gradients are as ever, but the input's does not pass through the
+            # statistics, so the one that comes with them is thrown away.
+            tape.backward(kernel, tape.buffer(out.shape), *arguments, **parameters)
+            tape.accumulate(source.tensor, kernel, *arguments, spare=out.gradient)
+        else:
+            trains = source.bias_gradient is not None
+            tape.accumulate(
+                source.tensor, kernel, *arguments, spare=out.gradient, trains=trains, **parameters
+            )
 
     tape.on_backward(backward)
     return out
@@ -41,21 +47,60 @@ def _check_channels(layer: Layer, parameter: Parameter, x: Tensor) -> None:
 
 
 class BatchNorm(Layer):
-    """Normalises each channel by the statistics of the batch at hand, always."""
+    """Normalises each channel by its mean and variance, then applies a gain and a bias.
 
-    def __init__(self, channels: int) -> None:
+    Parameters
+    ----------
+    channels : int
+    momentum : float, optional
+        Keep running statistics, which each training pass moves this share of the way to its
+        batch's, and which a pass without training uses. PyTorch has 0.1. By default there are
+        none, and every pass uses its own batch's, as a deep image prior needs.
+
+    Examples
+    --------
+    >>> from lpdip import nn
+    >>> norm = BatchNorm(1, momentum=0.5)
+    >>> _ = nn.Network(norm, nn.Head(nn.Conv(1, 1))).forward(np.full((1, 4, 4, 1), 6))
+    >>> float(norm.running_mean.values[0])
+    3.0
+    """
+
+    def __init__(self, channels: int, *, momentum: float | None = None) -> None:
         self.gain = Parameter((checks.whole_number(channels, "channels"),), centre=1.0)
         self.bias = Parameter(self.gain.shape)
+        self.momentum = None if momentum is None else checks.real_number(momentum, "momentum")
+        if self.momentum is not None:
+            if not 0 <= self.momentum <= 1:
+                raise ValueError(f"momentum must be between 0 and 1, not {momentum}")
+            self.running_mean = Parameter(self.gain.shape, trained=False)
+            self.running_variance = Parameter(self.gain.shape, centre=1.0, trained=False)
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
+        from lpdip_kernels.elementwise.statistics import recall, track
+
         _check_channels(self, self.gain, x)
-        if x.step is None or "norm" in x.step.options:
-            x = add(tape, x)
-        assert x.step is not None
         statistics = (tape.kernels.xp.empty(x.shape[3], "float32") for _ in range(4))
-        norm = x.step.options["norm"] = Norm(self.gain.values, self.bias.values, *statistics)
-        source = Source(x, norm, self.gain.gradient, self.bias.gradient)
+        norm = Norm(self.gain.values, self.bias.values, *statistics)
+        is_frozen = self.momentum is not None and tape.frozen
+        if is_frozen:
+            x = stored(tape, x)
+            tape.forward(recall, tape.kernels, norm, *self._running)
+        else:
+            # The kernel that stores `x` gathers its statistics, unless another layer has asked.
+            if x.step is None or "norm" in x.step.options:
+                x = add(tape, x)
+            assert x.step is not None
+            x.step.options["norm"] = norm
+            if self.momentum is not None:
+                pixels = math.prod(x.shape[:3])
+                tape.forward(track, tape.kernels, *self._running, norm, pixels, self.momentum)
+        source = Source(x, norm, self.gain.gradient, self.bias.gradient, is_frozen)
         return _mapped(tape, source, Operand(x.buffer, norm.scale, norm.shift))
+
+    @property
+    def _running(self) -> tuple[Array, Array]:
+        return self.running_mean.values, self.running_variance.values
 
 
 class Bias(Layer):

@@ -4,9 +4,11 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.nn.network import Network
+from lpdip.nn.optimiser import Optimiser
+from lpdip_kernels import Array, Kernels, Launch
 
 
-class Adam:
+class Adam(Optimiser):
     """Kingma and Ba's Adam on all of a network's parameters, in one kernel.
 
     Attributes
@@ -27,6 +29,9 @@ class Adam:
     >>> adam.step()
     """
 
+    moments: Array
+    totals: Array
+
     def __init__(
         self,
         network: Network,
@@ -34,19 +39,14 @@ class Adam:
         betas: tuple[float, float] = (0.9, 0.999),
         epsilon: float = 1e-8,
     ) -> None:
-        from lpdip_kernels.elementwise.adam import adam
-
-        rate = checks.non_negative_number(rate, "rate")
         if np.shape(betas) != (2,) or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas must be two numbers, at least 0 and below 1, not {betas}")
-        epsilon = checks.positive_number(epsilon, "epsilon")  # or a zero gradient would give NaN
-        with network.kernels as kernels:
-            self.rate = kernels.asarray([rate], "float32")
-            self.moments = kernels.xp.zeros((2, network.parameters.size), "float32")
-            self.totals = kernels.xp.zeros(2, "float32")
-            state = network.parameters, self.moments, self.totals
-            self.launch = adam(kernels, *state, network.gradients, self.rate, betas, epsilon)
+        self._betas = betas
+        self._epsilon = checks.positive_number(epsilon, "epsilon")  # or 0 / 0 would give NaN
+        super().__init__(network, rate, moments=(2, network.parameters.size), totals=(2,))
 
-    def step(self) -> None:
-        """Move the parameters against the gradients of the last backward pass."""
-        self.launch()
+    def _bind(self, kernels: Kernels) -> Launch:
+        from lpdip_kernels.elementwise.adam import adam
+
+        state = self.network.parameters, self.moments, self.totals
+        return adam(kernels, *state, self.network.gradients, self.rate, self._betas, self._epsilon)

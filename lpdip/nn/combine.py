@@ -30,10 +30,7 @@ class Upsample(Layer):
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         batch, height, width, channels = x.shape
         out = tape.store((batch, 2 * height, 2 * width, channels), tape.kernels.combine, x.operand)
-
-        def backward() -> None:
-            if x.wants_gradient:
-                tape.accumulate(x, tape.kernels.combine, Operand(out.whole_gradient))
-
-        tape.on_backward(backward)
+        tape.on_backward(
+            lambda: tape.accumulate(x, tape.kernels.combine, Operand(out.whole_gradient))
+        )
         return out

@@ -1,5 +1,7 @@
 """Convolutions, and the residual blocks that add in their last one."""
 
+from typing import Literal
+
 from lpdip import checks
 from lpdip.nn.combine import add, as_addend, stored
 from lpdip.nn.layer import Layer, Parameter, Sequential
@@ -20,8 +22,10 @@ class Conv(Layer):
     resample : {"same", "down", "up", "transposed"}
         Stride 1; stride 2; nearest upsampling first; or a stride-2 transposed convolution.
     edge : {"zero", "reflect"}
-    spread : float, optional
-        Weights start uniform in ±spread, by default 1 / sqrt(inputs * size**2).
+    spread : float or "he", optional
+        Weights start uniform in ±spread, by default 1 / sqrt(inputs * size**2) as in PyTorch.
+        That shrinks the signal at each layer, so a deep network with no `BatchNorm` or `Residual`
+        needs "he": He's start, which keeps the signal's size through a convolution and a ReLU.
     """
 
     def __init__(
@@ -31,12 +35,16 @@ class Conv(Layer):
         size: int = 3,
         resample: Resample = "same",
         edge: Edge = "zero",
-        spread: float | None = None,
+        spread: float | Literal["he"] | None = None,
     ) -> None:
         inputs, size = checks.whole_number(inputs, "inputs"), checks.whole_number(size, "size")
         outputs = checks.whole_number(outputs, "outputs")
         self.window = Window(size, resample, edge)
-        spread = (inputs * size**2) ** -0.5 if spread is None else spread
+        if spread is None:
+            spread = (inputs * size**2) ** -0.5
+        elif spread == "he":
+            fan_in = inputs * size**2 / (4 if resample == "transposed" else 1)
+            spread = (6 / fan_in) ** 0.5  # a variance of 2 / fan_in
         spread = checks.non_negative_number(spread, "spread")
         self.weights = Parameter((size, size, inputs, outputs), spread=spread)
 
@@ -63,8 +71,7 @@ class Conv(Layer):
     def bind_backward(self, tape: Tape, x: Tensor, above: Buffer) -> None:
         kernels, weights, window = tape.kernels, self.weights, self.window
         tape.backward(kernels.conv_weight_gradient, weights.gradient, x.operand, above, window)
-        if x.wants_gradient:
-            tape.accumulate(x, kernels.conv_input_gradient, above, weights.values, window)
+        tape.accumulate(x, kernels.conv_input_gradient, above, weights.values, window)
 
 
 class Residual(Sequential):

@@ -4,26 +4,42 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lpdip.nn.tape import Tape, Tensor
-from lpdip_kernels.contract import Array
+from lpdip_kernels import Array, is_device_array
+
+Member = TypeVar("Member")
 
 
 @dataclass(eq=False)
 class Parameter:
-    """Starts uniform in `centre ± spread`. A `Network` makes its two views of flat buffers."""
+    """An array of a layer, which starts as `values` if given, or else uniform in `centre ± spread`.
+
+    A `Network` moves it to its device. There `values` and `gradient` are views of the network's
+    flat buffers, unless the array is not `trained`, as running statistics are not.
+    """
 
     shape: tuple[int, ...]
     centre: float = 0.0
     spread: float = 0.0
     values: Array = None
     gradient: Array = None
+    trained: bool = field(default=True, kw_only=True)
+    in_network: bool = field(default=False, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy keeps the values, and is free to join another network."""
+        values = self.values.get() if is_device_array(self.values) else self.values
+        return {**vars(self), "values": values, "gradient": None, "in_network": False}
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:
         """The first values."""
+        if self.values is not None:
+            return self.values
         values = np.full(self.shape, self.centre, np.float32)
         if self.spread:
             values += self.spread * (2 * generator.random(self.shape, np.float32) - 1)
@@ -38,9 +54,11 @@ class Layer(ABC):
         """Record the forward pass on `tape`, and how to plan the backward one."""
 
 
-def named_parameters(owner: object, name: str = "") -> Iterator[tuple[str, Parameter]]:
-    """The parameters in a layer's attributes, lists and dicts, named as in "skip.0.weights"."""
-    if isinstance(owner, Parameter):
+def named_members(
+    owner: object, kind: type[Member], name: str = ""
+) -> Iterator[tuple[str, Member]]:
+    """Each `kind` in a layer's attributes, lists and dicts, named as in "skip.0.weights"."""
+    if isinstance(owner, kind):
         yield name, owner
         return
     members = vars(owner) if isinstance(owner, Layer) else owner
@@ -49,7 +67,7 @@ def named_parameters(owner: object, name: str = "") -> Iterator[tuple[str, Param
     if isinstance(members, dict):
         for key, member in members.items():
             part = "" if key == "layers" else str(key)
-            yield from named_parameters(member, ".".join(filter(None, (name, part))))
+            yield from named_members(member, kind, ".".join(filter(None, (name, part))))
 
 
 class Sequential(Layer):

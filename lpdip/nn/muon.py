@@ -4,10 +4,11 @@ import math
 
 from lpdip import checks
 from lpdip.nn.network import Network
-from lpdip_kernels import Chain
+from lpdip.nn.optimiser import Optimiser
+from lpdip_kernels import Array, Chain, Kernels, Launch
 
 
-class Muon:
+class Muon(Optimiser):
     """Jordan's Muon: momentum, orthogonalised for each layer's matrix of weights.
 
     Parameters
@@ -27,6 +28,8 @@ class Muon:
         On the device, for a schedule to change.
     momentum : array
         The state.
+    launch : Launch
+        The step, for a graph.
 
     Examples
     --------
@@ -38,33 +41,32 @@ class Muon:
     >>> muon.step()
     """
 
+    momentum: Array
+
     def __init__(
         self, network: Network, rate: float = 0.005, memory: float = 0.9, decay: float = 0.0
     ) -> None:
-        from lpdip_kernels.elementwise.muon import descend, look_ahead
-
         if others := [name for name, member in network.named.items() if len(member.shape) != 4]:
             raise ValueError(f"Muon trains only convolutions, but the network has {others[0]}")
-        rate = checks.non_negative_number(rate, "rate")
-        decay = checks.non_negative_number(decay, "decay")
         if not 0 <= memory < 1:
             raise ValueError(f"memory must be at least 0 and below 1, not {memory}")
+        self._memory, self._decay = float(memory), checks.non_negative_number(decay, "decay")
+        super().__init__(network, rate, momentum=(network.parameters.size,))
+
+    def _bind(self, kernels: Kernels) -> Launch:
+        from lpdip_kernels.elementwise.muon import descend, look_ahead
+
+        network = self.network
         shapes = [(math.prod(each.shape[:3]), each.shape[3]) for each in network.named.values()]
         weights, gradients, count = network.parameters, network.gradients, network.parameters.size
-        with network.kernels as kernels:
-            self.rate = kernels.asarray([rate], "float32")
-            self.momentum = kernels.xp.zeros(count, "float32")
-            ahead, update, peak = (kernels.xp.empty(size, "float32") for size in (count, count, 1))
-            state = self.momentum, gradients, peak, float(memory)
-            self._step = Chain(
-                [
-                    kernels.reduce(peak, gradients, "peak"),
-                    kernels.each(look_ahead, count, ahead, *state),
-                    kernels.orthogonalise(update, ahead, shapes),
-                    kernels.each(descend, count, weights, update, self.rate, decay),
-                ]
-            )
-
-    def step(self) -> None:
-        """Move the parameters against the gradients of the last backward pass."""
-        self._step()
+        ahead, update, peak = (kernels.xp.empty(size, "float32") for size in (count, count, 1))
+        return Chain(
+            [
+                kernels.reduce(peak, gradients, "peak"),
+                kernels.each(
+                    look_ahead, count, ahead, self.momentum, gradients, peak, self._memory
+                ),
+                kernels.orthogonalise(update, ahead, shapes),
+                kernels.each(descend, count, weights, update, self.rate, self._decay),
+            ]
+        )

@@ -3,38 +3,38 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from lpdip import checks
 from lpdip.nn.head import Head
-from lpdip.nn.layer import Layer, named_parameters
-from lpdip.nn.tape import Shape, Tape, Tensor
-from lpdip_kernels import Array, Chain, Kernels, Launch, export, open_kernels
-from lpdip_kernels.contract import Operand
+from lpdip.nn.layer import Layer, Parameter, named_members
+from lpdip.nn.plan import Plan, make_plan
+from lpdip.nn.tape import Tape
+from lpdip_kernels import Array, Kernels, Launch, export, open_kernels
 
 
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """Both passes, bound to float32 (batch, height, width, channels) arrays on the device.
+@dataclass(eq=False)
+class _Latest:
+    """The plan that `Network.forward` keeps, and the graphs of those passes that have run."""
 
-    `forward` reads `input` and writes `output`. `backward`, once after it, reads both of those and
-    `output_gradient`, and writes the network's `gradients`; it reuses the activations' buffers.
-    Put them in a `kernels.graph` with the rest of a step.
-    """
+    settings: tuple[Any, ...]
+    plan: Plan
+    graphs: dict[Launch, Launch] = field(default_factory=dict)
+    has_activations: bool = False
 
-    input: Array
-    output: Array
-    output_gradient: Array | None
-    forward: Chain
-    backward: Chain
+    def run(self, kernels: Kernels, launch: Launch) -> None:
+        if launch not in self.graphs:
+            self.graphs[launch] = kernels.graph([launch])
+        self.graphs[launch]()
 
 
 class Network:
     """A `body` of layers and its `head`, on one device.
+
+    A deep copy or a pickle has its own weights and gradients, on the same device.
 
     Parameters
     ----------
@@ -56,6 +56,8 @@ class Network:
         Flat float32 buffers on the device.
     named : dict of Parameter
         Each layer's `values` and `gradient`, as views of those.
+    statistics : dict of Parameter
+        The arrays that are not trained, such as `BatchNorm`'s running statistics.
 
     Examples
     --------
@@ -77,104 +79,138 @@ class Network:
     ) -> None:
         self.body, self.head, self.multiple = body, head, checks.whole_number(multiple, "multiple")
         self.kernels = open_kernels(device) if isinstance(device, str) else device
-        self.named = dict(named_parameters({"body": body, "head": vars(head)}))
-        members = list(self.named.values())
-        if len(set(members)) < len(members) or any(p.values is not None for p in members):
+        members = [member for _, member in named_members(self.parts, Parameter)]
+        if len(set(members)) < len(members) or any(member.in_network for member in members):
             raise ValueError("a layer with parameters can be used only once, in one network")
-        sizes = [math.prod(member.shape) for member in members]
+        self._adopt_layers(weights, checks.generator(rng) if weights is None else None)
+
+    @property
+    def parts(self) -> dict[str, Any]:
+        """What holds the layers and parameters, under the names that theirs start with."""
+        return {"body": self.body, "head": vars(self.head)}
+
+    def _adopt_layers(self, weights: Mapping[str, np.ndarray] | None, generator: Any) -> None:
+        """Move the layers' arrays to the device, the trained ones into the flat buffers."""
+        members = dict(named_members(self.parts, Parameter))
+        if weights is None:
+            weights = {name: member.draw(generator) for name, member in members.items()}
+        _check_weights(weights, members)
+        self.named = {name: member for name, member in members.items() if member.trained}
+        self.statistics = {name: member for name, member in members.items() if not member.trained}
+        sizes = [math.prod(member.shape) for member in self.named.values()]
+        ends = itertools.accumulate(sizes)
         with self.kernels as kernels:
             self.parameters = kernels.empty((sum(sizes),), "float32")
             self.gradients = kernels.xp.zeros(sum(sizes), "float32")
-        for member, size, end in zip(members, sizes, itertools.accumulate(sizes), strict=True):
+            for member in self.statistics.values():
+                member.values = kernels.empty(member.shape, "float32")
+        for member, size, end in zip(self.named.values(), sizes, ends, strict=True):
             member.values = self.parameters[end - size : end].reshape(member.shape)
             member.gradient = self.gradients[end - size : end].reshape(member.shape)
-        if weights is None:
-            generator = checks.generator(rng)
-            weights = {name: member.draw(generator) for name, member in self.named.items()}
+        for member in members.values():
+            member.in_network = True
         self.set_weights(weights)
-        self._latest: tuple[Plan, Launch, Launch] | None = None
-        self._planned_for: tuple[tuple[int, ...], bool] | None = None
-        self._has_activations = False
+        self._latest: _Latest | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each `Parameter` carries its own values. Plans hold addresses, and stay behind."""
+        with self.kernels as kernels:
+            gradients = kernels.to_host(self.gradients)
+        device = {"device": kernels.device, "float32": kernels.storage == np.float32}
+        left = {"parameters": None, "_latest": None}
+        return {**vars(self), "kernels": device, "gradients": gradients, **left}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, kernels=open_kernels(**state["kernels"]))
+        self._adopt_layers(None, None)
+        with self.kernels as kernels:
+            self.gradients[...] = kernels.asarray(state["gradients"])
+
+    def __copy__(self) -> Self:
+        """A shallow copy shares the weights and gradients, and makes its own plans."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _latest=None)
+        return twin
 
     def get_weights(self) -> dict[str, np.ndarray]:
-        """A NumPy copy of each parameter, by name."""
+        """A NumPy copy of each parameter and running statistic, by name."""
+        members = self.named | self.statistics
         with self.kernels as kernels:
-            return {name: kernels.to_host(member.values) for name, member in self.named.items()}
+            return {name: kernels.to_host(member.values) for name, member in members.items()}
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        """Take each parameter from `weights`, which may hold other arrays too."""
-        for name, member in self.named.items():
-            if name not in weights or weights[name].shape != member.shape:
-                raise ValueError(f"weights lack {name!r} of shape {member.shape}")
+        """Take what `get_weights` gives from `weights`, which may hold other arrays too."""
+        members = self.named | self.statistics
+        _check_weights(weights, members)
         with self.kernels as kernels:
-            for name, member in self.named.items():
+            for name, member in members.items():
                 member.values[...] = kernels.asarray(weights[name], np.float32)
 
-    def plan(self, shape: Sequence[int], training: bool = True) -> Plan:
-        """Plan every buffer for inputs of `shape`. Without `training` far fewer are needed."""
-        from lpdip_kernels.elementwise.arithmetic import divide
-
+    def plan(
+        self,
+        shape: Sequence[int],
+        training: bool = True,
+        *,
+        frozen: bool = False,
+        to_input: bool = False,
+    ) -> Plan:
+        """Plan every buffer for inputs of `shape`. The options are `forward`'s and `backward`'s."""
         if len(shape) != 4 or min(shape) < 1:
             raise ValueError(f"input must be (batch, height, width, channels), not {tuple(shape)}")
+        if to_input and not training:
+            raise ValueError("to_input needs training, for a backward pass")
         batch, height, width, channels = map(int, shape)
-        rows, columns = (-(-length // self.multiple) * self.multiple for length in (height, width))
         with self.kernels as kernels:
-            empty = partial(kernels.empty, dtype="float32")
-            tape, source = Tape(kernels, training), empty((batch, height, width, channels))
-            x = self.body.bind(tape, _loaded(tape, source, (batch, rows, columns, channels)))
-            _, out_rows, out_columns, outputs = self.head.conv.output_shape(x)
-            out_height, out_width = (
-                -(-height * out_rows // rows),
-                -(-width * out_columns // columns),
-            )
-            out = empty((batch, out_height, out_width, outputs))
-            self.head.bind(tape, x, out)
-            if not training:
-                return Plan(source, out, None, *tape.finish())
-            gradient, factor = empty(out.shape), empty((1,))
-            self.head.bind_backward(tape, x, out, gradient, factor)
-            forward, backward = tape.finish()
-            unscale = divide(kernels, self.gradients, factor)
-            return Plan(source, out, gradient, forward, Chain([backward, unscale]))
+            tape = Tape(kernels, training, frozen or not training, to_input)
+            shape = batch, height, width, channels
+            return make_plan(tape, self.body, self.head, self.gradients, shape, self.multiple)
 
-    def forward(self, x: Any, training: bool = True) -> Array:
-        """The result for `x`, (batch, height, width, channels). NumPy in, NumPy out; CuPy too.
+    def forward(self, x: Any, training: bool = True, *, frozen: bool = False) -> Array:
+        """The result for `x`. NumPy in, NumPy out; CuPy too.
 
-        Without `training` it takes far less memory, and no `backward` can follow.
+        Parameters
+        ----------
+        x : array
+            (batch, height, width, channels).
+        training : bool
+            Without, it takes far less memory, is `frozen`, and no `backward` can follow.
+        frozen : bool
+            Each `BatchNorm` that has running statistics uses them, and leaves them as they are.
         """
         with self.kernels as kernels:
             values = kernels.asarray(checks.real_array(x, "x"), np.float32)
-            if self._latest is None or self._planned_for != (values.shape, training):
-                self._latest = None
-                plan = self.plan(values.shape, training)
-                self._latest = plan, kernels.graph([plan.forward]), kernels.graph([plan.backward])
-                self._planned_for = values.shape, training
-            plan, forward, _ = self._latest
-            plan.input[...] = values
-            forward()
-            self._has_activations = training
-            return export(plan.output.copy(), x, kernels)
+            settings = values.shape, training, frozen
+            if self._latest is None or self._latest.settings != settings:
+                self._latest = None  # frees its memory first
+                plan = self.plan(values.shape, training, frozen=frozen, to_input=training)
+                self._latest = _Latest(settings, plan)
+            latest = self._latest
+            latest.plan.input[...] = values
+            latest.run(kernels, latest.plan.forward)
+            latest.has_activations = training
+            return export(latest.plan.output.copy(), x, kernels)
 
-    def backward(self, gradient: Any) -> None:
-        """Write `gradients`, given the loss's `gradient` in the result of the last `forward`."""
-        if self._latest is None or not self._has_activations:
+    def backward(self, gradient: Any, *, to_input: bool = False) -> Array | None:
+        """Write `gradients`, given the loss's `gradient` in the result of the last `forward`.
+
+        With `to_input`, also return the gradient in that call's `x`.
+        """
+        if (latest := self._latest) is None or not latest.has_activations:
             raise ValueError("call forward, with training, before each backward")
-        plan, _, backward = self._latest
+        plan = latest.plan
+        assert plan.backward_to_input and plan.input_gradient is not None
+        assert plan.output_gradient is not None
         with self.kernels as kernels:
             values = kernels.asarray(checks.real_array(gradient, "gradient"), np.float32)
             if values.shape != plan.output.shape:
                 raise ValueError(f"gradient must be {plan.output.shape}, not {values.shape}")
-            assert plan.output_gradient is not None
             plan.output_gradient[...] = values
-            backward()
-            self._has_activations = False
+            latest.has_activations = False
+            latest.run(kernels, plan.backward_to_input if to_input else plan.backward)
+            return export(plan.input_gradient.copy(), gradient, kernels) if to_input else None
 
 
-def _loaded(tape: Tape, source: Array, shape: Shape) -> Tensor:
-    """The input as activations, which it may be already."""
-    buffer = tape.buffer(shape)
-    if (buffer.shape, buffer.dtype) == (source.shape, source.dtype):
-        buffer.array = source
-    else:
-        tape.forward(tape.kernels.load, buffer, source)
-    return Tensor(shape, Operand(buffer), wants_gradient=False)
+def _check_weights(weights: Mapping[str, np.ndarray], members: dict[str, Parameter]) -> None:
+    for name, member in members.items():
+        if name not in weights or np.shape(weights[name]) != member.shape:
+            raise ValueError(f"weights lack {name!r} of shape {member.shape}")

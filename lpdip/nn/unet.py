@@ -1,6 +1,7 @@
 """The U-Net of Ulyanov, Vedaldi and Lempitsky's deep image prior."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -18,14 +19,6 @@ from lpdip_kernels.windows import Resample
 Upsampling = Literal["nearest", "transposed"]
 
 
-def _block(inputs: int, outputs: int, size: int, resample: Resample = "same") -> Sequential:
-    return Sequential(Conv(inputs, outputs, size, resample, "reflect"), *_activation(outputs))
-
-
-def _activation(channels: int) -> tuple[Layer, Layer]:
-    return BatchNorm(channels), LeakyReLU(0.2)
-
-
 class Level(Layer):
     """`block1×1(block3×3(batchnorm(concat(skip(x), upsample(deep(x))))))`.
 
@@ -34,19 +27,33 @@ class Level(Layer):
     """
 
     def __init__(
-        self, inputs: int, width: int, skip: int, levels: int, upsample: Upsampling
+        self,
+        inputs: int,
+        width: int,
+        skip: int,
+        levels: int,
+        upsample: Upsampling,
+        momentum: float | None = None,
     ) -> None:
+        norm = partial(BatchNorm, momentum=momentum)
+
+        def block(inputs: int, outputs: int, size: int, resample: Resample = "same") -> Sequential:
+            conv = Conv(inputs, outputs, size, resample, "reflect")
+            return Sequential(conv, norm(outputs), LeakyReLU(0.2))
+
         spread = (9 * (width + skip)) ** -0.5
         self.skip = self.from_skip = None
         if skip:
-            self.skip = Sequential(_block(inputs, skip, 1), BatchNorm(skip))
+            self.skip = Sequential(block(inputs, skip, 1), norm(skip))
             self.from_skip = Conv(skip, width, 3, "same", "reflect", spread)
-        self.down = Sequential(_block(inputs, width, 3, "down"), _block(width, width, 3))
-        self.below = Level(width, width, skip, levels - 1, upsample) if levels > 1 else None
+        self.down = Sequential(block(inputs, width, 3, "down"), block(width, width, 3))
+        self.below = (
+            Level(width, width, skip, levels - 1, upsample, momentum) if levels > 1 else None
+        )
         learned = [Conv(width, width, 4, "transposed")] if upsample == "transposed" else []
-        self.up = Sequential(*learned, BatchNorm(width))
+        self.up = Sequential(*learned, norm(width))
         self.from_deep = Conv(width, width, 3, "same" if learned else "up", "reflect", spread)
-        self.out = Sequential(*_activation(width), _block(width, width, 1))
+        self.out = Sequential(norm(width), LeakyReLU(0.2), block(width, width, 1))
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
         deep = self.down.bind(tape, x)
@@ -74,6 +81,8 @@ class UNet(Network):
         Whether results are squashed between 0 and 1.
     rng, device, weights
         As for `Network`.
+    momentum : float, optional
+        As for `BatchNorm`: keep running statistics, for passes without training.
 
     Examples
     --------
@@ -94,11 +103,13 @@ class UNet(Network):
         rng: int | np.random.Generator | None = None,
         device: str | Kernels = "auto",
         weights: Mapping[str, np.ndarray] | None = None,
+        *,
+        momentum: float | None = None,
     ) -> None:
         width, levels = checks.whole_number(width, "width"), checks.whole_number(levels, "levels")
         skip = checks.whole_number(skip, "skip", least=0)
         if upsample not in ("nearest", "transposed"):
             raise ValueError(f"upsample must be 'nearest' or 'transposed', not {upsample!r}")
-        body = Level(inputs, width, skip, levels, upsample)
+        body = Level(inputs, width, skip, levels, upsample, momentum)
         head = Head(Conv(width, outputs, size=1), sigmoid=sigmoid)
         super().__init__(body, head, 2**levels, rng, device, weights)

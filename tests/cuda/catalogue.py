@@ -62,6 +62,9 @@ def _plan_networks():
     for float32, width, side in itertools.product((False, True), (8, 32, 64, 96, 128), (8, 192)):
         kernels = open_kernels("cuda", float32=float32)
         nn.UNet(width=width, skip=width, levels=2, device=kernels).plan((1, side, side, 32))
+    running = nn.Network(nn.BatchNorm(8, momentum=0.1), nn.Head(nn.Conv(8, 8)), device="cuda")
+    for training in (True, False):
+        running.plan((1, 8, 8, 8), training, to_input=training)
 
 
 def _demosaic_and_train():

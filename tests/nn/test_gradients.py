@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lpdip import nn
 from lpdip.nn import BatchNorm, Bias, Conv, LeakyReLU, Residual, Sequential, Upsample
@@ -9,6 +11,7 @@ from tests.reference.layers import Reference
 
 STEP = 1e-7
 WIDTH = 5
+WINDOWS = [(1,), (3,), (3, "same", "reflect"), (3, "down", "reflect"), (3, "up"), (4, "transposed")]
 
 
 class Sum(nn.Layer):
@@ -20,8 +23,30 @@ class Sum(nn.Layer):
     def bind(self, tape, x):
         return nn.add(tape, self.left.bind(tape, x), self.right.bind(tape, x))
 
-    def reference(self, apply, x):
-        return apply(self.left, x) + apply(self.right, x)
+    def reference(self, reference, x):
+        return reference.apply(self.left, x) + reference.apply(self.right, x)
+
+
+class Wave(nn.ArrayLayer):
+    """A parameter, and half the pixels."""
+
+    def __init__(self, channels):
+        self.height = nn.Parameter((channels,), centre=1.0)
+
+    def output_shape(self, shape):
+        return shape[0], (shape[1] + 1) // 2, *shape[2:]
+
+    def forward(self, x):
+        return self.height.values * np.sin(x[:, ::2])
+
+    def backward(self, x, gradient):
+        self.height.gradient[...] = (gradient * np.sin(x[:, ::2])).sum(axis=(0, 1, 2))
+        x[:, ::2] = gradient * self.height.values * np.cos(x[:, ::2])
+        x[:, 1::2] = 0
+        return x
+
+    def reference(self, reference, x):
+        return reference.values[self.height] * np.sin(x[:, ::2])
 
 
 def conv(*window):
@@ -29,7 +54,7 @@ def conv(*window):
 
 
 def norm():
-    return BatchNorm(WIDTH)
+    return BatchNorm(WIDTH, momentum=0.1)
 
 
 LAYERS = {
@@ -58,33 +83,81 @@ LAYERS = {
     "sum": lambda: [Sum(conv(1), Sequential(conv(3), Bias(WIDTH), LeakyReLU()))],
     "sum with itself": lambda: [Sum(Sequential(), Sequential())],
     "sum of two norms": lambda: [Sum(norm(), Sequential(norm(), LeakyReLU()))],
+    "arrays": lambda: [norm(), Sum(Wave(WIDTH), Wave(WIDTH)), norm()],
 }
 
 
-def check(network, shape):
+def check(network, shape, frozen=False):
     rng, kernels = np.random.default_rng(1), network.kernels
-    for parameter in network.named.values():
+    for parameter in (network.named | network.statistics).values():
         if not parameter.spread:  # gains of 1 and biases of 0 would hide faults
             moved = parameter.centre + rng.uniform(-0.5, 0.5, parameter.shape)
             parameter.values[...] = kernels.asarray(moved, np.float32)
-    reference, x = Reference(network), rng.normal(size=shape).astype(np.float32)
-    result = network.forward(x)
+    reference, x = Reference(network, frozen), rng.normal(size=shape).astype(np.float32)
+    result = network.forward(x, frozen=frozen)
     np.testing.assert_allclose(result, reference(x), atol=1e-4)
 
     above = rng.normal(size=result.shape)
     network.gradients[...] = np.nan
-    network.backward(above)
-    floor = 1e-5 * np.linalg.norm(kernels.to_host(network.gradients))  # some are truly zero
-    for name, parameter in network.named.items():
-        start, direction = reference.values[parameter], rng.normal(size=parameter.shape)
-        losses = []
+    assert network.backward(above) is None
+    gradients = kernels.to_host(network.gradients)
+    network.forward(x, frozen=frozen)
+    network.gradients[...] = np.nan
+    input_gradient = network.backward(above, to_input=True)
+    np.testing.assert_array_equal(kernels.to_host(network.gradients), gradients)
+
+    x = x.astype(float)
+    arrays = {"x": (x, input_gradient)} | {
+        name: (reference.values[parameter], kernels.to_host(parameter.gradient))
+        for name, parameter in network.named.items()
+    }
+    floor = 1e-5 * np.linalg.norm(gradients)  # some are truly zero
+    for name, (values, gradient) in arrays.items():
+        start, direction, losses = values.copy(), rng.normal(size=values.shape), []
         for step in (STEP, -STEP):
-            reference.values[parameter] = start + step * direction
+            values[...] = start + step * direction
             losses.append(np.vdot(reference(x), above))
-        reference.values[parameter] = start
-        gradient = kernels.to_host(parameter.gradient)
+        values[...] = start
         error = np.vdot(gradient, direction) - (losses[0] - losses[1]) / (2 * STEP)
         assert abs(error) < 1e-3 * np.linalg.norm(gradient) + floor, name
+
+
+@st.composite
+def _layers(draw, channels):
+    """Up to four layers of any kind and width, and the channels of their result."""
+    layers = []
+    for _ in range(draw(st.integers(1, 4))):
+        choices = [
+            Conv(channels, draw(st.integers(1, 19)), *draw(st.sampled_from(WINDOWS))),
+            BatchNorm(channels, momentum=draw(st.sampled_from([None, 0.1]))),
+            LeakyReLU(draw(st.sampled_from([0.01, 0.2, 1.5]))),
+            Residual(LeakyReLU(), Conv(channels, channels)),
+            Bias(channels),
+            Upsample(),
+            Wave(channels),
+        ]
+        layers.append(choices[draw(st.integers(0, len(choices) - 1))])
+        channels = layers[-1].weights.shape[3] if isinstance(layers[-1], Conv) else channels
+    return layers, channels
+
+
+@given(
+    shape=st.tuples(st.integers(1, 2), st.integers(9, 12), st.integers(17, 20), st.integers(1, 10)),
+    multiple=st.sampled_from([1, 4]),
+    frozen=st.booleans(),
+    data=st.data(),
+)
+def test_any_layers_on_any_shape(shape, multiple, frozen, data):
+    layers, channels = data.draw(_layers(shape[3]))
+    head = nn.Head(Conv(channels, 2, 1))
+    check(nn.Network(Sequential(*layers), head, multiple, 0, "cpu"), shape, frozen)
+
+
+@pytest.mark.parametrize("name", ["norm", "relu, norm, bias", "sum of two norms"])
+def test_frozen_statistics(exact_kernels, name):
+    head = nn.Head(Conv(WIDTH, 3, 1))
+    network = nn.Network(Sequential(*LAYERS[name]()), head, 1, 0, exact_kernels)
+    check(network, (1, 5, 3, WIDTH), frozen=True)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -94,7 +167,7 @@ def test_layers(exact_kernels, name):
     check(nn.Network(body, nn.Head(Conv(WIDTH, 3, 1)), rng=0, device=exact_kernels), (2, 5, 7, 2))
 
 
-@pytest.mark.parametrize("name", ["norm", "upsample", "residual", "sum"])
+@pytest.mark.parametrize("name", ["norm", "upsample", "residual", "sum", "arrays"])
 def test_layers_that_read_the_input(exact_kernels, name):
     head = nn.Head(Conv(WIDTH, 3, 1))
     check(nn.Network(Sequential(*LAYERS[name]()), head, 1, 0, exact_kernels), (1, 5, 3, WIDTH))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
 from lpdip import nn
 from lpdip.nn import BatchNorm, Bias, Conv, Head, Residual, Sequential
@@ -72,6 +73,61 @@ def test_training_fits_an_image():
     assert np.mean(error**2) < 0.01 * np.mean(target**2)
 
 
+def test_running_statistics_follow_training_and_serve_without_it(exact_kernels):
+    norm = BatchNorm(2, momentum=0.25)
+    network = nn.Network(norm, Head(Conv(2, 2, 1)), rng=0, device=exact_kernels)
+    mean, variance = 0, 1
+    for x in (3 * IMAGE + 1, IMAGE[:, :2] - 5):
+        network.forward(x)
+        mean = 0.75 * mean + 0.25 * x.mean(axis=(0, 1, 2))
+        variance = 0.75 * variance + 0.25 * x.var(axis=(0, 1, 2), ddof=1)
+    whole = network.forward(IMAGE, training=False)
+    np.testing.assert_array_equal(network.forward(IMAGE, frozen=True), whole)
+    # No pixel depends on the others any more.
+    np.testing.assert_allclose(network.forward(IMAGE[:, :1], False), whole[:, :1], atol=1e-6)
+    weights = network.get_weights()
+    np.testing.assert_allclose(weights["body.running_mean"], mean, rtol=1e-5)
+    np.testing.assert_allclose(weights["body.running_variance"], variance, rtol=1e-5)
+    again = nn.Network(BatchNorm(2, momentum=0.25), Head(Conv(2, 2, 1)), weights=weights)
+    np.testing.assert_allclose(again.forward(IMAGE, training=False), whole, atol=5e-3)
+
+
+def test_the_gradient_in_the_input_has_the_losss_units(kernels):
+    network = nn.Network(Sequential(), Head(Conv(2, 2, 1)), 4, 0, kernels)
+    weights = network.get_weights()["head.conv.weights"][0, 0]
+    network.forward(IMAGE)
+    found = network.backward(1e-12 * IMAGE, to_input=True)
+    np.testing.assert_allclose(1e12 * found, IMAGE @ weights.T, atol=5e-3)
+
+
+def test_hes_start_trains_a_plain_deep_network():
+    def last_loss(spread):
+        layers, rng = [Conv(1, 16, spread=spread)], np.random.default_rng(0)
+        for _ in range(16):
+            layers += [Bias(16), nn.LeakyReLU(0), Conv(16, 16, spread=spread)]
+        network = nn.Network(Sequential(*layers), Head(Conv(16, 1, 1)), rng=0, device="cpu")
+        adam, losses = nn.Adam(network, rate=0.001), []
+        for _ in range(150):
+            clean = 7 * gaussian_filter(
+                rng.normal(size=(2, 12, 12, 1)), 2, mode="wrap", axes=(1, 2)
+            )
+            error = network.forward(clean + rng.normal(0, 0.3, clean.shape)) - clean
+            network.backward(error / error.size)
+            adam.step()
+            losses.append(np.mean(error**2))
+        return np.mean(losses[-10:])
+
+    assert last_loss("he") < last_loss(None) / 3
+
+
+class Forgetful(nn.ArrayLayer):
+    def forward(self, x):
+        return x[..., :1]
+
+    def backward(self, x, gradient):
+        pass
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -90,6 +146,9 @@ def test_training_fits_an_image():
         (lambda: unet().forward(IMAGE[:0]), "x is empty"),
         (lambda: nn.UNet(2, 2, 8, levels=20, device="cpu").forward(IMAGE), "network needs .* MiB"),
         (lambda: BatchNorm(0), "channels must be at least 1"),
+        (lambda: BatchNorm(2, momentum=9), "momentum"),
+        (lambda: around(Forgetful()).forward(IMAGE), r"Forgetful.forward must .* \(1, 8, 10, 2\)"),
+        (lambda: unet().plan(IMAGE.shape, False, to_input=True), "needs training"),
         (lambda: nn.LeakyReLU(np.nan), "slope"),
         (lambda: nn.Adam(unet(), betas=(0.9,)), "betas"),
         (lambda: unet().forward(IMAGE[..., :1]), "takes 2 channels, but its input has 1"),

@@ -11,11 +11,11 @@ from tests.reference import network as kernels
 class Reference:
     """`network` with its own float64 copy of the parameters, in `values`."""
 
-    def __init__(self, network):
-        self.network = network
+    def __init__(self, network, frozen=False):
+        self.network, self.frozen = network, frozen
         self.values = {
             parameter: network.kernels.to_host(parameter.values).astype(float)
-            for parameter in network.named.values()
+            for parameter in (network.named | network.statistics).values()
         }
 
     def __call__(self, x):
@@ -47,7 +47,7 @@ class Reference:
                 return self._in_turn(layer.layers, x)
             case Level():
                 return self._level(layer, x)
-        return layer.reference(self.apply, x)
+        return layer.reference(self, x)
 
     def _in_turn(self, layers, x):
         for layer in layers:
@@ -58,6 +58,10 @@ class Reference:
         gain = np.concatenate([self.values[norm.gain] for norm in norms])
         bias = np.concatenate([self.values[norm.bias] for norm in norms])
         mean, inverse_std = kernels.batch_norm_statistics(x)
+        if self.frozen and norms[0].momentum is not None:
+            mean = np.concatenate([self.values[norm.running_mean] for norm in norms])
+            variance = np.concatenate([self.values[norm.running_variance] for norm in norms])
+            inverse_std = (variance + 1e-5) ** -0.5
         return (x - mean) * inverse_std * gain + bias
 
     def _level(self, level, x):

@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels import machine
-from lpdip_kernels.contract import Array, Launch, Norm, Operand
+from lpdip_kernels.contract import Array, Launch, Norm, Operand, is_device_array
 from lpdip_kernels.cpu import activation, reduce
 from lpdip_kernels.cpu.runtime import each, threads
 from lpdip_kernels.cpu.runtime.scratch import Scratch, aligned_array
-from lpdip_kernels.devices import is_device_array
 from lpdip_kernels.windows import Window
 
 if TYPE_CHECKING:

@@ -12,6 +12,8 @@ import numpy as np
 from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 
+from lpdip_kernels.contract import Bound
+
 ADAPTER, KERNEL, PARTS = range(3)
 
 WORD = ir.IntType(64)
@@ -36,7 +38,7 @@ def pointer(array: np.ndarray) -> Any:
     return Pointer(array)
 
 
-class Task:
+class Task(Bound):
     """`kernel(part, parts, *arguments)`, compiled and ready to run for any part."""
 
     def __init__(self, kernel: Any, parts: int, arguments: tuple[Any, ...]) -> None:

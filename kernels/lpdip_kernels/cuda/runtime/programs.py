@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from lpdip_kernels.cuda.runtime.driver import Runtime
+from lpdip_kernels.contract import Bound
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,10 @@ NULL = np.uint64(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class Call(Bound):
     """A bound kernel. Each argument is an array, or a NumPy scalar that is passed by value."""
 
-    runtime: Runtime
+    runtime: Any  # the `driver.Runtime` that launches it
     program: Program
     grid: tuple[int, ...]
     threads: int
