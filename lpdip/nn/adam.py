@@ -11,6 +11,16 @@ from lpdip_kernels import Array, Kernels, Launch
 class Adam(Optimiser):
     """Kingma and Ba's Adam on all of a network's parameters, in one kernel.
 
+    Parameters
+    ----------
+    network : Network
+    rate, betas, epsilon
+        As in their paper.
+    clip : float, optional
+        Limit each parameter's gradient to this many times its running root mean square. One freak
+        gradient otherwise throws the parameters, and then slows them for `1 / (1 - betas[1])`
+        steps or more.
+
     Attributes
     ----------
     rate : array of one float32
@@ -38,15 +48,19 @@ class Adam(Optimiser):
         rate: float = 0.01,
         betas: tuple[float, float] = (0.9, 0.999),
         epsilon: float = 1e-8,
+        *,
+        clip: float | None = None,
     ) -> None:
         if np.shape(betas) != (2,) or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas must be two numbers, at least 0 and below 1, not {betas}")
         self._betas = betas
         self._epsilon = checks.positive_number(epsilon, "epsilon")  # or 0 / 0 would give NaN
+        self._clip = np.inf if clip is None else checks.positive_number(clip, "clip")
         super().__init__(network, rate, moments=(2, network.parameters.size), totals=(2,))
 
     def _bind(self, kernels: Kernels) -> Launch:
         from lpdip_kernels.elementwise.adam import adam
 
         state = self.network.parameters, self.moments, self.totals
-        return adam(kernels, *state, self.network.gradients, self.rate, self._betas, self._epsilon)
+        settings = self._betas, self._epsilon, self._clip
+        return adam(kernels, *state, self.network.gradients, self.rate, *settings)

@@ -1,5 +1,6 @@
 """Adam's update of a flat buffer."""
 
+import math
 from typing import Any
 
 from numpy import float32
@@ -7,6 +8,7 @@ from numpy import float32
 from lpdip_kernels.contract import Array, Chain, Kernels, Launch
 from lpdip_kernels.formulas import adam_update, blend
 from lpdip_kernels.jit import formula
+from lpdip_kernels.primitives import select
 
 
 @formula
@@ -28,8 +30,13 @@ def _update(
     first_share: Any,
     second_share: Any,
     epsilon: Any,
+    clip: Any,
 ) -> None:
-    gradient = gradients[i]
+    # One over the bias correction of the step before. At the first step it is infinite and the
+    # bound is NaN, which clips nothing.
+    unbias = (float32(1) - second_share) / (totals[1] - second_share)
+    bound = clip * (math.sqrt(second[i] * unbias) + epsilon)
+    gradient = select(abs(gradients[i]) > bound, math.copysign(bound, gradients[i]), gradients[i])
     mean = blend(first[i], gradient, first_share)
     square = blend(second[i], gradient * gradient, second_share)
     change = adam_update(mean / totals[0], square / totals[1], rate[0], epsilon)
@@ -47,6 +54,7 @@ def adam(
     rate: Array,
     betas: tuple[float, float],
     epsilon: float,
+    clip: float,
 ) -> Launch:
     """One step. `moments` (2, size) and `totals` (2,) are its state, and start at zero."""
     shares = float(1 - betas[0]), float(1 - betas[1])
@@ -54,6 +62,6 @@ def adam(
     return Chain(
         [
             kernels.each(_advance, 1, totals, *shares),
-            kernels.each(_update, parameters.size, *state, *shares, float(epsilon)),
+            kernels.each(_update, parameters.size, *state, *shares, float(epsilon), clip),
         ]
     )
