@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from lpdip_kernels import open_kernels
 from lpdip_kernels.cpu.runtime import threads
-from lpdip_kernels.cuda.runtime import driver
+from lpdip_kernels.cuda import discovery
 from tests import emulator
 
 settings.register_profile(
@@ -63,8 +63,8 @@ def pytest_xdist_setupnodes(specs):
 def _has_gpu():
     """Whether there is one at all: a GPU that cannot run our kernels must fail the tests."""
     try:
-        return driver._count() > 0
-    except driver.UnusableGPU:
+        return discovery._count() > 0
+    except discovery.UnusableGPU:
         return False
 
 

@@ -5,20 +5,16 @@ import hashlib
 import os
 from pathlib import Path
 
-import platformdirs
-
 from lpdip_kernels.files import writing
 
 CHECKSUM_BYTES = 32
 
 
 def folder() -> Path:
+    """It raises RuntimeError for a user with no home, as on some clusters."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return Path(chosen, "lpdip")
-    usual = platformdirs.user_cache_path("lpdip", appauthor=False)
-    if not usual.is_absolute():
-        raise RuntimeError("this user has no home folder")
-    return usual
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lpdip")
 
 
 def load(key: str) -> bytes | None:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from lpdip_kernels.contract import Array, Kernels, is_device_array
+from lpdip_kernels.cuda import discovery
 
 
 def open_kernels(device: str = "auto", like: Any = None, float32: bool = False) -> Kernels:
@@ -16,14 +17,13 @@ def open_kernels(device: str = "auto", like: Any = None, float32: bool = False) 
     if not named:
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}")
     if named[0] != "cpu":
-        from lpdip_kernels.cuda.runtime import driver
-
-        index = int(named[1]) if named[1] else driver.device_of(like)
+        index = int(named[1]) if named[1] else discovery.device_of(like)
         try:
-            gpu = driver.open_runtime(index)
-        except driver.UnusableGPU as error:
+            gpu = discovery.open_runtime(index)
+        except discovery.UnusableGPU as error:
             if named[0] != "auto":
                 raise ValueError(f"device {device!r} is unavailable: {error}") from error
+            discovery.warn_if_passed_over(error)
         else:
             from lpdip_kernels.cuda.backend import CudaKernels
 
@@ -36,15 +36,12 @@ def open_kernels(device: str = "auto", like: Any = None, float32: bool = False) 
 def export(result: Array, like: Any, kernels: Kernels) -> Array:
     """`result` as the kind of array that the caller gave: NumPy in, NumPy out; CuPy likewise."""
     if is_device_array(like):
-        from lpdip_kernels.cuda.runtime import driver
-
-        return driver.beside(result, like)
+        return discovery.to_device_of(result, like)
     return kernels.to_host(result) if is_device_array(result) else result
 
 
 def describe_devices() -> dict[str, str]:
     """Each device's name, with what it is or why it cannot be used."""
     from lpdip_kernels.cpu.runtime import threads
-    from lpdip_kernels.cuda.runtime import driver
 
-    return {"cpu": threads.describe(), **driver.describe()}
+    return {"cpu": threads.describe(), **discovery.describe()}

@@ -1,20 +1,16 @@
 """Running NumPy's and the codecs' work on every core. Nothing here imports Numba."""
 
-from __future__ import annotations
-
-import collections
-import functools
-import os
+import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from lpdip_kernels.contract import is_device_array
 from lpdip_kernels.machine import thread_count
 
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
 __all__ = ["in_threads", "thread_count"]
+
+THREAD_NAME = "lpdip-host"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,34 +23,8 @@ def in_threads(
 
     Work beside a GPU's array `like` stays in this thread, which has its device and its stream.
     """
-    if len(items) < 2 or is_device_array(like) or (threads := thread_count()) < 2:
+    is_nested = threading.current_thread().name.startswith(THREAD_NAME)  # the cores are taken
+    if len(items) < 2 or is_nested or is_device_array(like) or (threads := thread_count()) < 2:
         return list(map(work, items))
-    waiting, results = iter(range(len(items))), {}
-
-    def take_turns() -> None:
-        try:
-            for index in waiting:
-                results[index] = work(items[index])
-        finally:
-            collections.deque(waiting, 0)  # after an error or Ctrl-C, nobody starts another
-
-    # This thread works too, and waits only for helpers that have begun, so calls may nest.
-    helpers = [_pool(threads - 1).submit(take_turns) for _ in range(min(threads, len(items)) - 1)]
-    try:
-        take_turns()
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-    return [results[index] for index in range(len(items))]
-
-
-@functools.cache
-def _pool(threads: int) -> Executor:
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(threads, "lpdip-host")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has none of its threads
+    with ThreadPoolExecutor(threads, THREAD_NAME) as pool:
+        return list(pool.map(work, items))

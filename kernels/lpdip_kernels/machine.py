@@ -1,6 +1,5 @@
 """The memory and the cores that this process may use, within any container's limits."""
 
-import ctypes
 import functools
 import math
 import os
@@ -21,14 +20,18 @@ NO_LIMIT = 2**62  # version 1 says so with a number above this
 
 def free_bytes() -> int:
     """What can be allocated without swapping or being killed."""
-    free = _system_free_bytes()
+    import psutil  # which knows nothing of control groups
+
+    free = psutil.virtual_memory().available
     for group, limit_file, usage_file, cache_line in _memory_limits():
         limit, usage = _numbers(group / limit_file), _numbers(group / usage_file)
         if limit and usage:
             cache = _numbers(group / "memory.stat", cache_line)
             free = min(free, limit[0] - usage[0] + sum(cache))
-    if address_space := _numbers(PROC / "self/limits", "Max address space"):  # ulimit -v
-        free = min(free, address_space[0] - 1024 * _numbers(PROC / "self/status", "VmSize:")[0])
+    if hasattr(psutil, "RLIMIT_AS"):  # ulimit -v
+        process = psutil.Process()
+        if (address_space := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+            free = min(free, address_space - process.memory_info().vms)
     return max(free, 0)
 
 
@@ -61,17 +64,6 @@ def _memory_limits() -> list[tuple[Path, str, str, str]]:
         for files in MEMORY_FILES
         if any(limit < NO_LIMIT for limit in _numbers(group / files[0]))
     ]
-
-
-def _system_free_bytes() -> int:
-    if sys.platform == "win32":
-        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its own size
-        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
-        return status[2]
-    if kibibytes := _numbers(PROC / "meminfo", "MemAvailable:"):
-        return 1024 * kibibytes[0]
-    # macOS compresses and evicts on demand, and has no such figure.
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

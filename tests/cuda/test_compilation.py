@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lpdip
+import lpdip_kernels
 from lpdip_kernels.cuda.runtime import compiler
 from lpdip_kernels.cuda.runtime.programs import CppProgram, NumbaProgram
 from tests.cuda.catalogue import survey
@@ -69,19 +70,17 @@ def _precision(program):
 
 def test_the_survey_misses_no_cpp_kernel():
     found = {(each.file, each.entry) for each in survey(90)[0] if isinstance(each, CppProgram)}
-    assert found == {
-        (file.name, entry) for file in SOURCES.glob("*.cu") for entry in entries(file.name)
-    }
+    assert found == {(name, entry) for name in SOURCES for entry in entries(name)}
 
 
 def test_the_survey_misses_no_formula():
     """If this fails, make catalogue.py reach the line that it names."""
-    files = [*SOURCES.parent.rglob("*.py"), *Path(lpdip.__file__).parent.rglob("*.py")]
+    files = [f for each in (lpdip, lpdip_kernels) for f in Path(each.__file__).parent.rglob("*.py")]
     places = {
         (file, number)
         for file in files
         for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1)
-        if re.search(r"\.each\(", line) and file.parent.name != "cpu"
+        if re.search(r"\.each\(", line) and "cpu" not in file.parts[-3:-1]
     }
     assert places == survey(90)[1]
 
@@ -101,3 +100,8 @@ def test_a_redefined_formula_is_compiled_afresh(tmp_path, monkeypatch):
     first, second = (compiler.cached_binary(program, 75)[0] for program in programs)
     assert first != second
     assert len(list(tmp_path.glob("lpdip/fill-*"))) == 2
+
+
+def test_numpy_is_left_as_it_was():
+    compiler.compile_program(NumbaProgram(_typed_at_a_prompt(2), ("float32*",)), 75)
+    assert hasattr(np, "row_stack") == (np.lib.NumpyVersion(np.__version__) < "2.5.0")

@@ -2,14 +2,16 @@
 
 import functools
 import importlib.machinery
+import re
 import sys
 import types
+import warnings
 
 import numpy as np
 import pytest
 
 from lpdip_kernels import describe_devices, export, is_device_array, open_kernels
-from lpdip_kernels.cuda import backend
+from lpdip_kernels.cuda import discovery
 from lpdip_kernels.cuda.runtime import driver
 from tests.emulator import EmulatedRuntime
 
@@ -43,8 +45,10 @@ def machine(monkeypatch):
             monkeypatch.setitem(sys.modules, name, module if name in packages else None)
         monkeypatch.setattr(driver, "Runtime", start)
         for name in ("_probe", "_search"):
-            monkeypatch.setattr(driver, name, functools.cache(getattr(driver, name).__wrapped__))
-        monkeypatch.setattr(backend, "self_test", self_test)
+            monkeypatch.setattr(
+                discovery, name, functools.cache(getattr(discovery, name).__wrapped__)
+            )
+        monkeypatch.setattr(discovery, "self_test", self_test)
 
     return equip
 
@@ -59,13 +63,18 @@ def machine(monkeypatch):
         ([], None, "no NVIDIA GPU was found"),
         ([70], None, "is sm_70, below sm_75"),
         ([OSError("libnvrtc is missing")], None, "OSError: libnvrtc is missing"),
+        ([ImportError("requires cuda-bindings >= 13.5.0")], None, "cuda-bindings >= 13.5.0"),
     ],
 )
 def test_an_unusable_gpu_is_explained_refused_and_passed_over(machine, found, packages, reason):
     machine(found, packages or ("cupy", "numba_cuda"))
     with pytest.raises(ValueError, match=f"device 'cuda' is unavailable: .*{reason}") as refusal:
         open_kernels("cuda")
-    assert open_kernels("auto").device == "cpu"
+    # Only someone with both a GPU and its libraries is told.
+    is_equipped = not packages and isinstance(found, list) and bool(found)
+    with warnings.catch_warnings(record=True, action="always") as told:
+        assert open_kernels("auto").device == "cpu"
+    assert [bool(re.search(reason, str(each.message))) for each in told] == [True] * is_equipped
     _, description = describe_devices().values()
     assert description.startswith("unavailable: ")
     assert str(refusal.value).endswith(description)
@@ -85,7 +94,7 @@ def test_the_first_gpu_that_works_is_taken_unless_another_is_named(machine):
 
 def test_an_array_draws_the_work_to_its_own_gpu(machine, monkeypatch):
     machine([90, 90])
-    monkeypatch.setattr(driver, "device_of", lambda array: 1 if array == "on 1" else None)
+    monkeypatch.setattr(discovery, "device_of", lambda array: 1 if array == "on 1" else None)
     chosen = [open_kernels(name, like="on 1").device for name in ("auto", "cuda", "cuda:0", "cpu")]
     assert chosen == ["cuda:1", "cuda:1", "cuda:0", "cpu"]
 
@@ -116,6 +125,16 @@ def test_an_array_on_the_device_is_not_copied():
     assert kernels.asarray(values, np.float32).data.ptr == values.data.ptr
 
 
+def test_a_path_that_the_windows_driver_cannot_open_is_explained(tmp_path, monkeypatch):
+    (folder := tmp_path / "Zoë").mkdir()
+    monkeypatch.setattr(driver, "_cubin_folder", lambda: types.SimpleNamespace(name=folder))
+    monkeypatch.setattr(driver, "sys", types.SimpleNamespace(platform="linux"))
+    assert driver._as_file(b"code").read_bytes() == b"code"
+    driver.sys.platform = "win32"
+    with pytest.raises(OSError, match="set TMP"):
+        driver._as_file(b"code")
+
+
 @pytest.mark.cuda
 def test_the_self_test_passes():
-    backend.self_test(open_kernels("cuda").runtime)
+    discovery.self_test(open_kernels("cuda").runtime)

@@ -21,7 +21,7 @@ from tests.kernels import test_conv as conv
 from tests.kernels import test_each_and_reduce as flat
 from tests.kernels import test_pointwise as pointwise
 
-FILES = sorted(path.name for path in SOURCES.glob("*.cu*") if path.name != "primitives.cuh")
+FILES = sorted(name for name in SOURCES if name != "primitives.cuh")
 
 # What is sought, and what replaces it. ON is true for the one mutation in force.
 MUTATIONS = {

@@ -3,12 +3,10 @@
 import ctypes
 import re
 import subprocess
-from pathlib import Path
 
-import lpdip_kernels.cuda
+from lpdip_kernels.cuda.runtime.compiler import SOURCES
 from tests.emulator.launching import HERE, KernelFault, Launch, build, machine
 
-SOURCES = Path(lpdip_kernels.cuda.__file__).parent
 INCLUDE = re.compile(r'#include "(.+)"')
 CHECKS = ["-fsanitize=thread,alignment,bounds,integer-divide-by-zero", "-fno-sanitize-recover=all"]
 CHECKS += ["--param=tsan-instrument-func-entry-exit=0", "-gdwarf-4", "-g1"]
@@ -16,7 +14,7 @@ CHECKS += ["--param=tsan-instrument-func-entry-exit=0", "-gdwarf-4", "-g1"]
 
 def read_source(name):
     """A file of the CUDA back end. The emulator has its own `primitives.cuh`."""
-    return ((HERE if name == "primitives.cuh" else SOURCES) / name).read_text(encoding="utf-8")
+    return (HERE / name if name == "primitives.cuh" else SOURCES[name]).read_text(encoding="utf-8")
 
 
 def entries(name):

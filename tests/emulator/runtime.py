@@ -6,6 +6,7 @@ import functools
 import numpy as np
 
 from lpdip_kernels import is_device_array
+from lpdip_kernels.cuda import discovery
 from lpdip_kernels.cuda.runtime import compiler, driver
 from lpdip_kernels.cuda.runtime.programs import Call, CppProgram
 from tests.emulator import arrays, streams
@@ -84,9 +85,9 @@ class EmulatedRuntime(driver.Runtime):
 
 def install(monkeypatch, gpu):
     """Make `gpu` this machine's only one, until `monkeypatch` is undone."""
-    monkeypatch.setattr(driver, "_count", lambda: 1)
-    monkeypatch.setattr(driver, "_probe", lambda index: "there is only 1 GPU" if index else gpu)
-    monkeypatch.setattr(driver, "device_of", lambda array: 0 if is_device_array(array) else None)
+    monkeypatch.setattr(discovery, "_count", lambda: 1)
+    monkeypatch.setattr(discovery, "_probe", lambda index: "there is only 1 GPU" if index else gpu)
+    monkeypatch.setattr(discovery, "device_of", lambda array: 0 if is_device_array(array) else None)
 
 
 def imitate(monkeypatch, architecture):

@@ -1,5 +1,6 @@
 import multiprocessing
 import threading
+import time
 
 import pytest
 
@@ -26,17 +27,17 @@ def test_results_keep_their_order_when_calls_nest():
     assert table == [[row * x for x in range(20)] for row in range(30)]
 
 
-@pytest.mark.parametrize("in_helper", [False, True])
-def test_an_error_in_either_thread_reaches_the_caller(in_helper):
-    barrier, caller = threading.Barrier(2, timeout=20), threading.current_thread()
+def test_an_error_reaches_the_caller_and_stops_the_rest():
+    begun = []
 
-    def work(_):
-        barrier.wait()
-        if (threading.current_thread() is not caller) == in_helper:
-            raise KeyError("lost")
+    def work(item):
+        begun.append(item)
+        time.sleep(0.01)
+        raise KeyError("lost")
 
     with pytest.raises(KeyError, match="lost"):
-        in_threads(work, range(2))
+        in_threads(work, range(500))
+    assert len(begun) < 500
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")

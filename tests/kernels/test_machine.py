@@ -1,18 +1,15 @@
 """The limits on memory and cores, from made-up system files."""
 
 import sys
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from lpdip_kernels import machine
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such files")
 
-NO_LIMITS = {
-    "proc/meminfo": "MemTotal: 90 kB\nMemFree: 1 kB\nMemAvailable:   8 kB\n",
-    "proc/self/limits": "Max stack size 10 20 bytes\nMax address space unlimited unlimited bytes",
-    "proc/self/status": "VmPeak: 3 kB\nVmSize: 2 kB\n",
-}
 VERSION_2 = {
     "proc/self/cgroup": "0::/job/step\n",
     "groups/job/step/memory.max": "max\n",
@@ -41,13 +38,13 @@ VERSION_1 = {
         (VERSION_2, 2500, 3),
         (VERSION_1, 3200, 1),
         (VERSION_1 | {"groups/cpu,cpuacct/cpu.cfs_quota_us": "-1\n"}, 3200, sys.maxsize),
-        ({"proc/self/limits": "Max address space 3048 unlimited bytes"}, 1000, sys.maxsize),
     ],
 )
 def test_the_tightest_limit_holds(tmp_path, monkeypatch, files, free, cores):
-    for name, text in (NO_LIMITS | files).items():
+    for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=8192))
     monkeypatch.setattr(machine, "PROC", tmp_path / "proc")
     monkeypatch.setattr(machine, "CGROUPS", tmp_path / "groups")
     monkeypatch.setattr(machine, "_memory_limits", machine._memory_limits.__wrapped__)
@@ -58,3 +55,14 @@ def test_a_system_without_these_files(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "PROC", tmp_path)
     monkeypatch.setattr(machine, "_memory_limits", machine._memory_limits.__wrapped__)
     assert machine.free_bytes() > 2**28
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v")
+def test_a_limit_on_the_address_space_holds():
+    process = psutil.Process()
+    soft, hard = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 2**27, hard))
+    try:
+        assert 2**26 < machine.free_bytes() <= 2**27 + 2**22
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, (soft, hard))

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Chain, Launch, merge_runs
-from lpdip_kernels.cuda import activation, conv, conv_weights, orthogonal, reduce
+from lpdip_kernels.cuda import activation, orthogonal, reduce
+from lpdip_kernels.cuda.conv import conv, conv_weights
 from lpdip_kernels.cuda.runtime.driver import Runtime
 from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for
 from lpdip_kernels.cuda.runtime.programs import Call, NumbaProgram
-from lpdip_kernels.elementwise.arithmetic import increment
 from lpdip_kernels.jit import typed
 
 if TYPE_CHECKING:
@@ -79,12 +79,3 @@ class CudaKernels(Launcher):
         grid = (blocks_for(count, FORMULA_THREADS),)
         program = NumbaProgram(body, kinds)
         return Call(self.runtime, program, grid, FORMULA_THREADS, (np.int64(count), *values))
-
-
-def self_test(runtime: Runtime) -> None:
-    """Run a kernel from each of the two compilers, and raise unless both work."""
-    with CudaKernels(runtime) as kernels:
-        values, total = kernels.asarray([1, 2], np.float32), kernels.asarray([0], np.float32)
-        Chain([increment(kernels, values), kernels.reduce(total, values)])()
-        if kernels.to_host(total)[0] != 5:
-            raise RuntimeError("a test kernel gave a wrong result")

@@ -3,6 +3,8 @@
 import _thread
 import multiprocessing
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -77,6 +79,33 @@ def test_threads_that_first_bind_a_kernel_together_share_its_code(monkeypatch):
 
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(adapter, range(4)))) == 1
+
+
+def test_threads_may_load_the_kernels_at_the_same_time():
+    code = """
+import concurrent.futures, lpdip, numpy as np
+with concurrent.futures.ThreadPoolExecutor(4) as pool:
+    rgb = lpdip.demosaic(np.ones((64, 64)), "RGGB", device="cpu", tile=32, executor=pool)
+assert np.allclose(rgb, 1, atol=1e-3)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=280)
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda words: words[:-1], lambda words: [*words[:-2], *words[:-3:-1]]]
+)
+def test_a_changed_calling_convention_is_caught_before_any_kernel_runs(monkeypatch, fault):
+    flatten = tasks._flatten
+
+    def muddled(values, words, kinds):
+        flatten(values, words, kinds)
+        if isinstance(values[-1], np.ndarray):
+            words[:] = fault(words)
+
+    with monkeypatch.context() as patches, pytest.raises(RuntimeError, match="calling convention"):
+        patches.setattr(tasks, "_flatten", muddled)
+        patches.setattr(tasks, "_entries", {})
+        threads.Pool()
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")

@@ -103,7 +103,7 @@ def _shared(job: Job, bind: Callable[[Plan, int, slice], list[Launch]]) -> list[
     if len(shares) == 1:
         return bind(plan(job, threads.count()), 0, shares[0])
     jobs = [job._replace(outputs=min(own.stop, job.outputs) - own.start) for own in shares]
-    return [threads.beside([bind(plan(jobs[i], 1), i, own) for i, own in enumerate(shares)])]
+    return [threads.side_by_side([bind(plan(jobs[i], 1), i, own) for i, own in enumerate(shares)])]
 
 
 def _convolve(

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+import numba
 from numba import njit, types
 from numba.core import serialize
 from numba.core.caching import NullCache
@@ -17,10 +18,22 @@ from lpdip_kernels.fingerprint import fingerprint
 from lpdip_kernels.jit import OPTIONS, jitable
 
 
+class UnsupportedNumba(RuntimeError):
+    """Takes the name of a private part of Numba that is not as expected."""
+
+    def __str__(self) -> str:
+        return (
+            f"Numba {numba.__version__} has changed its {self.args[0]}, on which lpdip's CPU "
+            "kernels rely: install a version that `pip check` accepts"
+        )
+
+
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile an entry point, which Python calls without the GIL. Its helpers are `@formula`s."""
     function.jit_options = OPTIONS | options  # type: ignore[attr-defined]  # for its fingerprint
     kernel = njit(nogil=True, **OPTIONS | options)(function)
+    if not isinstance(getattr(kernel, "_cache", None), NullCache):
+        raise UnsupportedNumba("cache")
     kernel._cache = KernelCache(function, function)
     return kernel
 

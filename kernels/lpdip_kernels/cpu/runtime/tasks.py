@@ -13,8 +13,10 @@ from llvmlite import binding, ir
 from numba.core.compiler_lock import global_compiler_lock
 
 from lpdip_kernels.contract import Bound
+from lpdip_kernels.cpu.runtime.compiler import UnsupportedNumba
 
 ADAPTER, KERNEL, PARTS = range(3)
+LEADING_ARGUMENTS = 3  # of a kernel, before its record's: places for result and error, and the part
 
 WORD = ir.IntType(64)
 ADAPTER_TYPE = ir.FunctionType(ir.IntType(32), [WORD.as_pointer(), WORD])  # record, part → status
@@ -47,7 +49,7 @@ class Task(Bound):
         if (entry := _entries.get(key := tuple(kinds))) is None:
             with global_compiler_lock:
                 if key not in _entries:  # replacing another thread's entry would free its code
-                    _entries[key] = _entry(kernel, arguments)
+                    _entries[key] = _entry(kernel, arguments, len(words))
                 entry = _entries[key]
         self.parts = parts
         self.needs: list[Any] = [arguments]  # the record holds only addresses
@@ -68,6 +70,7 @@ def _flatten(values: tuple[Any, ...], words: list[int], kinds: list[Any]) -> Non
             kinds.append(len(value))
             _flatten(value, words, kinds)
         elif isinstance(value, np.ndarray):
+            # Numba's array: meminfo, parent, nitems, itemsize, data, shape, strides.
             no_owner = (0, 0)  # so threads do not fight over a reference count
             words += [*no_owner, value.size, value.itemsize, value.ctypes.data]
             words += value.shape + value.strides
@@ -88,13 +91,16 @@ def _numba_type(value: Any) -> Any:
     return numba.typeof(value)
 
 
-def _entry(kernel: Any, arguments: tuple[Any, ...]) -> tuple[int, int, Any]:
+def _entry(kernel: Any, arguments: tuple[Any, ...], words: int) -> tuple[int, int, Any]:
     """The addresses of the adapter and the kernel, and the owner of the adapter's code."""
     signature = (numba.int64, numba.int64, *map(_numba_type, arguments))
     kernel.compile(signature)
     result = kernel.overloads[signature]
     convention = result.target_context.call_conv
-    module = _adapter(convention.get_function_type(result.signature.return_type, signature))
+    kernel_type = convention.get_function_type(result.signature.return_type, signature)
+    if len(kernel_type.args) != LEADING_ARGUMENTS + words:
+        raise UnsupportedNumba("calling convention")
+    module = _adapter(kernel_type)
     machine = binding.Target.from_default_triple().create_target_machine(opt=0, jit=True)
     engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
     engine.finalize_object()
@@ -114,7 +120,9 @@ def _adapter(kernel_type: Any) -> Any:
         return builder.load(builder.bitcast(builder.gep(record, [WORD(index)]), kind.as_pointer()))
 
     result_and_error = [builder.alloca(kind.pointee) for kind in kernel_type.args[:2]]
-    rest = [word(index, kind) for index, kind in enumerate(kernel_type.args[3:], PARTS)]
+    rest = [
+        word(index, kind) for index, kind in enumerate(kernel_type.args[LEADING_ARGUMENTS:], PARTS)
+    ]
     kernel = word(KERNEL, kernel_type.as_pointer())
     builder.ret(builder.call(kernel, [*result_and_error, part, *rest]))
     return module

@@ -14,7 +14,7 @@ import numpy as np
 
 from lpdip_kernels import machine
 from lpdip_kernels.contract import Launch, merge_runs
-from lpdip_kernels.cpu.runtime import team
+from lpdip_kernels.cpu.runtime import self_test, team
 from lpdip_kernels.cpu.runtime.tasks import Task, pointer
 
 TASKS_BETWEEN_SIGNALS = 32  # Python sees Ctrl-C only between programs
@@ -50,7 +50,7 @@ def _merged(programs: list[Any]) -> list[Launch]:
     return [Program(tasks[start : start + TASKS_BETWEEN_SIGNALS]) for start in starts]
 
 
-def beside(sequences: list[list[Launch]]) -> Launch:
+def side_by_side(sequences: list[list[Launch]]) -> Launch:
     """Run equally long sequences of one-part kernels, each on a thread of its own."""
     inner = list(map(_tasks, sequences))
     table = np.array([[task.address for task in tasks] for tasks in inner], np.int64)
@@ -90,6 +90,7 @@ class Pool:
         self._give_way = _yield_function()
         self._open = True
         self._alarms = [threading.Event() for _ in range(1, count())]
+        self_test.check(self._run_alone)
         self._helpers = [
             threading.Thread(target=self._assist, args=(part,), name=f"lpdip-{part}", daemon=True)
             for part in range(1, count())
@@ -106,6 +107,10 @@ class Pool:
                 alarm.set()
         threads = min(parts, len(self._helpers) + 1)
         return team.lead(tasks, length, self._address, threads, self._give_way)
+
+    def _run_alone(self, task: Task) -> int:
+        table = np.array([task.address], np.int64)
+        return team.lead(table.ctypes.data, 1, self._address, 1, self._give_way)
 
     def _assist(self, part: int) -> None:
         alarm = self._alarms[part - 1]

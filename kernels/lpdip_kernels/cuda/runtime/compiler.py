@@ -3,22 +3,18 @@
 import functools
 import hashlib
 import re
-import threading
 from importlib.metadata import version
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
-import numpy as np
-
 from lpdip_kernels import cache
+from lpdip_kernels.cuda.runtime.numba_cuda import compiling_for
 from lpdip_kernels.cuda.runtime.programs import CppProgram, NumbaProgram, Program
 from lpdip_kernels.fingerprint import fingerprint
 
-SOURCES = Path(__file__).parents[1]
+# Each C++ file by its name, which is all that an #include gives.
+SOURCES = {file.name: file for file in sorted(Path(__file__).parents[1].rglob("*.cu*"))}
 NUMBA_ENTRY = "formula"
-
-_numba_lock = threading.Lock()
 
 
 class Binary(NamedTuple):
@@ -73,10 +69,12 @@ def _cpp_to_ptx(program: CppProgram, architecture: int) -> str:
     from cupy.cuda import nvrtc
 
     suffix = "a" if architecture == 90 else ""  # for Hopper's own matrix instructions
-    options = [f"-arch=compute_{architecture}{suffix}", "-std=c++17", f"-I{SOURCES}"]
+    options = [f"-arch=compute_{architecture}{suffix}", "-std=c++17"]
     options += [f"-D{name}={value}" for name, value in program.macros]
-    source = (SOURCES / program.file).read_text(encoding="utf-8")
-    handle = nvrtc.createProgram(source, program.file, [], [])
+    # NVRTC gets the headers' text, since on Windows it cannot open a path that is not ASCII.
+    texts = {name: file.read_text(encoding="utf-8") for name, file in SOURCES.items()}
+    headers = [text.encode() for text in texts.values()], [name.encode() for name in texts]
+    handle = nvrtc.createProgram(texts[program.file], program.file, *headers)
     try:
         nvrtc.compileProgram(handle, options)
         return nvrtc.getPTX(handle).decode()
@@ -87,9 +85,7 @@ def _cpp_to_ptx(program: CppProgram, architecture: int) -> str:
 
 
 def _numba_to_ptx(program: NumbaProgram, architecture: int) -> str:
-    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda needs it, and NumPy 2.5 dropped it
     from numba import cuda, types
-    from numba.cuda import dispatcher
 
     from lpdip_kernels.cuda.runtime.each import kernel_around
 
@@ -98,18 +94,9 @@ def _numba_to_ptx(program: NumbaProgram, architecture: int) -> str:
         for kind in program.kinds
     ]
     signature = types.void(types.int64, types.Tuple(kinds))
-    target = SimpleNamespace(compute_capability=divmod(architecture, 10))
-    with _numba_lock:
-        # Numba would compile the formula's helpers for whichever GPU is current, or fail.
-        current_device, dispatcher.get_current_device = (
-            dispatcher.get_current_device,
-            lambda: target,
-        )
-        try:
-            kernel = kernel_around(program.body)
-            ptx, _ = cuda.compile_ptx(kernel, signature, cc=target.compute_capability)
-        finally:
-            dispatcher.get_current_device = current_device
+    capability = divmod(architecture, 10)
+    with compiling_for(capability):
+        ptx, _ = cuda.compile_ptx(kernel_around(program.body), signature, cc=capability)
     return ptx.replace(re.findall(r"\.entry (\w+)", ptx)[0], NUMBA_ENTRY)
 
 
@@ -118,6 +105,6 @@ def _toolchain() -> tuple[object, ...]:
     """What makes machine code of a program, and the C++ that it may include."""
     from cupy.cuda import nvrtc
 
-    files = [Path(__file__), Path(__file__).with_name("each.py"), *sorted(SOURCES.rglob("*.cu*"))]
+    files = [Path(__file__), Path(__file__).with_name("each.py"), *SOURCES.values()]
     sources = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     return nvrtc.getVersion(), version("numba-cuda"), sources

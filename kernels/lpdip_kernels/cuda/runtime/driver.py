@@ -1,10 +1,6 @@
-"""All that touches the CUDA driver: devices, memory, launches and graphs.
-
-Tests without a GPU replace `open_runtime`, and nothing else.
-"""
+"""All that runs on a GPU through the driver: memory, launches and graphs."""
 
 import functools
-import importlib.util
 import sys
 import tempfile
 import uuid
@@ -16,14 +12,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels.contract import Array, Launch
+from lpdip_kernels.cuda.runtime.compiler import cached_binary
 from lpdip_kernels.cuda.runtime.programs import Call, Program
 from lpdip_kernels.cuda.runtime.schedule import prerequisites
-
-OLDEST_ARCHITECTURE = 75
-
-
-class UnusableGPU(Exception):
-    """Says why a GPU cannot be used."""
 
 
 class Runtime:
@@ -113,8 +104,6 @@ class Runtime:
 
     def _function(self, program: Program) -> Any:
         if program not in self._functions:
-            from lpdip_kernels.cuda.runtime.compiler import cached_binary
-
             cubin, entry = cached_binary(program, self.architecture)
             path = _as_file(cubin)
             function = self.xp.RawModule(path=str(path)).get_function(entry)
@@ -135,83 +124,3 @@ def _as_file(cubin: bytes) -> Path:
 @functools.cache
 def _cubin_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="lpdip-", ignore_cleanup_errors=True)
-
-
-def open_runtime(index: int | None) -> Runtime:
-    """The GPU with this index, or else the first that works. Raises `UnusableGPU`."""
-    found = [_probe(i) for i in (range(_count()) if index is None else [index])[:1]]
-    if index is None and isinstance(found[0], str):
-        found += [_probe(i) for i in range(1, _count())]
-    for runtime in found:
-        if not isinstance(runtime, str):
-            return runtime
-    raise UnusableGPU(found[0])
-
-
-def describe() -> dict[str, str]:
-    try:
-        found = [_probe(index) for index in range(_count())]
-    except UnusableGPU as error:
-        return {"cuda": f"unavailable: {error}"}
-    return {
-        f"cuda:{index}": f"unavailable: {gpu}"
-        if isinstance(gpu, str)
-        else f"{gpu.name}, sm_{gpu.architecture}, {gpu.free_bytes() / 2**30:.1f} GiB free"
-        for index, gpu in enumerate(found)
-    }
-
-
-def device_of(array: Any) -> int | None:
-    """The index of the GPU that holds `array`, if one does."""
-    if not hasattr(array, "__cuda_array_interface__"):
-        return None
-    import cupy
-
-    pointer = array.__cuda_array_interface__["data"][0]
-    return cupy.cuda.runtime.pointerGetAttributes(pointer).device if pointer else None
-
-
-def beside(result: Array, like: Any) -> Array:
-    """`result`, from any device, on the GPU that holds `like`."""
-    return open_runtime(device_of(like)).asarray(result, None)
-
-
-def _count() -> int:
-    if isinstance(found := _search(), str):
-        raise UnusableGPU(found)
-    return found
-
-
-@functools.cache
-def _search() -> int | str:
-    """The number of GPUs, or why there are none."""
-    for module, package in (("cupy", "CuPy"), ("numba_cuda", "numba-cuda")):
-        if importlib.util.find_spec(module) is None:
-            return f"{package} is not installed; add the cuda12 or cuda13 extra"
-    try:
-        import cupy
-
-        return cupy.cuda.runtime.getDeviceCount() or "no NVIDIA GPU was found"
-    except (ImportError, RuntimeError) as error:
-        return f"no working NVIDIA driver and GPU ({_first_line(error)})"
-
-
-@functools.cache
-def _probe(index: int) -> Runtime | str:
-    """The runtime of a GPU on which both compilers' kernels run, or why there is none."""
-    if index >= _count():
-        return f"there are only {_count()} GPUs"
-    try:
-        runtime = Runtime(index)
-        if runtime.architecture < OLDEST_ARCHITECTURE:
-            return f"{runtime.name} is sm_{runtime.architecture}, below sm_{OLDEST_ARCHITECTURE}"
-        from lpdip_kernels.cuda.backend import self_test
-
-        self_test(runtime)
-    except Exception as error:  # a broken toolkit fails in many ways, and each must be reported
-        return f"{type(error).__name__}: {_first_line(error)}"
-    return runtime
-
-
-def _first_line(error: Exception) -> str:
-    return next((line for line in str(error).splitlines() if any(map(str.isalpha, line))), "")

@@ -5,9 +5,16 @@ from itertools import product
 from typing import NamedTuple
 
 from lpdip_kernels.contract import Array, Chain, Launch, Operand
+from lpdip_kernels.cuda.conv.tiles import (
+    MOST_PASSES,
+    TEAM,
+    TEAM_ROWS,
+    Patch,
+    Tiling,
+    product_cycles,
+)
 from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for, operand_arguments
 from lpdip_kernels.cuda.runtime.programs import CppProgram
-from lpdip_kernels.cuda.tiles import MOST_PASSES, TEAM, TEAM_ROWS, Patch, Tiling, product_cycles
 from lpdip_kernels.windows import Window
 
 GATHERERS = 256

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from lpdip_kernels.contract import Array, Chain, Launch, Norm, Operand
 from lpdip_kernels.cuda import batchnorm
-from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for, operand_arguments
-from lpdip_kernels.cuda.runtime.programs import CppProgram, struct
-from lpdip_kernels.cuda.tiles import (
+from lpdip_kernels.cuda.conv.tiles import (
     MOST_PASSES,
     TEAM,
     TEAM_ROWS,
@@ -17,6 +15,8 @@ from lpdip_kernels.cuda.tiles import (
     image_fields,
     product_cycles,
 )
+from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for, operand_arguments
+from lpdip_kernels.cuda.runtime.programs import CppProgram, struct
 from lpdip_kernels.windows import Window
 
 RESIDENT_TEAMS = {
