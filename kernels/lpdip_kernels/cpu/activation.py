@@ -7,7 +7,7 @@ import numpy as np
 
 from lpdip_kernels.contract import Array, Launch, Norm, Operand
 from lpdip_kernels.cpu import batchnorm, rows
-from lpdip_kernels.cpu.batchnorm import Totals, add, clear, tally
+from lpdip_kernels.cpu.batchnorm import Correction, Totals, add, clear, tally
 from lpdip_kernels.cpu.rows import Source, Target, pixel_at, read, write
 from lpdip_kernels.cpu.runtime import simd, threads
 from lpdip_kernels.cpu.runtime.compiler import native
@@ -68,6 +68,7 @@ def _combine(
     channels = out.channels
     copy = scratch + part * stride
     other = copy + run * channels
+    # Upsampling writes each pixel to `repeat`² places, and its adjoint sums `block`² of them.
     repeat, block = max(out.height // x.height, 1), max(x.height // out.height, 1)
     runs = -(-out.width // (run * repeat))
     count = batch * out.height * runs
@@ -95,9 +96,9 @@ def combine(
     parts = threads.parts_for(out.size, FLOATS_WORTH_A_THREAD)
     totals = batchnorm.totals(norm is not None, parts, channels)
     run = _run_length(channels)
-    room = pointer(*scratch.take(0, 2 * run * channels)), scratch.stride
+    workspace = pointer(*scratch.take(0, 2 * run * channels)), scratch.stride
     images = (rows.target(out, addend), rows.source(x, setup))
-    main = threads.spread(_combine, parts, *images, totals, len(out), run, *room)
+    main = threads.spread(_combine, parts, *images, totals, len(out), run, *workspace)
     return threads.graph([*setup, main, *batchnorm.normalise(norm, totals, out, slice(None))])
 
 
@@ -108,21 +109,22 @@ def _operand_gradient(
     out: Target,
     gradient: Any,
     x: Source,
-    terms: tuple[Any, ...],
+    correction: Correction,
     pixels: int,
     run: int,
     totals: Totals,
     writes: bool,
 ) -> None:
-    """Gather the sums that `batchnorm.finish_gradients` needs, or apply its terms, or both."""
+    """Gather the sums that `batchnorm.finish_gradients` needs, or write the result, or both."""
     channels, slope = x.channels, splat(x.slope)
     end = pixels * (part + 1) // parts
     clear(totals, part)
     for first in range(pixels * part // parts, end, run):
+        # Eight channels at a time through a run of pixels, so that their sums stay in registers.
         for c in range(0, channels, STEP):
             scale, shift = simd.load(x.scale + c), simd.load(x.shift + c)
-            mean, tilt = simd.load(terms[0] + c), simd.load(terms[1] + c)
-            offset = simd.load(terms[2] + c)
+            mean, tilt = simd.load(correction.mean + c), simd.load(correction.tilt + c)
+            offset = simd.load(correction.offset + c)
             total = moment = splat(0)
             ahead = (first + run) * channels + c * run
             for index in range(min(run, end - first)):
@@ -156,17 +158,18 @@ def operand_gradient(
     parts = threads.parts_for(out.size, FLOATS_WORTH_A_THREAD)
     totals = batchnorm.totals(norm is not None or bias_gradient is not None, parts, channels)
     mean = rows.whole_vectors(norm.mean if norm else None, channels, 0, launches)
-    tilt, offset = map(pointer, np.zeros((2, channels), np.float32))
+    correction = Correction(mean, *map(pointer, np.zeros((2, channels), np.float32)))
     images = (rows.target(out, addend), pointer(gradient), rows.source(x, launches))
-    shared = (*images, (mean, tilt, offset), pixels, _run_length(channels))
+    shared = (*images, correction, pixels, _run_length(channels))
 
+    # Through a norm it takes two passes, as the result needs sums over every pixel.
     launches.append(threads.spread(_operand_gradient, parts, *shared, totals, norm is None))
     if norm:
         wanted = (gain_gradient, bias_gradient)
         results = [pointer(np.empty_like(norm.gain) if each is None else each) for each in wanted]
-        arrays = (*results, tilt, offset, pointer(norm.scale), pointer(norm.inverse_std))
+        given = batchnorm.statistics(norm), totals, pixels, norm.gain.size
         launches += [
-            threads.spread(batchnorm.finish_gradients, 1, totals, pixels, norm.gain.size, arrays),
+            threads.spread(batchnorm.finish_gradients, 1, *results, correction, *given),
             threads.spread(_operand_gradient, parts, *shared, totals._replace(wanted=False), True),
         ]
     elif bias_gradient is not None:

@@ -23,6 +23,29 @@ class Totals(NamedTuple):
     channels: int
 
 
+class Statistics(NamedTuple):
+    """A `Norm`'s arrays, as pointers."""
+
+    gain: Any
+    bias: Any
+    mean: Any
+    inverse_std: Any
+    scale: Any
+    shift: Any
+
+
+class Correction(NamedTuple):
+    """What the batch's statistics add to the gradient in x: `tilt * (x - mean) + offset`."""
+
+    mean: Any
+    tilt: Any
+    offset: Any
+
+
+def statistics(norm: Norm, channels: slice = slice(None)) -> Statistics:
+    return Statistics(*(pointer(getattr(norm, name)[channels]) for name in Statistics._fields))
+
+
 def totals(wanted: bool, parts: int, channels: int) -> Totals:
     stride = skewed(2 * channels + 1)
     return Totals(wanted, pointer(np.empty(parts * stride * wanted)), parts, stride, channels)
@@ -67,26 +90,23 @@ def tally(totals: Totals, part: int, run: Any, pitch: int, count: int) -> None:
 
 @native
 def _normalise(
-    part: int, parts: int, totals: Totals, pixels: int, channels: int, norm: tuple[Any, ...]
+    part: int, parts: int, totals: Totals, pixels: int, channels: int, norm: Statistics
 ) -> None:
-    gain, bias, means, inverse_stds, scale, shift = norm
     for c in range(channels):
         total, squares = _both(totals, c)
         mean = total / pixels
         inverse_std = 1 / math.sqrt(abs(squares / pixels - mean * mean) + VARIANCE_FLOOR)
-        means[c], inverse_stds[c] = mean, inverse_std
-        scale[c] = gain[c] * inverse_std
-        shift[c] = bias[c] - mean * scale[c]
+        norm.mean[c], norm.inverse_std[c] = mean, inverse_std
+        norm.scale[c] = norm.gain[c] * inverse_std
+        norm.shift[c] = norm.bias[c] - mean * norm.scale[c]
 
 
 def normalise(norm: Norm | None, totals: Totals, image: Array, channels: slice) -> list[Launch]:
     """Fill in some `channels` of `norm`, if there is one, from the `tally` of an image."""
     if norm is None:
         return []
-    arrays = (norm.gain, norm.bias, norm.mean, norm.inverse_std, norm.scale, norm.shift)
     sizes = (math.prod(image.shape[:3]), norm.gain[channels].size)
-    pointers = tuple(pointer(array[channels]) for array in arrays)
-    return [threads.spread(_normalise, 1, totals, *sizes, pointers)]
+    return [threads.spread(_normalise, 1, totals, *sizes, statistics(norm, channels))]
 
 
 @native
@@ -97,15 +117,23 @@ def finish_bias_gradient(part: int, parts: int, totals: Totals, out: Any, channe
 
 @native
 def finish_gradients(
-    part: int, parts: int, totals: Totals, pixels: int, channels: int, arrays: tuple[Any, ...]
+    part: int,
+    parts: int,
+    gain_gradient: Any,
+    bias_gradient: Any,
+    correction: Correction,
+    norm: Statistics,
+    totals: Totals,
+    pixels: int,
+    channels: int,
 ) -> None:
     """From the sums of a gradient `g` and of `g * (x - mean)`, the gradients in gain and bias.
 
-    The gradient in `x` is then `scale * g + tilt * (x - mean) + offset`.
+    The gradient in `x` is then `scale * g`, plus the `correction`.
     """
-    gain_gradient, bias_gradient, tilt, offset, scale, inverse_std = arrays
     for c in range(channels):
         total, moment = _both(totals, c)
-        gain_gradient[c], bias_gradient[c] = moment * inverse_std[c], total
-        tilt[c] = -moment / pixels * scale[c] * inverse_std[c] * inverse_std[c]
-        offset[c] = -total / pixels * scale[c]
+        scale, inverse_std = norm.scale[c], norm.inverse_std[c]
+        gain_gradient[c], bias_gradient[c] = moment * inverse_std, total
+        correction.tilt[c] = -moment / pixels * scale * inverse_std * inverse_std
+        correction.offset[c] = -total / pixels * scale

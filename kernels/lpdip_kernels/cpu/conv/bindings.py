@@ -13,9 +13,9 @@ import numpy as np
 from lpdip_kernels.contract import Array, Launch, Norm, Operand, padded
 from lpdip_kernels.cpu import batchnorm, rows
 from lpdip_kernels.cpu.conv import blocks, panels
-from lpdip_kernels.cpu.conv.blocks import Room
+from lpdip_kernels.cpu.conv.blocks import Workspace
 from lpdip_kernels.cpu.conv.panels import Panels
-from lpdip_kernels.cpu.conv.plans import Job, Plan, channel_shares, plan
+from lpdip_kernels.cpu.conv.plans import Convolution, Tiling, channel_shares, plan
 from lpdip_kernels.cpu.runtime import threads
 from lpdip_kernels.cpu.runtime.scratch import COMMON, Scratch
 from lpdip_kernels.cpu.runtime.tasks import pointer
@@ -35,14 +35,14 @@ def conv(
     setup: list[Launch] = []
     source = rows.source(dataclasses.replace(x, values=values), setup, window.stencil().edge)
 
-    def bind(tiling: Plan, thread: int, own: slice) -> list[Launch]:
+    def bind(tiling: Tiling, thread: int, own: slice) -> list[Launch]:
         target = rows.target(out[..., own], None if addend is None else addend[..., own])
         totals = batchnorm.totals(norm is not None, tiling.parts, target.channels)
         launches = _convolve(scratch, tiling, thread, target, source, weights[..., own], totals)
         return launches + batchnorm.normalise(norm, totals, out, own)
 
-    job = Job(window, "forward", out.shape[:3], *weights.shape[2:])
-    return threads.graph([*setup, *_shared(job, bind)])
+    convolution = Convolution(window, "forward", out.shape[:3], *weights.shape[2:])
+    return threads.graph([*setup, *_shared(convolution, bind)])
 
 
 def input_gradient(
@@ -62,18 +62,22 @@ def input_gradient(
         # A stride of two never reads past an even length.
         height, width = (n + (n % 2 if window.resample == "down" else 1) for n in (height, width))
 
-    def bind(tiling: Plan, thread: int, own: slice) -> list[Launch]:
-        ring = np.empty((batch, perimeter, own.stop - own.start), np.float32) if job.ring else None
+    def bind(tiling: Tiling, thread: int, own: slice) -> list[Launch]:
+        ring = (
+            np.empty((batch, perimeter, own.stop - own.start), np.float32)
+            if convolution.ring
+            else None
+        )
         target = rows.target(out[..., own], None if addend is None else addend[..., own], ring)
         totals = batchnorm.totals(False, tiling.parts, target.channels)
         launches = _convolve(scratch, tiling, thread, target, source, weights[..., own], totals)
-        if job.ring:
+        if convolution.ring:
             folding = (target, batch, rows.INSETS[edge], height - 1, width - 1)
             launches.append(threads.spread(blocks.fold_ring, min(batch, tiling.parts), *folding))
         return launches
 
-    job = Job(window, "input gradient", (batch, height, width), *weights.shape[2:])
-    return threads.graph(_shared(job, bind))
+    convolution = Convolution(window, "input gradient", (batch, height, width), *weights.shape[2:])
+    return threads.graph(_shared(convolution, bind))
 
 
 def weight_gradient(
@@ -84,47 +88,58 @@ def weight_gradient(
     setup: list[Launch] = []
     source = rows.source(dataclasses.replace(x, values=values), setup, window.stencil().edge)
 
-    def bind(tiling: Plan, thread: int, own: slice) -> list[Launch]:
+    def bind(tiling: Tiling, thread: int, own: slice) -> list[Launch]:
         images = source, rows.source(Operand(gradient[..., own]), setup)
-        sums, room = _allot(scratch, tiling, thread, out[..., own], common_panels=False)
+        sums, workspace = _allot(scratch, tiling, thread, out[..., own], common_panels=False)
         result = panels.weights(out[..., own])
         return [
-            threads.spread(blocks.correlate, tiling.parts, sums, *images, tiling.layout, room),
-            threads.spread(panels.unpack, tiling.packers, result, sums, tiling.parts, room.stride),
+            threads.spread(blocks.correlate, tiling.parts, sums, *images, tiling.layout, workspace),
+            threads.spread(
+                panels.unpack, tiling.packers, result, sums, tiling.parts, workspace.stride
+            ),
         ]
 
-    job = Job(window, "weight gradient", gradient.shape[:3], *out.shape[2:])
-    return threads.graph([*setup, *_shared(job, bind)])
+    convolution = Convolution(window, "weight gradient", gradient.shape[:3], *out.shape[2:])
+    return threads.graph([*setup, *_shared(convolution, bind)])
 
 
-def _shared(job: Job, bind: Callable[[Plan, int, slice], list[Launch]]) -> list[Launch]:
+def _shared(
+    convolution: Convolution, bind: Callable[[Tiling, int, slice], list[Launch]]
+) -> list[Launch]:
     """The launches of `bind(plan, first thread, output channels)`, for all of the channels."""
-    shares = channel_shares(job, threads.count())
+    shares = channel_shares(convolution, threads.count())
     if len(shares) == 1:
-        return bind(plan(job, threads.count()), 0, shares[0])
-    jobs = [job._replace(outputs=min(own.stop, job.outputs) - own.start) for own in shares]
-    return [threads.side_by_side([bind(plan(jobs[i], 1), i, own) for i, own in enumerate(shares)])]
+        return bind(plan(convolution, threads.count()), 0, shares[0])
+    narrower = [
+        convolution._replace(outputs=min(own.stop, convolution.outputs) - own.start)
+        for own in shares
+    ]
+    return [
+        threads.side_by_side([bind(plan(narrower[i], 1), i, own) for i, own in enumerate(shares)])
+    ]
 
 
 def _convolve(
     scratch: Scratch,
-    tiling: Plan,
+    tiling: Tiling,
     thread: int,
     out: rows.Target,
     x: rows.Source,
     weights: Array,
     totals: batchnorm.Totals,
 ) -> list[Launch]:
-    packed, room = _allot(scratch, tiling, thread, weights, common_panels=tiling.parts > 1)
+    packed, workspace = _allot(scratch, tiling, thread, weights, common_panels=tiling.parts > 1)
     return [
         threads.spread(panels.pack, tiling.packers, packed, panels.weights(weights)),
-        threads.spread(blocks.convolve, tiling.parts, out, x, packed, totals, tiling.layout, room),
+        threads.spread(
+            blocks.convolve, tiling.parts, out, x, packed, totals, tiling.layout, workspace
+        ),
     ]
 
 
 def _allot(
-    scratch: Scratch, tiling: Plan, thread: int, weights: Array, common_panels: bool
-) -> tuple[Panels, Room]:
+    scratch: Scratch, tiling: Tiling, thread: int, weights: Array, common_panels: bool
+) -> tuple[Panels, Workspace]:
     sides = (tiling.layout.inputs, tiling.layout.outputs)
     sizes = [side.points**2 * side.slot for side in sides]
     sizes.append(max(max(side.points, side.span) * side.strip for side in sides))
@@ -135,7 +150,9 @@ def _allot(
     size, _, depth, columns = weights.shape
     transform = (tiling.weight_points, tiling.weight_matrix)
     extent = (depth, columns, padded(depth), padded(columns), tiling.weight_slot)
-    return Panels(packed, size, *transform, *extent), Room(inputs, outputs, strip, scratch.stride)
+    return Panels(packed, size, *transform, *extent), Workspace(
+        inputs, outputs, strip, scratch.stride
+    )
 
 
 def _as_one_row(window: Window, *images: Array) -> list[Array]:

@@ -68,6 +68,7 @@ def _emit_tile(builder: Any, height: int, width: int, arguments: list[Any]) -> N
     at = functools.partial(emit_step, builder)
     zero = ir.Constant(ir.VectorType(ir.FloatType(), width), None)
     sums = [cgutils.alloca_once_value(builder, zero) for _ in range(height)]
+    # A row of `right` is loaded once, and meets one broadcast number of `left` for each sum.
     with emit_loop(builder, word(0), count) as term:
         offsets = at(terms, word(2), term)
         lefts = builder.gep(left, [builder.load(offsets)])
@@ -101,6 +102,7 @@ def multiply_tile(
         for kind, value in zip(signature.args, values, strict=True):
             is_tuple = isinstance(kind, types.BaseTuple)
             flat += cgutils.unpack_tuple(builder, value, len(kind)) if is_tuple else [value]
+        # Each size of tile gets code of its own, so that its sums can live in registers.
         for height in (TALL, SHORT):
             with builder.if_then(builder.icmp_signed("==", flat[0], flat[0].type(height))):
                 for width in WIDTHS:

@@ -25,13 +25,22 @@ class Panels(NamedTuple):
     slot: int  # floats from one matrix to the next
 
 
-def weights(view: np.ndarray) -> tuple[Any, ...]:
-    """A view of some weights, as a pointer and the floats between taps, rows and columns."""
-    return Pointer(view), *(stride // view.itemsize for stride in view.strides[1:])
+class Weights(NamedTuple):
+    """A view of (size, size, rows, columns) weights, with its strides in floats."""
+
+    values: Any
+    tap_step: int
+    row_step: int
+    column_step: int
+
+
+def weights(view: np.ndarray) -> Weights:
+    return Weights(Pointer(view), *(stride // view.itemsize for stride in view.strides[1:]))
 
 
 @native
-def pack(part: int, parts: int, panels: Panels, view: tuple[Any, ...]) -> None:
+def pack(part: int, parts: int, panels: Panels, view: Weights) -> None:
+    """Copy this part's rows of the weights into panels, for Winograd as G g Gᵀ."""
     values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels
     first, last = depth * part // parts, depth * (part + 1) // parts
     weights, tap_step, row_step, column_step = view
@@ -42,12 +51,13 @@ def pack(part: int, parts: int, panels: Panels, view: tuple[Any, ...]) -> None:
         panel = values + column * padded_depth + first * width
         for tap in range(size * size):
             given = weights + tap * tap_step + column * column_step
+            # The taps fill the top left of the points, and are then transformed in place.
             out = panel + (tap // size * points + tap % size) * slot
             for row in range(first, last):
                 if column_step == 1 and filled == width:
                     for j in range(0, width, STEP):
                         store(out + j, load(given + row * row_step + j))
-                else:
+                else:  # transposed, for the input's gradient, or padded with zeros
                     for j in range(filled):
                         out[j] = given[row * row_step + j * column_step]
                     for j in range(filled, width):
@@ -61,9 +71,7 @@ def pack(part: int, parts: int, panels: Panels, view: tuple[Any, ...]) -> None:
 
 
 @native
-def unpack(
-    part: int, parts: int, view: tuple[Any, ...], panels: Panels, copies: int, stride: int
-) -> None:
+def unpack(part: int, parts: int, view: Weights, panels: Panels, copies: int, stride: int) -> None:
     """The adjoint of `pack`, of the sum of `copies` of the panels, `stride` floats apart."""
     weights, tap_step, row_step, _ = view
     values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels
@@ -75,6 +83,7 @@ def unpack(
         panel = values + column * padded_depth + first * width
         length = (last - first) * width
         for point in range(points * points):
+            # Each thread's sum is added to the first's in a fixed order, so results repeat.
             total = panel + point * slot
             for copy in range(1, copies):
                 for j in range(0, length, STEP):

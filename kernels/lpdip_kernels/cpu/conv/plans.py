@@ -28,7 +28,7 @@ CACHED_FLOATS = 2**20  # of images, above which they are fetched ahead
 FEWEST_TILES = {"forward": 24, "input gradient": 24, "weight gradient": 48}  # to repay the weights
 
 
-class Job(NamedTuple):
+class Convolution(NamedTuple):
     """A convolution, or one of its gradients, from `inputs` to `outputs` channels."""
 
     window: Window
@@ -63,7 +63,7 @@ class Scheme(NamedTuple):
     products: list[tuple[int, int, int]]
 
 
-class Plan(NamedTuple):
+class Tiling(NamedTuple):
     parts: int
     packers: int  # the parts that transform the weights
     layout: Layout
@@ -105,12 +105,17 @@ def _cost(scheme: Scheme, shape: tuple[int, int, int]) -> int:
     return products + WEIGHT_COST * scheme.weight_points**2
 
 
-def _cheapest(job: Job) -> Scheme:
-    window, role, ring, stencil = job.window, job.role, job.ring, job.window.stencil()
+def _cheapest(convolution: Convolution) -> Scheme:
+    window, role, ring, stencil = (
+        convolution.window,
+        convolution.role,
+        convolution.ring,
+        convolution.window.stencil(),
+    )
     schemes = [_direct(stencil.adjoint() if role == "input gradient" else stencil, ring)]
     algorithms = ALGORITHMS.get((window.size, window.resample, role), [])
     schemes += [_winograd(algorithm, ring) for algorithm in algorithms]
-    return min(schemes, key=lambda scheme: _cost(scheme, job.shape))
+    return min(schemes, key=lambda scheme: _cost(scheme, convolution.shape))
 
 
 def _pitch(channels: int) -> int:
@@ -130,21 +135,23 @@ def _sums(scheme: Scheme, role: Role, slots: tuple[int, int, int]) -> Sums:
     return Sums(len(groups), pointer(starts), pointer(terms))
 
 
-def _parts(job: Job, scheme: Scheme, most: int) -> int:
+def _parts(convolution: Convolution, scheme: Scheme, most: int) -> int:
     # Moving a pixel costs about as much as sixteen products a channel.
-    products = len(scheme.products) ** 2 * (job.inputs + 16) * (job.outputs + 16)
-    return max(1, min(most, _tiles(scheme, job.shape)[0] * products // PRODUCTS_WORTH_A_THREAD))
+    products = len(scheme.products) ** 2 * (convolution.inputs + 16) * (convolution.outputs + 16)
+    return max(
+        1, min(most, _tiles(scheme, convolution.shape)[0] * products // PRODUCTS_WORTH_A_THREAD)
+    )
 
 
 @functools.lru_cache(maxsize=1024)
-def channel_shares(job: Job, threads: int) -> list[slice]:
+def channel_shares(convolution: Convolution, threads: int) -> list[slice]:
     """The output channels of each thread, or one slice if they had better share the tiles."""
-    scheme, outputs = _cheapest(job), padded(job.outputs)
+    scheme, outputs = _cheapest(convolution), padded(convolution.outputs)
     lines = -(-outputs // LINE)
-    parts = _parts(job, scheme, threads)
+    parts = _parts(convolution, scheme, threads)
     count = min(parts, lines)
     # Each thread must go through either all of the input or all of the weights.
-    slots = _tiles(scheme, job.shape)[0] * scheme.inputs.points**2
+    slots = _tiles(scheme, convolution.shape)[0] * scheme.inputs.points**2
     if slots * parts > INPUTS_A_WEIGHT * scheme.weight_points**2 * outputs * count:
         count = 1
     edges = [min(lines * index // count * LINE, outputs) for index in range(count + 1)]
@@ -152,14 +159,17 @@ def channel_shares(job: Job, threads: int) -> list[slice]:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(job: Job, threads: int) -> Plan:
-    scheme = _cheapest(job)
-    axes, widths = scheme[:2], [padded(job.inputs), padded(job.outputs)]
-    tiles, rows, columns = _tiles(scheme, job.shape)
-    parts = _parts(job, scheme, min(threads, tiles // TALL))
+def plan(convolution: Convolution, threads: int) -> Tiling:
+    scheme = _cheapest(convolution)
+    axes, widths = scheme[:2], [padded(convolution.inputs), padded(convolution.outputs)]
+    tiles, rows, columns = _tiles(scheme, convolution.shape)
+    parts = _parts(convolution, scheme, min(threads, tiles // TALL))
 
+    # A block's slots must fit the second-level cache. Each part's tiles are cut into equal blocks.
     floats = sum(axis.points**2 * count for axis, count in zip(axes, widths, strict=True))
-    longest = min(max(BLOCK_FLOATS // floats, FEWEST_TILES[job.role]), MOST_TILES) // TALL * TALL
+    longest = (
+        min(max(BLOCK_FLOATS // floats, FEWEST_TILES[convolution.role]), MOST_TILES) // TALL * TALL
+    )
     share = -(-tiles // parts)
     blocks = -(-share // longest)
     block = run = -(-share // (blocks * TALL)) * TALL
@@ -177,12 +187,13 @@ def plan(job: Job, threads: int) -> Plan:
         for axis, count in zip(axes, widths, strict=True)
     )
     weight_slot = skewed(widths[0] * widths[1])
-    sums = _sums(scheme, job.role, (inputs.slot, weight_slot, outputs.slot))
-    left = job.inputs if job.role == "weight gradient" else block
+    sums = _sums(scheme, convolution.role, (inputs.slot, weight_slot, outputs.slot))
+    # Prefetching is shared out between the block's tiles of registers.
+    left = convolution.inputs if convolution.role == "weight gradient" else block
     shares = sums.size * -(-left // TALL) * -(-widths[1] // WIDEST)
     is_large = tiles * sum(a.step**2 * n for a, n in zip(axes, widths, strict=True)) > CACHED_FLOATS
     layout = Layout(
         Grid(tiles, rows, columns, block, run, shares * is_large), inputs, outputs, sums
     )
     packers = max(1, min(parts, scheme.weight_points**2 * weight_slot // WEIGHTS_WORTH_A_THREAD))
-    return Plan(parts, packers, layout, scheme.weight_points, scheme.weight_matrix, weight_slot)
+    return Tiling(parts, packers, layout, scheme.weight_points, scheme.weight_matrix, weight_slot)

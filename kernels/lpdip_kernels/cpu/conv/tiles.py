@@ -37,13 +37,13 @@ class Side(NamedTuple):
     strip: int  # floats from one row of a half-transformed run to the next
 
 
-class Patch(NamedTuple):
-    """Rows, `stride` floats apart, that will be needed soon. A share is `pace` floats of each."""
+class Prefetch(NamedTuple):
+    """Rows, `stride` floats apart, that are needed soon. A share is `portion` floats of each."""
 
     start: Any
     rows: int
     stride: int
-    pace: int
+    portion: int
 
 
 @routine
@@ -55,26 +55,29 @@ def _next_run(grid: Grid, side: Side, tile: int, end: int) -> tuple[int, int, in
 
 
 @routine
-def patch_of(values: Any, image: Source | Target, side: Side, grid: Grid, tile: int) -> Patch:
+def plan_prefetch(
+    values: Any, image: Source | Target, side: Side, grid: Grid, tile: int
+) -> Prefetch:
     """Roughly, the pixels of the block that starts at `tile`, in `values` laid out as `image`."""
     n, y, x, _ = _next_run(grid, side, tile, tile)
     start = values + ((n * image.height + y) * image.width + x) * image.pitch
-    pace = -(-grid.block * side.step * image.pitch // grid.shares) if grid.shares else 0
-    return Patch(start, side.span, image.width * image.pitch, pace)
+    portion = -(-grid.block * side.step * image.pitch // grid.shares) if grid.shares else 0
+    return Prefetch(start, side.span, image.width * image.pitch, portion)
 
 
 @routine
-def fetch(patch: Patch, share: int) -> None:
-    """Start to bring a share of a patch into the cache, while the arithmetic goes on."""
-    for place in range(share * patch.pace // LINE, (share + 1) * patch.pace // LINE):
-        for row in range(patch.rows):
-            prefetch(patch.start + row * patch.stride + place * LINE)
+def fetch(upcoming: Prefetch, share: int) -> None:
+    """Start to bring a share of what is `upcoming` into the cache, while the arithmetic goes on."""
+    for place in range(share * upcoming.portion // LINE, (share + 1) * upcoming.portion // LINE):
+        for row in range(upcoming.rows):
+            prefetch(upcoming.start + row * upcoming.stride + place * LINE)
 
 
 @routine
 def gather(
     slots: Any, strip: Any, image: Source, side: Side, grid: Grid, tile: int, end: int
 ) -> None:
+    """Fill `slots` with the tiles from `tile` to `end`: Bᵀ d B for Winograd, and else im2col."""
     step, _, span, points, matrix, pitch, slot, row = side
     channels = image.channels
     while tile < end:
@@ -85,13 +88,16 @@ def gather(
                     read(slots + (i * span + j) * slot, pitch, image, n, y + i, x + j, step, run)
         else:
             pixels = (run - 1) * step + span
+            # Copy the rows first if they need the operand's map or cross the edge.
             if image.mapped or not has_whole_rows(image, y, x, span, pixels):
                 for i in range(span):
                     read(strip + i * row, channels, image, n, y + i, x, 1, pixels)
                 values, stride = strip, row
             else:
                 values, stride = pixel_at(image, n, y, x), image.width * channels
+            # Down the columns, once for the whole run, since neighbouring tiles overlap.
             transform(matrix, strip, row, 0, values, stride, 0, 1, pixels * channels)
+            # Then along each of the transformed rows, a tile at a time.
             for i in range(points):
                 out, values = slots + i * points * slot, strip + i * row
                 transform(
@@ -113,6 +119,7 @@ def scatter(
     tile: int,
     end: int,
 ) -> None:
+    """Write the tiles from `tile` to `end`, for Winograd as Aᵀ m A, and gather their statistics."""
     step, _, span, points, matrix, pitch, slot, row = side
     channels = image.channels
     while tile < end:
@@ -122,11 +129,13 @@ def scatter(
                 for j in range(span):
                     write(image, n, y + i, x + j, step, run, slots + (i * span + j) * slot, pitch)
         else:
+            # Along the rows into the strip, which is then `points` rows of whole pixels.
             for i in range(points):
                 out, values = strip + i * row, slots + i * points * slot
                 transform(
                     matrix, out, channels, step * channels, values, slot, pitch, run, channels
                 )
+            # Then down the columns: straight into the image, unless `write` must add or crop.
             pixels = run * step
             if image.has_addend or not has_whole_rows(image, y, x, span, pixels):
                 transform(matrix, strip, row, 0, strip, row, 0, 1, pixels * channels)

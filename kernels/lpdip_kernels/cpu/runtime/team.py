@@ -59,6 +59,7 @@ def _run(_: Any, task: Any, part: Any) -> Any:
         record = builder.inttoptr(values[0], WORD.as_pointer())
         adapter = builder.inttoptr(builder.load(record), ADAPTER_TYPE.as_pointer())
         status = builder.call(adapter, [record, values[1]])
+        # Numba's statuses: 0 for a value, -2 for None, and any other for an exception.
         returned_none = builder.icmp_signed("==", status, INT32(-2))
         returned = builder.or_(returned_none, builder.icmp_signed("==", status, INT32(0)))
         return builder.zext(builder.not_(returned), WORD)
@@ -102,6 +103,7 @@ def _set_denormal_mode(_: Any, mode: Any) -> Any:
 
 @routine
 def _claim(board: int, part: int) -> None:
+    """Run what is in a mailbox. The swap is atomic, so only one thread gets it."""
     task = _swap(board, MAILBOXES + SPACING * part, 0)
     if task:
         if _run(task, part):
@@ -127,14 +129,14 @@ def lead(tasks: int, count: int, board: int, threads: int, give_way: int) -> int
         task = _peek(tasks, index)
         parts = _peek(task, PARTS)
         shared = min(parts, threads) if leading else 1
-        if shared > 1:
+        if shared > 1:  # offer each helper its part
             _add(board, UNFINISHED, shared - 1)
             for part in range(1, shared):
                 _swap(board, MAILBOXES + SPACING * part, task)
         failed += _run(task, 0)
         for part in range(shared, parts):
             failed += _run(task, part)
-        if shared > 1:
+        if shared > 1:  # take back what is unclaimed, and wait only for parts that have begun
             for part in range(1, shared):
                 _claim(board, part)
             spins = 0
