@@ -16,7 +16,7 @@ import numpy as np
 import rawpy
 
 import lpdip
-from lpdip.io.images import CAMERA_SUFFIXES
+from lpdip.io.formats import CAMERA_SUFFIXES
 from lpdip.methods import DEFAULT_METHOD
 
 BLOCK, CROP, ZOOM = 32, 160, 3

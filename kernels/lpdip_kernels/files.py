@@ -47,15 +47,25 @@ def open_output(path: Path) -> Iterator[Any]:
     during their last block. This file shows no descriptor, so they call its `write`.
     """
     with open(path, "wb") as file:
-        yield _WithoutDescriptor(file)
+        output = _WithoutDescriptor(file)
+        try:
+            yield output
+        finally:
+            if output.failure:  # whatever the library made of it
+                raise output.failure
 
 
 class _WithoutDescriptor(io.BufferedIOBase):
     def __init__(self, file: io.BufferedWriter) -> None:
         self._file = file
+        self.failure: OSError | None = None
 
     def write(self, data: Any) -> int:
-        return self._file.write(data)
+        try:
+            return self._file.write(data)
+        except OSError as error:
+            self.failure = error
+            raise
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         return self._file.seek(offset, whence)

@@ -1,7 +1,5 @@
 """The `lpdip` command. Each subcommand is a module with `run(options)`, imported on use."""
 
-import atexit
-import gc
 import importlib
 import os
 from collections.abc import Sequence
@@ -21,9 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     >>> main(["score", "missing.png", "missing.png"])
     2
     """
+    console.mend_streams()
     options = parse(arguments)
-    if arguments is None:
-        _tune_process()
     try:
         with console.session():
             status = importlib.import_module(f"lpdip.cli.{options.command}").run(options) or 0
@@ -38,12 +35,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.say("lpdip: interrupted")
         return 130
-
-
-def _tune_process() -> None:
-    """Settings that only a program of its own may change."""
-    # Imports make many objects and little garbage. Searching it is a fifth of a short command.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    # After each product, OpenBLAS's threads would otherwise spin in the way of the kernels'.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")

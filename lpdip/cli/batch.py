@@ -1,7 +1,9 @@
 """Running a job on one file or many, here or on a cluster."""
 
+import contextlib
 import functools
 import os
+import shutil
 import tempfile
 from argparse import Namespace
 from collections import Counter
@@ -14,7 +16,7 @@ from lpdip.cli import console, paths
 from lpdip.cli.options import DEPTHS, names_file
 from lpdip.cli.task import Job, Outcomes, Task, digest, mentions
 from lpdip.io.files import suffix_of
-from lpdip.io.images import FORMATS, format_to_write
+from lpdip.io.formats import FORMATS, format_to_write
 from lpdip.pipeline.progress import BAR
 from lpdip_kernels import open_kernels
 
@@ -28,7 +30,7 @@ def run(job: Job, options: Namespace, suffixes: Collection[str]) -> int:
     in_folder = several or output.is_dir() or not output.suffix or options.output[-1] in "/\\"
     if in_folder:
         targets = _targets_in(output, sources, job, options.format)
-    elif options.format and _as_suffix(options.format) != suffix_of(output):
+    elif options.format and not output.name.lower().endswith(_as_suffix(options.format)):
         raise ValueError(f"--format {options.format} disagrees with the name {output}")
     else:
         targets = {sources[0]: output}
@@ -47,6 +49,8 @@ def run(job: Job, options: Namespace, suffixes: Collection[str]) -> int:
     paths.check_folder(folder)
     with tempfile.TemporaryDirectory("", ".lpdip-", folder, ignore_cleanup_errors=True) as name:
         drafts = Path(name)
+        with contextlib.suppress(OSError):  # not every file system has modes
+            shutil.copymode(folder, drafts)  # a cluster's workers may run under another account
         tasks = [
             Task(job, settings, source, target, drafts / target.name, options.overwrite, in_folder)
             for source, target in targets.items()
@@ -74,8 +78,6 @@ def _finish(tasks: list[Task], refused: dict[Path, str], options: Namespace, sev
                 remark = outcome()
                 if remark is not None:
                     task.publish()
-                    bar.write(f"{task.target}{remark and f'  ({remark})'}")
-                tally["skipped" if remark is None else "written"] += 1
             except Exception as error:
                 if not several:
                     raise
@@ -83,6 +85,10 @@ def _finish(tasks: list[Task], refused: dict[Path, str], options: Namespace, sev
                 named = cause if task.source.name in cause else f"{task.source}: {cause}"
                 console.say(f"lpdip: error: {named}")
                 tally["failed"] += 1
+            else:
+                tally["skipped" if remark is None else "written"] += 1
+                if remark is not None:
+                    bar.write(f"{task.target}{remark and f'  ({remark})'}")
             bar.update(count - bar.n)
     if several or tally["skipped"]:
         print("{written} written, {skipped} already done, {failed} failed".format_map(tally))
@@ -106,7 +112,8 @@ def _targets_in(folder: Path, sources: list[Path], job: Job, kind: str | None) -
     targets = {}
     for source in sources:
         stem = source.name[: len(source.name) - len(suffix_of(source))]
-        targets[source] = folder / (stem + (_as_suffix(kind) if kind else job.suffix_for(source)))
+        suffix = _as_suffix(kind) if kind else job.suffix_for(source)
+        targets[source] = folder / (stem.removesuffix(".ome" * suffix.startswith(".ome.")) + suffix)
     # Results that an earlier run wrote beside their inputs are not inputs themselves.
     results = {
         os.path.abspath(target)

@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import shutil
 import socket
 import subprocess
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -40,7 +42,9 @@ def outcomes(tasks: list[Task], address: str) -> Outcomes:
     with connect(address) as client:
         futures = {client.submit(_perform, _anywhere(task), pure=False): task for task in tasks}
         for future in require("distributed", "--scheduler").as_completed(futures, loop=client.loop):
-            yield futures[future], future.result
+            # Dask would do a finished task again, if its worker died while we held its future.
+            yield futures.pop(future), functools.partial(_remark, future)
+            future.release()
 
 
 def share_gpus(found: dict[str, tuple[str, tuple[str, ...]]]) -> dict[str, str]:
@@ -74,5 +78,14 @@ def _anywhere(task: Task) -> Task:
     return dataclasses.replace(task, source=source, target=target, draft=draft)
 
 
-def _perform(task: Task) -> str | None:
-    return task()
+def _perform(task: Task) -> tuple[str | None, list[str]]:
+    """With its warnings, which nobody would see on a worker."""
+    with warnings.catch_warnings(record=True) as held:
+        return task(), [str(warning.message) for warning in held]
+
+
+def _remark(future: Any) -> str | None:
+    remark, messages = future.result()
+    for message in messages:
+        warnings.warn(message, stacklevel=1)
+    return remark

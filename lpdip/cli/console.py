@@ -1,6 +1,7 @@
 """What the commands say, and how they stop."""
 
 import contextlib
+import io
 import json
 import logging
 import math
@@ -12,7 +13,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-MISTAKES = (ValueError, OSError, MemoryError, ImportError, FloatingPointError)
+MISTAKES = (ValueError, OSError, MemoryError, ImportError, ArithmeticError)
 # They log what their exceptions already say, or what does not matter.
 CHATTY_LIBRARIES = ("tifffile", "imagecodecs", "distributed")
 
@@ -50,6 +51,15 @@ def _for_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_for_json(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def mend_streams() -> None:
+    """A closed stream, or a name that the terminal cannot spell, must not fail a job."""
+    for name in ("stdin", "stdout", "stderr"):  # in order, so that each gets its own descriptor
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from lpdip.cli import paths, scene
 from lpdip.cli.mosaic import read_colour
 from lpdip.cli.options import ArrayChoice, check_units, method_of
 from lpdip.io import depth, imwrite
-from lpdip.io.images import check_shape
+from lpdip.io.formats import check_shape
 from lpdip.pipeline.demosaic import demosaic
 from lpdip.sensor import CFA, mosaic
 

@@ -12,7 +12,7 @@ from lpdip.cli.options import DEPTHS, ArrayChoice, check_units, method_of, noise
 from lpdip.cli.values import DUMP_TYPES
 from lpdip.io import MosaicFile, read_mosaic
 from lpdip.io.files import suffix_of
-from lpdip.io.images import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
+from lpdip.io.formats import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
 from lpdip.methods.protocol import Method
 from lpdip.pipeline.demosaic import demosaic
 from lpdip.sensor import CFA, Noise

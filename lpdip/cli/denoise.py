@@ -1,28 +1,41 @@
 """`lpdip denoise`."""
 
+import dataclasses
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import lpdip
 from lpdip import checks
 from lpdip.cli import batch
-from lpdip.cli.options import DEPTHS, check_units, with_channel_axis
-from lpdip.io import Picture, fits, read_picture, write_picture
+from lpdip.cli.options import DEPTHS, check_units
+from lpdip.cli.parts import Numbers, Parts
+from lpdip.io import Picture, fits, read_pictures, write_pictures
 from lpdip.io.files import suffix_of
-from lpdip.io.images import FORMATS, READABLE, check_shape
+from lpdip.io.formats import FORMATS, JPEG, READABLE, TIFF, check_pictures
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Denoise:
-    options: Namespace
+    """The fields are the command's options of the same names."""
+
+    alpha: float | None
+    p: float | None
+    spacing: Numbers
+    skew: Numbers
+    channel_axis: str | None
+    tol: float | None
+    depth: str | None
+    device: str
 
     def suffix_for(self, source: Path) -> str:
         suffix = suffix_of(source).removesuffix(".fz")
-        return suffix if suffix in FORMATS and FORMATS[suffix].name != "JPEG" else ".png"
+        if FORMATS.get(suffix, JPEG) is not JPEG:
+            return suffix
+        return ".tif" if READABLE.get(suffix) is TIFF else ".png"
 
     def __call__(
         self,
@@ -31,40 +44,68 @@ class Denoise:
         software: Callable[[], str],
         report: Callable[[float], None],
     ) -> str:
-        options, picture = self.options, read_image(source)
-        check_shape(target, picture.size, picture.channels)
-        check_units("--alpha", options.alpha, picture.white)
-        noisy, channel_axis = with_channel_axis(picture, options.channel_axis)
-        pixels, info = lpdip.denoise_tvp(
-            noisy,
-            options.alpha,
-            options.p,
-            spacing=options.spacing,
-            skew=options.skew,
-            channel_axis=channel_axis,
-            tol=options.tol,
-            device=options.device,
-            full_output=True,
-            callback=report,
-        )
-        if picture.has_alpha:
-            colours = pixels.reshape(*picture.size, -1)
-            pixels = np.concatenate([colours, picture.pixels[..., -1:]], axis=-1)
-        metadata = picture.metadata.but(software=software())
-        result = picture.but(pixels=pixels, stored_as=picture.pixels.dtype, metadata=metadata)
-        write_picture(target, result, DEPTHS[options.depth])
-        return f"alpha {info.alpha:.4g}, p {info.p:.3g}" if options.alpha is None else ""
+        pictures = read_images(source)
+        check_pictures(target, pictures)
+        check_units("--alpha", self.alpha, pictures[0].white)
+        results, chosen, guessed = [], [], False
+        for index, picture in enumerate(pictures):
+            parts = Parts.of(picture.opaque(), self.channel_axis, self.spacing, self.skew)
+            result, found = self._denoised(picture, parts, _share(report, index, len(pictures)))
+            results.append(result.but(metadata=result.metadata.but(software=software())))
+            chosen, guessed = chosen + found, guessed or parts.guessed_depth
+        write_pictures(target, results, DEPTHS[self.depth])
+
+        alphas, ps = zip(*chosen, strict=True)
+        remarks = [f"alpha {_span(alphas, 4)}, p {_span(ps, 3)}"] * (self.alpha is None)
+        return "; ".join(remarks + ["as a volume: --spacing 1,1 keeps planes apart"] * guessed)
+
+    def _denoised(
+        self, picture: Picture, parts: Parts, report: Callable[[float], None]
+    ) -> tuple[Picture, list[tuple[Any, float]]]:
+        """The result, and the alpha and p of each part."""
+        stored_as = picture.pixels.dtype
+        dtype = np.result_type(stored_as, np.float32)
+        checks.require_memory(picture.pixels.size * dtype.itemsize, "the result")
+        result = picture.but(pixels=picture.pixels.astype(dtype), stored_as=stored_as)
+        views, chosen = parts.views(result.opaque().pixels), []
+        for index, view in enumerate(views):
+            view[...], info = lpdip.denoise_tvp(
+                view,
+                self.alpha,
+                self.p,
+                spacing=parts.spacing,
+                skew=self.skew,
+                channel_axis=parts.channel_axis,
+                tol=self.tol,
+                device=self.device,
+                full_output=True,
+                callback=_share(report, index, len(views)),
+            )
+            chosen.append((info.alpha, info.p))
+        return result, chosen
 
 
-def read_image(path: Path) -> Picture:
-    """An upright image of finite values that is not known to be a mosaic."""
-    picture = read_picture(path).upright()
-    header = picture.metadata.header
-    if header is not None and not picture.has_channels and fits.named_pattern(header):
+def _share(report: Callable[[float], None], index: int, count: int) -> Callable[[float], None]:
+    """The progress of one of `count` equal pieces, reported as that of the whole."""
+    return lambda fraction: report((index + fraction) / count)
+
+
+def _span(values: tuple[float, ...], digits: int) -> str:
+    least, most = (f"{value:.{digits}g}" for value in (min(values), max(values)))
+    return least if least == most else f"{least} to {most}"
+
+
+def read_images(path: Path) -> list[Picture]:
+    """A file's upright pictures, of finite values, if it is not known to be a mosaic."""
+    pictures = [picture.upright() for picture in read_pictures(path)]
+    header = pictures[0].metadata.header
+    if header is not None and not pictures[0].has_channels and fits.named_pattern(header):
         raise ValueError(f"{path} is a mosaic, by its header: `lpdip demosaic` denoises it")
-    checks.require_finite(picture.pixels, str(path))
-    return picture
+    for picture in pictures:
+        checks.require_finite(picture.pixels, str(path))
+    return pictures
 
 
 def run(options: Namespace) -> int:
-    return batch.run(Denoise(options), options, READABLE)
+    job = Denoise(*(getattr(options, field.name) for field in dataclasses.fields(Denoise)))
+    return batch.run(job, options, READABLE)

@@ -8,7 +8,17 @@ from lpdip import __version__
 from lpdip.io.files import EXTRAS, install_command
 from lpdip_kernels import describe_devices
 
-CORE = ("numpy", "numba", "scipy", "pillow", "tifffile", "imagecodecs", "netpbmfile")
+CORE = (
+    "numpy",
+    "numba",
+    "scipy",
+    "imageio",
+    "pillow",
+    "tifffile",
+    "imagecodecs",
+    "netpbmfile",
+    "simplejpeg",
+)
 
 
 def run(options: Namespace) -> None:

@@ -4,12 +4,15 @@ import contextlib
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
+
 import lpdip
 from lpdip.cli import console, paths
-from lpdip.cli.denoise import read_image
-from lpdip.cli.options import in_units_of, with_channel_axis
+from lpdip.cli.denoise import read_images
+from lpdip.cli.options import in_units_of
+from lpdip.cli.parts import Parts
 from lpdip.io.files import require
-from lpdip.io.images import READABLE
+from lpdip.io.formats import READABLE
 
 REPORTED = ("alpha", "p", "skew", "error", "lower_bound", "sigma", "solves")
 
@@ -23,16 +26,7 @@ def run(options: Namespace) -> None:
         if options.plot.suffix[1:].lower() not in kinds:
             raise ValueError(f"--plot needs a suffix such as .png, .svg or .pdf: {options.plot}")
 
-    pictures = [read_image(path).opaque() for path in noisy_files]
-    first = pictures[0]
-    if len({picture.has_channels for picture in pictures}) > 1:
-        raise ValueError(f"{options.noisy} mixes grey and colour images")
-    noisy = [in_units_of(picture, first) for picture in pictures]
-    clean = [in_units_of(read_image(path).opaque(), first) for path in clean_files]
-    for path, partner, one, other in zip(noisy_files, clean_files, noisy, clean, strict=False):
-        if one.shape != other.shape:
-            raise ValueError(f"{path} has the shape {one.shape}, but {partner} has {other.shape}")
-
+    noisy, clean, parts = _examples(noisy_files, clean_files, options)
     with contextlib.ExitStack() as stack:
         executor = None
         if options.scheduler:
@@ -46,9 +40,9 @@ def run(options: Namespace) -> None:
             epsilon=options.epsilon,
             search=options.search,
             sigma=options.sigma,
-            spacing=options.spacing,
+            spacing=parts.spacing,
             skew=options.skew,
-            channel_axis=with_channel_axis(first, options.channel_axis)[1],
+            channel_axis=parts.channel_axis,
             rng=options.seed,
             device=options.device,
             executor=executor,
@@ -57,6 +51,40 @@ def run(options: Namespace) -> None:
     console.print_values({name: getattr(fit, name) for name in REPORTED}, options.json)
     if options.plot:
         fit.plot(options.plot)
+
+
+def _examples(
+    noisy_files: list[Path], clean_files: list[Path], options: Namespace
+) -> tuple[list[np.ndarray], list[np.ndarray], Parts]:
+    """The planes or volumes that `lpdip denoise` would work on, in the first file's units."""
+    files = [[picture.opaque() for picture in read_images(path)] for path in noisy_files]
+    first, choices = files[0][0], (options.channel_axis, options.spacing, options.skew)
+    usual, noisy, clean = Parts.of(first, *choices), [], []
+    for index, (path, pictures) in enumerate(zip(noisy_files, files, strict=True)):
+        partners = (
+            [each.opaque() for each in read_images(clean_files[index])] if clean_files else []
+        )
+        own, other = ([each.pixels.shape for each in group] for group in (pictures, partners))
+        if partners and own != other:
+            shapes = [", ".join(map(str, each)) for each in (own, other)]
+            raise ValueError(
+                f"{path} has the shape {shapes[0]}, but {clean_files[index]} has {shapes[1]}"
+            )
+        for number, picture in enumerate(pictures):
+            parts = Parts.of(picture, *choices)
+            if parts.channel_axis != usual.channel_axis:
+                raise ValueError(f"{options.noisy} mixes grey and colour images")
+            if not _same_spacing(parts, usual):
+                raise ValueError(f"{options.noisy} mixes shapes of voxel: give --spacing")
+            noisy += parts.views(in_units_of(picture, first))
+            clean += parts.views(in_units_of(partners[number], first)) if partners else []
+    return noisy, clean, usual
+
+
+def _same_spacing(one: Parts, other: Parts) -> bool:
+    first, second = (np.ravel(parts.spacing or 1) for parts in (one, other))
+    comparable = len(first) == len(second) or 1 in (len(first), len(second))
+    return comparable and np.allclose(first, second, rtol=0.01)
 
 
 def _files(path: Path) -> list[Path]:

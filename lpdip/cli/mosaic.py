@@ -6,7 +6,7 @@ from pathlib import Path
 from lpdip.cli import paths
 from lpdip.cli.options import DEPTHS, ArrayChoice, check_units, names_file, noise_of
 from lpdip.io import Picture, depth, read_picture, write_picture
-from lpdip.io.images import check_shape, format_to_write
+from lpdip.io.formats import check_shape, format_to_write
 from lpdip.sensor import mosaic
 
 
@@ -14,7 +14,8 @@ def run(options: Namespace) -> None:
     array, dtype = ArrayChoice.parse(options.cfa), DEPTHS[options.depth]
     inputs = [options.input, *([Path(options.cfa)] if names_file(options.cfa) else [])]
     paths.check_target(options.output, inputs, options.overwrite)
-    if format_to_write(options.output, dtype).name in ("JPEG", "WebP"):
+    found = format_to_write(options.output, dtype)
+    if found.name in ("JPEG", "WebP"):
         raise ValueError(f"{options.output} is no format for a mosaic: use NPY, TIFF or PNG")
     picture = read_colour(options.input)
     check_shape(options.output, picture.size, 1)
@@ -25,12 +26,24 @@ def run(options: Namespace) -> None:
     raw = mosaic(picture.pixels, cfa, sigma=noise or 0.0, rng=options.seed)
     # Noise and mixed filters give values that the input's own type cannot hold.
     exact = noise is None and (cfa.filters.max(axis=1) == 1).all() and cfa.filters.sum(1).max() == 1
-    white = depth.full_scale(picture)
-    if white and white > 1:
-        white = min(white * max(cfa.filters.sum(axis=1).max(), 1), 65535)
-    stored_as = picture.pixels.dtype if exact else None
-    write_picture(options.output, Picture(raw, white=white, stored_as=stored_as), dtype)
+    result = Picture(raw, white=depth.full_scale(picture))
+    result = result.but(stored_as=picture.pixels.dtype if exact else None)
+    headroom = float(cfa.filters.sum(axis=1).max())
+    if headroom > 1.001 and (dtype or (found.types or ["f"])[0]).startswith("uint"):
+        result, dtype = _with_headroom(result, headroom, dtype), None
+    write_picture(options.output, result, dtype)
     print(options.output)
+
+
+def _with_headroom(readings: Picture, headroom: float, dtype: str | None) -> Picture:
+    """As integers, where filters read white as `headroom` times white. The file records white."""
+    white = readings.white or 65535
+    if white == 1 or dtype == "uint8" or readings.pixels.max() > 1.02 * 65535:
+        raise ValueError(
+            f"this array reads white as {headroom:g} times white, which does not fit "
+            f"{8 if dtype == 'uint8' else 16} bits: write floats, to a TIFF or NPY file"
+        )
+    return depth.fit(readings.but(white=65535), None, "uint16").but(white=white)
 
 
 def read_colour(path: Path) -> Picture:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lpdip.io import Picture, depth, read_picture
 from lpdip.io.files import reading, suffix_of
-from lpdip.io.images import FORMATS
+from lpdip.io.formats import READABLE
 from lpdip.methods import DEFAULT_METHOD, as_method
 from lpdip.methods.protocol import Method
 from lpdip.sensor import CFA, Noise, as_noise
@@ -42,7 +42,7 @@ def names_file(cfa: str) -> bool:
 
 def _read_array(path: Path) -> CFA:
     """Responses as an image or array, or rows of letters as text."""
-    if suffix_of(path) in FORMATS:
+    if suffix_of(path) in READABLE:
         picture = read_picture(path).opaque()
         pattern: np.ndarray | str = picture.pixels / (picture.white or 1)
     else:
@@ -86,24 +86,12 @@ def check_units(option: str, value: float | list[float] | None, white: float | N
         )
 
 
-def with_channel_axis(picture: Picture, axis: str | None) -> tuple[np.ndarray, int | None]:
-    """The values to denoise, and the `channel_axis` that goes with them."""
-    picture = picture.opaque()
-    if axis is None:
-        return picture.pixels, -1 if picture.has_channels else None
-    if axis.lower() == "none":
-        return picture.pixels, None
-    if not axis.removeprefix("-").isdecimal():
-        raise ValueError(f"--channel-axis must be a whole number or 'none', not {axis!r}")
-    return picture.pixels, int(axis)
-
-
 def in_units_of(picture: Picture, reference: Picture) -> np.ndarray:
     """The picture's values, rescaled if its white is not the reference's: 16 bits beside 8."""
     own, wanted = depth.full_scale(picture), depth.full_scale(reference)
     known = (picture.white is not None) + (reference.white is not None)
-    # Files of one type share their units, and a guessed white only tells 0 to 1 from counts.
-    differ = picture.pixels.dtype != reference.pixels.dtype and (
-        known == 2 or (known == 1 and 1 in (own, wanted))
-    )
+    # Counts of 12 bits are often kept in 16, so such files share their units. A guessed white
+    # only tells 0 to 1 from counts.
+    counts = picture.pixels.dtype == reference.pixels.dtype == np.uint16
+    differ = not counts and own != wanted and (known == 2 or (known == 1 and 1 in (own, wanted)))
     return picture.pixels * (wanted / own) if differ and own and wanted else picture.pixels

@@ -38,6 +38,11 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         description = f"{summary[0].upper()}{summary[1:]}."
         add_options(commands.add_parser(name, help=summary, description=description))
     words = sys.argv[1:] if arguments is None else [str(word) for word in arguments]
+    if any(
+        not word.strip() or (word.startswith("--") and word.partition("=")[1:] == ("=", ""))
+        for word in words
+    ):
+        parser.error("an argument is empty, as from a variable that is not set")
     return parser.parse_args(values.join_lists(words) or ["--help"])
 
 
@@ -209,7 +214,11 @@ def _variation(command: Parser) -> Any:
     group = command.add_argument_group("total variation")
     add = group.add_argument
     add("-p", "--p", type=values.exponent, help="the norm of the gradient, from 1 to inf")
-    add("--spacing", type=values.several(values.positive), help="of the samples, such as 2.2,2,2")
+    add(
+        "--spacing",
+        type=values.several(values.positive),
+        help="along each axis to smooth, such as 2.2,1,1 (default: the file's voxel size)",
+    )
     add("--skew", type=values.several(values.positive), help="a weight for each axis")
     add(
         "--channel-axis",

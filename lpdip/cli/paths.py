@@ -2,26 +2,50 @@
 
 import glob
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from lpdip.io.files import reading, suffix_of
 
+# Notes and sidecars, which nobody expects to be processed.
+NOT_IMAGES = {
+    *(".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".log", ".ini", ".db", ".py", ".sh"),
+    *(".xmp", ".pp3", ".dop", ".aae", ".thm"),
+}
+
 
 def in_folder(folder: Path, suffixes: Collection[str], deep: bool = False) -> list[Path]:
-    """The files with these suffixes, in order, without the hidden ones."""
+    """The files with these suffixes, in order, without the hidden ones. It warns of the rest."""
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder")
-    found = [
+    files = [
         path
         for path in sorted(folder.rglob("*") if deep else folder.iterdir())
-        if suffix_of(path) in suffixes
-        and not path.is_dir()
+        if not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
+    found = [path for path in files if suffix_of(path) in suffixes]
+    # A camera saves a JPEG beside each raw file.
+    twins = {(path.parent, path.stem, suffix) for path in found for suffix in (".jpg", ".jpeg")}
+    others = defaultdict(list)
+    for path in files:
+        suffix = suffix_of(path)
+        if not (
+            suffix in suffixes or suffix in NOT_IMAGES or (path.parent, path.stem, suffix) in twins
+        ):
+            others[suffix].append(path.name)
+    named = ", ".join(
+        f"{first} and {len(more)} more like it" if more else first
+        for first, *more in others.values()
+    )
     if not found:
-        raise ValueError(f"{folder} holds no file that this command reads")
+        raise ValueError(
+            f"{folder} holds no file that this command reads{named and f', only {named}'}"
+        )
+    if others:
+        warnings.warn(f"passed over in {folder}, as not for this command: {named}", stacklevel=2)
     return found
 
 
@@ -44,7 +68,7 @@ def _names(word: str) -> list[str]:
     path = Path(word[1:])
     with reading(path, "UTF-8 text"):
         lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
-    names = [line.strip('"') for line in lines if line and not line.startswith("#")]
+    names = [name for line in lines if not line.startswith("#") and (name := line.strip('"'))]
     if not names:
         raise ValueError(f"{path} lists no files")
     return [os.path.expanduser(name) for name in names]

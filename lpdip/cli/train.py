@@ -9,7 +9,7 @@ from lpdip.cli import console, paths
 from lpdip.cli.mosaic import read_colour
 from lpdip.cli.options import ArrayChoice
 from lpdip.io import depth
-from lpdip.io.images import READABLE
+from lpdip.io.formats import READABLE
 from lpdip.io.picture import white_of
 from lpdip_kernels import open_kernels
 

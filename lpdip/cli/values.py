@@ -6,6 +6,7 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable, Sequence
 
 LIST_OPTIONS = ("--sigma", "--gain", "--black", "--balance", "--spacing", "--skew")
+LARGEST = 1e18  # whose square float32 still holds
 DUMP_TYPES = {
     "uint8": "u1",
     "uint16": "<u2",
@@ -26,6 +27,8 @@ def number(text: str) -> float:
         raise ArgumentTypeError(f"{text!r} is not a number{hint}") from None
     if math.isnan(value):
         raise ArgumentTypeError(f"{text!r} is not a number")
+    if LARGEST < abs(value) < math.inf:
+        raise ArgumentTypeError(f"must be at most {LARGEST:g}, not {text}")
     return value
 
 

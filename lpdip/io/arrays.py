@@ -1,6 +1,7 @@
 """NPY files, and sensor dumps with no header."""
 
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike
 from lpdip.io.files import Refused
 from lpdip.io.limits import check_claim
 from lpdip.io.picture import Picture, white_of
+from lpdip_kernels.files import open_output
 
 
 def read(path: Path) -> Picture:
@@ -16,18 +18,20 @@ def read(path: Path) -> Picture:
     with open(path, "rb") as file:
         old = npy.read_magic(file) == (1, 0)
         header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        shape, fortran, dtype = header(file)
+        shape, _, dtype = header(file)
         if dtype.kind not in "buif" or not shape:
             raise Refused(f"holds {dtype} of shape {shape}, not an array of real numbers")
         colour = len(shape) > 2 and shape[-1] in (3, 4)
         check_claim(shape[: len(shape) - colour], dtype.itemsize * (shape[-1] if colour else 1))
-        values = np.fromfile(file, dtype, math.prod(shape))
-    pixels = values.reshape(shape, order="F" if fortran else "C")
+        file.seek(0)
+        pixels = npy.read_array(file, allow_pickle=False)
+        if file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
+            warnings.warn(f"{path} holds several arrays; only the first is read", stacklevel=2)
     return Picture(pixels, colour, white=white_of(dtype))
 
 
 def write(path: Path, picture: Picture) -> None:
-    with open(path, "wb") as file:  # given a name, NumPy would add ".npy" to ".NPY"
+    with open_output(path) as file:
         np.save(file, picture.pixels, allow_pickle=False)
 
 

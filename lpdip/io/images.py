@@ -1,92 +1,37 @@
 """Reading and writing images, in the format that the file's suffix names."""
 
-import importlib
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip import checks
-from lpdip.io import depth
-from lpdip.io.files import FilePath, reading, require, suffix_of
+from lpdip.io import depth, profiles
+from lpdip.io.files import FilePath, reading
+from lpdip.io.formats import FITS, Format, check_pictures, format_to_read, format_to_write
 from lpdip.io.picture import Metadata, Picture, contiguous
 from lpdip_kernels.files import writing
 
-CAMERA_SUFFIXES = {
-    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".k25"),
-    *(".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2"),
-    *(".rwl", ".sr2", ".srf", ".srw", ".x3f"),
-}
 
+def read_pictures(path: FilePath) -> list[Picture]:
+    """Every picture in a file. There are several only if a TIFF holds images that are unlike.
 
-@dataclass(frozen=True)
-class Format:
-    name: str
-    module: str  # in this package, with read(path) and write(path, picture)
-    types: tuple[str, ...] | None = None  # None for any
-    channels: tuple[int, ...] | None = None  # of a single 2-D image; None for any array
-    for_data: bool = False  # results stay floats, whatever the input's type was
-    package: str | None = None  # that writing needs
-    longest_side: int | None = None
-
-    @property
-    def codec(self) -> Any:
-        return importlib.import_module(f"lpdip.io.{self.module}")
-
-
-INTEGERS = ("uint8", "uint16")
-FITS_TYPES = ("float32", "float64", "uint8", "int16", "uint16", "int32", "uint32", "int64")
-FITS = Format("FITS", "fits", FITS_TYPES, for_data=True, package="astropy")
-FORMATS = {
-    ".png": Format("PNG", "png", INTEGERS, (1, 2, 3, 4), package="imagecodecs"),
-    **dict.fromkeys((".tif", ".tiff"), Format("TIFF", "tiff")),
-    **dict.fromkeys(
-        (".jpg", ".jpeg"), Format("JPEG", "photo", ("uint8",), (1, 3), longest_side=65500)
-    ),
-    ".webp": Format("WebP", "photo", ("uint8",), (1, 3, 4), longest_side=16383),
-    ".pgm": Format("PGM", "netpbm", INTEGERS, (1,)),
-    ".ppm": Format("PPM", "netpbm", INTEGERS, (3,)),
-    ".npy": Format("NPY", "arrays", for_data=True),
-    **dict.fromkeys((".fits", ".fit", ".fts", ".fits.gz", ".fit.gz"), FITS),
-}
-READABLE = FORMATS | {".fits.fz": FITS, ".fit.fz": FITS}
-
-
-def format_to_read(path: Path) -> Format:
-    suffix = suffix_of(path)
-    if suffix in CAMERA_SUFFIXES:
-        raise ValueError(f"{path} is a camera raw file: use `lpdip demosaic`, or read_mosaic")
-    if suffix not in READABLE:
-        path.stat()  # a mistyped name is the likelier cause
-        raise ValueError(f"{path} has no suffix that lpdip reads: {' '.join(FORMATS)}, camera raw")
-    return READABLE[suffix]
-
-
-def format_to_write(path: Path, dtype: DTypeLike | None = None) -> Format:
-    """The format of `path`, checked to be installed and to hold `dtype`."""
-    found = FORMATS.get(suffix_of(path))
-    if found is None:
-        raise ValueError(f"{path.name} has no suffix that lpdip writes: {' '.join(FORMATS)}")
-    if dtype is not None and found.types and np.dtype(dtype).name not in found.types:
-        raise ValueError(f"a {found.name} file cannot hold {np.dtype(dtype)}: use TIFF")
-    if found.package:
-        require(found.package, f"writing {found.name}")
-    return found
-
-
-def check_shape(path: Path, size: tuple[int, ...], channels: int) -> None:
-    """Refuse a shape that the format of `path` cannot hold."""
-    found = format_to_write(path)
-    if found.channels and len(size) != 2:
-        raise ValueError(f"a {found.name} file cannot hold {len(size)}-D data: use TIFF or NPY")
-    if found.channels and channels not in found.channels:
-        raise ValueError(f"a {found.name} file cannot hold {channels} channel(s): use PNG or TIFF")
-    if found.longest_side and max(size) > found.longest_side:
-        raise ValueError(
-            f"a {found.name} file is at most {found.longest_side} pixels a side: use PNG or TIFF"
-        )
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_pictures(f"{folder}/a.tif", [Picture(np.ones((4, 6))), Picture(np.ones((9, 9)))])
+    ...     [picture.size for picture in read_pictures(f"{folder}/a.tif")]
+    [(4, 6), (9, 9)]
+    """
+    path = Path(path)
+    found = format_to_read(path)
+    with reading(path, found.name):
+        held = found.codec.read(path)
+    pictures = held if isinstance(held, list) else [held]
+    return [picture.but(pixels=contiguous(picture.pixels)) for picture in pictures]
 
 
 def read_picture(path: FilePath) -> Picture:
@@ -101,11 +46,11 @@ def read_picture(path: FilePath) -> Picture:
     >>> picture.size, picture.has_alpha, picture.white
     ((4, 6), True, 65535)
     """
-    path = Path(path)
-    found = format_to_read(path)
-    with reading(path, found.name):
-        picture = found.codec.read(path)
-    return picture.but(pixels=contiguous(picture.pixels))
+    first, *others = read_pictures(path)
+    if others:
+        message = f"{path} holds images of {len(others) + 1} sizes or kinds; only the first is read"
+        warnings.warn(message, stacklevel=2)
+    return first
 
 
 def write_picture(path: FilePath, picture: Picture, dtype: DTypeLike | None = None) -> None:
@@ -120,19 +65,35 @@ def write_picture(path: FilePath, picture: Picture, dtype: DTypeLike | None = No
     ...     read_picture(f"{folder}/a.tif").metadata.exif
     {'Model': 'Pinhole'}
     """
+    write_pictures(path, [picture], dtype)
+
+
+def write_pictures(
+    path: FilePath, pictures: Sequence[Picture], dtype: DTypeLike | None = None
+) -> None:
+    """`write_picture` for all that `read_pictures` gives. Only TIFF holds more than one."""
     path = Path(path)
     found = format_to_write(path, dtype)
-    check_shape(path, picture.size, picture.channels)
-    space = b"RGB " if picture.channels - picture.has_alpha == 3 else b"GRAY"
-    if picture.metadata.profile and picture.metadata.profile[16:20] != space:
-        picture = picture.but(metadata=picture.metadata.but(profile=None))
-    if found.channels:  # of the image formats, only TIFF can say that colours are premultiplied
+    check_pictures(path, pictures)
+    prepared = [_prepared(picture, found, dtype) for picture in pictures]
+    with writing(path) as draft:
+        found.codec.write(draft, *prepared)
+
+
+def _prepared(picture: Picture, found: Format, dtype: DTypeLike | None) -> Picture:
+    """As the format can hold it."""
+    colour, profile = picture.channels - picture.has_alpha == 3, picture.metadata.profile
+    if found.name in ("TIFF", "JPEG", "WebP"):
+        profile = profiles.outside_png(picture.metadata, colour)
+    if profile and profile[16:20] != (b"RGB " if colour else b"GRAY"):
+        profile = None
+    picture = picture.but(metadata=picture.metadata.but(profile=profile))
+    if found.name != "TIFF" and not found.for_data:  # only TIFF can say that they are premultiplied
         picture = picture.straight()
     if found.for_data:
         picture = picture.but(stored_as=None)
     picture = depth.fit(picture, found.types, dtype).upright()
-    with writing(path) as draft:
-        found.codec.write(draft, picture.but(pixels=contiguous(picture.pixels)))
+    return picture.but(pixels=contiguous(picture.pixels))
 
 
 def imread(path: FilePath) -> np.ndarray:
@@ -141,7 +102,8 @@ def imread(path: FilePath) -> np.ndarray:
     Parameters
     ----------
     path : str or path
-        A PNG, TIFF, JPEG, WebP, PGM, PPM, NPY or FITS file. A palette is expanded to its colours.
+        A PNG, TIFF, JPEG, WebP, GIF, BMP, PGM, PPM, NPY or FITS file. A palette is expanded to
+        its colours. The frames of an animation, like the pages of a TIFF, are a first axis.
 
     Raises
     ------

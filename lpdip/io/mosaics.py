@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip import checks
-from lpdip.io import arrays, colour, defects, fits, images
+from lpdip.io import arrays, colour, defects, fits, formats, images
 from lpdip.io.files import FilePath, reading, suffix_of
 from lpdip.io.levels import black_tile, subtract_black
 from lpdip.io.picture import Metadata, Picture
@@ -89,8 +89,8 @@ class MosaicFile:
         """Raise now what `write` would raise after the work."""
         path = Path(path)
         if suffix_of(path) != ".dng":
-            images.format_to_write(path, dtype)
-            images.check_shape(path, self.raw.shape, 3)
+            formats.format_to_write(path, dtype)
+            formats.check_shape(path, self.raw.shape, 3)
         elif self.camera is None:
             raise ValueError("only a camera raw file has the colour data that a DNG needs")
         elif dtype is not None and np.dtype(dtype) != np.uint16:
@@ -119,10 +119,10 @@ class MosaicFile:
 
             linear_dng.write(path, rgb, camera, metadata, overwrite_rgb)
             return
-        found = images.format_to_write(path)
+        found = formats.format_to_write(path)
         if camera is None:
             picture = self._in_own_units(rgb, overwrite_rgb)
-        elif found is images.FITS:
+        elif found is formats.FITS:
             picture = fits.of_camera(self._developed(camera, rgb, True, overwrite_rgb))
         else:
             picture = self._developed(camera, rgb, linear, overwrite_rgb)
@@ -198,7 +198,7 @@ def read_mosaic(
     gains = None if balance is None else np.array(checks.real_array(balance, "balance"), float)
     if gains is not None and not (gains.shape == (3,) and np.all((gains > 0) & (gains < np.inf))):
         raise ValueError(f"balance must be three positive gains, not {balance!r}")
-    if shape is None and suffix_of(path) in images.CAMERA_SUFFIXES:
+    if shape is None and suffix_of(path) in formats.CAMERA_SUFFIXES:
         found = _read_camera(path, tile, white, gains)
     else:
         found = _read_bare(path, shape, dtype, wants_cfa=cfa is None)

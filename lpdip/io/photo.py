@@ -1,43 +1,140 @@
-"""JPEG and WebP. Pillow writes them and reads their metadata; imagecodecs decodes them sooner."""
+"""PNG, JPEG, WebP, GIF and BMP, through imageio, which goes by contents and not by names."""
 
+import io
+import threading
+import zlib
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, JpegImagePlugin, WebPImagePlugin
+import imageio.v3 as iio
+import numpy as np
+from PIL import ExifTags, Image, PngImagePlugin
 
-from lpdip.io import exif
-from lpdip.io.files import Refused, require, suffix_of
+from lpdip.io import exif, jpeg, png, profiles
+from lpdip.io.files import Refused, suffix_of
 from lpdip.io.limits import check_claim
-from lpdip.io.picture import Picture
+from lpdip.io.picture import Metadata, Picture, Resolution
+from lpdip.io.stacks import Stack
 
-END_OF_JPEG = b"\xff\xd9"
-JPEG: dict[str, Any] = {"quality": 95, "subsampling": 0}
-# Without loss, quality is only effort. The usual amount takes six times as long, to save 4%.
-WEBP: dict[str, Any] = {"lossless": True, "exact": True, "quality": 0, "method": 1}
+# The first bytes of PNG, JPEG, WebP, GIF and BMP. Pillow opens many more, and not all exactly.
+SIGNATURES = (png.SIGNATURE, jpeg.SIGNATURE, b"RIFF", b"GIF8", b"BM")
+# PNG and WebP are written without loss. The usual effort takes six times as long, to save 4%.
+OPTIONS: dict[str, dict[str, Any]] = {
+    ".png": {"compress_level": 1, "compress_type": zlib.Z_RLE},
+    ".webp": {"lossless": True, "exact": True, "quality": 0, "method": 1},
+    **dict.fromkeys((".jpg", ".jpeg"), {"quality": 95, "subsampling": 0}),  # noqa: RUF024
+}
+MOST_DPI = {".png": 5e7, ".jpg": 65535, ".jpeg": 65535}
+_PIXEL_LIMIT = threading.Lock()
 
 
 def read(path: Path) -> Picture:
-    webp, codecs = suffix_of(path) == ".webp", require("imagecodecs", "reading JPEG and WebP")
-    with open(path, "rb") as file:
-        # Image.open would apply Pillow's limit on pixels, which real cameras exceed.
-        image = (WebPImagePlugin.WebPImageFile if webp else JpegImagePlugin.JpegImageFile)(file)
-        check_claim((image.height, image.width), 4)
-        if image.mode == "CMYK":
-            raise Refused("is CMYK: convert it to RGB first")
-        scan = file.tell()
-        metadata = exif.parse(image.getexif()).but(profile=image.info.get("icc_profile"))
     data = path.read_bytes()
-    if webp:
-        return Picture.of(codecs.webp_decode(data, index=0), metadata)
-    if data.rfind(END_OF_JPEG, scan) < 0:  # the decoder would fill the rest with grey
-        raise EOFError("its data stops before the end of the image")
-    return Picture.of(codecs.jpeg8_decode(data), metadata)
+    if not data.startswith(SIGNATURES):
+        raise ValueError("it does not begin as one")
+    is_png, is_jpeg = data.startswith(png.SIGNATURE), data.startswith(jpeg.SIGNATURE)
+    with _opened(data) as file:
+        first, frames = file.properties(index=0), file.properties(index=...).n_images
+        if is_jpeg and frames > 1:
+            jpeg.warn_of_other_pictures(path, data)
+            frames = 1
+        size = (frames, *first.shape[:2]) if frames > 1 else first.shape[:2]
+        check_claim(size, 8)
+        chunks = png.colour_chunks(data) if is_png else {}
+        # For a PNG, imageio would decode the pixels to look for more.
+        info = PngImagePlugin.PngImageFile(io.BytesIO(data)).info if is_png else {}
+        stack = Stack()
+        if is_png and png.is_beyond_pillow(data, "transparency" in info):
+            if frames > 1:
+                raise Refused("is an animation of 16 bits: save it as a TIFF stack")
+            pixels = png.decode(data)
+        else:
+            info = file.metadata(index=0, exclude_applied=False)
+            mode = _mode(info)
+            if is_jpeg:
+                jpeg.check(path, data)
+            if frames > 1:
+                pixels, stack = _animation(file, frames, mode, info)
+            else:
+                pixels = file.read(index=0, mode=mode)
+    metadata, white = _metadata(info, chunks)
+    picture = Picture.of(pixels, metadata.but(stack=stack))
+    return picture.but(white=min(white or np.inf, picture.white or 1))
+
+
+def _opened(data: bytes) -> Any:
+    """Without Pillow's limit on pixels, which real cameras exceed. `check_claim` applies ours."""
+    with _PIXEL_LIMIT:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return iio.imopen(data, "r", plugin="pillow")
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _mode(info: dict[str, Any]) -> str | None:
+    """What to convert to, so that a palette becomes colours and a transparent colour alpha."""
+    if info["mode"] == "CMYK":
+        raise Refused("is CMYK: convert it to RGB first")
+    if "transparency" in info:
+        return "LA" if info["mode"] in ("1", "L") else "RGBA"
+    return {"1": "L", "P": "RGB"}.get(info["mode"])
+
+
+def _animation(
+    file: Any, frames: int, mode: str | None, info: dict[str, Any]
+) -> tuple[np.ndarray, Stack]:
+    images, durations = [], []
+    for index in range(frames):
+        images.append(file.read(index=index, mode=mode))
+        durations.append(file.metadata(index=index).get("duration", 0))
+    axes = "TYXS"[: images[0].ndim + 1]
+    loops = info.get("loop", 1)
+    return np.stack(images), Stack(axes, durations=tuple(durations), loops=loops)
+
+
+def _metadata(info: dict[str, Any], chunks: dict[str, bytes]) -> tuple[Metadata, int | None]:
+    """With the white level, if we recorded one."""
+    holder = Image.Image()
+    holder.info = info  # Pillow knows each place where EXIF and an orientation may be
+    tags = holder.getexif()
+    metadata, profile = exif.parse(tags), info.get("icc_profile")
+    if not profile and metadata.colour.get("ColorSpace") == 0xFFFF:
+        # This is all that a camera says when it is set to Adobe RGB.
+        interop = ExifTags.IFD.Interop
+        if interop in tags.get_ifd(ExifTags.IFD.Exif) and tags.get_ifd(interop).get(1) == "R03":
+            profile = profiles.adobe_rgb()
+    dpi = [float(value) for value in info.get("dpi", ())]
+    resolution = Resolution(dpi[0], dpi[1]) if dpi and all(value > 0 for value in dpi) else None
+    metadata = metadata.but(profile=profile, resolution=resolution, colour=metadata.colour | chunks)
+    return metadata, exif.recorded_white(tags.get(exif.TAG.Software), tags.get(exif.TAG.WhiteLevel))
 
 
 def write(path: Path, picture: Picture) -> None:
-    Image.fromarray(picture.pixels).save(
-        path,
-        exif=b"Exif\0\0" + exif.block(picture.metadata),
-        icc_profile=picture.metadata.profile,
-        **(WEBP if suffix_of(path) == ".webp" else JPEG),
-    )
+    pixels, metadata, suffix = picture.pixels, picture.metadata, suffix_of(path)
+    options = OPTIONS[suffix] | {
+        "exif": exif.block(metadata, picture.unusual_white),
+        "icc_profile": metadata.profile,
+    }
+    dpi = metadata.resolution and metadata.resolution.dpi
+    if dpi and max(dpi) <= MOST_DPI.get(suffix, 0):
+        options["dpi"] = dpi
+    if suffix == ".png":
+        options["pnginfo"] = chunks = PngImagePlugin.PngInfo()
+        for name in png.COLOUR_CHUNKS:
+            if name in metadata.colour:
+                chunks.add(name.encode(), metadata.colour[name])
+    if animated := len(picture.size) == 3:
+        if pixels.dtype != np.uint8:
+            raise ValueError("an animation is written with 8 bits: use TIFF, or --depth 8")
+        options |= {"duration": list(metadata.stack.durations or [0] * len(pixels))}
+        options |= {"loop": metadata.stack.loops}
+
+    def encoded(image: np.ndarray) -> bytes:
+        settings = {"plugin": "pillow", "extension": suffix, "is_batch": animated, **options}
+        return iio.imwrite("<bytes>", image, **settings)
+
+    if pixels.dtype == np.uint16 and picture.has_channels:
+        path.write_bytes(png.encode(pixels, template=encoded(np.zeros((1, 1, 3), np.uint8))))
+    else:
+        path.write_bytes(encoded(pixels))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-STRIP_ROWS = 32  # copied at a time, to stay in the cache
+from lpdip.io.stacks import Origin, Stack
+from lpdip.strips import strips
+
 # EXIF orientation: whether to transpose, and then the step along rows and along columns.
 _TURNS = {
     2: (False, 1, -1),
@@ -19,6 +21,22 @@ _TURNS = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
+
+
+RGB = 2  # as TIFF numbers the meanings of samples
+
+
+class Resolution(NamedTuple):
+    """Pixels a unit, which is as TIFF numbers it: 1 for none, 2 for inches, 3 for centimetres."""
+
+    across: float
+    down: float
+    unit: int = 2
+
+    @property
+    def dpi(self) -> tuple[float, float] | None:
+        inch = {2: 1, 3: 2.54}.get(self.unit)
+        return (self.across * inch, self.down * inch) if inch else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +51,26 @@ class Metadata:
         The ICC colour profile.
     header : astropy.io.fits.Header or None
         The header of a FITS file.
-    calibration : dict
-        The pixel size of a TIFF file, as arguments of `tifffile.imwrite`.
+    resolution : Resolution or None
+        The pixels to an inch or a centimetre.
     orientation : int
         The EXIF orientation that makes the pixels upright.
     software : str
         What the output names as its maker.
+    stack : Stack
+        The axes, voxel size and channel names.
+    colour : dict
+        What names the colour space besides a profile: PNG's chunks, and EXIF's ColorSpace.
     """
 
     exif: dict[str, Any] = field(default_factory=dict)
     profile: bytes | None = field(default=None, repr=False)
     header: Any = field(default=None, repr=False)
-    calibration: dict[str, Any] = field(default_factory=dict)
+    resolution: Resolution | None = None
     orientation: int = 1
     software: str = "lpdip"
+    stack: Stack = field(default_factory=Stack)
+    colour: dict[str, Any] = field(default_factory=dict)
 
     def but(self, **changes: Any) -> Metadata:
         return dataclasses.replace(self, **changes)
@@ -85,12 +109,12 @@ class Picture:
 
     @classmethod
     def of(cls, pixels: np.ndarray, metadata: Metadata | None = None) -> Picture:
-        """An array whose last axis, if it has 2 to 4 entries, is grey and alpha, RGB or RGBA."""
-        channels = pixels.shape[-1] if pixels.ndim > 2 else 0
-        white = white_of(pixels.dtype)
-        return cls(
-            pixels, 2 <= channels <= 4, channels in (2, 4), white, None, metadata or Metadata()
-        )
+        """Unless `metadata` names the axes, a last one of 2 to 4 is grey and alpha, RGB or RGBA."""
+        metadata, last = metadata or Metadata(), pixels.shape[-1] if pixels.ndim > 2 else 0
+        channels, alpha = 2 <= last <= 4, last in (2, 4)
+        if len(metadata.stack.axes) == pixels.ndim:
+            channels, alpha = bool(metadata.stack.channel), alpha and metadata.stack.channel == "S"
+        return cls(pixels, channels, alpha, white_of(pixels.dtype), None, metadata)
 
     def but(self, **changes: Any) -> Picture:
         return dataclasses.replace(self, **changes)
@@ -103,6 +127,41 @@ class Picture:
     @property
     def channels(self) -> int:
         return self.pixels.shape[-1] if self.has_channels else 1
+
+    @property
+    def axes(self) -> str:
+        """A letter for each axis of `pixels`, as `Stack` explains them."""
+        stack = self.metadata.stack
+        named, count = stack.axes.replace(stack.channel, "", 1), len(self.size)
+        letters = named if len(named) == count else ("Q" * count + "YX")[-count:]
+        return letters + (stack.channel or "S") * self.has_channels
+
+    @property
+    def is_rgb(self) -> bool:
+        """Three channels of a microscope or a satellite are not red, green and blue."""
+        if self.channels - self.has_alpha != 3 or self.axes[-1] != "S":
+            return False
+        stack = self.metadata.stack
+        return not stack.channel or stack.origin.options.get("photometric", RGB) == RGB
+
+    @property
+    def origin(self) -> Origin:
+        """The source's own description, unless the shape has changed since."""
+        origin = self.metadata.stack.origin
+        return origin if origin.shape == self.pixels.shape else Origin()
+
+    @property
+    def unusual_white(self) -> int | None:
+        """White, where the type of the pixels would suggest another: 4095 in 16 bits."""
+        top = white_of(self.pixels.dtype)
+        return round(self.white) if top and self.white and 1 <= self.white < top else None
+
+    def stored(self) -> tuple[np.ndarray, str]:
+        """The pixels and their axes, with an axis C back where the file had it."""
+        if self.axes[-1] != "C" or len(self.metadata.stack.axes) != self.pixels.ndim:
+            return self.pixels, self.axes
+        axes = self.metadata.stack.axes
+        return np.moveaxis(self.pixels, -1, axes.index("C")), axes
 
     def opaque(self) -> Picture:
         """This picture without its alpha channel."""
@@ -130,7 +189,14 @@ class Picture:
         rows = len(self.size) - 2
         pixels = self.pixels.swapaxes(rows, rows + 1) if transpose else self.pixels
         steps = (*[slice(None)] * rows, slice(None, None, down), slice(None, None, across))
-        return self.but(pixels=pixels[steps], metadata=self.metadata.but(orientation=1))
+        stack, resolution = self.metadata.stack, self.metadata.resolution
+        if transpose:
+            swap = {"X": "Y", "Y": "X"}
+            voxel = {swap.get(axis, axis): size for axis, size in stack.voxel.items()}
+            stack = dataclasses.replace(stack, voxel=voxel, origin=Origin())
+            resolution = resolution and Resolution(*resolution[1::-1], resolution.unit)
+        metadata = self.metadata.but(orientation=1, stack=stack, resolution=resolution)
+        return self.but(pixels=pixels[steps], metadata=metadata)
 
 
 def contiguous(pixels: np.ndarray) -> np.ndarray:
@@ -138,13 +204,10 @@ def contiguous(pixels: np.ndarray) -> np.ndarray:
     dtype = pixels.dtype.newbyteorder("=")
     if pixels.flags.c_contiguous or pixels.ndim < 3 or pixels.shape[-1] > 4:
         return pixels.astype(dtype, order="C", copy=False)
-    if pixels.dtype == dtype and pixels.strides[-1] == pixels.itemsize:  # move whole pixels
-        return pixels.view(f"V{pixels.itemsize * pixels.shape[-1]}").copy().view(dtype)
     result = np.empty(pixels.shape, dtype)
-    for top in range(0, len(pixels), STRIP_ROWS):
+    for rows in strips(pixels.shape):
         for channel in range(pixels.shape[-1]):
-            part = np.s_[top : top + STRIP_ROWS, ..., channel]
-            result[part] = pixels[part]
+            result[rows, ..., channel] = pixels[rows, ..., channel]
     return result
 
 

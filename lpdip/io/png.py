@@ -1,36 +1,53 @@
-"""PNG, through imagecodecs: Pillow would cut 16-bit colour to 8 bits."""
+"""What imageio does not do for PNG: checksums, colour chunks, and 16 bits with several channels."""
 
-import zlib
-from pathlib import Path
+import io
+from collections.abc import Iterator
 
-from PIL import Image, PngImagePlugin
+import numpy as np
+from PIL import PngImagePlugin
 
-from lpdip.io import exif
 from lpdip.io.files import require
-from lpdip.io.limits import check_claim
-from lpdip.io.picture import Picture
 
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+COLOUR_CHUNKS = ("gAMA", "cHRM", "sRGB", "cICP")
 HEADER_BYTES = 33  # the signature and the IHDR chunk
+DEPTH, COLOUR_TYPE = 24, 25  # their places in that header
 
 
-def read(path: Path) -> Picture:
-    with PngImagePlugin.PngImageFile(path) as image:
-        check_claim((image.height, image.width), 2 * len(image.getbands()))
-        # The PNG class's own getexif would decode the pixels.
-        metadata = exif.parse(Image.Image.getexif(image))
-        metadata = metadata.but(profile=image.info.get("icc_profile"))
-    pixels = require("imagecodecs", "reading PNG").png_decode(path.read_bytes())
-    return Picture.of(pixels, metadata)
+def colour_chunks(data: bytes) -> dict[str, bytes]:
+    """Raises if any chunk is damaged. Pillow does not check those that hold the pixels."""
+    return {name: body for name, body in _chunks(data) if name in COLOUR_CHUNKS}
 
 
-def write(path: Path, picture: Picture) -> None:
-    codecs = require("imagecodecs", "writing PNG")
+def _chunks(data: bytes) -> Iterator[tuple[str, bytes]]:
+    file = io.BytesIO(data)
+    file.seek(len(SIGNATURE))
+    stream, name = PngImagePlugin.ChunkStream(file), b""
+    while name != b"IEND":
+        name, _, length = stream.read()
+        stream.crc(name, body := file.read(length))
+        yield name.decode(), body
+
+
+def is_beyond_pillow(data: bytes, transparent: bool) -> bool:
+    """Pillow cuts 16-bit colour to 8 bits, and matches a transparent grey only at 8 bits."""
+    grey = data[COLOUR_TYPE] == 0
+    return transparent and data[DEPTH] != 8 if grey else data[DEPTH] == 16
+
+
+def decode(data: bytes) -> np.ndarray:
+    return require("imagecodecs", "reading a 16-bit colour PNG").png_decode(data)
+
+
+def encode(pixels: np.ndarray, template: bytes) -> bytes:
+    """A PNG of 16-bit `pixels`, with the metadata of the PNG `template`."""
+    codecs = require("imagecodecs", "writing a 16-bit colour PNG")
     # On photographs, a few percent larger than the defaults and several times as fast.
     quick = {"level": 1, "filter": codecs.PNG.FILTER.UP, "strategy": codecs.PNG.STRATEGY.RLE}
-    encoded = memoryview(codecs.png_encode(picture.pixels, **quick))
-    with open(path, "wb") as file:
-        file.write(encoded[:HEADER_BYTES])
-        PngImagePlugin.putchunk(file, b"eXIf", exif.block(picture.metadata))
-        if profile := picture.metadata.profile:
-            PngImagePlugin.putchunk(file, b"iCCP", b"profile\0\0" + zlib.compress(profile))
-        file.write(encoded[HEADER_BYTES:])
+    encoded, file = memoryview(codecs.png_encode(pixels, **quick)), io.BytesIO()
+    file.write(encoded[:HEADER_BYTES])
+    for name, body in _chunks(template):
+        if name not in ("IHDR", "IDAT", "IEND"):
+            PngImagePlugin.putchunk(file, name.encode(), body)
+    file.write(encoded[HEADER_BYTES:])
+    return file.getvalue()

@@ -1,6 +1,8 @@
-"""TIFF images and stacks, through tifffile."""
+"""Reading TIFF images and stacks, through tifffile: plain, OME, ImageJ, LSM and GeoTIFF."""
 
+import dataclasses
 import warnings
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -8,111 +10,194 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from lpdip.io import exif
+from lpdip.io import exif, imagej, ome
 from lpdip.io.files import Refused
 from lpdip.io.limits import check_claim
-from lpdip.io.picture import Picture
+from lpdip.io.picture import Picture, Resolution
+from lpdip.io.stacks import Origin, Stack, voxel_of
+from lpdip.io.tiff_writer import write
 from lpdip_kernels.host import thread_count
 
-IMAGEJ_CALIBRATION = ("spacing", "unit", "finterval")
+__all__ = ["read", "write"]
+
+MICROSCOPES = ("ome", "imagej", "lsm", "stk")  # to these, a palette is only a way to show values
+GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113)
 
 
-def read(path: Path) -> Picture:
-    with tifffile.TiffFile(path) as tiff:
-        parts = _full_size_series(tiff)
-        page, axes, shape = parts[0].keyframe, parts[0].axes, parts[0].shape
-        meaning = _photometric(page)
-        channel = next((axes.index(name) for name in "SC" if name in axes), None)
-        size = tuple(length for axis, length in enumerate(shape) if axis != channel)
-        channels = 1 if channel is None else shape[channel]
-        check_claim((len(parts), *size) if parts[1:] else size, channels * page.dtype.itemsize)
-        _check_whole(tiff, parts)
-        arrays = [part.asarray(maxworkers=thread_count()) for part in parts]
-        arrays = arrays if channel is None else [np.moveaxis(a, channel, -1) for a in arrays]
-        pixels = np.stack(arrays) if parts[1:] else arrays[0]
-        metadata = exif.of_tiff(path).but(profile=page.iccprofile, calibration=_calibration(tiff))
-        known = pixels.dtype.kind in "bu" and page.bitspersample <= 16
-        white = 2**page.bitspersample - 1 if known else None
-        if meaning == PHOTOMETRIC.PALETTE:
-            return Picture(page.colormap.T[pixels], True, False, 65535, None, metadata)
-        if meaning == PHOTOMETRIC.MINISWHITE and white:
-            pixels = pixels ^ pixels.dtype.type(white)
-        last = page.extrasamples[-1] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
-        alpha, premultiplied = last != EXTRASAMPLE.UNSPECIFIED, last == EXTRASAMPLE.ASSOCALPHA
-        return Picture(pixels, channel is not None, alpha, white, None, metadata, premultiplied)
+def read(path: Path) -> list[Picture]:
+    """The file's images at full size. Those that are alike are one picture, along an axis R."""
+    # Micro-Manager's files are OME too. "Uniform" would judge every page by three of them.
+    with tifffile.TiffFile(path, is_mmstack=False, is_uniform=False) as tiff:
+        series = _full_size_series(tiff)
+        _check_whole(tiff, series)
+        groups: dict[Hashable, list[tuple[Any, Stack]]] = {}
+        for part, stack in zip(series, _stacks(tiff, series), strict=True):
+            key = part.shape, part.dtype, stack.axes, part.keyframe.photometric, str(stack.voxel)
+            groups.setdefault(key, []).append((part, stack))
+        return [_picture(*zip(*group, strict=True)) for group in groups.values()]
 
 
 def _full_size_series(tiff: tifffile.TiffFile) -> list[Any]:
-    """The main image. A stack that was saved a page at a time has one series a page."""
-    series = [part for part in tiff.series if not part.keyframe.is_reduced] or tiff.series
-    if not series:
+    """Without thumbnails and the levels of a pyramid."""
+    series = []
+    for part in tiff.series:
+        # Among plain pages, tifffile takes any image of half the size for a level.
+        levels = part.levels if part.kind == "generic" else [part]
+        series += [x for x in levels if not (x.keyframe.is_reduced or x.keyframe.is_subifd)]
+    if not (series := series or tiff.series):
         raise ValueError("no image found")
-    alike = [s for s in series if (s.shape, s.dtype) == (series[0].shape, series[0].dtype)]
-    if len(alike) < len(series):
-        message = f"{tiff.filename} holds images of different sizes; only the first size is read"
-        warnings.warn(message, stacklevel=2)
-    return alike
+    return series
 
 
-def _photometric(page: Any) -> int:
+def _check_whole(tiff: tifffile.TiffFile, series: list[Any]) -> None:
+    """tifffile only logs the pages that a file has lost, and leaves them out or reads zeros."""
+    file = tiff.filehandle
+    file.seek(tiff.pages.next_page_offset or file.size)
+    if any(file.read(tiff.tiff.offsetsize)):
+        raise EOFError("its pages run past the end of the file")
+    for part in series:
+        pages = list(part.pages) if part.kind == "ome" else [part.pages[-1]]
+        if lost := sum(page is None for page in pages):
+            raise Refused(
+                f"lacks {lost} of the {len(pages)} planes that it describes: "
+                "the other files of its set are missing, or it was not finished"
+            )
+        ends = map(sum, zip(pages[-1].dataoffsets, pages[-1].databytecounts, strict=False))
+        if pages[-1].parent is tiff and max(ends, default=0) > file.size:
+            raise EOFError("its data runs past the end of the file")
+
+
+def _stacks(tiff: tifffile.TiffFile, series: list[Any]) -> list[Stack]:
+    """What the file's description says of each series."""
+    kind, fields = series[0].kind, [{}] * len(series)
+    origins, axes = [Origin(kind)] * len(series), [part.axes.upper() for part in series]
+    if kind == "ome":
+        xml = tiff.ome_metadata or ""
+        found, absent = ome.describe(xml, series)
+        origins = [Origin(kind, description=xml, images=(number,)) for number, _ in found]
+        fields = [calibration for _, calibration in found]
+        if absent:
+            message = f"{tiff.filename} describes {absent} more image(s), in files that are missing"
+            warnings.warn(message, stacklevel=2)
+    elif kind == "imagej":
+        entries = tiff.imagej_metadata or {}
+        origins = [Origin(kind, description=entries)]
+        fields = [imagej.describe(entries, _resolution(series[0].keyframe))]
+    elif kind == "lsm":
+        fields = [_lsm_calibration(tiff.lsm_metadata or {})] * len(series)
+    elif kind == "shaped" and len(tiff.shaped_metadata or ()) == len(series):
+        notes = tiff.shaped_metadata
+        origins = [Origin(kind, description=notes, images=(n,)) for n in range(len(series))]
+    elif tiff.is_ome or tiff.is_imagej or tiff.is_shaped:
+        # The pages may be channels or times, so they are not taken for a volume.
+        axes = [letters.replace("I", "R") for letters in axes]
+        warnings.warn(
+            f"{tiff.filename} does not hold the stack that it describes, and may be only a part: "
+            "its pages are read as separate images",
+            stacklevel=2,
+        )
+    return [
+        Stack(letters, origin=origin, **known)
+        for letters, origin, known in zip(axes, origins, fields, strict=True)
+    ]
+
+
+def _lsm_calibration(info: dict[str, Any]) -> dict[str, Any]:
+    sizes = {axis: (float(info.get(f"VoxelSize{axis}", 0)), "m") for axis in "XYZ"}
+    names = tuple(info.get("ChannelColors", {}).get("ColorNames", ()))
+    return voxel_of(sizes) | {"interval": info.get("TimeIntervall") or None, "channel_names": names}
+
+
+def _picture(parts: tuple[Any, ...], stacks: tuple[Stack, ...]) -> Picture:
+    page, stack = parts[0].keyframe, stacks[0]
+    meaning, pixels = _photometric(page, stack), _pixels(parts, stack)
+    axes = "R" * (len(parts) > 1) + stack.axes
+    known = pixels.dtype.kind in "bu" and page.bitspersample <= 16
+    white = 2**page.bitspersample - 1 if known else None
+    extras = page.extrasamples if stack.channel == "S" else ()
+    last = extras[-1] if extras else EXTRASAMPLE.UNSPECIFIED
+    alpha, premultiplied = last != EXTRASAMPLE.UNSPECIFIED, last == EXTRASAMPLE.ASSOCALPHA
+    if meaning == PHOTOMETRIC.PALETTE:
+        if stack.channel:
+            raise Refused("has a palette and further samples: convert it to RGB first")
+        pixels, axes, meaning = (
+            page.colormap.T[pixels.astype(np.uint16)],
+            f"{axes}S",
+            PHOTOMETRIC.RGB,
+        )
+        white = 65535 if page.colormap.max() > 255 else 255  # as some old programs wrote it
+    elif meaning == PHOTOMETRIC.MINISWHITE and white:
+        greys = pixels[..., : pixels.shape[-1] - len(extras)]
+        greys ^= pixels.dtype.type(white)
+        meaning = PHOTOMETRIC.MINISBLACK
+    if white and (level := exif.recorded_white(page.software, page.tags.valueof("WhiteLevel"))):
+        white = min(level, white)
+
+    options = _options(page, stack, meaning)
+    images = tuple(number for each in stacks for number in each.origin.images)
+    origin = dataclasses.replace(
+        stack.origin, shape=pixels.shape, white=white, images=images, options=options
+    )
+    stack = dataclasses.replace(stack, axes=axes, origin=origin)
+    metadata = exif.of_page(page).but(
+        profile=page.iccprofile, resolution=_resolution(page), stack=stack
+    )
+    return Picture(pixels, bool(stack.channel), alpha, white, None, metadata, premultiplied)
+
+
+def _pixels(parts: tuple[Any, ...], stack: Stack) -> np.ndarray:
+    """With the channels last, and an axis in front if there are several parts."""
+    first, several = parts[0], len(parts) > 1
+    channel = stack.axes.index(stack.channel) if stack.channel else None
+    size = tuple(length for axis, length in enumerate(first.shape) if axis != channel)
+    channels = 1 if channel is None else first.shape[channel]
+    check_claim((len(parts), *size) if several else size, channels * first.dtype.itemsize)
+    if first.dtype.kind not in "buif":
+        raise Refused(f"holds {first.dtype}, not real numbers")
+    arrays = [part.asarray(maxworkers=thread_count()) for part in parts]
+    if arrays[0].shape != first.shape:
+        raise EOFError("its pages do not fill the stack that it describes")
+    arrays = arrays if channel is None else [np.moveaxis(each, channel, -1) for each in arrays]
+    return np.stack(arrays) if several else arrays[0]
+
+
+def _photometric(page: Any, stack: Stack) -> int:
     meaning = page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
-    if meaning == PHOTOMETRIC.PALETTE and page.parent.is_imagej:
-        return PHOTOMETRIC.MINISBLACK  # ImageJ's palette is only a way to display the values
-    decoded_as_rgb = meaning == PHOTOMETRIC.YCBCR and page.compression == tifffile.COMPRESSION.JPEG
-    if meaning > PHOTOMETRIC.PALETTE and meaning != PHOTOMETRIC.CFA and not decoded_as_rgb:
+    if stack.origin.kind in MICROSCOPES and stack.channel != "S":
+        return PHOTOMETRIC.MINISBLACK  # an inverted table of colours does not change the counts
+    if meaning == PHOTOMETRIC.YCBCR and page.compression == tifffile.COMPRESSION.JPEG:
+        return PHOTOMETRIC.RGB  # as it is decoded
+    if meaning == PHOTOMETRIC.CFA:
+        return PHOTOMETRIC.MINISBLACK
+    if meaning > PHOTOMETRIC.PALETTE:
         name = "CMYK" if meaning == PHOTOMETRIC.SEPARATED else PHOTOMETRIC(meaning).name
         raise Refused(f"is {name}: convert it to RGB first")
     return meaning
 
 
-def _check_whole(tiff: tifffile.TiffFile, parts: list[Any]) -> None:
-    """tifffile only logs the pages that a truncated file has lost, and reads the rest."""
-    file, last = tiff.filehandle, parts[-1].pages[-1]
-    file.seek(tiff.pages.next_page_offset or file.size)
-    dangling = any(file.read(tiff.tiff.offsetsize))
-    ends = map(sum, zip(last.dataoffsets, last.databytecounts, strict=False))
-    if dangling or max(ends, default=0) > file.size:
-        raise EOFError("its data runs past the end of the file")
+def _options(page: Any, stack: Stack, meaning: int) -> dict[str, Any]:
+    """How to write a result so that it is shown and placed as this page is."""
+    geo = [
+        (tag.code, tag.dtype, tag.count, tag.value, True)
+        if not isinstance(tag.value, str)
+        else (tag.code, "s", 0, tag.value.encode(), True)
+        for tag in page.tags
+        if tag.code in GEO_TAGS
+    ]
+    options = {"photometric": meaning, "extratags": geo}
+    if stack.channel == "S" and page.extrasamples:
+        options["extrasamples"] = page.extrasamples
+    if stack.origin.kind == "imagej" and stack.channel != "S":
+        if page.photometric == PHOTOMETRIC.MINISWHITE:
+            options["photometric"] = PHOTOMETRIC.MINISWHITE
+        elif np.shape(page.colormap) == (3, 256):
+            options["colormap"] = page.colormap
+    return options
 
 
-def _calibration(tiff: tifffile.TiffFile) -> dict[str, Any]:
-    page = tiff.pages.first
-    found: dict[str, Any] = {}
-    if "XResolution" in page.tags and min(page.resolution) > 0:
-        found = {"resolution": page.resolution, "resolutionunit": page.resolutionunit}
-    if imagej := tiff.imagej_metadata:
-        kept = {name: imagej[name] for name in IMAGEJ_CALIBRATION if name in imagej}
-        found["metadata"] = kept | {"axes": tiff.series[0].axes}
-    return found
-
-
-def write(path: Path, picture: Picture) -> None:
-    pixels, metadata = picture.pixels, picture.metadata
-    if pixels.ndim < 2:
-        raise ValueError("a TIFF file cannot hold a 1-D signal: use NPY")
-    options = dict(metadata.calibration)
-    axes = options.pop("metadata", {}).get("axes", "")
-    colours = picture.channels - picture.has_alpha
-    imagej = len(axes) == pixels.ndim and pixels.dtype.char in "BHhf" and "S" not in axes
-    if imagej:
-        options.update(metadata.calibration, imagej=True)
-        pixels = np.moveaxis(pixels, -1, axes.index("C")) if "C" in axes else pixels
-    else:
-        options["photometric"] = "rgb" if colours == 3 else "minisblack"
-        if len(picture.size) == 2:
-            options["metadata"] = None  # or photo managers would show the shape as a caption
-        if picture.has_channels:
-            unnamed = colours - (3 if colours == 3 else 1)
-            alpha = "assocalpha" if picture.premultiplied else "unassalpha"
-            extras = ["unspecified"] * unnamed + [alpha] * picture.has_alpha
-            options.update(planarconfig="contig", extrasamples=extras)
-    tifffile.imwrite(
-        path,
-        pixels,
-        byteorder="<",
-        iccprofile=metadata.profile,
-        software=metadata.software,
-        extratags=exif.tiff_tags(metadata),
-        **options,
-    )
-    exif.append_to_tiff(path, metadata)
+def _resolution(page: Any) -> Resolution | None:
+    fractions = [page.tags.valueof(f"{axis}Resolution") for axis in "XY"]
+    if not all(isinstance(each, tuple) and len(each) == 2 and min(each) > 0 for each in fractions):
+        return None
+    across, down = (above / below for above, below in fractions)
+    return Resolution(across, down, int(page.resolutionunit))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lpdip.cli.task import Task
 from lpdip.io import imread, imwrite
 
 OPTIONS = "--cfa RGGB --sigma 8 --method tvp --device cpu"
@@ -46,6 +47,30 @@ def test_a_file_of_the_same_name_is_not_taken_for_finished_work(lpdip, night):
     assert Path("out/a.tif").read_bytes() == before
     lpdip(f"demosaic night -o out {OPTIONS} --overwrite")
     assert Path("out/a.tif").read_bytes() == Path("out/b.tif").read_bytes()
+
+
+def test_no_image_in_a_folder_is_passed_over_without_a_word(lpdip, night):
+    for name in ("d.heic", "e.HEIC", "f", "g.jpg"):
+        (night / name).write_text("for another program")
+    err = lpdip(f"demosaic night -o out {OPTIONS}").err
+    assert "passed over" in err and "d.heic and 1 more like it, f, g.jpg" in err
+
+
+def test_an_empty_name_is_not_the_current_folder(lpdip, photo):
+    assert "empty" in lpdip("denoise --alpha 1 -o out.png", "", status=2).err
+    Path("list.txt").write_text('""')
+    assert "lists no files" in lpdip("denoise @list.txt --alpha 1 -o out", status=2).err
+
+
+def test_drafts_are_as_open_to_other_accounts_as_their_folder(lpdip, photo, monkeypatch):
+    modes = []
+    monkeypatch.setattr(
+        Task, "publish", lambda task: modes.append(task.draft.parent.stat().st_mode)
+    )
+    os.mkdir("out")
+    os.chmod("out", 0o775)
+    lpdip("denoise photo.png --alpha 0 -o out")
+    assert modes == [os.stat("out").st_mode]
 
 
 def test_two_inputs_never_share_an_output(lpdip, night):

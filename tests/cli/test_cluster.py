@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -55,6 +56,29 @@ def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(client, lp
     imwrite("clean.tif", photo[::2, ::2, 0])
     learn = "learn noisy.tif clean.tif -p 2 --json --device cpu"
     assert lpdip(f"{learn} {scheduler}").out == lpdip(learn).out
+
+
+class WarningTask:
+    """Stands for a task."""
+
+    def __call__(self):
+        warnings.warn("said on a worker", stacklevel=1)
+        return "done"
+
+
+def test_finished_work_is_let_go_and_its_warnings_are_shown(monkeypatch):
+    monkeypatch.setattr(cluster, "_anywhere", lambda task: task)
+    settings = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "n_workers": 1}
+    with distributed.LocalCluster(threads_per_worker=1, dashboard_address=None, **settings) as one:
+        outcomes = cluster.outcomes([WarningTask(), WarningTask()], one.scheduler_address)
+        with pytest.warns(UserWarning, match="said on a worker"):
+            assert next(outcomes)[1]() == "done"
+        next(outcomes)
+        deadline = time.monotonic() + 10
+        while len(one.scheduler.tasks) > 1 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert len(one.scheduler.tasks) == 1  # so the first cannot be run again
+        outcomes.close()
 
 
 def test_a_scheduler_that_does_not_answer_gets_one_line(lpdip, night, monkeypatch):

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -31,6 +32,16 @@ def test_a_closed_pipe_ends_a_command_quietly(unbuffered):
         line = [sys.executable, "-m", "lpdip", "info"]
         ended = subprocess.run(line, stdout=closed, stderr=subprocess.PIPE, env=settings)
     assert (ended.returncode, ended.stderr) == (141, b"")
+
+
+def test_closed_streams_and_unprintable_names_fail_no_job(lpdip, monkeypatch):
+    np.save("李.npy", np.eye(4))
+    shown = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", shown)
+    monkeypatch.setattr(sys, "stderr", None)
+    lpdip("denoise 李.npy -o out --alpha 0")
+    sys.stderr.close()
+    assert rb"\u674e.npy" in shown.buffer.getvalue()
 
 
 def test_help_loads_nothing_heavy_and_the_commands_load_no_codec():
@@ -76,6 +87,14 @@ def test_mosaic_is_the_librarys_and_seeded(lpdip, photo, sigma):
 def test_a_clear_filter_is_not_clipped_by_an_8_bit_input(lpdip, photo):
     lpdip("mosaic photo.png -o raw.png --cfa RGBW")
     np.testing.assert_array_equal(imread("raw.png"), library.mosaic(photo, "RGBW"))
+
+
+@pytest.mark.parametrize("raw", ["raw.png", "raw.pgm", "raw.tif --depth 16"])
+@pytest.mark.parametrize("cfa", ["kodak-rgbw", "CY/YM"])
+def test_integer_readings_above_white_come_back_at_their_brightness(lpdip, photo, raw, cfa):
+    lpdip(f"mosaic photo.png -o {raw} --cfa {cfa} --sigma 2")
+    lpdip(f"demosaic {raw.split()[0]} -o out.png --cfa {cfa} --sigma 2 {QUICK}")
+    assert metrics.cpsnr(imread("out.png"), photo) > 30
 
 
 def test_demosaic_is_the_librarys(lpdip, night):
@@ -156,14 +175,6 @@ def test_denoise_needs_no_options_and_leaves_alpha_alone(lpdip, photo, channels)
     assert result.dtype == np.uint8
     assert metrics.cpsnr(result[..., : len(colours)], photo[..., colours]) > 35
     np.testing.assert_array_equal(result[..., len(colours) :], image[..., len(colours) :])
-
-
-def test_denoise_treats_a_stack_as_a_volume(lpdip):
-    stack = noisy(np.full((3, 8, 9), 100)).astype(np.float32)
-    imwrite("stack.tif", stack)
-    lpdip("denoise stack.tif -o out.tif --alpha 8 -p 2 --spacing 2.2,1,1 --device cpu")
-    expected = library.denoise_tvp(stack, 8, 2, spacing=(2.2, 1, 1), device="cpu")
-    np.testing.assert_array_equal(imread("out.tif"), expected)
 
 
 def test_denoise_turns_a_photograph_upright_and_keeps_its_camera(lpdip, photo):
@@ -265,6 +276,10 @@ def test_the_demos_baseline_is_bilinear():
         ("demosaic night/a.tif -o night/../night/a.tif --cfa RGGB -f", "is an input"),
         ("demosaic night -o out.png --cfa RGGB", "need a folder"),
         ("demosaic gone.CR2 -o out.tif", "gone.CR2: no such file"),
+        ("denoise photo.png --output=", "empty"),
+        ("denoise photo.png -o out.png --spacing 1,1,1", "at most 2"),
+        ("mosaic photo.png -o out.png --cfa RGBW --depth 8", "does not fit 8 bits"),
+        ("demosaic night/a.tif -o out.png --cfa RGGB --gain 1e60", "at most"),
         ("denoise photo.png -o out.png -p 0.5", "from 1"),
         ("denoise photo.png -o out.png --channel-axis last", "--channel-axis"),
         ("denoise nan.npy -o out.npy", "nan at (0, 1)"),

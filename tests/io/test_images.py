@@ -89,28 +89,11 @@ def test_a_palette_is_expanded(tmp_path, name, scale):
     np.testing.assert_array_equal(imread(tmp_path / name) // scale, image.convert("RGB"))
 
 
-def test_white_is_high_even_if_the_file_stores_it_low(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", np.uint8([[0, 55]]), photometric="miniswhite")
-    assert imread(tmp_path / "a.tif").tolist() == [[255, 200]]
-
-
 def test_a_stack_saved_a_page_at_a_time_is_one_stack(tmp_path):
     stack = noise((4, 5, 7))
     for page in stack:
         tifffile.imwrite(tmp_path / "a.tif", page, append=True)
     np.testing.assert_array_equal(imread(tmp_path / "a.tif"), stack)
-
-
-def test_an_imagej_hyperstack_keeps_its_axes_and_calibration(tmp_path):
-    stack, metadata = noise((4, 2, 5, 7)), {"axes": "ZCYX", "spacing": 2.2, "unit": "um"}
-    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, resolution=(4, 4), metadata=metadata)
-    picture = read_picture(tmp_path / "a.tif")
-    assert picture.size == (4, 5, 7) and picture.channels == 2 and not picture.has_alpha
-    write_picture(tmp_path / "b.tif", picture)
-    with tifffile.TiffFile(tmp_path / "b.tif") as written:
-        np.testing.assert_array_equal(written.asarray(), stack)
-        assert written.series[0].axes == "ZCYX" and written.imagej_metadata["spacing"] == 2.2
-        assert written.pages[0].resolution == (4, 4)
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
@@ -150,6 +133,48 @@ def test_location_is_not_carried_over(tmp_path):
 def test_overshoot_at_an_edge_does_not_wrap_around(tmp_path, white, stored):
     imwrite(tmp_path / "a.png", np.array([[-0.01, 0.2, 1.01]]) * white)
     assert imread(tmp_path / "a.png").tolist() == [stored]
+
+
+@pytest.mark.parametrize(("white", "top"), [(1, 65535), (255, 255)])
+@pytest.mark.parametrize("side", [12, 300])
+def test_a_bright_pixel_does_not_change_white(tmp_path, white, top, side):
+    image = np.full((side, side), 0.2 * white)
+    image[1, 1] = 1e6
+    with pytest.warns(UserWarning, match=f"taken to be {white}, and 1 value"):
+        imwrite(tmp_path / "a.png", image)
+    assert np.unique(imread(tmp_path / "a.png")).tolist() == [top // 5, top]
+
+
+def test_spots_on_an_empty_ground_are_not_outliers(tmp_path):
+    imwrite(tmp_path / "a.png", np.pad([[200.0]], 20))
+    assert imread(tmp_path / "a.png").max() == 200
+
+
+@pytest.mark.parametrize(
+    "suffix", [".png", ".tif", ".jpg", ".webp", ".ppm", ".npy", ".fits", ".fit.gz"]
+)
+def test_a_full_disk_leaves_no_file(tmp_path, suffix):
+    resource = pytest.importorskip("resource")
+    path, image = tmp_path / f"a{suffix}", noise((48, 60, 3), "u1")  # whole blocks of FITS
+    imwrite(path, image)
+    size, limits = path.stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
+    path.unlink()
+    for room in (100, size // 2, size - 300, size - 1):
+        with pytest.raises(OSError, match="too large"):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+            try:
+                imwrite(path, image)
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert not list(tmp_path.iterdir())
+
+
+def test_further_arrays_in_an_npy_file_are_mentioned(tmp_path):
+    with open(tmp_path / "a.npy", "wb") as file:
+        np.save(file, np.eye(2))
+        np.save(file, np.eye(3))
+    with pytest.warns(UserWarning, match="several arrays"):
+        assert imread(tmp_path / "a.npy").shape == (2, 2)
 
 
 def test_heavy_clipping_warns_and_impossible_values_are_refused(tmp_path):

@@ -1,0 +1,128 @@
+"""OME-XML. A result gets its source's whole document, so wells, optics and regions are kept."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+from xml.dom import minidom
+
+import numpy as np
+import tifffile
+
+from lpdip.io.picture import Picture
+from lpdip.io.stacks import UNLABELLED, voxel_of
+
+TYPES = {"float32": "float", "float64": "double", "bool": "bit"} | {
+    f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32)
+}
+SECONDS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "min": 60, "h": 3600}
+
+
+def describe(xml: str, series: Sequence[Any]) -> tuple[list[tuple[int, dict[str, Any]]], int]:
+    """Each series' image number and `Stack` fields, and how many images no series holds."""
+    stored = [
+        (number, pixels)
+        for number, pixels in enumerate(_named(minidom.parseString(xml), "Pixels"))
+        if _named(pixels, "TiffData")
+    ]
+    # tifffile keeps their order, and passes over the images whose files are missing.
+    remaining, found = iter(stored), []
+    for part in series:
+        number, pixels = next(
+            (number, pixels)
+            for number, pixels in remaining
+            if pixels.parentNode.getAttribute("Name") in (part.name, "")
+            and int(pixels.getAttribute("SizeX")) == part.keyframe.imagewidth
+        )
+        found.append((number, _calibration(pixels)))
+    return found, len(stored) - len(found)
+
+
+def _calibration(pixels: Any) -> dict[str, Any]:
+    get = pixels.getAttribute
+    sizes = {
+        axis: (float(get(f"PhysicalSize{axis}") or 0), get(f"PhysicalSize{axis}Unit") or "µm")
+        for axis in "XYZ"
+    }
+    interval = float(get("TimeIncrement") or 0) * SECONDS.get(get("TimeIncrementUnit") or "s", 0)
+    names = tuple(channel.getAttribute("Name") for channel in _named(pixels, "Channel"))
+    return voxel_of(sizes) | {"interval": interval or None, "channel_names": names * any(names)}
+
+
+def holds(picture: Picture) -> bool:
+    return picture.pixels.dtype.name in TYPES and {"X", "Y"} <= set(picture.axes)
+
+
+def document(pictures: Sequence[Picture]) -> tuple[bytes, list[np.ndarray]]:
+    """The XML of a file, and each picture's pixels in the order of that file's pages."""
+    origins = [picture.origin for picture in pictures]
+    if all(origin.kind == "ome" for origin in origins):
+        xml, numbers = origins[0].description, [origin.images for origin in origins]
+        arrays = [picture.stored()[0] for picture in pictures]
+    else:
+        builder = tifffile.OmeXml()
+        arrays, numbers = map(list, zip(*(_add(builder, each) for each in pictures), strict=True))
+        xml = builder.tostring()
+
+    tree = minidom.parseString(xml)
+    root: Any = tree.documentElement
+    root.setAttribute("Creator", pictures[0].metadata.software)
+    if root.hasAttribute("UUID"):  # it names the source, and only a set of files needs one
+        root.removeAttribute("UUID")
+    places, page = {}, 0
+    for picture, array, images in zip(pictures, arrays, numbers, strict=True):
+        plane = math.prod(array.shape[-3 if picture.axes[-1] == "S" else -2 :])
+        count = array.size // plane // len(images)
+        for number in images:
+            places[number], page = (page, count, TYPES[array.dtype.name]), page + count
+    for number, pixels in enumerate(_named(tree, "Pixels")):
+        if _named(pixels, "TiffData"):
+            _point(pixels, places.get(number))
+    return tree.toxml("utf-8"), arrays
+
+
+def _point(pixels: Any, place: tuple[int, int, str] | None) -> None:
+    """Say where an image's pages now are and what they hold, or that it has none here."""
+    old = _named(pixels, "TiffData")
+    prefix = old[0].tagName.removesuffix("TiffData")
+    new = pixels.ownerDocument.createElement(prefix + ("TiffData" if place else "MetadataOnly"))
+    pixels.insertBefore(new, old[0])
+    stale = set(old)
+    pixels.childNodes[:] = [node for node in pixels.childNodes if node not in stale]
+    if place:
+        new.setAttribute("IFD", str(place[0]))
+        new.setAttribute("PlaneCount", str(place[1]))
+        if pixels.getAttribute("Type") != place[2] and pixels.hasAttribute("SignificantBits"):
+            pixels.removeAttribute("SignificantBits")
+        pixels.setAttribute("Type", place[2])
+        for name, value in (("BigEndian", "false"), ("Interleaved", "true")):
+            if pixels.hasAttribute(name):
+                pixels.setAttribute(name, value)
+
+
+def _add(builder: Any, picture: Picture) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Describe a picture from elsewhere. Each place along an axis that OME lacks is an image."""
+    stack, axes = picture.metadata.stack, picture.axes
+    if "Z" not in axes and sum(map(axes.count, UNLABELLED)) == 1:
+        axes = "".join("Z" if letter in UNLABELLED else letter for letter in axes)
+    order = np.argsort(["TZCYXS".find(letter) for letter in axes], kind="stable")
+    pixels, own = picture.pixels.transpose(order), "".join(x for x in "TZCYXS" if x in axes)
+    shape = pixels.shape[-len(own) :]
+    sizes = dict(zip(own, shape, strict=True))
+    planes = math.prod(sizes.get(letter, 1) for letter in "TZC")
+
+    fields: dict[str, Any] = {"TimeIncrement": stack.interval} if stack.interval else {}
+    for axis, size in stack.voxel.items():
+        fields |= {f"PhysicalSize{axis}": size, f"PhysicalSize{axis}Unit": stack.unit}
+    if len(stack.channel_names) == sizes.get("C", 1):
+        fields["Channel"] = {
+            "Name": ["".join(filter(str.isprintable, n)) for n in stack.channel_names]
+        }
+    first, stored = len(builder.images), (planes, 1, 1, sizes["Y"], sizes["X"], sizes.get("S", 1))
+    for _ in range(pixels.size // math.prod(shape)):
+        builder.addimage(pixels.dtype, shape, stored, axes=own, **fields)
+    return pixels, tuple(range(first, len(builder.images)))
+
+
+def _named(node: Any, name: str) -> list[Any]:
+    """The elements of that name under `node`, whatever their namespace."""
+    return list(node.getElementsByTagNameNS("*", name))

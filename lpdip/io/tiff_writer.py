@@ -1,0 +1,100 @@
+"""Writing TIFF, in the dialect that the picture came in: plain, OME or ImageJ."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from lpdip.io import exif, imagej, ome
+from lpdip.io.picture import Picture, contiguous
+from lpdip.strips import strips
+from lpdip_kernels.files import open_output
+
+MOST_BYTES = 2**32 - 2**25  # of pixels in a classic TIFF file, with room for its directories
+Series = tuple[Picture, np.ndarray, dict[str, Any]]  # with its pixels as stored, and its options
+
+
+def write(path: Path, *pictures: Picture) -> None:
+    first, name = pictures[0], path.name.lower()
+    if first.pixels.ndim < 2:
+        raise ValueError("a TIFF file cannot hold a 1-D signal: use NPY")
+    asks_for_ome = name.rpartition(".")[0].endswith(".ome")
+    as_imagej = not asks_for_ome and not pictures[1:] and imagej.holds(first)
+    series: list[Series]
+    if as_imagej:
+        pixels, entries = imagej.arranged(first)
+        series = [(first, pixels, {"metadata": entries})]
+    elif (asks_for_ome or _needs_ome(first)) and all(map(ome.holds, pictures)):
+        xml, arrays = ome.document(pictures)
+        series = [(*each, {"metadata": None}) for each in zip(pictures, arrays, strict=True)]
+        series[0][2]["description"] = xml
+    else:
+        series = _plain(pictures)
+
+    # ImageJ does not read BigTIFF, and has a way of its own past 4 GB.
+    large = sum(picture.pixels.nbytes for picture in pictures) > MOST_BYTES and not as_imagej
+    dialect = {"bigtiff": large or name.endswith((".btf", ".tf8")), "imagej": as_imagej}
+    with (
+        open_output(path) as file,
+        tifffile.TiffWriter(file, byteorder="<", ome=False, **dialect) as writer,
+    ):
+        for index, (picture, pixels, options) in enumerate(series):
+            options = _options(picture, as_imagej) | options
+            if index == 0:
+                options["extratags"] += exif.tiff_tags(first.metadata)
+            # In strips, since tifffile copies what it writes. It packs bits only from an array.
+            data: Any = (contiguous(pixels[rows]) for rows in strips(pixels.shape))
+            data = pixels if pixels.dtype == bool else data
+            writer.write(data, shape=pixels.shape, dtype=pixels.dtype.name, **options)
+    exif.append_to_tiff(path, first.metadata)
+
+
+def _needs_ome(picture: Picture) -> bool:
+    """Whether a plain file would lose something."""
+    stack = picture.metadata.stack
+    calibrated = stack.unit != "pixel" and bool(stack.voxel)
+    return stack.origin.kind == "ome" or calibrated or bool(stack.channel_names or stack.interval)
+
+
+def _plain(pictures: Sequence[Picture]) -> list[Series]:
+    """A series for each separate image, in its old place, with tifffile's note of its axes."""
+    numbered = []
+    for picture in pictures:
+        (pixels, axes), origin = picture.stored(), picture.origin
+        parts = list(pixels) if axes[0] == "R" else [pixels]
+        noted = origin.kind == "shaped" and len(origin.images) == len(parts)
+        for index, part in enumerate(parts):
+            number = origin.images[index] if noted else 0
+            notes = origin.description[number] if noted else {}
+            notes = {name: notes[name] for name in notes if name not in ("shape", "truncated")}
+            notes["axes"] = axes.removeprefix("R")
+            # For a lone photograph, photo managers would show the note as a caption.
+            lone = axes in ("YX", "YXS") and len(notes) == len(pictures) == 1
+            numbered.append((number, (picture, part, {"metadata": None if lone else notes})))
+    return [series for _, series in sorted(numbered, key=lambda entry: entry[0])]
+
+
+def _options(picture: Picture, as_imagej: bool) -> dict[str, Any]:
+    metadata = picture.metadata
+    options = {"photometric": "rgb" if picture.is_rgb else "minisblack", "extratags": []}
+    options |= {"iccprofile": metadata.profile, "software": metadata.software}
+    if picture.axes[-1] == "S" and picture.channels > 1:
+        rgb = (
+            picture.is_rgb or picture.origin.options.get("photometric") == tifffile.PHOTOMETRIC.RGB
+        )
+        unnamed = picture.channels - picture.has_alpha - (3 if rgb else 1)
+        alpha = "assocalpha" if picture.premultiplied else "unassalpha"
+        extras = ["unspecified"] * unnamed + [alpha] * picture.has_alpha
+        options |= {"planarconfig": "contig", "extrasamples": extras}
+    if metadata.resolution:
+        options |= {
+            "resolution": metadata.resolution[:2],
+            "resolutionunit": metadata.resolution.unit,
+        }
+    options |= picture.origin.options
+    if not as_imagej and picture.origin.kind == "imagej" and picture.axes[-1] != "S":
+        options |= {"photometric": "minisblack", "colormap": None}  # only ImageJ keeps the counts
+    white = [("WhiteLevel", "I", 1, picture.unusual_white, True)] if picture.unusual_white else []
+    return options | {"extratags": [*options["extratags"], *white]}
