@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
 
 from lpdip import metrics
 from lpdip.cli import paths, scene
@@ -66,11 +66,8 @@ def interpolate(raw: np.ndarray, cfa: CFA) -> np.ndarray:
 
 
 def _blurred(image: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    """Along rows and columns. Importing SciPy's filters would take a third of a second."""
     for axis in (0, 1):
-        margins = [(len(taps) // 2 * (each == axis),) * 2 for each in range(image.ndim)]
-        windows = sliding_window_view(np.pad(image, margins, "reflect"), len(taps), axis)
-        image = np.einsum("...t,t", windows, taps)
+        image = ndimage.correlate1d(image, taps, axis, mode="mirror")
     return image
 
 

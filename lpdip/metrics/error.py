@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.metrics.pairs import COMPILED_TYPES, Pair
-from lpdip_kernels import Array
+from lpdip.metrics.pairs import Pair
+from lpdip_kernels.jit import formula
+from lpdip_kernels.primitives import like
 
-WORTH_A_KERNEL = 2**18  # values; NumPy has summed fewer by the time that a kernel is bound
-BAND_VALUES = 2**16  # that NumPy works on at a time, to stay in the cache
-LANES = 96  # sums that a kernel keeps apart, so that none waits for another or mixes channels
-LEAST_PIECES, LONGEST_PIECE = 256, 2**15
+COMPILED_TYPES = set(map(np.dtype, ("uint8", "uint16", "float32", "float64")))
+LANES = 96  # sums that are kept apart, so that none waits for another or mixes channels
+ROUNDS = 256  # squares in each of those sums, few enough for float32
 
 
 def psnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> Any:
@@ -59,42 +59,25 @@ def cpsnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = Non
 
 
 def _mean_squared_errors(pair: Pair, channels: int) -> list[float]:
-    size = pair.image.size
-    compiled = size >= WORTH_A_KERNEL and all(
-        array.flags.c_contiguous and array.dtype in COMPILED_TYPES for array in pair[:2]
-    )
-    sums = (_sums_by_kernel if compiled else _sums_by_bands)(pair, channels)
-    return [pair.checked(total * channels / size) for total in sums.tolist()]
-
-
-def _sums_by_bands(pair: Pair, channels: int) -> Array:
-    """For any layout and type, with no copy of the whole and no compiler."""
-    with checks.array_module(pair.image) as xp, np.errstate(all="ignore"):
-        image, reference = xp.atleast_1d(pair.image, pair.reference)
-        rows = max(1, BAND_VALUES * len(image) // image.size)
-        sums, dtype = xp.zeros(channels), pair.precision
-        for top in range(0, len(image), rows):
-            band = slice(top, top + rows)
-            difference = xp.subtract(image[band], reference[band], dtype=dtype)
-            for channel, values in enumerate(difference.reshape(-1, channels).T):
-                sums[channel] += values @ values
-        return sums
-
-
-def _sums_by_kernel(pair: Pair, channels: int) -> Array:
-    from lpdip_kernels.elementwise.scores import add_squares, sum_byte_squares
-
-    size, lanes = pair.image.size, channels * -(-LANES // channels)
-    length = lanes * max(min(size // LEAST_PIECES, LONGEST_PIECE) // lanes, 1)
-    pieces, operands = -(-size // length), (*pair[:2], size, length)
+    size, lanes, dtype = pair.image.size, channels * -(-LANES // channels), pair.precision
+    pieces = -(-size // (lanes * ROUNDS))
     with checks.kernels_beside(pair.image) as kernels:
-        if channels == 1 and pair.image.dtype == pair.reference.dtype == np.uint8:
-            sums = kernels.xp.empty((pieces, 1), np.int32)
-            kernels.each(sum_byte_squares, pieces, sums, *operands)()
-        else:
-            sums = kernels.xp.zeros((pieces, lanes), pair.precision)
-            kernels.each(add_squares, pieces, sums, *operands, lanes)()
-        return sums.sum(axis=0, dtype=float).reshape(-1, channels).sum(axis=0)
+        x, y = (kernels.asarray(a, None if a.dtype in COMPILED_TYPES else dtype) for a in pair[:2])
+        sums = kernels.xp.zeros((pieces, lanes), dtype)
+        kernels.each(_add_squares, pieces, sums, x, y, size, lanes)()
+        totals = sums.sum(axis=0, dtype=float).reshape(-1, channels).sum(axis=0)
+    return [pair.checked(total * channels / size) for total in totals.tolist()]
+
+
+@formula
+def _add_squares(piece: int, sums: Any, x: Any, y: Any, size: int, lanes: int) -> None:
+    """Add a piece's squared differences to its row of `sums`, by their place modulo `lanes`."""
+    length = lanes * ROUNDS
+    for first in range(piece * length, min((piece + 1) * length, size), lanes):
+        for lane in range(min(lanes, size - first)):
+            own = sums[piece * lanes + lane]
+            difference = like(own, x[first + lane]) - like(own, y[first + lane])
+            sums[piece * lanes + lane] = own + difference * difference
 
 
 def _decibels(squared_error: float, peak: float) -> float:

@@ -10,7 +10,6 @@ from lpdip import checks
 from lpdip_kernels import Array, is_device_array
 
 MOST_CHANNELS = 4  # a longer axis is taken for channels only if it is the last
-COMPILED_TYPES = set(map(np.dtype, ("uint8", "uint16", "float32", "float64")))
 
 
 class Pair(NamedTuple):

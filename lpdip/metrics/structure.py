@@ -1,13 +1,19 @@
 """The structural similarity of Wang, Bovik, Sheikh and Simoncelli (2004)."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.metrics.pairs import COMPILED_TYPES, Pair
+from lpdip.metrics.pairs import Pair
+from lpdip.smoothing import gaussian, smoothed
+from lpdip.strips import STRIP_VALUES, strips
+from lpdip_kernels import Array, Kernels
 
-WINDOW_SIGMA = 1.5
-STRIP_VALUES = 2**16  # worked on at a time, to stay in the cache
+TAPS = gaussian(1.5)
+WINDOW = len(TAPS)
+LUMINANCE_FLOOR, CONTRAST_FLOOR = 0.01**2, 0.03**2
 
 
 def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> float:
@@ -22,32 +28,31 @@ def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
     >>> ssim(image, image), round(ssim(image / 2 + 0.25, image), 1)
     (1.0, 0.8)
     """
-    from lpdip_kernels.elementwise.scores import CENTRE, WINDOW, add_similarity, column_moments
-
     pair = Pair.of(image, reference, data_range).with_channels()
     height, width, channels = pair.image.shape
     if min(height, width) < WINDOW:
         raise ValueError(f"image must be at least {WINDOW}×{WINDOW} for SSIM, not {height}×{width}")
-    # Rows are flat, so the windows that start in a row's last `overhang` values are left out.
-    rows, step, overhang = height - WINDOW + 1, width * channels, (WINDOW - 1) * channels
-    strip, dtype = min(rows, max(STRIP_VALUES // step, 1)), pair.precision
-    bell = np.exp(-0.5 * (np.arange(-CENTRE, CENTRE + 1) / WINDOW_SIGMA) ** 2)
-    with checks.kernels_beside(pair.image) as kernels:
-        xp, plane, unit = kernels.xp, strip * step, dtype.type(1 / pair.data_range)
-        moments, sums = xp.empty(4 * plane, dtype), xp.zeros((strip, step), dtype)
-        taps, first = kernels.asarray(bell / bell.sum(), dtype), xp.zeros(1, np.int64)
-        x, y = (kernels.asarray(a, None if a.dtype in COMPILED_TYPES else dtype) for a in pair[:2])
-        for top in range(0, rows, strip):
-            if top == 0 or top + strip > rows:
-                count = min(strip, rows - top) * step
-                down = kernels.each(
-                    column_moments, count, moments, x, y, taps, first, step, plane, unit
-                )
-                across = kernels.each(
-                    add_similarity, count - overhang, sums, moments, taps, channels, plane
-                )
-            first[0] = top * step
-            down()
-            across()
-        total = float(sums[:, :-overhang].sum(dtype=float))
-    return pair.checked(total / (rows * (step - overhang)))
+    windows = (height - WINDOW + 1, width - WINDOW + 1, channels)
+    # Neighbouring strips share ten rows, so each should have many more.
+    values, total = max(STRIP_VALUES // 4, 4 * WINDOW * width * channels), 0.0
+    with checks.kernels_beside(pair.image) as kernels, np.errstate(all="ignore"):
+        for rows in strips(windows, values):
+            covered = slice(rows.start, rows.stop + WINDOW - 1)
+            # In float32, a bright level would round the variance away.
+            x, y = (kernels.asarray(each[covered], np.float64) for each in pair[:2])
+            total += float(_similarity(kernels, x / pair.data_range, y / pair.data_range).sum())
+    return pair.checked(total / math.prod(windows))
+
+
+def _similarity(kernels: Kernels, x: Array, y: Array) -> Array:
+    """The SSIM of each window that lies inside the images."""
+
+    def mean(values: Array) -> Array:
+        inside = slice(WINDOW // 2, -(WINDOW // 2))
+        return smoothed(kernels, values, TAPS, edges=None)[inside, inside]
+
+    mean_x, mean_y = mean(x), mean(y)
+    product, squares = 2 * mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
+    covariance, variances = 2 * mean(x * y) - product, mean(x * x + y * y) - squares
+    luminance = (product + LUMINANCE_FLOOR) / (squares + LUMINANCE_FLOOR)
+    return luminance * (covariance + CONTRAST_FLOOR) / (variances + CONTRAST_FLOOR)

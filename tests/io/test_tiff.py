@@ -115,14 +115,14 @@ def test_a_pyramidal_ome_bigtiff_is_read_at_full_size(path):
 
 def test_a_set_of_ome_files_becomes_one_or_is_refused(tmp_path):
     places = "".join(
-        f'<TiffData FirstC="{c}" IFD="0"><UUID FileName="{c}.ome.tif">urn:uuid:{c}</UUID></TiffData>'
+        f'<TiffData FirstC="{c}"><UUID FileName="{c}.ome.tif">urn:uuid:{c}</UUID></TiffData>'
         for c in range(2)
     )
     for c, plane in enumerate(noise(2, 5, 7)):
-        xml = f"""<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="urn:uuid:{c}">
-            <Plate ID="Plate:0"/><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT"
-            Type="uint16" SizeX="7" SizeY="5" SizeC="2" SizeZ="1" SizeT="1">{places}</Pixels>
-            </Image></OME>"""
+        xml = f"""<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06"
+            UUID="urn:uuid:{c}"><Plate ID="Plate:0"/><Image ID="Image:0"><Pixels ID="Pixels:0"
+            DimensionOrder="XYCZT" Type="uint16" SizeX="7" SizeY="5" SizeC="2" SizeZ="1"
+            SizeT="1">{places}</Pixels></Image></OME>"""
         tifffile.imwrite(
             tmp_path / f"{c}.ome.tif", plane, description=xml, metadata=None, ome=False
         )

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from lpdip.metrics import cpsnr, error, fsim, fsimc, psnr, ssim
+from lpdip.metrics import cpsnr, fsim, fsimc, psnr, ssim
 
 each_metric = pytest.mark.parametrize("metric", [psnr, cpsnr, ssim, fsim, fsimc])
 
@@ -33,10 +33,8 @@ def test_psnr_matches_scikit_image(dtype):
 
 
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("f4", 5)])
-def test_psnr_of_large_images_takes_the_same_sums(dtype, channels, kernels, monkeypatch):
-    monkeypatch.setattr(error, "WORTH_A_KERNEL", 1)
-    monkeypatch.setattr(error, "LEAST_PIECES", 3)
-    noisy, clean = np.random.default_rng(0).integers(0, 256, (2, 23, 19, channels))
+def test_psnr_keeps_any_number_of_channels_apart(dtype, channels, kernels):
+    noisy, clean = np.random.default_rng(0).integers(0, 256, (2, 93, 97, channels))
     squares = (noisy - clean) ** 2 / 255**2
     pair = [kernels.asarray(image, dtype) for image in (noisy, clean)]
     assert psnr(*pair, 255) == pytest.approx(-10 * np.log10(squares.mean(axis=(0, 1))), abs=1e-5)
