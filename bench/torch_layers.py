@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from lpdip import nn as ours
-from lpdip.training.model import Level
+from lpdip.methods.pretrained.model import Level
 from lpdip_kernels.contract import QUINTIC, ROUNDS
 
 

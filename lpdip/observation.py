@@ -118,6 +118,13 @@ class Observation:
         """The image's height and width."""
         return self.image_shape[:2]
 
+    def typical_noise(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sigma and the gain of white noise like this frame's, by colour, in working units."""
+        noise = self.noise.scaled(1 / self.scale)
+        shading = 1.0 if noise.shading is None else noise.shading.mean(axis=(0, 1))
+        correlation = noise.correlation[0]
+        return noise.sigma * shading * correlation, noise.gain * shading * correlation**2
+
     def crop(self, rows: slice, columns: slice) -> Observation:
         """The readings of a part of the image, whose edges the operator's stride divides."""
         if self.operator.reach is None:

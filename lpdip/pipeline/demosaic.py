@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lpdip import checks
 from lpdip.methods import DEFAULT_METHOD
 from lpdip.methods.protocol import Method
 from lpdip.operators import Mosaic
@@ -26,6 +27,10 @@ def demosaic(
     callback: Callable[[Step], object] | None = None,
     progress: bool = False,
     executor: Any = None,
+    *,
+    strength: float | tuple[float, float] = 1.0,
+    keep_defects: bool = False,
+    balance: ArrayLike | None = None,
 ) -> Array:
     """Restore a colour image from a noisy mosaic: demosaic and denoise at once.
 
@@ -55,6 +60,14 @@ def demosaic(
         Show a bar with the time remaining, if stderr is a terminal.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Restores the tiles. The result is the same as without it.
+    strength : float or (float, float)
+        The share of the noise to remove, or that in luminance and that in chrominance. Less
+        leaves even grain. At 0 the result explains every reading, and its local means are unbiased.
+    keep_defects : bool
+        Leave hot, cold and dead readings in the result, instead of filling them in.
+    balance : sequence of float, optional
+        The multipliers that would white-balance the result, one for each band. They help every
+        method, and are not applied to the result. By default a sensor's green cast is guessed.
 
     Returns
     -------
@@ -83,9 +96,19 @@ def demosaic(
         callback=callback,
         progress=progress,
         executor=executor,
+        strength=strength,
+        keep_defects=keep_defects,
+        gains=None if balance is None else _gains(balance, cfa),
     )
     _require_every_band(cfa, readings.shape)
     return job.run(readings[None], Mosaic(cfa), sigma)[0]
+
+
+def _gains(balance: ArrayLike, cfa: CFA) -> np.ndarray:
+    factors = checks.on_host(checks.real_array(balance, "balance")).astype(float)
+    if factors.shape != (cfa.bands,) or not np.all((factors > 0) & (factors < np.inf)):
+        raise ValueError(f"balance must be {cfa.bands} positive numbers, not {balance!r}")
+    return factors.min() / factors
 
 
 def _require_every_band(cfa: CFA, shape: tuple[int, int]) -> None:

@@ -16,9 +16,10 @@ from lpdip.methods import as_method
 from lpdip.methods.protocol import Layout, Method, Observation
 from lpdip.operators import Operator
 from lpdip.pipeline import tiling, workers
+from lpdip.pipeline.finish import Strength
 from lpdip.pipeline.prepare import measured_noise, prepare
 from lpdip.pipeline.progress import Step, Tracker, progress_bar
-from lpdip.sensor import Noise
+from lpdip.sensor import CFA, Noise, sample
 from lpdip_kernels import Array, Kernels, open_kernels
 
 Listener = Callable[[Step], object]
@@ -35,11 +36,17 @@ class Job:
     callback: Listener | None
     progress: bool
     executor: Any
+    strength: Strength
+    keep_defects: bool
+    gains: np.ndarray | None = None  # the channels of a mosaic's grey, where they are known
 
     @classmethod
-    def checked(cls, *, method: Method | str, rng: Any, tile: int | None, **others: Any) -> Job:
+    def checked(
+        cls, *, method: Method | str, rng: Any, tile: int | None, strength: Any, **others: Any
+    ) -> Job:
         tile = None if tile is None else checks.whole_number(tile, "tile", least=8)
-        job = cls(as_method(method), checks.generator(rng), tile=tile, **others)
+        method, rng, strength = as_method(method), checks.generator(rng), Strength.of(strength)
+        job = cls(method, rng, tile=tile, strength=strength, **others)
         if job.callback is not None and not callable(job.callback):
             raise TypeError(f"callback must be a function of one argument, not {job.callback!r}")
         if job.executor is not None and not hasattr(job.executor, "submit"):
@@ -82,7 +89,7 @@ class Job:
         span: tuple[float, float],
     ) -> None:
         home = checks.kernels_beside(raw)
-        observation, units = prepare(raw, operator, noise)
+        observation, units, hidden = prepare(raw, operator, noise, self.gains, self.keep_defects)
         layout, side = self._layout(observation)
         pieces = tiling.cut_to_fit(image.shape, layout, side, kernels, raw.nbytes + image.nbytes)
         # A seed for each tile, so that the result does not depend on where or when tiles run.
@@ -103,7 +110,7 @@ class Job:
             restore = self.method.prepare(observation, kernels, rng, report)
 
         tasks = (
-            workers.Task(restore, observation.crop(*piece.region), seed)
+            workers.Task(restore, observation.crop(*piece.region), seed, self.strength)
             for piece, seed in zip(pieces, seeds, strict=True)
         )
         reports = (tracker.stage(piece.pixels, piece.region) for piece in pieces)
@@ -115,6 +122,8 @@ class Job:
             for piece, result in zip(pieces, results, strict=True):
                 piece.paste(image, result, home)
         units.to_caller(image)
+        if hidden.size and operator.cfa is not None:
+            _show(image, raw, operator.cfa, hidden, home)
 
     def _layout(self, observation: Observation) -> tuple[Layout, int | None]:
         """The method's, made to suit the operator; and the side of a tile, if that is settled."""
@@ -124,5 +133,15 @@ class Job:
                 raise ValueError("tile does not apply: your own operator needs the whole image")
             return layout, max(observation.shape)
         margin = layout.margin + 2 * operator.reach  # readings that overlap tie pixels together
+        margin += self.strength.reach(operator.cfa)
         alignment = math.lcm(layout.alignment, operator.stride)
         return dataclasses.replace(layout, margin=margin, alignment=alignment), self.tile
+
+
+def _show(image: Array, raw: Array, cfa: CFA, places: np.ndarray, home: Kernels) -> None:
+    """Make the pixels at some `places` of a mosaic's image agree with their readings."""
+    responses = cfa.filters[cfa.tile[tuple(places % np.reshape(cfa.tile.shape, (2, 1)))]]
+    inverses = responses / (responses**2).sum(axis=1, keepdims=True).clip(1e-300)
+    index = tuple(map(home.asarray, places))
+    missing = raw[index] - sample(image[index], home.asarray(responses))
+    image[index] += (missing[:, None] * home.asarray(inverses)).astype(image.dtype)

@@ -24,6 +24,8 @@ def restore(
     *,
     method: Method | str = "tvp",
     sigma: Noise | ArrayLike | None = None,
+    strength: float | tuple[float, float] = 1.0,
+    keep_defects: bool = False,
     channel_axis: int | None = None,
     rng: Any = None,
     device: str = "auto",
@@ -51,7 +53,7 @@ def restore(
         By default a last axis of 3 or 4 is colour, and a fourth channel is opacity, which is
         carried over. Any other leading axes are a stack, whose images are restored one by one.
         With your own operator, it is the axis of that operator's image, by default the last.
-    rng, device, tile, callback, progress, executor
+    strength, keep_defects, rng, device, tile, callback, progress, executor
         As in `demosaic`.
 
     Returns
@@ -83,6 +85,8 @@ def restore(
         callback=callback,
         progress=progress,
         executor=executor,
+        strength=strength,
+        keep_defects=keep_defects,
     )
     operator = Identity() if operator is None else operator
     if not isinstance(operator, Operator):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lpdip.methods.protocol import Observation, Report, Restorer
+from lpdip.pipeline.finish import Strength, finish
 from lpdip_kernels import Array, Kernels, export, open_kernels
 
 PIXELS_IN_FLIGHT = 2**25  # on an executor; bounds the results that wait for their turn
@@ -20,15 +21,22 @@ class Task:
     restore: Restorer
     part: Observation
     seed: int
+    strength: Strength
     abandoned: bool = False
 
     def run(self, kernels: Kernels, report: Report) -> Array:
         with kernels:
             tile = self.part.load(kernels)
-            image = self.restore(tile, kernels, np.random.default_rng(self.seed), report)
+
+            def finishing(step: int, total: int, image: Callable[[], Array] | None = None) -> None:
+                report(step, total, image and (lambda: finish(image().copy(), tile, self.strength)))
+
+            image = self.restore(tile, kernels, np.random.default_rng(self.seed), finishing)
             if not np.isfinite(float(image.sum())):
                 raise RuntimeError("the method diverged: its result is not finite")
-            return export(image, self.part.raw, kernels)
+            return export(
+                finish(kernels.asarray(image), tile, self.strength), self.part.raw, kernels
+            )
 
     def stop_if_abandoned(self, step: int, total: int, image: object = None) -> None:
         if self.abandoned:

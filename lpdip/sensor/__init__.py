@@ -2,6 +2,7 @@
 
 from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.clipping import unclip
+from lpdip.sensor.defects import find_defects
 from lpdip.sensor.estimate import estimate_noise, estimate_sigma
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic, mosaic, sample
@@ -14,6 +15,7 @@ __all__ = [
     "as_noise",
     "estimate_noise",
     "estimate_sigma",
+    "find_defects",
     "mosaic",
     "sample",
     "unclip",

@@ -1,6 +1,6 @@
-"""The pre-trained network, the patches that it learns from, and its training."""
+"""Training the pre-trained network."""
 
+from lpdip.methods.pretrained.model import Design
 from lpdip.training.loop import TrainingResult, train
-from lpdip.training.model import Design
 
 __all__ = ["Design", "TrainingResult", "train"]

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks, nn
+from lpdip.methods.pretrained.model import Design, Weights
 from lpdip.sensor import CFA, as_cfa
-from lpdip.training.model import Design, Weights
 from lpdip.training.run import Run, Settings
 from lpdip.training.validation import LARGEST_SIDE, Validation
 from lpdip_kernels import open_kernels

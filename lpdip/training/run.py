@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks, nn
-from lpdip.sensor import CFA, Noise
-from lpdip.training.library import Lesson, Shelf
-from lpdip.training.model import Design, Weights
-from lpdip.training.scenes import Scenes
-from lpdip.training.sensors import Sensors, general_arrays, site_table
+from lpdip.methods.pretrained.model import Design, Weights
+from lpdip.methods.pretrained.step import TrainingStep
+from lpdip.sensor import CFA
+from lpdip.sensor.sites import site_table
+from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.scenes import Scenes
+from lpdip.synthesis.sensors import Sensors, general_arrays
 from lpdip_kernels import Kernels
 
 STEPS, BATCH, PATCH = 10_000, 16, 64
@@ -69,12 +71,12 @@ class Run:
         self.scenes = Scenes(photographs, white, Sensors(arrays, shares), settings.patch)
         self.network = design.network(kernels, rng)
         self.muon = nn.Muon(self.network, settings.rate, MEMORY, DECAY)
-        shelves = (
-            Shelf(kernels, photographs, photographs[0].dtype.type),
-            Shelf(kernels, [site_table(cfa, Noise(1, 1)) for cfa in arrays], np.float32),
+        atlases = (
+            Atlas(kernels, photographs, photographs[0].dtype.type),
+            Atlas(kernels, [site_table(cfa, 1, 1) for cfa in arrays], np.float32),
         )
-        self.lesson = Lesson(self.network, *shelves, settings.batch, settings.patch, seed)
-        self._learn = kernels.graph([self.lesson.launch])
+        self.batch = TrainingStep(self.network, *atlases, settings.batch, settings.patch, seed)
+        self._learn = kernels.graph([self.batch.launch])
         self._draw, self._recipes = -1, None
         self._clock: float | None = None
 
@@ -89,9 +91,9 @@ class Run:
         if draw != self._draw:
             rng = np.random.default_rng([self.seed, draw])
             recipes = self.scenes.varied(STEPS_A_DRAW * self.settings.batch, rng)
-            self._draw, self._recipes = draw, self.lesson.upload(recipes)
+            self._draw, self._recipes = draw, self.batch.upload(recipes)
         assert self._recipes is not None
-        self.lesson.recipes[...] = self._recipes[place]
+        self.batch.recipes[...] = self._recipes[place]
         share = min(1, 0.05 + self.done / WARMING, (1 - self.done) / COOLING)
         self.muon.rate.fill(self.settings.rate * share)
         self._learn()

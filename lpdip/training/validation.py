@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lpdip.methods.pretrained.passes import Pass
 from lpdip.nn import Network
-from lpdip.sensor import CFA, Noise, mosaic
-from lpdip.training.passes import Pass
-from lpdip.training.sensors import redness, site_table
+from lpdip.sensor import CFA, mosaic
+from lpdip.sensor.sites import READING, redness, site_table
 
 MOST_CROPS, LARGEST_SIDE = 16, 256
 SIGMAS = (0, 8, 20)  # of 255
@@ -38,9 +38,9 @@ class Validation:
             cfa = CFA(cfa[top:, left:].weights((side, side)))
             for sigma in SIGMAS:
                 sites = np.empty(self.restoring.sites.shape, np.float32)
-                sites[..., 1:] = site_table(cfa, Noise(sigma / 255))
+                sites[...] = site_table(cfa, sigma / 255, 0)
                 for seed, crop in enumerate(crops):
-                    sites[seed, ..., 0] = mosaic(crop, cfa, sigma / 255, rng=seed)
+                    sites[seed, ..., READING] = mosaic(crop, cfa, sigma / 255, rng=seed)
                 self.cases[f"{name} σ={sigma}"] = kernels.asarray(sites)
 
     def scores(self) -> dict[str, float]:

@@ -4,13 +4,14 @@ import skimage.data
 
 import lpdip
 from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
-from lpdip.methods import pretrained
+from lpdip.methods.pretrained import fit
+from lpdip.methods.pretrained.ensemble import VIEWS
+from lpdip.methods.pretrained.model import SHIPPED
 from lpdip.methods.protocol import Observation
 from lpdip.metrics import cpsnr
 from lpdip.nn import save_weights
 from lpdip.operators import Mosaic
 from lpdip.training import Design
-from lpdip.training.model import SHIPPED
 from lpdip_kernels import open_kernels
 
 QUICK = Pretrained(steps=0)
@@ -39,12 +40,17 @@ def test_it_beats_total_variation_on_any_array(cfa):
     assert ours > plain + 1.5
 
 
-def test_the_default_improves_on_one_pass_and_the_fit_repeats():
+def test_the_default_eight_views_improve_on_one_pass():
     raw = mosaic(PHOTOGRAPH, "RGGB", 0.05, rng=0)
     default, quick = (demosaic(raw, "RGGB", way, 0.05, rng=1) for way in ("pretrained", QUICK))
     assert cpsnr(default, PHOTOGRAPH) > cpsnr(quick, PHOTOGRAPH)
+
+
+def test_the_fit_changes_the_result_and_repeats():
+    raw = mosaic(PHOTOGRAPH, "RGGB", 0.05, rng=0)
     first, second = (demosaic(raw, "RGGB", Pretrained(steps=2, views=1), 0.05, 1) for _ in range(2))
     np.testing.assert_array_equal(first, second)
+    assert abs(first - demosaic(raw, "RGGB", QUICK, 0.05)).max() > 1e-4
 
 
 @pytest.mark.parametrize(
@@ -61,10 +67,10 @@ def test_the_default_fits_only_large_noisy_mosaics(side, noise, fits):
     assert (Pretrained().layout(scene).preparation > 0) == fits
 
 
-def test_the_fit_gains_on_a_repeating_texture():
-    wall = np.tile(skimage.data.coffee()[200:212, 100:113], (11, 10, 1)) / np.float32(255)
-    raw = mosaic(wall, "RGGB", 0.04, rng=0)
-    plain, fitted = (demosaic(raw, "RGGB", Pretrained(None, n, 1), 0.04, 0) for n in (0, 40))
+def test_the_default_fit_gains_on_a_repeating_texture():
+    wall = np.tile(skimage.data.coffee()[200:212, 100:113], (22, 19, 1)) / np.float32(255)
+    raw = mosaic(wall, "RGGB", 0.04, rng=0)  # just large enough for the default to fit
+    plain, fitted = (demosaic(raw, "RGGB", Pretrained(None, n, 1), 0.04, 0) for n in (0, None))
     assert cpsnr(fitted, wall) > cpsnr(plain, wall) + 0.1
 
 
@@ -101,19 +107,23 @@ def test_shadows_fourteen_stops_down_and_48_pixels_from_a_light_are_restored_as_
     assert cpsnr(beside * 2**14, PHOTOGRAPH) > cpsnr(alone * 2**14, PHOTOGRAPH) - 0.5
 
 
-def test_a_sensors_green_cast_costs_nothing():
-    gains, noise = np.array([0.45, 1, 0.6]), Noise(0.005)
-    raw = mosaic(PHOTOGRAPH * gains, "RGGB", noise, rng=0)
-    told = demosaic(raw, CFA("RGGB").weights((2, 2)) * gains, QUICK, noise)
-    found = demosaic(raw, "RGGB", QUICK, noise) / gains
-    assert cpsnr(found, PHOTOGRAPH) > cpsnr(told, PHOTOGRAPH) - 0.3
+def test_the_weights_give_the_results_of_their_first_release():
+    raw = mosaic(PHOTOGRAPH, "xtrans", 0.04, rng=0)
+    expected = [
+        [[0.243369, 0.145274, 0.026517], [0.218923, 0.147948, 0.091763]],
+        [[0.853791, 0.84898, 0.855671], [0.874889, 0.75846, 0.663379]],
+        [[0.017342, 0.013412, 0.004006], [0.003699, -3e-05, 9.1e-05]],
+    ]
+    np.testing.assert_allclose(
+        demosaic(raw, "xtrans", QUICK, 0.04)[::45, 7::80], expected, atol=1e-5
+    )
 
 
 def test_missing_readings_are_filled_and_a_hot_pixel_stays_local():
     raw = mosaic(PHOTOGRAPH, "RGGB", 0.02, rng=0)
     whole = demosaic(raw, "RGGB", QUICK, 0.02)
     raw[70, 70], raw[80, 31], raw[10, 10], raw[0, 95] = np.nan, np.inf, 20, -1e5
-    rgb = demosaic(raw, "RGGB", QUICK, 0.02)
+    rgb = demosaic(raw, "RGGB", QUICK, 0.02, keep_defects=True)
     whole[10, 10, 0], whole[0, 95, 1] = 20, -1e5
     np.testing.assert_allclose(rgb, whole, atol=0.1)
 
@@ -129,16 +139,16 @@ def test_every_view_meets_bayer_with_red_at_the_top_left():
     for name in ("RGGB", "GRBG", "GBRG", "BGGR"):
         scene = Observation(np.zeros((5, 7)), Mosaic(CFA(name)), Noise(), 1)
         ensemble = QUICK.prepare(scene, open_kernels("cpu"), None, None)
-        for view in pretrained.VIEWS:
-            seen = ensemble._seen(CFA("RGGB").weights((8, 8)), view, (5, 7))
+        for view in VIEWS:
+            seen = ensemble.seen(CFA("RGGB").weights((8, 8)), view, (5, 7))
             np.testing.assert_array_equal(seen, CFA(name).weights((5, 7)))
 
 
 @pytest.mark.parametrize("shape", [(4000, 6000), (2, 400_000), (300_000, 3), (650, 650)])
 def test_the_fit_studies_a_bounded_part_of_any_mosaic(shape):
     scene = Observation(np.broadcast_to(0.0, shape), Mosaic(CFA("GRBG")), Noise(), 1)
-    parts = pretrained._studied(scene)
-    assert 0.9 < sum(part.raw.size for part in parts) / pretrained.STUDIED_PIXELS <= 1
+    parts = fit.studied(scene)
+    assert 0.9 < sum(part.raw.size for part in parts) / fit.STUDIED_PIXELS <= 1
     assert all(part.cfa == scene.cfa for part in parts)
 
 

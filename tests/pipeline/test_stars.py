@@ -22,7 +22,7 @@ def conserved(estimate, raw, cfa, kernels, noise=NOISE):
     with kernels:
         tile = Observation(raw, Mosaic(CFA(cfa)), as_noise(noise, CFA(cfa)), 1).load(kernels)
         rgb = kernels.asarray(estimate.astype(np.float32))
-        conserve_flux(rgb, tile, kernels)
+        conserve_flux(rgb, tile)
         return kernels.to_host(rgb)
 
 

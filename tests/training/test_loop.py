@@ -3,8 +3,8 @@ import pytest
 import skimage.data
 
 import lpdip
+from lpdip.methods.pretrained.model import Weights
 from lpdip.training import Design, train
-from lpdip.training.model import Weights
 
 CAT = skimage.data.chelsea()
 IMAGES = [CAT[top : top + 32, 150:200] for top in (90, 130, 170)]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lpdip.training.sensors import Sensors, turns
+from lpdip.synthesis.patches import RECIPE
+from lpdip.synthesis.sensors import Sensors, turns
 
 CELL = 32  # patches are drawn by the detail in squares of this side
 EIGHT_BIT_TOLERANCE = 0.005
@@ -35,8 +36,6 @@ class Scenes:
 
     def plain(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Patches as they are, but for flips and quarter turns, and without noise."""
-        from lpdip_kernels.elementwise.patches import RECIPE
-
         recipes = np.zeros(count, RECIPE)
         for layer in recipes["layers"].T:
             self._aim(layer, turns(count, rng), rng)

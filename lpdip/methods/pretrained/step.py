@@ -1,28 +1,15 @@
-"""Photographs and filter arrays in device memory, and the step that learns from their patches."""
-
-from collections.abc import Sequence
+"""One step of training on synthetic patches, which the fit and a full training run share."""
 
 import numpy as np
 
+from lpdip.methods.pretrained.passes import Pass
 from lpdip.nn import Network
-from lpdip.training.passes import Pass
-from lpdip_kernels import Array, Chain, Kernels
+from lpdip.synthesis import patches
+from lpdip.synthesis.atlas import Atlas
+from lpdip_kernels import Array, Chain
 
 
-class Shelf:
-    """Images of any sizes, end to end in one array on the device."""
-
-    def __init__(self, kernels: Kernels, images: Sequence[Array], dtype: type) -> None:
-        self.shapes = np.array([image.shape[:2] for image in images])
-        ends = np.cumsum(self.shapes.prod(axis=1))
-        starts = np.concatenate([[0], ends[:-1]])
-        self.extents = kernels.asarray(np.column_stack([starts, self.shapes]), np.int64)
-        self.pixels = kernels.xp.empty((int(ends[-1]), images[0].shape[2]), dtype)
-        for image, start, end in zip(images, starts.tolist(), ends.tolist(), strict=True):
-            self.pixels[start:end] = kernels.asarray(image, dtype).reshape(end - start, -1)
-
-
-class Lesson:
+class TrainingStep:
     """Renders a batch of patches, reads and restores them, and leaves the network's gradients.
 
     Attributes
@@ -32,10 +19,8 @@ class Lesson:
     """
 
     def __init__(
-        self, network: Network, photographs: Shelf, arrays: Shelf, batch: int, side: int, seed: int
+        self, network: Network, photographs: Atlas, arrays: Atlas, batch: int, side: int, seed: int
     ) -> None:
-        from lpdip_kernels.elementwise import patches
-
         self.kernels = kernels = network.kernels
         self.restoring = restoring = Pass(network, (batch, side, side), training=True)
         self.recipes = kernels.xp.zeros((batch, patches.RECIPE_SIZE), "float32")

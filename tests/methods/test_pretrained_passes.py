@@ -3,10 +3,10 @@ import pytest
 from scipy import ndimage
 
 from lpdip import CFA
+from lpdip.methods.pretrained.inputs import DEVIATION, GUARD, SPREAD
+from lpdip.methods.pretrained.passes import Pass
 from lpdip.training import Design
-from lpdip.training.passes import Pass
 from lpdip_kernels import open_kernels
-from lpdip_kernels.elementwise.guess import GUARD, SIGMA, SPREAD
 
 REACH = GUARD + 2  # of a reading, into the network's inputs
 SMALL = Design((8, 8), (1, 0), (0, 0))
@@ -104,7 +104,7 @@ def test_the_gradient_is_that_of_the_loss(exact_kernels):
     def loss():
         error = restored(restoring, sites).astype(float) - truth
         guess = kernels.to_host(restoring.guess)
-        expected = (0.3 * guess[..., SIGMA]) ** 2 + (0.05 * guess[..., SPREAD]) ** 2 + 0.01**2
+        expected = (0.3 * guess[..., DEVIATION]) ** 2 + (0.05 * guess[..., SPREAD]) ** 2 + 0.01**2
         return np.log1p((error**2 / expected[..., None]).mean(axis=(1, 2, 3))).sum() / 2
 
     loss()

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lpdip.sensor import CFA, Noise
+from lpdip.sensor import CFA
+from lpdip.sensor.sites import redness
 
 # Lukac and Hirakawa B are left out, to measure how the network does on arrays that it never met.
 NAMED_SHARES = {
@@ -25,19 +26,6 @@ INVENTED_SHARE, INVENTED_ARRAYS = 0.13, 400
 COMMON_PERIOD = 24  # of the invented arrays
 RANDOM_SIDE = 384
 CLEARLY_REDDER = 0.1
-
-
-def redness(cfa: CFA) -> np.ndarray:
-    """The mean share of red in the response, at each of the 2×2 parities of row and column."""
-    weights = cfa.weights((48, 48))
-    red = weights[..., 0] / np.maximum(weights.sum(axis=2), np.finfo(np.float32).tiny)
-    return red.reshape(24, 2, 24, 2).mean(axis=(0, 2))
-
-
-def site_table(cfa: CFA, noise: Noise) -> np.ndarray:
-    """The response, sigma and gain at each site of an array's tile."""
-    sigma, gain = (np.broadcast_to(level, len(cfa.filters)) for level in (noise.sigma, noise.gain))
-    return np.column_stack([cfa.filters, sigma, gain]).astype(np.float32)[cfa.tile]
 
 
 def invented_array(rng: np.random.Generator) -> CFA:

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
-from lpdip import CFA, Noise
-from lpdip.training.library import Shelf
-from lpdip.training.scenes import Scenes
-from lpdip.training.sensors import Sensors, general_arrays, site_table
-from lpdip_kernels.elementwise import patches
+from lpdip import CFA
+from lpdip.sensor.sites import site_table
+from lpdip.synthesis import patches
+from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.scenes import Scenes
+from lpdip.synthesis.sensors import Sensors, general_arrays
 
 SIDE = 16
 PHOTOGRAPH = np.random.default_rng(0).random((40, 33, 3)).astype(np.float32)
@@ -17,8 +18,8 @@ def scenes(*arrays, photograph=PHOTOGRAPH):
 
 def made(kernels, recipes, *arrays, photograph=PHOTOGRAPH):
     """The truth and the sites of each recipe's patch."""
-    photographs = Shelf(kernels, [photograph], np.float32)
-    tables = Shelf(kernels, [site_table(cfa, Noise(1, 1)) for cfa in arrays], np.float32)
+    photographs = Atlas(kernels, [photograph], np.float32)
+    tables = Atlas(kernels, [site_table(cfa, 1, 1) for cfa in arrays], np.float32)
     shape, table = (len(recipes), SIDE, SIDE), kernels.asarray(recipes.view(np.float32))
     truth, sites, tolerance = (kernels.xp.empty((*shape, n), "float32") for n in (3, 6, 1))
     scene = truth, table, photographs.pixels, photographs.extents, SIDE

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks, nn
+from lpdip.methods.pretrained.inputs import FEATURES
 from lpdip_kernels import Kernels
 
-SHIPPED = Path(__file__).with_name("pretrained.npz")
-INPUTS = 24
+SHIPPED = Path(__file__).with_name("weights.npz")
 MOST_LEVELS, MOST_WIDTH, MOST_BLOCKS = 5, 512, 16
 
 
@@ -70,7 +70,7 @@ class Design:
     def network(self, kernels: Kernels, rng: Any = 0, weights: Any = None) -> nn.Network:
         """A network with these `weights`, or else a new one whose correction is near zero."""
         width = self.widths[0]
-        body = nn.Sequential(_conv(INPUTS, width, 2, "down"), Level(self, 0))
+        body = nn.Sequential(_conv(FEATURES, width, 2, "down"), Level(self, 0))
         head = nn.Head(_conv(width, 3, 4, "transposed", gain=0.01), bias=False)
         return nn.Network(body, head, self.multiple, rng, kernels, weights)
 

@@ -10,21 +10,10 @@ from typing import Any
 import numpy as np
 from numpy import float32, int64
 
-from lpdip_kernels.elementwise.guess import (
-    HALF,
-    ONE,
-    SITE,
-    THIRD,
-    TWO,
-    ZERO,
-    clamp,
-    dot,
-    plus,
-    put,
-    times,
-    triple,
-)
+from lpdip.sensor import sites as site
+from lpdip.sensor.triples import clamp, dot, plus, store, times, triple
 from lpdip_kernels.elementwise.noise import normal, uniform
+from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
 
 # Every field is float32. A "warp" takes a patch's (y, x, 1) to a row and a column.
@@ -63,7 +52,6 @@ RECIPE = np.dtype(
         ("key", "f4"),  # seeds the noise
     ]
 )
-ARRAY_SITE = 5  # a response to red, green and blue, a sigma and a gain
 
 
 def _offsets(record: np.dtype) -> list[int]:
@@ -76,6 +64,7 @@ LAYERS, WAVES, BLACK, ARRAY, ARRAY_WARP, *_SENSOR = _offsets(RECIPE)
 SIGMA, COLOUR_SIGMA, GAIN, FRAME, DEAD, TOLERANCE, KEY = _SENSOR
 LAYER_SIZE, WAVE_SIZE, RECIPE_SIZE = (record.itemsize // 4 for record in (LAYER, WAVE, RECIPE))
 
+TWO, THIRD = float32(2), float32(1 / 3)
 FEW_ELECTRONS = float32(16)  # above this, shot noise is drawn as Gaussian
 
 
@@ -178,7 +167,7 @@ def render(pixel: Any, truth: Any, recipes: Any, pixels: Any, extents: Any, side
         if share > ZERO:
             where = at + LAYERS + layer * LAYER_SIZE
             colour = plus(colour, _layer(recipes, where, point, pixels, extents), share)
-    put(truth, 3 * pixel, colour)
+    store(truth, 3 * pixel, colour)
 
 
 @formula
@@ -211,14 +200,15 @@ def sense(
     start, height, width = triple(extents, 3 * int64(recipes[at + ARRAY]))
     row = int64(dot(triple(recipes, at + ARRAY_WARP), point)) % height
     column = int64(dot(triple(recipes, at + ARRAY_WARP + 3), point)) % width
-    site = ARRAY_SITE * (start + row * width + column)
-    w, key = triple(arrays, site), int64(recipes[at + KEY])
+    source, out = site.SITE * (start + row * width + column), site.SITE * pixel
+    w, key = triple(arrays, source + site.RESPONSE), int64(recipes[at + KEY])
 
     red, green, blue = triple(recipes, at + COLOUR_SIGMA)
-    passed, read = (w[0] * red, w[1] * green, w[2] * blue), arrays[site + 3] * recipes[at + SIGMA]
+    passed = w[0] * red, w[1] * green, w[2] * blue
+    read = arrays[source + site.SIGMA] * recipes[at + SIGMA]
     sigma = math.sqrt(read * read + dot(passed, passed))
     white = max(w[0] + w[1] + w[2], float32(1e-30))
-    gain = arrays[site + 4] * dot(w, triple(recipes, at + GAIN)) / white
+    gain = arrays[source + site.GAIN] * dot(w, triple(recipes, at + GAIN)) / white
     signal = dot(w, triple(truth, 3 * pixel))
     reading = signal + sigma * normal(seed, key, 3 * pixel)
     if gain > ZERO and signal > ZERO:
@@ -228,8 +218,8 @@ def sense(
     inside = top <= point[0] < bottom and left <= point[1] < recipes[at + FRAME + 3]
     alive = uniform(seed, key, 3 * pixel + 2) > recipes[at + DEAD]
     present = ONE if inside and alive else ZERO
-    sites[SITE * pixel] = present * reading
-    put(sites, SITE * pixel + 1, times(w, present))
-    sites[SITE * pixel + 4], sites[SITE * pixel + 5] = sigma, gain
+    sites[out + site.READING] = present * reading
+    store(sites, out + site.RESPONSE, times(w, present))
+    sites[out + site.SIGMA], sites[out + site.GAIN] = sigma, gain
     leeway = float32(1e9) if not inside else ONE if alive else float32(3)
     tolerance[pixel] = leeway * recipes[at + TOLERANCE]

@@ -1,0 +1,77 @@
+"""A short spell of training on the mosaic at hand, with its own array and noise."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from lpdip.methods.pretrained.ensemble import Ensemble
+from lpdip.methods.pretrained.model import Weights
+from lpdip.methods.pretrained.step import TrainingStep
+from lpdip.methods.protocol import Observation, Report, unreported
+from lpdip.nn import Adam
+from lpdip.sensor.sites import site_table
+from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.scenes import Scenes
+from lpdip.synthesis.sensors import Sensors
+from lpdip_kernels import Kernels
+
+BATCH, SIDE = 4, 64
+RATE = 5e-5
+STUDIED_PIXELS = 420_000  # the fit learns from a mosaic this small whole, or else from windows
+WINDOW_SIDE = 200
+TEACHING_VIEWS = 4
+
+
+def cost(observation: Observation, steps: int) -> int:
+    """In pixels of a forward pass."""
+    return TEACHING_VIEWS * min(observation.raw.size, STUDIED_PIXELS) + 3 * steps * BATCH * SIDE**2
+
+
+def fitted(
+    ensemble: Ensemble,
+    observation: Observation,
+    steps: int,
+    kernels: Kernels,
+    rng: np.random.Generator,
+    report: Report,
+) -> Ensemble:
+    """Restore the mosaic, take that as the truth, and train on fresh readings of it."""
+    teach, parts = dataclasses.replace(ensemble, views=TEACHING_VIEWS), studied(observation)
+    total, truths = steps + len(parts), []
+    for part in parts:
+        truths.append(kernels.to_host(teach(part.load(kernels), kernels, rng, unreported)))
+        report(len(truths), total)
+
+    network, cfa = ensemble.weights.network(kernels), parts[0].cfa
+    assert cfa is not None
+    scenes = Scenes(truths, 1, Sensors([cfa], [1]), SIDE)
+    sites = site_table(cfa, *observation.typical_noise())
+    atlases = Atlas(kernels, truths, np.float32), Atlas(kernels, [sites], np.float32)
+    batch = TrainingStep(network, *atlases, BATCH, SIDE, int(rng.integers(2**62)))
+    adam = Adam(network, RATE, betas=(0.8, 0.99))
+    learn = kernels.graph([batch.launch, adam.launch])
+    for step in range(steps):
+        recipes = scenes.sharpened(BATCH, rng)
+        recipes["sigma"] = recipes["gain"] = 1
+        batch.recipes[...] = batch.upload(recipes)[0]
+        adam.rate.fill(RATE * min(1, (step + 1) / 5, 2 * (1 - step / steps)))
+        learn()
+        report(len(parts) + step + 1, total)
+    return dataclasses.replace(ensemble, weights=Weights.of(ensemble.weights.design, network))
+
+
+def studied(observation: Observation) -> list[Observation]:
+    """The whole mosaic if it is small, or else windows spread evenly over it."""
+    height, width = observation.shape
+    if height * width <= STUDIED_PIXELS:
+        return [observation]
+    rows = min(height, max(WINDOW_SIDE, WINDOW_SIDE**2 // width))
+    columns = min(width, WINDOW_SIDE**2 // rows)
+    count, golden, parts = STUDIED_PIXELS // WINDOW_SIDE**2, (math.sqrt(5) - 1) / 2, []
+    for place in range(count):
+        # Even corners keep the parity of the array.
+        top = 2 * int((place + 0.5) / count * (height - rows) / 2)
+        left = 2 * int((0.5 + place * golden) % 1 * (width - columns) / 2)
+        parts.append(observation.crop(slice(top, top + rows), slice(left, left + columns)))
+    return parts

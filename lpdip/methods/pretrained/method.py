@@ -1,0 +1,111 @@
+"""Demosaicing by a pre-trained network, fitted to the mosaic at hand."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from lpdip import checks
+from lpdip.methods.pretrained import fit
+from lpdip.methods.pretrained.ensemble import VIEWS, Ensemble
+from lpdip.methods.pretrained.model import Weights
+from lpdip.methods.protocol import Layout, Observation, Report
+from lpdip.sensor.sites import redness
+from lpdip_kernels import Kernels
+
+VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
+TILE_SIDE = 896
+LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
+BYTES_PER_PIXEL = 600
+
+FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
+LEAST_NOISE = 0.01  # of white; without noise the fit gains on average, but harms some images
+PIXELS_A_STEP = 1600  # by default a small mosaic gets fewer steps, having less to teach
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A trained network that takes the filter array and the noise level as inputs.
+
+    The fit restores the mosaic, takes that result as the truth, reads it again at other offsets
+    with fresh noise, and trains on those readings. It costs the same however large the image is.
+
+    Parameters
+    ----------
+    weights : path, optional
+        A file from `lpdip train`, instead of the shipped weights.
+    steps : int, optional
+        Steps of the fit; 0 skips it. By default 96, fewer for a small mosaic, and none
+        below 64,000 pixels or with noise below 1% of white.
+    views : int, optional
+        How many of the eight flips and turns of the mosaic to restore and average. By default
+        1 if `steps` is 0, and otherwise from 8 at one megapixel down to 1 above four.
+
+    Examples
+    --------
+    >>> import lpdip
+    >>> raw = lpdip.mosaic(np.full((16, 16, 3), (600, 2000, 900)), "xtrans")
+    >>> rgb = lpdip.demosaic(raw, "xtrans", Pretrained(steps=0), sigma=0)
+    >>> rgb[0, 0].round().tolist()
+    [600.0, 2000.0, 900.0]
+    """
+
+    weights: str | os.PathLike[str] | None = None
+    steps: int | None = None
+    views: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.weights, str | os.PathLike | None):
+            raise TypeError(f"weights must be the name of a file, not {self.weights!r}")
+        if self.steps is not None:
+            checks.whole_number(self.steps, "steps", least=0)
+        if self.views is not None and checks.whole_number(self.views, "views") > len(VIEWS):
+            raise ValueError(f"views must be at most {len(VIEWS)}, not {self.views}")
+
+    def layout(self, observation: Observation) -> Layout:
+        if observation.cfa is None or observation.cfa.bands != 3:
+            raise ValueError(
+                "the pre-trained network restores only mosaics of three bands: "
+                'use the method "tvp" or "vdip"'
+            )
+        design, steps = self._trained.design, self._steps(observation)
+        preparation = fit.cost(observation, steps) / self._views(observation) if steps else 0
+        margin = max(design.reach, LEAST_MARGIN)
+        is_small = observation.raw.size <= (TILE_SIDE + 2 * margin) ** 2
+        side = max(observation.shape) if is_small else TILE_SIDE
+        return Layout(side, margin, BYTES_PER_PIXEL, design.multiple, False, preparation)
+
+    def prepare(
+        self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
+    ) -> Ensemble:
+        assert observation.cfa is not None
+        parity = divmod(int(redness(observation.cfa).argmax()), 2)
+        ensemble = Ensemble(self._trained, self._views(observation), parity)
+        if steps := self._steps(observation):
+            return fit.fitted(ensemble, observation, steps, kernels, rng, report)
+        return ensemble
+
+    @property
+    def _trained(self) -> Weights:
+        return _shipped() if self.weights is None else Weights.load(self.weights)
+
+    def _steps(self, observation: Observation) -> int:
+        if self.steps is not None:
+            return self.steps
+        sigma, gain = observation.typical_noise()
+        if np.mean(gain / 4 + sigma**2) < LEAST_NOISE**2:
+            return 0
+        steps = min(MOST_STEPS, observation.raw.size // PIXELS_A_STEP)
+        return steps if steps >= FEWEST_STEPS else 0
+
+    def _views(self, observation: Observation) -> int:
+        if self.views is not None:
+            return self.views
+        affordable = min(max(VIEWED_PIXELS // observation.raw.size, 1), len(VIEWS))
+        return 1 if self.steps == 0 else affordable
+
+
+_shipped = functools.cache(Weights.load)

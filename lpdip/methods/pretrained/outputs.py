@@ -1,0 +1,87 @@
+"""How the pre-trained network's output corrects the first guess, and the loss that trains it."""
+
+import math
+from typing import Any
+
+from numpy import float32
+
+from lpdip.methods.pretrained.inputs import (
+    DEVIATION,
+    EXACTNESS,
+    GUESS,
+    SPREAD,
+    THIRD,
+    TINY,
+    normalised,
+)
+from lpdip.sensor.triples import dot, limited, plus, store, times, triple
+from lpdip_kernels.formulas import HALF, INFINITY, ONE, ZERO
+from lpdip_kernels.jit import formula
+
+LARGEST_CHANGE = float32(16)  # times the RMS of the readings' detail, their noise included
+
+
+@formula
+def along_response(w: Any, amount: Any, guess: Any, pixel: int) -> Any:
+    """The multiple of `w` that changes a reading by its `EXACTNESS` times `amount`."""
+    return guess[GUESS * pixel + EXACTNESS] * amount / (dot(w, w) + TINY)
+
+
+@formula
+def largest_change(guess: Any, pixel: int) -> Any:
+    """Zero where the readings are flat. It also keeps a bright light out of distant shadows."""
+    spread, noise = guess[GUESS * pixel + SPREAD], HALF * guess[GUESS * pixel + DEVIATION]
+    return LARGEST_CHANGE * math.sqrt(max((spread - noise) * (spread + noise), ZERO))
+
+
+@formula
+def corrected(pixel: int, rgb: Any, correction: Any, guess: Any, sites: Any) -> None:
+    change = triple(correction, 3 * pixel)
+    if not dot(change, change) < INFINITY:  # 16-bit activations overflowed
+        change = (ZERO, ZERO, ZERO)
+    change = limited(change, largest_change(guess, pixel))
+    colour = plus(triple(guess, GUESS * pixel), change, ONE)
+    reading, w, _ = normalised(sites, pixel)
+    store(
+        rgb, 3 * pixel, plus(colour, w, along_response(w, reading - dot(w, colour), guess, pixel))
+    )
+
+
+@formula
+def error_weight(pixel: int, guess: Any, tolerance: Any) -> Any:
+    """One over the square of the error that is to be expected here, whatever the network does."""
+    noise = float32(0.3) * guess[GUESS * pixel + DEVIATION]
+    detail = float32(0.05) * guess[GUESS * pixel + SPREAD]
+    return THIRD / (noise * noise + detail * detail + tolerance[pixel] * tolerance[pixel])
+
+
+@formula
+def weighted_error(pixel: int, out: Any, rgb: Any, truth: Any, guess: Any, tolerance: Any) -> None:
+    error = plus(triple(rgb, 3 * pixel), triple(truth, 3 * pixel), -ONE)
+    out[pixel] = dot(error, error) * error_weight(pixel, guess, tolerance)
+
+
+@formula
+def correction_gradient(
+    pixel: int,
+    out: Any,
+    correction: Any,
+    rgb: Any,
+    truth: Any,
+    guess: Any,
+    tolerance: Any,
+    sites: Any,
+    patch_errors: Any,
+    patch_pixels: int,
+) -> None:
+    """The gradient of the sum over the patches of `log(1 + mean(weighted_error)) / 2`."""
+    count = float32(patch_pixels)
+    total = count + patch_errors[pixel // patch_pixels]
+    error = plus(triple(rgb, 3 * pixel), triple(truth, 3 * pixel), -ONE)
+    gradient = times(error, error_weight(pixel, guess, tolerance) / total)
+    _, w, _ = normalised(sites, pixel)
+    store(out, 3 * pixel, plus(gradient, w, -along_response(w, dot(w, gradient), guess, pixel)))
+    most = largest_change(guess, pixel)
+    for channel in range(3):
+        if not abs(correction[3 * pixel + channel]) < most:
+            out[3 * pixel + channel] = ZERO

@@ -1,0 +1,51 @@
+"""Guessing a sensor's colour gains from a mosaic, where no file states them."""
+
+import numpy as np
+
+from lpdip.sensor.cfa import CFA
+from lpdip.sensor.noise import Noise
+from lpdip_kernels import Array, Kernels
+
+CELL, BLOCKS_A_SIDE = 6, 20  # a block is 2×2 cells, each of which holds every colour
+WEAKEST = 0.25
+SURELY_A_CAST, USUAL = 0.7, 0.9  # between these shares of green, the guess fades out
+
+
+def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
+    """The red, green and blue of a grey scene, if a mosaic seems to carry a sensor's green cast.
+
+    Methods do best where detail is about as strong in every channel, so the gains are those of
+    the edges. Unlike mean colours, they are near grey even on a lawn, and ignore an offset.
+    """
+    if cfa.bands != 3 or min(raw.shape) < 2 * CELL:
+        return None
+    cells = _cell_colours(raw, cfa, noise, kernels)
+    contrasts = abs(cells - cells.mean(axis=1, keepdims=True)).sum(axis=1)
+    # The weaker blocks hold mostly noise.
+    edges = contrasts[np.argsort(-contrasts.sum(axis=1))[: 1 + len(contrasts) // 4]].sum(axis=0)
+    if not edges[1] > 1e-5 * abs(cells).sum():
+        return None
+    gains = edges / edges[1]
+    share = np.interp(gains[::2].max(), (SURELY_A_CAST, USUAL), (1, 0))
+    return gains.clip(min=WEAKEST) ** share if share else None
+
+
+def _cell_colours(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray:
+    """The least-squares colours in blocks spread over the mosaic, as (blocks, 4 cells, 3)."""
+    down, across = (
+        np.linspace(0, length - 2 * CELL, min(BLOCKS_A_SIDE, length // (2 * CELL)), dtype=int)
+        for length in raw.shape
+    )
+    within = np.arange(2 * CELL).reshape(2, CELL)
+    # The axes are blocks down and across, cells down and across, and pixels down and across.
+    rows = down.reshape(-1, 1, 1, 1, 1, 1) + within.reshape(2, 1, CELL, 1)
+    columns = across.reshape(-1, 1, 1, 1, 1) + within.reshape(2, 1, CELL)
+    rows, columns = (each.reshape(-1, 4, CELL**2) for each in np.broadcast_arrays(rows, columns))
+    responses = cfa.filters[cfa.tile[rows % len(cfa.tile), columns % cfa.tile.shape[1]]]
+    normal = responses.swapaxes(2, 3) @ responses
+    readings = raw[kernels.asarray(rows), kernels.asarray(columns)].astype(float)
+    is_read = abs(readings) < min(noise.limits[1], 1e30)
+    sums = kernels.xp.where(is_read, readings, 0)[..., None, :] @ kernels.asarray(responses)
+    usable = kernels.to_host(is_read.all(axis=(1, 2)))
+    usable &= (np.linalg.det(normal) > 1e-6 * (normal.trace(axis1=2, axis2=3) / 3) ** 3).all(axis=1)
+    return np.linalg.solve(normal[usable], kernels.to_host(sums)[usable].swapaxes(2, 3))[..., 0]

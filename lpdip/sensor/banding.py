@@ -1,0 +1,152 @@
+"""Offsets that a sensor adds to whole rows: random ones, and those of regular rows of focus pixels.
+
+An offset is the same from one end of its row to the other, is no larger than the noise, and owes
+nothing to the next row's. Only a frame that shows all of this is corrected, so that a horizon,
+stripes or wood grain are left alone. For columns, transpose the frame.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from lpdip.sensor.cfa import CFA
+from lpdip.sensor.noise import Noise
+from lpdip.sensor.profiles import Profiles, row_profiles, running_sum
+from lpdip.sensor.row_offsets import fit_offsets
+from lpdip_kernels import Array, Kernels
+
+SMALLEST_SIDE, STUDIED_SIDE = 128, 1024  # of a frame, and of the part that gives the evidence
+MOST_FILTERS = 16
+CLEAR = 5  # standard errors
+FAINTEST, STRONGEST = 0.05, 3  # of an offset, in deviations of one reading's noise
+WHITENESS = 1.6  # doubling the lag leaves the variance of offsets as it is, and doubles a scene's
+PERIODS = range(6, 49)
+MAD = 0.6745  # the median magnitude of a standard normal variable
+
+
+class Halves(NamedTuple):
+    """How far each row stands above its neighbours, in the left and the right of the frame."""
+
+    left: np.ndarray
+    right: np.ndarray
+
+    def shared_and_apart(self) -> np.ndarray:
+        """Half their sum, which holds the offsets, and half their difference, which does not."""
+        return np.array([self.left + self.right, self.left - self.right]) / 2
+
+
+def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
+    """What to subtract from each row, or None if there is no clear evidence of offsets."""
+    if min(raw.shape) < SMALLEST_SIDE or len(cfa.filters) > MOST_FILTERS:
+        return None
+    starts = [max(length - STUDIED_SIDE, 0) // 2 for length in raw.shape]
+    rows, columns = (slice(start, start + STUDIED_SIDE) for start in starts)
+    middle = raw[rows, columns], cfa[rows, columns], noise.crop(raw.shape, rows, columns)
+    profiles = row_profiles(*middle, kernels)
+    if not (sigma := profiles.variance**0.5):
+        return None
+    lag = _lag(profiles)
+    fine = _steps(profiles, lag)
+    variances = np.zeros(len(raw))
+    if FAINTEST < (variance := _shared_variance(fine, lag)) ** 0.5 / sigma < STRONGEST:
+        near, far = (np.subtract(*_by_row(steps)) for steps in (fine, _steps(profiles, 2 * lag)))
+        variances += variance * (far < WHITENESS * near)
+    if (comb := _comb(profiles, fine, lag)) and FAINTEST < abs(comb.height) / sigma < STRONGEST:
+        variances[(starts[0] + comb.phase) % comb.period :: comb.period] += comb.height**2
+    if not variances.any():
+        return None
+    whole = profiles if middle[0].shape == raw.shape else row_profiles(raw, cfa, noise, kernels)
+    return fit_offsets(whole, variances, lag)
+
+
+def column_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
+    shading = None if noise.shading is None else noise.shading.transpose(1, 0, 2)
+    return row_offsets(raw.T, cfa.T, dataclasses.replace(noise, shading=shading), kernels)
+
+
+def _lag(profiles: Profiles) -> int:
+    """The nearest that rows with the same colours lie."""
+    seen = profiles.weights > 0
+    pairs = np.array([(seen[..., lag:] & seen[..., :-lag]).mean() for lag in range(1, 9)])
+    return 1 + int(np.argmax(pairs >= 0.8 * pairs.max()))
+
+
+def _second_differences(profiles: Profiles, lag: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row less the mean of those `lag` above and below, from the row `lag` on; and where."""
+    above, here, below = np.s_[..., : -2 * lag], np.s_[..., lag:-lag], np.s_[..., 2 * lag :]
+    means, seen = profiles.means, profiles.weights > 0
+    return means[here] - (means[above] + means[below]) / 2, seen[here] & seen[above] & seen[below]
+
+
+def _steps(profiles: Profiles, lag: int) -> Halves:
+    """The segments' second differences, each weighted by how quiet it is around that row."""
+    steps, seen = _second_differences(profiles, lag)
+    noise = 1.5 / profiles.weights[..., lag:-lag].clip(1e-300)
+    counts, halves = running_sum(1.0 * seen).clip(1), []
+    for half in (slice(len(steps) // 2), slice(len(steps) // 2, None)):
+        shared = 0.0
+        for _ in range(2):  # the second time, the offsets do not count as a segment's own unrest
+            unrest = running_sum(seen[half] * (steps[half] - shared) ** 2) / counts[half]
+            weights = seen[half] / np.maximum(unrest, 2 * noise[half])
+            shared = (weights * steps[half]).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)).clip(
+                1e-300
+            )
+        halves.append(shared)
+    return Halves(*halves)
+
+
+def _by_row(steps: Halves) -> np.ndarray:
+    """The variances of rows that would give these steps, shared and apart."""
+    return (np.median(abs(steps.shared_and_apart()), axis=1) / MAD) ** 2 / 1.5
+
+
+def _shared_variance(steps: Halves, lag: int) -> float:
+    """The variance of the offsets that both halves show, or 0 if that is not clear.
+
+    Medians over the rows ignore a horizon, and medians over the frequencies ignore stripes.
+    """
+    both = steps.shared_and_apart()
+    rows, window = both.shape[1], np.hanning(both.shape[1])
+    response = 1 - np.cos(2 * np.pi * lag * np.fft.rfftfreq(rows))  # of a step
+    powers = abs(np.fft.rfft(window * both)[:, response > 0.5] / response[response > 0.5]) ** 2
+    by_frequency = np.median(powers, axis=1) / (np.log(2) * window @ window)
+    shared, apart = _by_row(steps)
+    # The logarithm of a ratio of two such variances has a standard error of 3.3 / √rows.
+    least = np.exp(CLEAR * 3.3 / np.sqrt(rows))
+    is_clear = shared > least * apart and by_frequency[0] > least**0.5 * by_frequency[1]
+    return min(shared - apart, by_frequency[0] - by_frequency[1]) if is_clear else 0.0
+
+
+class Comb(NamedTuple):
+    period: int
+    phase: int
+    height: float
+
+
+def _comb(profiles: Profiles, steps: Halves, lag: int) -> Comb | None:
+    """Evenly spaced single rows that are all high or all low, if there clearly are such."""
+    shared, rows = steps.shared_and_apart()[0], np.arange(len(steps.left))
+    if not (spread := np.median(abs(shared)) / MAD):
+        return None
+
+    def folded(values: np.ndarray, period: int) -> np.ndarray:
+        """The mean at each phase, in standard errors. Clipping keeps a few edges from counting."""
+        return np.bincount(rows % period, (values / spread).clip(-6, 6)) / np.sqrt(
+            len(rows) / period
+        )
+
+    periods = [period for period in PERIODS if 8 * period <= len(rows)]
+    period = max(periods, key=lambda period: abs(folded(shared, period)).max())
+    scores = folded(shared, period)
+    place = int(abs(scores).argmax())
+    # A row that is off moves its own step, and by half as much those `lag` above and below.
+    others = np.delete(scores, np.array([place, place - lag, place + lag]) % period)
+    is_single = abs(others).max() < abs(scores[place]) / 4 + 3
+    if abs(scores[place]) < 2 * CLEAR or not is_single:  # twice, for the many tries
+        return None
+    # Unlike a regular row of stars or studs, it shows in nearly every segment.
+    height = float(shared[place::period].mean())
+    each, seen = (values[..., place::period] for values in _second_differences(profiles, lag))
+    heights = (each * seen).sum(axis=2)[seen.any(axis=2)] / seen.sum(axis=2)[seen.any(axis=2)]
+    return Comb(period, place + lag, height) if np.quantile(heights / height, 0.2) > 0.4 else None

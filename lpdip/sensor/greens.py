@@ -1,0 +1,57 @@
+"""The two greens of a Bayer array, which may differ by a few percent and leave a maze."""
+
+import numpy as np
+
+from lpdip.sensor.cfa import CFA
+from lpdip.sensor.noise import Noise
+from lpdip_kernels import Array, Kernels
+
+SIDE, BLOCKS_A_SIDE = 16, 24
+FEWEST_BLOCKS = 16
+CLEAR = 5  # standard errors
+FAINTEST, STRONGEST = 0.003, 0.15
+AGREEMENT = 0.3  # three blocks in four must show this share of the difference
+
+
+def green_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
+    """2×2 factors that make the greens equal, or None without clear evidence that they differ.
+
+    Fine stripes in a scene part the greens too, but not everywhere, nor always the same way.
+    """
+    tile = cfa.shortest().tile if cfa.tile.size <= 64 else cfa.tile
+    if tile.shape != (2, 2) or (tile[0, 0] == tile[1, 1]) == (tile[0, 1] == tile[1, 0]):
+        return None
+    column = int(tile[0, 1] == tile[1, 0])  # of the green in the first row
+    down, across = (_block_places(length) for length in raw.shape)
+    if len(down) * len(across) < FEWEST_BLOCKS:
+        return None
+    index = down[:, None, :, None], across[None, :, None, :] + column
+    blocks = kernels.to_host(raw[tuple(map(kernels.asarray, index))]).astype(float)
+    is_usable = (abs(blocks) < min(noise.limits[1], 1e100)).all(axis=(2, 3))
+    blocks = np.where(is_usable[..., None, None], blocks, 0)
+    blocks -= np.broadcast_to(noise.offset, len(cfa.filters))[tile[0, column]]
+    # Both means have the same centre, so a slope in the scene does not part them.
+    taper = np.convolve(np.ones(SIDE // 2), [0.5, 0.5]) / (SIDE // 2)
+    first, second = blocks[..., ::2, ::2] @ taper @ taper, blocks[..., 1::2, 1::2].mean(axis=(2, 3))
+    level = (first + second) / 2
+    is_lit = is_usable & (level > 0)
+    if is_lit.sum() < 2 * FEWEST_BLOCKS:
+        return None
+    is_lit &= level >= np.median(level[is_lit])
+    ratios = np.divide(first - second, level, np.full(level.shape, np.nan), where=is_lit)
+    split = float(np.median(ratios[is_lit]))
+    error = 1.86 * np.median(abs(ratios[is_lit] - split)) / np.sqrt(is_lit.sum())  # of a median
+    if not max(CLEAR * error, FAINTEST) < abs(split) < STRONGEST:
+        return None
+    if np.quantile(ratios[is_lit] / split, 0.25) < AGREEMENT:
+        return None
+    gains = np.ones((2, 2))
+    gains[0, column], gains[1, 1 - column] = 1 / (1 + split / 2), 1 / (1 - split / 2)
+    return gains
+
+
+def _block_places(length: int) -> np.ndarray:
+    """The pixels of each block along one axis, as (blocks, SIDE + 1), from even places."""
+    count = min(BLOCKS_A_SIDE, (length - 2) // SIDE)
+    starts = 2 * np.linspace(0, (length - SIDE - 2) // 2, max(count, 0), dtype=int)
+    return starts[:, None] + np.arange(SIDE + 1)

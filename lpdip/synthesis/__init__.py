@@ -1,0 +1,1 @@
+"""Synthetic training patches: scenes from photographs, read by simulated sensors."""
