@@ -17,7 +17,7 @@ from lpdip.sensor.row_offsets import fit_offsets
 from lpdip_kernels import Array, Kernels
 
 SMALLEST_SIDE, STUDIED_SIDE = 128, 1024  # of a frame, and of the part that gives the evidence
-MOST_FILTERS = 16
+MOST_FILTERS, LONGEST_LAG = 16, 8
 CLEAR = 5  # standard errors
 FAINTEST, STRONGEST = 0.05, 3  # of an offset, in deviations of one reading's noise
 WHITENESS = 1.6  # doubling the lag leaves the variance of offsets as it is, and doubles a scene's
@@ -52,7 +52,9 @@ def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
     if FAINTEST < (variance := _shared_variance(fine, lag)) ** 0.5 / sigma < STRONGEST:
         near, far = (np.subtract(*_by_row(steps)) for steps in (fine, _steps(profiles, 2 * lag)))
         variances += variance * (far < WHITENESS * near)
-    if (comb := _comb(profiles, fine, lag)) and FAINTEST < abs(comb.height) / sigma < STRONGEST:
+    comb = _comb(fine, lag)
+    is_plausible = comb and FAINTEST < abs(comb.height) / sigma < STRONGEST
+    if comb and is_plausible and _moves_most_readings(comb, *middle[:2], kernels):
         variances[(starts[0] + comb.phase) % comb.period :: comb.period] += comb.height**2
     if not variances.any():
         return None
@@ -68,21 +70,22 @@ def column_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.n
 def _lag(profiles: Profiles) -> int:
     """The nearest that rows with the same colours lie."""
     seen = profiles.weights > 0
-    pairs = np.array([(seen[..., lag:] & seen[..., :-lag]).mean() for lag in range(1, 9)])
+    pairs = np.array(
+        [(seen[..., lag:] & seen[..., :-lag]).mean() for lag in range(1, LONGEST_LAG + 1)]
+    )
     return 1 + int(np.argmax(pairs >= 0.8 * pairs.max()))
 
 
-def _second_differences(profiles: Profiles, lag: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row less the mean of those `lag` above and below, from the row `lag` on; and where."""
-    above, here, below = np.s_[..., : -2 * lag], np.s_[..., lag:-lag], np.s_[..., 2 * lag :]
-    means, seen = profiles.means, profiles.weights > 0
-    return means[here] - (means[above] + means[below]) / 2, seen[here] & seen[above] & seen[below]
-
-
 def _steps(profiles: Profiles, lag: int) -> Halves:
-    """The segments' second differences, each weighted by how quiet it is around that row."""
-    steps, seen = _second_differences(profiles, lag)
-    noise = 1.5 / profiles.weights[..., lag:-lag].clip(1e-300)
+    """Each row less the mean of those `lag` above and below, from the row `lag` on.
+
+    Each segment counts by how quiet it is around that row, so that flat parts speak loudest.
+    """
+    above, here, below = np.s_[..., : -2 * lag], np.s_[..., lag:-lag], np.s_[..., 2 * lag :]
+    means, is_read = profiles.means, profiles.weights > 0
+    steps = means[here] - (means[above] + means[below]) / 2
+    seen = is_read[here] & is_read[above] & is_read[below]
+    noise = 1.5 / profiles.weights[here].clip(1e-300)
     counts, halves = running_sum(1.0 * seen).clip(1), []
     for half in (slice(len(steps) // 2), slice(len(steps) // 2, None)):
         shared = 0.0
@@ -124,7 +127,7 @@ class Comb(NamedTuple):
     height: float
 
 
-def _comb(profiles: Profiles, steps: Halves, lag: int) -> Comb | None:
+def _comb(steps: Halves, lag: int) -> Comb | None:
     """Evenly spaced single rows that are all high or all low, if there clearly are such."""
     shared, rows = steps.shared_and_apart()[0], np.arange(len(steps.left))
     if not (spread := np.median(abs(shared)) / MAD):
@@ -145,8 +148,15 @@ def _comb(profiles: Profiles, steps: Halves, lag: int) -> Comb | None:
     is_single = abs(others).max() < abs(scores[place]) / 4 + 3
     if abs(scores[place]) < 2 * CLEAR or not is_single:  # twice, for the many tries
         return None
-    # Unlike a regular row of stars or studs, it shows in nearly every segment.
-    height = float(shared[place::period].mean())
-    each, seen = (values[..., place::period] for values in _second_differences(profiles, lag))
-    heights = (each * seen).sum(axis=2)[seen.any(axis=2)] / seen.sum(axis=2)[seen.any(axis=2)]
-    return Comb(period, place + lag, height) if np.quantile(heights / height, 0.2) > 0.4 else None
+    return Comb(period, place + lag, float(shared[place::period].mean()))
+
+
+def _moves_most_readings(comb: Comb, raw: Array, cfa: CFA, kernels: Kernels) -> bool:
+    """Whether its rows are off all along, unlike a regular row of stars or studs."""
+    lag = len(cfa.tile) if len(cfa.tile) <= LONGEST_LAG else 1
+    rows = np.arange(lag, len(raw) - lag)
+    rows = rows[rows % comb.period == comb.phase % comb.period] + np.array([[0], [-lag], [lag]])
+    readings, colours = kernels.to_host(raw[kernels.asarray(rows)]), cfa.indices(raw.shape)[rows]
+    steps = (readings[0].astype(float) - readings[1:])[colours[0] == colours[1:]]
+    quarters = np.array_split(np.sort(steps[np.isfinite(steps)]), 4)
+    return np.concatenate(quarters[1:3]).mean() / comb.height > 0.7

@@ -22,7 +22,7 @@ from lpdip_kernels.primitives import larger, smaller
 
 SIGMAS = 6  # noise alone goes this far once in some hundred million readings
 CONTRAST, RMS_CONTRAST = 4, 8  # times the neighbours' largest and RMS departure from their levels
-LEAST_SPILL = 0.03  # of a point of light, onto each pixel beside it; noise may double what shows
+LEAST_SPILL = 0.03  # of a point of light, onto each pixel beside it
 RADII = range(2, 6)  # of the window, which is the smallest that holds enough of each colour
 SAMPLED_SIDE = 28
 ENOUGH, FEWEST = 6, 3  # others of its colour around a reading: as a rule, and at the least
@@ -198,5 +198,7 @@ def _are_defects(
     shares[each[is_pair], largest[is_pair]] = np.ma.masked
     is_alone = CONTRAST * (abs(shares).max(axis=1) - 2 * noise) < 1
     is_alone &= RMS_CONTRAST**2 * (shares**2).mean(axis=1) < 1
-    is_alone &= shares[:, :4].mean(axis=1) < LEAST_SPILL + noise.clip(max=LEAST_SPILL)
+    # Noise gets the benefit of the doubt only where no star is at stake.
+    leeway = np.where(excess < 0, 2 * noise, noise.clip(max=LEAST_SPILL))
+    is_alone &= shares[:, :4].mean(axis=1) < LEAST_SPILL + leeway
     return is_alone.filled(False) & _is_beyond_noise(excess, level, sigma**2, gain)

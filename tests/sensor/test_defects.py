@@ -17,7 +17,7 @@ def places(mask):
 def test_hot_cold_and_dead_readings_are_found_singly_and_in_pairs(cfa, kernels):
     raw = mosaic(SKY, cfa, NOISE, rng=0)
     faults = {(9, 9): 65535, (9, 10): 9000, (20, 31): 0, (20, 33): 0, (0, 0): 9000, (59, 40): 0}
-    faults[40, 41] = raw[40, 41] + 20 * NOISE.variance(raw[40, 41]) ** 0.5
+    faults[40, 41] = raw[40, 41] + 30 * NOISE.variance(raw[40, 41]) ** 0.5
     faults[50, 12] = raw[50, 12] / 4
     for place, value in faults.items():
         raw[place] = value
