@@ -260,6 +260,7 @@ def test_a_sky_that_saturates_early_is_white(source, least, ceilings, jitter, co
     scene = np.linspace(least, 4, 128)[None, :, None] * np.ones((64, 1, 3))
     shading = opcode_list(gain_map([[1, 1], [1, corner]], shape=(64, 128)))
     stored = photograph(scene, ceilings, jitter)
+    stored[::3, 101::26] = 16383 if jitter else stored[::3, 101::26]  # hot pixels, or ringing
     write_stored(source, stored, WhiteLevel=("H", 1, 16383), OpcodeList2=shading)
     assert read_mosaic(source).camera.saturation[1] == pytest.approx(ceilings[1] / 16383, abs=0.003)
     np.testing.assert_allclose(imread(develop(source))[:, 90:], 1, atol=0.015)

@@ -40,14 +40,11 @@ def read(
         balance = np.ones(3) if balance is None else balance / balance.min()
         daylight, levels = np.ones(3), np.full(3, levels.min())
         saturation.whiten_highlights(readings, cfa, levels[0] * frame.white, balance)
-    noise = _noise(frame, cfa, shading, levels.min())
 
-    crop = None
-    if frame.dng_tags.keys() & set(OVER_ACTIVE_AREA):
-        crop = frame.crop
-    else:
-        noise, cfa = noise.crop(readings.shape, *frame.crop), cfa[frame.crop]
-        readings = np.ascontiguousarray(readings[frame.crop])
+    keeps_margins = any(name in frame.dng_tags for name in OVER_ACTIVE_AREA)
+    kept = np.s_[:, :] if keeps_margins else frame.crop
+    noise = _noise(frame, cfa, kept, shading, levels.min())
+    readings, cfa = np.ascontiguousarray(readings[kept]), cfa[kept].shortest()
     camera = Camera(
         frame.white,
         levels,
@@ -55,13 +52,13 @@ def read(
         daylight,
         to_srgb,
         frame.pixel_aspect,
-        crop=crop,
+        crop=frame.crop if keeps_margins else None,
         dng_tags=frame.dng_tags,
         is_float=frame.is_float,
     )
     tags = frame.metadata.exif
     stated = {name: value for name, value in tags.items() if value or name not in UNSTATED_IF_ZERO}
-    return readings, cfa.shortest(), camera, frame.metadata.but(exif=stated), noise
+    return readings, cfa, camera, frame.metadata.but(exif=stated), noise
 
 
 def _correct(frame: Frame, levels: np.ndarray) -> np.ndarray | None:
@@ -74,22 +71,28 @@ def _correct(frame: Frame, levels: np.ndarray) -> np.ndarray | None:
     return shading
 
 
-def _noise(frame: Frame, cfa: CFA, shading: np.ndarray | None, saturation: float) -> Noise:
-    """What the file says of its noise, for each of the array's filters."""
-    sites = [np.argwhere(cfa.tile == index)[0] for index in range(len(cfa.filters))]
-    slope = intercept = np.zeros(len(sites))
+def _noise(
+    frame: Frame, cfa: CFA, kept: tuple[slice, slice], shading: np.ndarray | None, ceiling: float
+) -> Noise:
+    """What the file says of its noise, for each filter, over the part that is kept."""
+    slope = intercept = np.zeros(len(cfa.filters))
     if frame.noise_profile is not None:
-        planes = [frame.planes[tuple(site)] for site in sites]
+        planes = [frame.planes[site] for site in _first_sites(cfa)]
         slope, intercept = frame.noise_profile.take(planes, axis=0, mode="clip").T
     if shading is not None:
-        lattices = (shading[y :: len(cfa.tile), x :: cfa.tile.shape[1]] for y, x in sites)
+        down, across = cfa.tile.shape
+        lattices = (shading[kept][y::down, x::across] for y, x in _first_sites(cfa[kept]))
         shading = np.dstack([_coarse(lattice) for lattice in lattices])
     return Noise(
         frame.white * np.sqrt(intercept),
         frame.white * slope,
         shading=shading,
-        limits=(-np.inf, saturation * frame.white),
+        limits=(-np.inf, ceiling * frame.white),
     )
+
+
+def _first_sites(cfa: CFA) -> list[tuple[int, ...]]:
+    return [tuple(np.argwhere(cfa.tile == index)[0]) for index in range(len(cfa.filters))]
 
 
 def _coarse(image: np.ndarray) -> np.ndarray:

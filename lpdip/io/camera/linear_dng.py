@@ -70,8 +70,13 @@ def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata, overw
                 extratags=extratags(True),
             )
         with tifffile.TiffFile(draft, mode="r+") as file:
-            photometric = file.pages.first.pages[0].tags["PhotometricInterpretation"]  # type: ignore
+            first: Any = file.pages.first
+            photometric, pointer = (
+                first.pages[0].tags["PhotometricInterpretation"],
+                first.tags["SubIFDs"],
+            )
             photometric.overwrite(tifffile.PHOTOMETRIC.LINEAR_RAW)
+            pointer.overwrite(pointer.value, dtype=tifffile.DATATYPE.LONG)  # as TIFF/EP has it
         exif.append_to_tiff(draft, metadata)
 
 
@@ -124,6 +129,7 @@ def _compressed(pixels: np.ndarray, is_float: bool) -> dict[str, Any]:
         "bitspersample": 16,
         "compression": "jpeg",
         "compressionargs": {"outcolorspace": "rgb", "lossless": True},
+        "subsampling": (1, 1),
     }
 
 

@@ -48,16 +48,20 @@ def measure(
 
 
 def _pile(values: np.ndarray) -> float | None:
-    """The level of a peak at the top of the histogram, if it towers over what lies beneath."""
-    if len(values) < FEWEST:
-        return None
-    top = np.partition(values, -FEWEST)[-FEWEST]
-    depths = np.rint((top - values[values <= top + STEP / 2]) / STEP).clip(0, 100).astype(int)
-    counts, reach = np.bincount(depths, minlength=101), round(2 * PLATEAU / STEP)
-    peak = counts[:reach].argmax()
-    if counts[peak] < max(FEWEST, 4 * counts[peak + reach // 2 : peak + 3 * reach].max()):
-        return None
-    return float(np.median(values[abs(values - top + peak * STEP) <= STEP]))
+    """The level of a peak that towers over what lies beneath it, and has little above it."""
+    bins = np.rint(values.clip(max=1) / STEP).astype(int)
+    counts, reach = np.bincount(bins), round(PLATEAU / STEP)
+    for peak in np.flatnonzero(counts >= FEWEST)[::-1]:
+        pile, beneath = (
+            counts[peak - reach : peak + reach + 1],
+            counts[peak - 6 * reach : peak - reach],
+        )
+        # Hot pixels, and the ringing of lossy compression, lie above.
+        if counts[peak + 2 * reach :].sum() > FEWEST + pile.sum() / 20:
+            continue
+        if counts[peak] == pile.max() > 4 * beneath.max():
+            return float(np.median(values[abs(bins - peak) <= 1]))
+    return None
 
 
 def _spread(values: np.ndarray) -> float:
