@@ -6,8 +6,10 @@ It reads the camera files in DATA/raw. The difference is between averages of 32Ã
 two sRGB images, as a percentage of full scale. "In gamut" leaves out a block's channel where LibRaw
 clips over a tenth of the pixels at zero, which lifts their average. "LibRaw denoised" is LibRaw's
 best setting against its own plain one. The DNG columns develop our linear DNG in LibRaw.
+LibRaw applies no gain maps, so files that have them are left out.
 """
 
+import dataclasses
 import tempfile
 from pathlib import Path
 
@@ -28,7 +30,9 @@ BEST = {
 
 
 def libraw(path, **options):
+    """Its development, cut to the camera's crop."""
     with rawpy.imread(str(path)) as raw:
+        sizes = raw.sizes
         # Without the camera's balance LibRaw would balance automatically; lpdip takes daylight.
         usable = min(raw.camera_whitebalance[:3]) > 0
         developed = raw.postprocess(
@@ -37,8 +41,15 @@ def libraw(path, **options):
             adjust_maximum_thr=0,
             gamma=(2.4, 12.92),
             output_bps=16,
+            user_flip=0,
             **options,
         )
+    if sizes.crop_width:
+        top, left = (
+            sizes.crop_top_margin - sizes.top_margin,
+            sizes.crop_left_margin - sizes.left_margin,
+        )
+        developed = developed[top : top + sizes.crop_height, left : left + sizes.crop_width]
     return developed / np.float32(65535)
 
 
@@ -77,6 +88,9 @@ def main():
         if path.suffix.lower() not in CAMERA_SUFFIXES:
             continue
         file = lpdip.io.read_mosaic(path)
+        if file.noise.shading is not None:
+            continue
+        file = dataclasses.replace(file, metadata=file.metadata.but(orientation=1))
         file.mark_hot_pixels()
         rgb = file.restore(lpdip.demosaic, method=options.method, rng=0, device=options.device)
         with tempfile.TemporaryDirectory() as folder:

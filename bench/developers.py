@@ -29,7 +29,7 @@ def darktable(source, target):
 
 def rawtherapee(source, target):
     profile = target.with_suffix(".pp3")
-    # Where its version can, it applies the gain maps only if asked.
+    # Releases after 5.9 can apply gain maps, if asked. No border is trimmed, as none is from ours.
     profile.write_text("[RAW]\nFlatFieldFromMetaData=true\n[RAW Bayer]\nBorder=0\n")
     return ["rawtherapee-cli", "-o", target, "-p", profile, "-t", "-b16", "-Y", "-c", source]
 

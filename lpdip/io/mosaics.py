@@ -93,8 +93,8 @@ class MosaicFile:
             formats.check_shape(path, self.raw.shape, 3)
         elif self.camera is None:
             raise ValueError("only a camera raw file has the colour data that a DNG needs")
-        elif dtype is not None and np.dtype(dtype) != np.uint16:
-            raise ValueError("a DNG file is always written with 16 bits")
+        elif dtype is not None and np.dtype(dtype) not in (np.uint16, np.float32):
+            raise ValueError("a DNG file holds 16 bits or floats")
 
     def write(
         self,
@@ -117,6 +117,8 @@ class MosaicFile:
         if camera and suffix_of(path) == ".dng":
             from lpdip.io.camera import linear_dng
 
+            if dtype is not None:
+                camera = dataclasses.replace(camera, is_float=np.dtype(dtype).kind == "f")
             linear_dng.write(path, rgb, camera, metadata, overwrite_rgb)
             return
         found = formats.format_to_write(path)

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 
 from lpdip import CFA
+from lpdip.cli import main
 from lpdip.cli.demo import interpolate
 from lpdip.io import imread, read_mosaic
 from tests.reference.cameras import (
@@ -243,6 +244,36 @@ def test_our_dng_is_lossless_with_a_preview_and_its_sources_tags(source):
         assert (found["DefaultCropOrigin"], found["DefaultCropSize"]) == ((5, 3), (40, 24))
     with pytest.warns(UserWarning, match="lens correction"):
         assert imread(develop(source)).shape == (24, 40, 3)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("uint16", 65535), ("float32", 1)])
+def test_our_dng_has_the_depth_that_is_asked_for(source, dtype, white):
+    file = read_mosaic(write_stored(source, COUNTS))
+    file.write(source.with_name("b.dng"), np.full((*SHAPE, 3), 13107.0), dtype=dtype)
+    with tifffile.TiffFile(source.with_name("b.dng")) as tiff:
+        np.testing.assert_allclose(tiff.pages[0].pages[0].asarray(), 0.2 * white, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("words", "sigma", "gain"),
+    [("--sigma 12", 12, 2), ("--gain 2", 12, 2), ("--sigma 3 --gain 0", 3, 0), ("--sigma 0", 0, 0)],
+)
+def test_the_command_measures_the_noise_that_is_not_given(source, monkeypatch, words, sigma, gain):
+    def method(raw, cfa, **options):
+        told.append(options["sigma"])
+        return interpolate(raw, cfa)
+
+    rng, told = np.random.default_rng(0), []
+    light = np.linspace(0, 1500, 256) ** 2 / 1500 * np.ones((256, 1))
+    stored = np.uint16(512.5 + 2 * rng.poisson(light / 2) + rng.normal(0, 12, light.shape))
+    shading = opcode_list(gain_map([[1, 1], [1.1, 1.1]], shape=light.shape))
+    write_stored(source, stored, BlackLevel=("H", 1, 512), OpcodeList2=shading)
+    monkeypatch.setattr("lpdip.cli.demosaic.demosaic", method)
+    assert (
+        main(["demosaic", str(source), "-o", str(source.with_name("b.tif")), *words.split()]) == 0
+    )
+    np.testing.assert_allclose((told[0].sigma.mean(), told[0].gain.mean()), (sigma, gain), rtol=0.2)
+    assert told[0].shading.max() == pytest.approx(1.1, abs=0.01)
 
 
 def photograph(scene, ceilings=(16383,) * 3, jitter=0):

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import tifffile
 
 from lpdip import CFA
 from lpdip.cli.demo import interpolate
@@ -63,6 +64,21 @@ def test_only_panasonics_zeros_are_missing(tmp_path):
     for make, missing in (("Panasonic", [[20, 30]]), ("NIKON", [])):
         raw = read_mosaic(write_raw(tmp_path / "a.rw2", stored, make, "DMC-X")).raw
         assert np.argwhere(np.isnan(raw)).tolist() == missing
+
+
+def test_a_tiff_under_another_mark_gives_its_camera(tmp_path):
+    path = write_raw(tmp_path / "a.orf", FLAT, "Acme", "One")
+    path.write_bytes(b"IIRO" + path.read_bytes()[4:])
+    assert read_mosaic(path).metadata.exif == {"Make": "Acme", "Model": "One"}
+
+
+def test_a_second_frame_is_not_dropped_in_silence(tmp_path):
+    tags = [(271, "s", 0, "PENTAX", True), (272, "s", 0, "PENTAX K-1", True)]
+    with tifffile.TiffWriter(tmp_path / "a.pef") as tiff:
+        for _ in range(2):
+            tiff.write(FLAT, photometric="cfa", metadata=None, extratags=tags)
+    with pytest.warns(UserWarning, match="several frames"):
+        read_mosaic(tmp_path / "a.pef")
 
 
 def test_phase_ones_blacks_are_subtracted(tmp_path):

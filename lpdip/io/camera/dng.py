@@ -1,5 +1,6 @@
 """Reading a DNG, through tifffile. LibRaw loses its floats, finer patterns, blacks and opcodes."""
 
+import contextlib
 import itertools
 import warnings
 from pathlib import Path
@@ -21,11 +22,12 @@ NEWEST = (1, 7, 1, 0)
 
 
 def is_dng(path: Path) -> bool:
-    try:
-        with tifffile.TiffFile(path) as tiff:
-            return "DNGVersion" in tiff.pages.first.tags
-    except (tifffile.TiffFileError, IndexError):
-        return False
+    """By its contents. Whatever tifffile cannot open is left to LibRaw."""
+    with contextlib.suppress(Exception), open(path, "rb") as file:
+        if file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"):
+            with tifffile.TiffFile(path) as tiff:
+                return "DNGVersion" in tiff.pages.first.tags
+    return False
 
 
 def read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:

@@ -2,14 +2,14 @@
 
 import contextlib
 import io
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
-from PIL import JpegImagePlugin
+from PIL import ExifTags, Image, JpegImagePlugin
 
 from lpdip.io import exif
 from lpdip.io.camera.frame import (
@@ -30,6 +30,8 @@ from lpdip.sensor import CFA
 PERIOD = 48  # a multiple of the side of every pattern that LibRaw knows
 ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 PANASONIC_FORMAT = 0x2D  # a tag
+# ORF and RW2 are TIFF under another mark, and CR3 holds a small TIFF in its box CMT1.
+OWN_TIFF = re.compile(rb"\A(?=IIU\0|IIR[OS]|MMOR|II\*\0|MM\0\*)|CMT1")
 
 
 def read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
@@ -57,7 +59,10 @@ def _read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
         rows, columns = np.indices((PERIOD, PERIOD))
         sites = np.vectorize(raw.raw_color)(rows + sizes.top_margin, columns + sizes.left_margin)
         planes = sites if count == 4 else np.where(sites == 3, 1, sites)
-        metadata = Metadata(_tags(path, raw), orientation=ORIENTATION_OF_FLIP[sizes.flip & 7])
+        directory = _first_directory(path)
+        metadata = Metadata(
+            _tags(path, raw, directory), orientation=ORIENTATION_OF_FLIP[sizes.flip & 7]
+        )
 
         stored = (
             _phase_one(raw, planes)
@@ -66,7 +71,7 @@ def _read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
         )
         black = np.array(raw.black_level_per_channel)[sites] if black is None else black
         readings = subtract_black(stored, black)
-        if _zero_is_bad(path):
+        if _zero_is_bad(directory):
             readings[stored == 0] = np.nan
         span = white_above(_white_level(raw) if white is None else white, black.max())
         origin = (
@@ -103,13 +108,22 @@ def _phase_one(raw: Any, planes: np.ndarray) -> np.ndarray:
     return np.choose(CFA(np.eye(3)[planes]).indices(rgb.shape[:2]), np.moveaxis(rgb, -1, 0))
 
 
-def _zero_is_bad(path: Path) -> bool:
+def _first_directory(path: Path) -> dict[int, Any]:
+    """The main tags, for the formats that keep them near the start of the file."""
+    with open(path, "rb") as file:
+        start = file.read(2**16)
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        if found := OWN_TIFF.search(start):
+            tiff, tags = start[found.end() :], Image.Exif()
+            tags.load((b"II*\0" if tiff[:2] == b"II" else b"MM\0*") + tiff[4:])
+            return dict(tags)
+    return {}
+
+
+def _zero_is_bad(tags: dict[int, Any]) -> bool:
     """Panasonic's files, and so some of Leica's, have dead pixels as zero, except in format 5."""
-    with contextlib.suppress(tifffile.TiffFileError, IndexError), tifffile.TiffFile(path) as tiff:
-        tags = tiff.pages.first.tags
-        theirs = PANASONIC_FORMAT in tags or str(tags.valueof("Make")).startswith("Panasonic")
-        return theirs and tags.valueof(PANASONIC_FORMAT) != 5
-    return False
+    theirs = PANASONIC_FORMAT in tags or str(tags.get(ExifTags.Base.Make)).startswith("Panasonic")
+    return theirs and tags.get(PANASONIC_FORMAT) != 5
 
 
 def _has_second_frame(path: Path) -> bool:
@@ -168,7 +182,7 @@ def _hidden_matrix(raw: Any) -> np.ndarray:
     return np.linalg.lstsq(own.astype(float), srgb.astype(float))[0].T
 
 
-def _tags(path: Path, raw: Any) -> dict[str, Any]:
+def _tags(path: Path, raw: Any, directory: dict[int, Any]) -> dict[str, Any]:
     """EXIF from LibRaw, then from the preview, then from the file itself if it is a TIFF."""
     shot, lens = raw.other, raw.lens
     known = {
@@ -178,6 +192,10 @@ def _tags(path: Path, raw: Any) -> dict[str, Any]:
         "FocalLength": round(shot.focal_length, 1),
         "DateTimeOriginal": shot.timestamp.year > 1970 and f"{shot.timestamp:%Y:%m:%d %H:%M:%S}",
         "Artist": shot.artist.strip(),
+        **{
+            name: str(directory.get(ExifTags.Base[name], "")).strip("\0 ")
+            for name in ("Make", "Model")
+        },
         "LensMake": lens.make,
         "LensModel": lens.model,
     }
