@@ -90,7 +90,7 @@ class Demosaic:
         cfa = self.array.over(file.raw.shape) if self.array else file.cfa
         if cfa is None:
             raise ValueError(f"{source} does not name its filter array: give --cfa, such as RGGB")
-        return replace(file, cfa=cfa, noise=file.noise if given or not self.array else None), cfa
+        return replace(file, cfa=cfa), cfa
 
 
 def _brief(levels: float | np.ndarray) -> str:

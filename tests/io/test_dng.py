@@ -219,6 +219,14 @@ def test_what_cannot_be_read_is_refused_with_its_cause(source, tags, cause):
         read_mosaic(write_stored(source, COUNTS, **tags))
 
 
+def test_compressed_24_bit_floats_are_refused_by_name(source):
+    write_stored(source, COUNTS.astype("f4"), {"compression": "zlib", "predictor": 3})
+    with tifffile.TiffFile(source, mode="r+") as tiff:
+        tiff.pages[0].tags["BitsPerSample"].overwrite(24)
+    with pytest.raises(ValueError, match="24-bit floats"):
+        read_mosaic(source)
+
+
 def test_our_dng_is_lossless_with_a_preview_and_its_sources_tags(source):
     kept = {
         "ColorMatrix2": ("2i", 9, fractions(1.05 * FROM_XYZ)),

@@ -29,7 +29,7 @@ def as_shot(tags: Tags, planes: int) -> np.ndarray | None:
     if neutral.size != planes and white.size == 2 and (matrices := _matrices(tags, planes)):
         x, y = white
         slope = (x - 0.3320) / (0.1858 - y)  # McCamy's formula, good to a few kelvins
-        kelvin = max(np.polyval([449, 3525, 6823.3, 5520.33], slope), 1)
+        kelvin = max(float(np.polyval([449, 3525, 6823.3, 5520.33], slope)), 1)
         known = sorted(matrices, reverse=True)
         shares = [np.interp(1 / kelvin, 1 / np.array(known), one) for one in np.eye(len(known))]
         neutral = np.tensordot(shares, [matrices[k] for k in known], 1) @ (x, y, 1 - x - y)

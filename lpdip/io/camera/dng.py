@@ -81,7 +81,7 @@ def _raw_page(tiff: tifffile.TiffFile) -> Any:
     version = tuple(Tags(tiff.pages.first).data("DNGBackwardVersion"))
     if version > NEWEST:
         raise Refused(f"needs DNG {'.'.join(map(str, version))}, which is newer than lpdip knows")
-    pages = [part for page in tiff.pages for part in (page, *(page.pages or ()))]
+    pages: list[Any] = [part for page in tiff.pages for part in (page, *(page.pages or ()))]
     full = [page for page in pages if not page.subfiletype]
     if not full:
         raise EOFError("it has only a preview")
@@ -130,6 +130,8 @@ def _decode(page: Any, tags: Tags, first: list[opcodes.Opcode], planes: np.ndarr
         raise EOFError("some of its data is missing")
     if tags.numbers("SubTileBlockSize", 1).max() > 1:
         raise Refused("is stored in sub-tile blocks, which lpdip does not handle")
+    if page.bitspersample == 24 and page.predictor != 1:
+        raise Refused("holds compressed 24-bit floats: save it with 16 or 32 bits")
     values = page.asarray(maxworkers=thread_count())
     for axis, name in enumerate(("RowInterleaveFactor", "ColumnInterleaveFactor")):
         if (fields := int(tags.numbers(name, 1)[0])) > 1:

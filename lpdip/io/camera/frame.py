@@ -1,5 +1,6 @@
 """What a decoder finds in a camera raw file."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,7 +45,7 @@ def as_gains(values: np.ndarray) -> np.ndarray | None:
 
 
 def crop_within(
-    shape: tuple[int, ...], origin: tuple[float, float], size: tuple[float, float]
+    shape: tuple[int, ...], origin: Iterable[float], size: Iterable[float]
 ) -> tuple[slice, slice]:
     """A crop's rows and columns. An axis on which it is empty, or lies outside, stays whole."""
     starts = [max(round(start), 0) for start in origin]

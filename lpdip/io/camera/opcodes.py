@@ -173,7 +173,7 @@ def _vignette(area: _Area) -> np.ndarray:
         ((np.array(sites) - middle) / farthest).astype(np.float32)
         for sites, middle in zip((area.rows, area.columns), centre, strict=True)
     )
-    return np.polyval(np.float32([*terms[::-1], 1]), y[:, None] ** 2 + x**2)
+    return np.polyval(np.array([*terms[::-1], 1], np.float32), y[:, None] ** 2 + x**2)
 
 
 def _table(area: _Area, values: np.ndarray, white: float) -> np.ndarray:
