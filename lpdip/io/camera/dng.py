@@ -68,7 +68,7 @@ def read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
             from_srgb,
             1 / from_srgb.sum(axis=1),
             calibration.as_shot(tags, count),
-            exif.of_tiff(path),
+            exif.of_page(tiff.pages.first).but(colour={}),  # the colour space is its preview's
             scale[0] / scale[1] if scale.all() else 1.0,
             profile.reshape(-1, 2) if has_profile else None,
             later,
