@@ -5,7 +5,7 @@ import pytest
 
 import lpdip
 from lpdip import nn
-from lpdip.methods import job
+from lpdip.pipeline import job
 from lpdip_kernels import formulas, open_kernels
 from lpdip_kernels.contract import Operand
 

@@ -10,11 +10,13 @@ import lpdip
 import lpdip_kernels
 from lpdip_kernels.cuda.runtime import compiler
 from lpdip_kernels.cuda.runtime.programs import CppProgram, NumbaProgram
+from lpdip_kernels.elementwise import noise
 from tests.cuda.catalogue import survey
 from tests.emulator.cpp import SOURCES, entries
 from tests.kernels.test_each_and_reduce import _typed_at_a_prompt
 
-every_architecture = pytest.mark.parametrize("architecture", [75, 80, 90], ids="sm_{}".format)
+ARCHITECTURES = [75, 80, 90]
+SHARES = 8  # of the formulas, so that pytest's workers can divide them
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +34,7 @@ def _faults(name, binary, may_use_float64):
         yield f"{name} uses float64: {' '.join(sorted(set(found)))}"
 
 
-@every_architecture
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_cpp_kernels(architecture):
     programs = [each for each in survey(architecture)[0] if isinstance(each, CppProgram)]
     faults = []
@@ -44,28 +46,43 @@ def test_cpp_kernels(architecture):
     assert not faults, "\n".join(faults)
 
 
-@every_architecture
-@pytest.mark.parametrize("precision", ["float32", "float64"])
-def test_formulas(architecture, precision):
-    faults, compiled = [], 0
-    for program in survey(architecture)[0]:
-        if isinstance(program, CppProgram) or _precision(program) != precision:
-            continue
-        binary, compiled = compiler.compile_program(program, architecture), compiled + 1
+def _formulas():
+    return [program for program in survey(75)[0] if isinstance(program, NumbaProgram)]
+
+
+def _retargeted(ptx, architecture):
+    return ptx.replace(".target sm_75", f".target sm_{architecture}")
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_formulas(share):
+    """Numba takes twenty times as long as the assembler, so its PTX serves every architecture."""
+    programs, faults = _formulas()[share::SHARES], []
+    for program in programs:
+        ptx = compiler.compile_program(program, 75).ptx
         name = f"{program.body.__name__} of {len(program.kinds)} arguments"
-        faults += _faults(name, binary, precision == "float64")
+        for architecture in ARCHITECTURES:
+            binary = compiler.assemble(_retargeted(ptx, architecture), architecture)
+            faults += _faults(f"{name} on sm_{architecture}", binary, _has_float64(program))
         # CuPy launches it, so it must take its arguments as a C kernel would.
-        bits = re.findall(
-            rf"\.param [\w. ]*?\.[a-z](\d+) [\w. ]*{compiler.NUMBA_ENTRY}_param", binary.ptx
-        )
+        bits = re.findall(rf"\.param [\w. ]*?\.[a-z](\d+) [\w. ]*{compiler.NUMBA_ENTRY}_param", ptx)
         sizes = [8 if kind[-1] == "*" else np.dtype(kind).itemsize for kind in program.kinds]
         assert [int(each) // 8 for each in bits] == [8, *sizes], name
-    assert compiled
+    assert programs
     assert not faults, "\n".join(faults)
 
 
-def _precision(program):
-    return "float64" if any("float64" in kind for kind in program.kinds) else "float32"
+@pytest.mark.parametrize("architecture", ARCHITECTURES[1:])
+def test_an_architecture_changes_only_the_target_of_a_formulas_ptx(architecture):
+    assert set(_formulas()) == {p for p in survey(architecture)[0] if isinstance(p, NumbaProgram)}
+    (program,) = (each for each in _formulas() if each.body is noise._add_noise)
+    oldest, newer = (compiler.compile_program(program, sm).ptx for sm in (75, architecture))
+    mangled = re.compile(r"_ZN\w+")  # these names hold a counter
+    assert mangled.sub("", _retargeted(oldest, architecture)) == mangled.sub("", newer)
+
+
+def _has_float64(program):
+    return any("float64" in kind for kind in program.kinds)
 
 
 def test_the_survey_misses_no_cpp_kernel():
