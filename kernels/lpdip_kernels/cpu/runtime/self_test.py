@@ -29,6 +29,15 @@ def check(run: Callable[[Task], int]) -> None:
     failures = [
         run(Task(_echo, 1, (pointer(out), fails, numbers, view))) for fails in (True, False)
     ]
-    expected = [0, 1, *numbers, view.ctypes.data, view.size, 2, *view.shape, *view.strides]
+    expected: list[Any] = [
+        0,
+        1,
+        *numbers,
+        view.ctypes.data,
+        view.size,
+        2,
+        *view.shape,
+        *view.strides,
+    ]
     if failures != [1, 0] or out.tolist() != list(map(float, expected)):
         raise UnsupportedNumba("calling convention")
