@@ -13,6 +13,10 @@ import pytest
 
 import lpdip
 from lpdip import nn
+from lpdip.operators import Blur, Downsample, Identity, Mosaic
+from lpdip.sensor import as_cfa, find_defects
+from lpdip.sensor.local_colour import local_colour
+from lpdip.sensor.profiles import row_profiles
 from lpdip.training import Design, train
 from lpdip_kernels import open_kernels
 from lpdip_kernels.cuda.backend import CudaKernels
@@ -82,6 +86,17 @@ def _demosaic_and_train():
         train([rgb, rgb], Path(folder, "weights.npz"), steps=1, **settings)
 
 
+def _measure_and_prepare():
+    kernels = open_kernels("cuda")
+    image, cfa = kernels.xp.ones((32, 32, 3), np.float32), as_cfa("RGGB")
+    for operator in (Identity(), Blur(np.eye(3)), Downsample(2), Mosaic(cfa)):
+        operator.adjoint(operator.forward(image))
+    raw = kernels.xp.ones((32, 32), np.float32)
+    local_colour(kernels, raw, image, [0.25, 0.5, 0.25])
+    row_profiles(raw, cfa, lpdip.Noise(0.1), kernels)
+    find_defects(raw, cfa, 0.1)
+
+
 def _bind_tv():
     kernels = open_kernels("cuda")
     for ndim, dtype, p in itertools.product((1, 2, 3), (np.float32, np.float64), (2, 1.5)):
@@ -118,6 +133,7 @@ def survey(architecture):
     with _watching(Idle(architecture), programs, places):
         _plan_networks()
         _demosaic_and_train()
+        _measure_and_prepare()
         _bind_tv()
         _score()
     return list(programs), places

@@ -20,9 +20,10 @@ SHARES = 8  # of the formulas, so that pytest's workers can divide them
 
 
 @pytest.fixture(autouse=True)
-def _compilers():
-    pytest.importorskip("cupy")
-    pytest.importorskip("numba_cuda")
+def _compilers(request):
+    if "survey" not in request.node.name:  # the survey itself compiles nothing
+        pytest.importorskip("cupy")
+        pytest.importorskip("numba_cuda")
 
 
 def _faults(name, binary, may_use_float64):
@@ -99,7 +100,7 @@ def test_the_survey_misses_no_formula():
         for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1)
         if re.search(r"\.each\(", line) and "cpu" not in file.parts[-3:-1]
     }
-    assert places == survey(90)[1]
+    assert sorted(f"{file}:{line}" for file, line in places ^ survey(90)[1]) == []
 
 
 def test_a_binary_is_compiled_once_and_again_for_another_architecture(tmp_path, monkeypatch):
