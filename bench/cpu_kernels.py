@@ -15,7 +15,7 @@ from timings.networks import our_launches
 from lpdip_kernels import Chain
 from lpdip_kernels.contract import Operand
 from lpdip_kernels.cpu.backend import CpuKernels
-from lpdip_kernels.cpu.conv.plans import Job, plan
+from lpdip_kernels.cpu.conv.plans import Convolution, plan
 from lpdip_kernels.cpu.runtime import threads
 
 
@@ -65,7 +65,7 @@ class NotingKernels:
             arrays[i] for i in {"conv": (2, 0), "conv_input_gradient": (2, 1)}.get(name, (0, 2))
         )
         window, channels = arguments[3], weights.shape[2:]
-        tiling = plan(Job(window, "forward", y.shape[:3], *channels), 1).layout
+        tiling = plan(Convolution(window, "forward", y.shape[:3], *channels), 1).layout
         products = tiling.grid.size * tiling.sums.terms.array.size // 2 * channels[0] * channels[1]
         label = f"{name}, {window.size}×{window.size} {window.resample}"
         return Work(

@@ -113,7 +113,8 @@ class _Walk:
     def _definition(self, value: Any) -> str:
         own_name = value.__name__ if isinstance(value, type) else value.__code__.co_name
         name = f"{value.__module__}.{own_name}"
-        if _in_library(value.__module__):
+        # A user's file may have the name of a standard module.
+        if _in_library(value.__module__) and not hasattr(value, "jit_options"):
             return name
         if isinstance(value, FunctionType):
             if value not in self._met:

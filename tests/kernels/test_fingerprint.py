@@ -36,7 +36,7 @@ body = make(11)
 
 
 def _defined(old="", new=""):
-    helpers, kernel = ModuleType("helpers"), ModuleType("kernel")
+    helpers, kernel = ModuleType("helpers"), ModuleType("signal")  # as a user might name it
     kernel.helpers = helpers
     for module, source in (helpers, HELPERS), (kernel, KERNEL):
         exec(compile(source.replace(old, new), f"/{new}/file.py", "exec"), vars(module))
