@@ -91,7 +91,6 @@ def main():
         if file.noise.shading is not None:
             continue
         file = dataclasses.replace(file, metadata=file.metadata.but(orientation=1))
-        file.mark_hot_pixels()
         rgb = file.restore(lpdip.demosaic, method=options.method, rng=0, device=options.device)
         with tempfile.TemporaryDirectory() as folder:
             file.write(f"{folder}/out.tif", rgb)

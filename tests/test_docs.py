@@ -3,6 +3,8 @@
 import doctest
 import importlib
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -45,3 +47,15 @@ def test_a_pages_blocks_run_in_order(page):
 def test_docstring_examples(name):
     result = doctest.testmod(importlib.import_module(name), extraglobs={"np": np, "lpdip": lpdip})
     assert result.attempted and not result.failed
+
+
+def test_every_dotted_name_in_the_manual_needs_only_the_one_import():
+    text = "".join(
+        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    )
+    names = sorted(set(re.findall(r"(?<![\w/.-])lpdip(?:\.[A-Za-z_]\w*)+", text)))
+    assert "lpdip.training.train" in names
+    # The package forgets its parts each time, lest one name's import make another work.
+    forget = "[delattr(lpdip, n) for n, v in list(vars(lpdip).items()) if 'lpdip.' in repr(v)[:16]]"
+    code = "\n".join(["import lpdip", *(f"{forget}; {name}" for name in names)])
+    subprocess.run([sys.executable, "-c", code], check=True)

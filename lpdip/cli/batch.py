@@ -142,5 +142,6 @@ def _settings(options: Namespace) -> bytes:
 
 
 def _option_files(options: Namespace) -> list[Path]:
-    cfa, weights = vars(options).get("cfa"), vars(options).get("weights")
-    return [Path(name) for name in (cfa and names_file(cfa) and cfa, weights) if name]
+    cfa, weights, blur = map(vars(options).get, ("cfa", "weights", "blur"))
+    names = cfa and names_file(cfa) and cfa, weights, blur and os.path.isfile(blur) and blur
+    return [Path(name) for name in names if name]

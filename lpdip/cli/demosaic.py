@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from lpdip.cli import batch, console
-from lpdip.cli.options import DEPTHS, ArrayChoice, check_units, method_of, noise_of
+from lpdip.cli.options import DEPTHS, ArrayChoice, StatedNoise, check_units, method_of
 from lpdip.cli.values import DUMP_TYPES
 from lpdip.io import MosaicFile, read_mosaic
 from lpdip.io.files import suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
+from lpdip.io.geometry import Crop
 from lpdip.methods.protocol import Method
 from lpdip.pipeline.demosaic import demosaic
-from lpdip.sensor import CFA, Noise
+from lpdip.sensor import CFA
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.
 COLOUR_SUFFIXES = {".jpg", ".jpeg", ".webp", ".ppm"}
@@ -42,15 +43,22 @@ class Demosaic:
     ) -> str:
         options, dtype = self.options, DEPTHS[self.options.depth]
         file, cfa = self._read(source)
-        file.check_output(target, dtype)
+        part = file.cropped(Crop(*options.crop)) if options.crop else file
+        part.check_output(target, dtype)
         check_units("--sigma", options.sigma, file.white)
-        if not options.keep_hot_pixels:
-            file.mark_hot_pixels()
-        noise, remark = self._noise(file, cfa)
+        # From the whole frame, so that a crop is a true preview.
+        stated = StatedNoise(options.sigma, options.gain)
+        noise, remark = stated.completed(cfa, file.estimate_noise, file.noise)
+        if file.camera and not (options.keep_hot_pixels or np.any(noise.variance(file.white))):
+            file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
+        file = replace(file, noise=noise)
+        file = file.cropped(Crop(*options.crop)) if options.crop else file
         rgb = file.restore(
             demosaic,
             method=self.method,
-            sigma=noise,
+            sigma=file.noise,
+            strength=options.strength,
+            keep_defects=options.keep_hot_pixels,
             rng=options.seed,
             device=options.device,
             tile=options.tile,
@@ -59,18 +67,6 @@ class Demosaic:
         file = replace(file, metadata=file.metadata.but(software=software()))
         file.write(target, rgb, options.linear, dtype, overwrite_rgb=True)
         return remark
-
-    def _noise(self, file: MosaicFile, cfa: CFA) -> tuple[Noise, str]:
-        """What the options leave out is measured, except that --sigma 0 alone means no noise."""
-        sigma, gain = self.options.sigma, self.options.gain
-        given = noise_of(sigma, gain, cfa)
-        if given and sigma is not None and (gain is not None or not np.any(sigma)):
-            return replace(file.noise or given, sigma=given.sigma, gain=given.gain), ""
-        noise = file.estimate_noise(
-            sigma=given.sigma if given and gain is None else None, gain=gain
-        )
-        unstated = (name for name in ("sigma", "gain") if getattr(self.options, name) is None)
-        return noise, "measured " + ", ".join(f"{n} {_brief(getattr(noise, n))}" for n in unstated)
 
     def _read(self, source: Path) -> tuple[MosaicFile, CFA]:
         options, dump_type = self.options, DUMP_TYPES[self.options.type or "uint16"]
@@ -91,12 +87,6 @@ class Demosaic:
         if cfa is None:
             raise ValueError(f"{source} does not name its filter array: give --cfa, such as RGGB")
         return replace(file, cfa=cfa), cfa
-
-
-def _brief(levels: float | np.ndarray) -> str:
-    """One value if all the colours agree, and otherwise each one's."""
-    texts = [f"{level:.3g}" for level in np.ravel(levels)]
-    return ",".join(texts) if 1 < len(set(texts)) <= len(texts) <= 4 else f"{np.mean(levels):.3g}"
 
 
 def run(options: Namespace) -> int:

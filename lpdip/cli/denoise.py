@@ -13,9 +13,9 @@ from lpdip import checks
 from lpdip.cli import batch
 from lpdip.cli.options import DEPTHS, check_units
 from lpdip.cli.parts import Numbers, Parts
-from lpdip.io import Picture, fits, read_pictures, write_pictures
-from lpdip.io.files import suffix_of
-from lpdip.io.formats import FORMATS, JPEG, READABLE, TIFF, check_pictures
+from lpdip.cli.pictures import part_of, read_images, suffix_for
+from lpdip.io import Picture, write_pictures
+from lpdip.io.formats import READABLE, check_pictures
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,14 +28,11 @@ class Denoise:
     skew: Numbers
     channel_axis: str | None
     tol: float | None
+    crop: list[int] | None
     depth: str | None
     device: str
 
-    def suffix_for(self, source: Path) -> str:
-        suffix = suffix_of(source).removesuffix(".fz")
-        if FORMATS.get(suffix, JPEG) is not JPEG:
-            return suffix
-        return ".tif" if READABLE.get(suffix) is TIFF else ".png"
+    suffix_for = staticmethod(suffix_for)
 
     def __call__(
         self,
@@ -44,13 +41,13 @@ class Denoise:
         software: Callable[[], str],
         report: Callable[[float], None],
     ) -> str:
-        pictures = read_images(source)
+        pictures = read_images(source, self.crop)
         check_pictures(target, pictures)
         check_units("--alpha", self.alpha, pictures[0].white)
         results, chosen, guessed = [], [], False
         for index, picture in enumerate(pictures):
             parts = Parts.of(picture.opaque(), self.channel_axis, self.spacing, self.skew)
-            result, found = self._denoised(picture, parts, _share(report, index, len(pictures)))
+            result, found = self._denoised(picture, parts, part_of(report, index, len(pictures)))
             results.append(result.but(metadata=result.metadata.but(software=software())))
             chosen, guessed = chosen + found, guessed or parts.guessed_depth
         write_pictures(target, results, DEPTHS[self.depth])
@@ -79,31 +76,15 @@ class Denoise:
                 tol=self.tol,
                 device=self.device,
                 full_output=True,
-                callback=_share(report, index, len(views)),
+                callback=part_of(report, index, len(views)),
             )
             chosen.append((info.alpha, info.p))
         return result, chosen
 
 
-def _share(report: Callable[[float], None], index: int, count: int) -> Callable[[float], None]:
-    """The progress of one of `count` equal pieces, reported as that of the whole."""
-    return lambda fraction: report((index + fraction) / count)
-
-
 def _span(values: tuple[float, ...], digits: int) -> str:
     least, most = (f"{value:.{digits}g}" for value in (min(values), max(values)))
     return least if least == most else f"{least} to {most}"
-
-
-def read_images(path: Path) -> list[Picture]:
-    """A file's upright pictures, of finite values, if it is not known to be a mosaic."""
-    pictures = [picture.upright() for picture in read_pictures(path)]
-    header = pictures[0].metadata.header
-    if header is not None and not pictures[0].has_channels and fits.named_pattern(header):
-        raise ValueError(f"{path} is a mosaic, by its header: `lpdip demosaic` denoises it")
-    for picture in pictures:
-        checks.require_finite(picture.pixels, str(path))
-    return pictures
 
 
 def run(options: Namespace) -> int:

@@ -8,9 +8,9 @@ import numpy as np
 
 import lpdip
 from lpdip.cli import console, paths
-from lpdip.cli.denoise import read_images
 from lpdip.cli.options import in_units_of
 from lpdip.cli.parts import Parts
+from lpdip.cli.pictures import read_images
 from lpdip.io.files import require
 from lpdip.io.formats import READABLE
 

@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,9 @@ def names_file(cfa: str) -> bool:
 def _read_array(path: Path) -> CFA:
     """Responses as an image or array, or rows of letters as text."""
     if suffix_of(path) in READABLE:
-        picture = read_picture(path).opaque()
+        picture = read_picture(path)
+        # In an array of responses, a fourth channel is a band such as infrared.
+        picture = picture if suffix_of(path) == ".npy" else picture.opaque()
         pattern: np.ndarray | str = picture.pixels / (picture.white or 1)
     else:
         with reading(path, "UTF-8 text"):
@@ -56,8 +59,8 @@ def _read_array(path: Path) -> CFA:
         raise ValueError(f"{path}: {error}") from None
 
 
-def method_of(options: Namespace) -> Method:
-    name = options.method or ("pretrained" if options.weights else DEFAULT_METHOD)
+def method_of(options: Namespace, default: str = DEFAULT_METHOD) -> Method:
+    name = options.method or ("pretrained" if options.weights else default)
     method = as_method(name)
     # Absolute, because a cluster's workers have folders of their own.
     given = {"steps": options.steps, "weights": options.weights and options.weights.absolute()}
@@ -69,11 +72,40 @@ def method_of(options: Namespace) -> Method:
 
 
 def noise_of(
-    sigma: float | list[float] | None, gain: float | list[float] | None, cfa: CFA
+    sigma: float | list[float] | None, gain: float | list[float] | None, cfa: CFA | int
 ) -> Noise | None:
     if sigma is None and gain is None:
         return None
     return as_noise(Noise(as_noise(sigma or 0.0, cfa).sigma, gain or 0.0), cfa)
+
+
+@dataclasses.dataclass(frozen=True)
+class StatedNoise:
+    """The values of --sigma and --gain, in a command that restores."""
+
+    sigma: float | list[float] | None
+    gain: float | list[float] | None
+
+    def completed(
+        self, colours: CFA | int, estimate: Callable[..., Noise], known: Noise | None = None
+    ) -> tuple[Noise, str]:
+        """The noise, with what is not stated measured, and a remark on that.
+
+        `estimate` takes the `sigma` or the `gain` to hold fixed. `--sigma 0` alone means no noise.
+        """
+        given = noise_of(self.sigma, self.gain, colours)
+        if given and self.sigma is not None and (self.gain is not None or not np.any(self.sigma)):
+            return dataclasses.replace(known or given, sigma=given.sigma, gain=given.gain), ""
+        noise = estimate(sigma=given.sigma if given and self.gain is None else None, gain=self.gain)
+        unstated = [name for name in ("sigma", "gain") if getattr(self, name) is None]
+        unstated += ["offset"] * bool(np.any(noise.offset))
+        return noise, "measured " + ", ".join(f"{n} {_brief(getattr(noise, n))}" for n in unstated)
+
+
+def _brief(levels: float | np.ndarray) -> str:
+    """One value if all the colours agree, and otherwise each one's."""
+    texts = [f"{level:.3g}" for level in np.ravel(levels)]
+    return ",".join(texts) if 1 < len(set(texts)) <= len(texts) <= 4 else f"{np.mean(levels):.3g}"
 
 
 def check_units(option: str, value: float | list[float] | None, white: float | None) -> None:

@@ -22,13 +22,14 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = Parser(prog="lpdip", description="Demosaic and denoise images.")
+    parser = Parser(prog="lpdip", description="Demosaic, denoise and deblur images.")
     parser.add_argument("--version", action="version", version=f"lpdip {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, add_options, summary in (
         ("demo", _demo, "mosaic a scene, add noise, restore it, and write a comparison"),
         ("demosaic", _demosaic, "restore colour images from camera raw, FITS or bare mosaics"),
         ("denoise", _denoise, "denoise grey images, colour images or stacks with TV_p"),
+        ("restore", _restore, "deblur or enlarge images, and denoise them"),
         ("learn", _learn, "find the alpha and p that denoise an image best"),
         ("mosaic", _mosaic, "simulate a sensor: sample a colour image and add noise"),
         ("score", _score, "compare an image with a reference: PSNR, SSIM and FSIM"),
@@ -62,9 +63,6 @@ def _demosaic(command: Parser) -> None:
     command.add_argument(
         "--linear", action="store_true", help="camera raw: keep scene-linear values, as floats"
     )
-    command.add_argument(
-        "--keep-hot-pixels", action="store_true", help="camera raw: do not fill in hot pixels"
-    )
     add = command.add_argument_group(
         "sensor (camera raw and FITS files describe their own)"
     ).add_argument
@@ -89,11 +87,37 @@ def _demosaic(command: Parser) -> None:
     )
     add("--size", type=values.size, metavar="WxH", help="read the input as a dump with no header")
     add("--type", choices=values.DUMP_TYPES, help="of a dump's values (default: uint16)")
-    group = _method(command)
-    _noise(group, "default: estimated")
-    group.add_argument(
-        "--tile", type=values.whole(8), metavar="N", help="the longest side of a tile"
+    _restoring(command, _method(command))
+
+
+def _restore(command: Parser) -> None:
+    _files(command)
+    add = command.add_mutually_exclusive_group(required=True).add_argument
+    add(
+        "--blur",
+        metavar="KERNEL_OR_SIGMA",
+        help="undo this blur: an image of a point of light, or a Gaussian's deviation in pixels",
     )
+    add("--enlarge", type=values.whole(1), metavar="N", help="make each pixel N by N")
+    group = command.add_argument_group("method")
+    group.add_argument("--method", help="tvp (the default), vdip or dip")
+    group.add_argument("--steps", type=values.whole(1), metavar="N", help="default: the method's")
+    command.set_defaults(weights=None)
+    _restoring(command, group)
+
+
+def _restoring(command: Parser, group: Any) -> None:
+    add = group.add_argument
+    _noise(group, "default: estimated")
+    add(
+        "--strength",
+        type=values.strength,
+        default=1.0,
+        metavar="S[,S]",
+        help="the share of the noise to remove, or of its luminance and chrominance (default: 1)",
+    )
+    add("--keep-hot-pixels", action="store_true", help="do not fill in hot, cold or dead readings")
+    add("--tile", type=values.whole(8), metavar="N", help="the longest side of a tile")
     _running(command, cluster="files")
 
 
@@ -171,6 +195,12 @@ def _files(command: Parser) -> None:
     add("inputs", nargs="+", metavar="IN", help="files, folders, or @LIST with one path a line")
     add("-o", "--output", required=True, metavar="OUT", help="a file, or a folder for several")
     add("--format", metavar="SUFFIX", help="of the files in a folder, such as tif, png, jpg or dng")
+    add(
+        "--crop",
+        type=values.rectangle,
+        metavar="X,Y,WIDTH,HEIGHT",
+        help="work on this part of the upright picture alone, as a quick preview",
+    )
     _depth(command)
     _overwrite(command)
 

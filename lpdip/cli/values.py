@@ -5,7 +5,16 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Sequence
 
-LIST_OPTIONS = ("--sigma", "--gain", "--black", "--balance", "--spacing", "--skew")
+LIST_OPTIONS = (
+    "--sigma",
+    "--gain",
+    "--black",
+    "--balance",
+    "--spacing",
+    "--skew",
+    "--strength",
+    "--crop",
+)
 LARGEST = 1e18  # whose square float32 still holds
 DUMP_TYPES = {
     "uint8": "u1",
@@ -78,6 +87,27 @@ def size(text: str) -> tuple[int, int]:
     if not found:
         raise ArgumentTypeError(f"must be WIDTHxHEIGHT, such as 1920x1080, not {text!r}")
     return int(found[2]), int(found[1])
+
+
+def share(text: str) -> float:
+    """From 0 to 1, or a percentage such as 70%."""
+    value = number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if not 0 <= value <= 1:
+        raise ArgumentTypeError(f"must be from 0 to 1, not {text}")
+    return value
+
+
+def strength(text: str) -> float | list[float]:
+    if re.fullmatch(r"0,[1-9]\d*", text.strip()) and text.strip() != "0,1":
+        raise ArgumentTypeError(f"must be from 0 to 1, not {text} (decimals take a point)")
+    return several(share, 1, 2)(text)
+
+
+def rectangle(text: str) -> list[int]:
+    parts = re.split(r"[,;\s]+", text.strip("()[], "))
+    if len(parts) != 4 or not all(map(str.isdecimal, parts)) or not all(map(int, parts[2:])):
+        raise ArgumentTypeError(f"must be X,Y,WIDTH,HEIGHT in pixels, not {text!r}")
+    return list(map(int, parts))
 
 
 def join_lists(arguments: Sequence[str]) -> list[str]:

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip import checks
-from lpdip.io import arrays, colour, defects, fits, formats, images
+from lpdip.io import arrays, colour, fits, formats, geometry, images
 from lpdip.io.files import FilePath, reading, suffix_of
 from lpdip.io.levels import black_tile, subtract_black
 from lpdip.io.picture import Metadata, Picture
-from lpdip.sensor import CFA, Noise, as_noise, estimate_noise
+from lpdip.sensor import CFA, Noise, as_noise, estimate_noise, find_defects
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,44 +53,69 @@ class MosaicFile:
     noise: Noise | None = None
     balance: np.ndarray | None = None
 
+    @property
+    def bands(self) -> int:
+        """The channels of the restored image."""
+        return 3 if self.cfa is None else self.cfa.bands
+
     def estimate_noise(self, *, sigma: Any = None, gain: Any = None) -> Noise:
         """`lpdip.estimate_noise` of the readings, starting from what the file says."""
         return estimate_noise(self.raw, self.cfa, sigma=sigma, gain=gain, known=self.noise)
 
     def mark_hot_pixels(self) -> int:
-        """Set a camera file's hot pixels to NaN in `raw`, to be filled in, and count them."""
+        """Set a camera's defects to NaN in `raw`, and count them. `demosaic` finds them too."""
         if self.camera is None or self.cfa is None:
             return 0
-        hot = defects.hot_pixels(self.raw, self.cfa, self.cfa.filters @ (1 / self.camera.balance))
-        self.raw[hot] = np.nan
-        return len(hot[0])
+        balanced = self.cfa.with_filters(self.cfa.filters / self.camera.balance)
+        defects = find_defects(self.raw, balanced, self.estimate_noise())
+        self.raw[defects] = np.nan
+        return int(defects.sum())
+
+    def cropped(self, crop: geometry.Crop) -> "MosaicFile":
+        """A part of the picture, with its own array, noise and coordinates."""
+        whole = self.camera and self.camera.crop
+        file = self._part(*whole) if whole else self
+        return file._part(*crop.within(file.raw.shape, self.metadata.orientation))
+
+    def _part(self, rows: slice, columns: slice) -> "MosaicFile":
+        return dataclasses.replace(
+            self,
+            raw=self.raw[rows, columns],
+            cfa=self.cfa and self.cfa.for_shape(self.raw.shape)[rows, columns],
+            camera=self.camera and _without_geometry(self.camera),
+            metadata=geometry.regridded(self.metadata, rows.start or 0, columns.start or 0),
+            noise=self.noise and self.noise.crop(self.raw.shape, rows, columns),
+        )
 
     def restore(self, demosaic: Callable[..., np.ndarray], **options: Any) -> np.ndarray:
-        """`demosaic(self.raw, self.cfa, **options)`, helped by the camera's white balance.
+        """`demosaic(self.raw, self.cfa, **options)`, told of the file's noise and white balance.
 
-        Every method expects greys to be common, and does better by some decibels if it is told
-        which readings are grey. The result is still in the sensor's own, unbalanced colours.
+        The result is still in the sensor's own, unbalanced colours.
         """
         if self.cfa is None:
             raise ValueError("the file does not name its filter array: give cfa")
-        if self.camera is None:
-            return demosaic(self.raw, self.cfa, **options)
-        known = self.noise or Noise()
-        if options.get("sigma") is None and (np.any(known.gain) or known.shading is not None):
+        sigma = options.get("sigma")
+        if self.noise is not None and sigma is None:
             options["sigma"] = self.estimate_noise()
-        if options.get("sigma") is not None:
-            options["sigma"] = as_noise(options["sigma"], self.cfa)
-        gains = 1 / self.camera.balance
-        rgb = demosaic(self.raw, CFA((self.cfa.filters * gains)[self.cfa.tile]), **options)
-        rgb *= gains.astype(rgb.dtype)
-        return rgb
+        elif self.noise is not None and not isinstance(sigma, Noise) and np.ndim(sigma) < 2:
+            read = as_noise(sigma, self.cfa).sigma
+            options["sigma"] = dataclasses.replace(self.noise, sigma=read, gain=0)
+        if (balance := self.camera.balance if self.camera else self.balance) is not None:
+            options.setdefault("balance", balance)
+        return demosaic(self.raw, self.cfa, **options)
 
     def check_output(self, path: FilePath, dtype: DTypeLike | None = None) -> None:
         """Raise now what `write` would raise after the work."""
         path = Path(path)
+        if self.bands != 3 and (self.camera or self.balance is not None):
+            raise ValueError(f"a white balance is for three bands, and the array has {self.bands}")
         if suffix_of(path) != ".dng":
+            if self.bands != 3 and formats.format_to_write(path).channels:
+                raise ValueError(
+                    f"{path.name} cannot hold {self.bands} bands: use TIFF, FITS or NPY"
+                )
             formats.format_to_write(path, dtype)
-            formats.check_shape(path, self.raw.shape, 3)
+            formats.check_shape(path, self.raw.shape, self.bands)
         elif self.camera is None:
             raise ValueError("only a camera raw file has the colour data that a DNG needs")
         elif dtype is not None and np.dtype(dtype) not in (np.uint16, np.float32):
@@ -112,8 +137,10 @@ class MosaicFile:
         """
         self.check_output(path, dtype)
         path, metadata, camera = Path(path), self.metadata, self.camera
-        if np.shape(rgb) != (*self.raw.shape, 3):
-            raise ValueError(f"rgb must have the shape {(*self.raw.shape, 3)}, not {np.shape(rgb)}")
+        if np.shape(rgb) != (*self.raw.shape, self.bands):
+            raise ValueError(
+                f"rgb must have the shape {(*self.raw.shape, self.bands)}, not {np.shape(rgb)}"
+            )
         if camera and suffix_of(path) == ".dng":
             from lpdip.io.camera import linear_dng
 
@@ -149,6 +176,8 @@ class MosaicFile:
         metadata, out = self.metadata, rgb if overwrite else None
         if metadata.header is not None:
             metadata = metadata.but(header=fits.without_pattern(metadata.header))
+        if self.bands != 3:
+            metadata = metadata.but(stack=dataclasses.replace(metadata.stack, axes="CYX"))
         if self.balance is not None:
             rgb = out = np.multiply(rgb, self.balance.astype(np.float32), out)
         if self.normalised and self.white:
@@ -213,6 +242,15 @@ def read_mosaic(
         return found
     cfa = CFA(cfa)  # what the file says of each filter's noise is true only of its own array
     return dataclasses.replace(found, cfa=cfa, noise=found.noise if cfa == found.cfa else None)
+
+
+def _without_geometry(camera: colour.Camera) -> colour.Camera:
+    """For a part of the frame, to which the tags that span the whole frame do not apply."""
+    from lpdip.io.camera.tags import OVER_ACTIVE_AREA
+
+    dropped = (*OVER_ACTIVE_AREA, "DefaultUserCrop")
+    tags = {name: tag for name, tag in camera.dng_tags.items() if name not in dropped}
+    return dataclasses.replace(camera, crop=None, dng_tags=tags)
 
 
 def _read_camera(

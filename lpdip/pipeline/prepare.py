@@ -57,7 +57,7 @@ def prepare(
                     sizes = abs(home.to_host(raw[places]).astype(float))
                     hidden = defects[:, sizes < max(LEAST_FILL_VALUE, BRIGHTEST * white)]
                 raw[places] = np.nan
-        if are_pixels and is_noisy:
+        if are_pixels:
             raw = _corrected(raw, callers, cfa, noise, home)
         if cfa is not None and gains is None:
             gains = guessed_gains(raw, cfa, noise, home)

@@ -17,8 +17,8 @@ from lpdip_kernels.jit import formula
 
 RADIUS, TAPER = 9, 5  # of the aperture, and of its soft edge
 RING_PIXELS = 16  # at that radius, which give a star's sky
-ISOLATION = 12  # a star's height over its sky, in units of that sky's variation
-LEAST_SIGMAS, LEAST_CONTRAST = 1, 0.01  # and beyond that, over the noise and the sky's level
+ISOLATION = float32(12)  # a star's height over its sky, in units of that sky's variation
+LEAST_SIGMAS, LEAST_CONTRAST = float32(1), float32(0.01)  # more, of the noise and the sky
 COLOUR_ERROR = 0.4  # how far off a colour of the method's may be, as a share of the star's flux
 SHAPE_ERROR = 0.01  # of the flux, in a sum of readings: it matters where a colour is hardly sampled
 SHARPEST = 0.3  # with this share of its light in one pixel, a star is too small for such sums

@@ -1,12 +1,14 @@
 """Guessing a sensor's colour gains from a mosaic, where no file states them."""
 
+import math
+
 import numpy as np
 
 from lpdip.sensor.cfa import CFA
 from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array, Kernels
 
-CELL, BLOCKS_A_SIDE = 6, 20  # a block is 2×2 cells, each of which holds every colour
+SHORTEST_CELL, BLOCKS_A_SIDE = 6, 20  # a block is 2×2 cells, each of which holds every colour
 WEAKEST = 0.25
 SURELY_A_CAST, USUAL = 0.7, 0.9  # between these shares of green, the guess fades out
 
@@ -15,11 +17,13 @@ def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.nd
     """The red, green and blue of a grey scene, if a mosaic seems to carry a sensor's green cast.
 
     Methods do best where detail is about as strong in every channel, so the gains are those of
-    the edges. Unlike mean colours, they are near grey even on a lawn, and ignore an offset.
+    the edges. Unlike mean colours, they are near grey even on a lawn.
     """
-    if cfa.bands != 3 or min(raw.shape) < 2 * CELL:
+    period = math.lcm(*cfa.tile.shape)  # in whole periods, a slope does not pass for a colour
+    side = period * -(-SHORTEST_CELL // period) if period <= 2 * SHORTEST_CELL else SHORTEST_CELL
+    if cfa.bands != 3 or min(raw.shape) < 2 * side:
         return None
-    cells = _cell_colours(raw, cfa, noise, kernels)
+    cells = _cell_colours(raw, cfa, noise, side, kernels)
     contrasts = abs(cells - cells.mean(axis=1, keepdims=True)).sum(axis=1)
     # The weaker blocks hold mostly noise.
     edges = contrasts[np.argsort(-contrasts.sum(axis=1))[: 1 + len(contrasts) // 4]].sum(axis=0)
@@ -30,22 +34,24 @@ def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.nd
     return gains.clip(min=WEAKEST) ** share if share else None
 
 
-def _cell_colours(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray:
+def _cell_colours(raw: Array, cfa: CFA, noise: Noise, side: int, kernels: Kernels) -> np.ndarray:
     """The least-squares colours in blocks spread over the mosaic, as (blocks, 4 cells, 3)."""
     down, across = (
-        np.linspace(0, length - 2 * CELL, min(BLOCKS_A_SIDE, length // (2 * CELL)), dtype=int)
+        np.linspace(0, length - 2 * side, min(BLOCKS_A_SIDE, length // (2 * side)), dtype=int)
         for length in raw.shape
     )
-    within = np.arange(2 * CELL).reshape(2, CELL)
+    within = np.arange(2 * side).reshape(2, side)
     # The axes are blocks down and across, cells down and across, and pixels down and across.
-    rows = down.reshape(-1, 1, 1, 1, 1, 1) + within.reshape(2, 1, CELL, 1)
-    columns = across.reshape(-1, 1, 1, 1, 1) + within.reshape(2, 1, CELL)
-    rows, columns = (each.reshape(-1, 4, CELL**2) for each in np.broadcast_arrays(rows, columns))
-    responses = cfa.filters[cfa.tile[rows % len(cfa.tile), columns % cfa.tile.shape[1]]]
+    rows = down.reshape(-1, 1, 1, 1, 1, 1) + within.reshape(2, 1, side, 1)
+    columns = across.reshape(-1, 1, 1, 1, 1) + within.reshape(2, 1, side)
+    rows, columns = (each.reshape(-1, 4, side**2) for each in np.broadcast_arrays(rows, columns))
+    which = cfa.tile[rows % len(cfa.tile), columns % cfa.tile.shape[1]]
+    responses, offsets = cfa.filters[which], np.broadcast_to(noise.offset, len(cfa.filters))[which]
     normal = responses.swapaxes(2, 3) @ responses
     readings = raw[kernels.asarray(rows), kernels.asarray(columns)].astype(float)
     is_read = abs(readings) < min(noise.limits[1], 1e30)
-    sums = kernels.xp.where(is_read, readings, 0)[..., None, :] @ kernels.asarray(responses)
+    readings = kernels.xp.where(is_read, readings - kernels.asarray(offsets), 0)
+    sums = readings[..., None, :] @ kernels.asarray(responses)
     usable = kernels.to_host(is_read.all(axis=(1, 2)))
     usable &= (np.linalg.det(normal) > 1e-6 * (normal.trace(axis1=2, axis2=3) / 3) ** 3).all(axis=1)
     return np.linalg.solve(normal[usable], kernels.to_host(sums)[usable].swapaxes(2, 3))[..., 0]

@@ -133,15 +133,17 @@ def _comb(steps: Halves, lag: int) -> Comb | None:
     if not (spread := np.median(abs(shared)) / MAD):
         return None
 
-    def folded(values: np.ndarray, period: int) -> np.ndarray:
-        """The mean at each phase, in standard errors. Clipping keeps a few edges from counting."""
-        return np.bincount(rows % period, (values / spread).clip(-6, 6)) / np.sqrt(
-            len(rows) / period
-        )
+    ranked = np.sort(abs(shared))
+
+    def folded(period: int) -> np.ndarray:
+        """The mean at each phase, in standard errors. Edges fewer than its rows are clipped."""
+        cycles = len(rows) / period
+        limit = ranked[-int(cycles / 2)]
+        return np.bincount(rows % period, shared.clip(-limit, limit)) / (spread * np.sqrt(cycles))
 
     periods = [period for period in PERIODS if 8 * period <= len(rows)]
-    period = max(periods, key=lambda period: abs(folded(shared, period)).max())
-    scores = folded(shared, period)
+    period = max(periods, key=lambda period: abs(folded(period)).max())
+    scores = folded(period)
     place = int(abs(scores).argmax())
     # A row that is off moves its own step, and by half as much those `lag` above and below.
     others = np.delete(scores, np.array([place, place - lag, place + lag]) % period)

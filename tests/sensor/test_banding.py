@@ -31,11 +31,12 @@ def test_random_offsets_of_rows_or_columns_are_measured(cfa, scene):
     np.testing.assert_allclose(measured(column_offsets, raw.T, CFA(cfa).T), found)
 
 
-def test_regular_rows_of_focus_pixels_are_measured_and_the_others_left(kernels):
+@pytest.mark.parametrize("dip", [0.6, 2])
+def test_regular_rows_of_focus_pixels_are_measured_and_the_others_left(kernels, dip):
     is_low = np.arange(SIDE) % 12 == 5
-    raw = mosaic(RAMP, "RGGB", SIGMA, rng=0) - 0.6 * SIGMA * is_low[:, None]
+    raw = mosaic(RAMP, "RGGB", SIGMA, rng=0) - dip * SIGMA * is_low[:, None]
     found = measured(row_offsets, raw, kernels=kernels)
-    assert found[is_low].mean() == pytest.approx(-0.6 * SIGMA, rel=0.1)
+    assert found[is_low].mean() == pytest.approx(-dip * SIGMA, rel=0.1)
     assert not found[~is_low].any()
 
 
