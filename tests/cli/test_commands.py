@@ -289,7 +289,7 @@ def test_the_demos_baseline_is_bilinear():
         ("score photo.png night/a.tif", "shape"),
         ("train night -o weights.bin", ".npz"),
         ("train gone -o weights.npz", "not a folder"),
-        ("restore photo.png", "invalid choice"),
+        ("sharpen photo.png", "invalid choice"),
     ],
 )
 def test_a_mistake_gets_one_line_and_changes_nothing(lpdip, night, line, cause):
