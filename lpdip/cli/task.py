@@ -66,10 +66,16 @@ class Task:
                 f"{self.target} exists, and was not made from this input with these options: "
                 "give --overwrite to replace it"
             )
-        remark = self.job(self.source, self.draft, self.software, report)
-        if self.resumable and suffix_of(self.draft) == ".npy":
-            with open(self.draft, "a") as file:  # NPY has no metadata; NumPy ignores what follows
-                file.write(f"{self.software():64}")
+        try:
+            remark = self.job(self.source, self.draft, self.software, report)
+            if self.resumable and suffix_of(self.draft) == ".npy":
+                # NPY has no metadata, but NumPy ignores what follows the array.
+                with open(self.draft, "a") as file:
+                    file.write(f"{self.software():64}")
+        except OSError as error:
+            if error.filename == str(self.draft):
+                error.filename = str(self.target)  # the name that the user knows
+            raise
         return remark
 
     def publish(self) -> None:

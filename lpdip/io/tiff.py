@@ -13,7 +13,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 from lpdip.io import exif, imagej, ome
 from lpdip.io.files import Refused
 from lpdip.io.limits import check_claim
-from lpdip.io.picture import Picture, Resolution
+from lpdip.io.picture import Picture, Resolution, white_of
 from lpdip.io.stacks import Origin, Stack, voxel_of
 from lpdip.io.tiff_writer import write
 from lpdip_kernels.host import thread_count
@@ -32,7 +32,9 @@ def read(path: Path) -> list[Picture]:
         _check_whole(tiff, series)
         groups: dict[Hashable, list[tuple[Any, Stack]]] = {}
         for part, stack in zip(series, _stacks(tiff, series), strict=True):
-            key = part.shape, part.dtype, stack.axes, part.keyframe.photometric, str(stack.voxel)
+            page = part.keyframe
+            place = repr((stack.voxel, _resolution(page), _geo_tags(page)))
+            key = part.shape, part.dtype, stack.axes, page.photometric, place
             groups.setdefault(key, []).append((part, stack))
         return [_picture(*zip(*group, strict=True)) for group in groups.values()]
 
@@ -85,10 +87,10 @@ def _stacks(tiff: tifffile.TiffFile, series: list[Any]) -> list[Stack]:
         fields = [imagej.describe(entries, _resolution(series[0].keyframe))]
     elif kind == "lsm":
         fields = [_lsm_calibration(tiff.lsm_metadata or {})] * len(series)
-    elif kind == "shaped" and len(tiff.shaped_metadata or ()) == len(series):
-        notes = tiff.shaped_metadata
-        origins = [Origin(kind, description=notes, images=(n,)) for n in range(len(series))]
-    elif tiff.is_ome or tiff.is_imagej or tiff.is_shaped:
+    elif kind == "shaped" and len(notes := tiff.shaped_metadata or ()) == len(tiff.series):
+        numbers = {id(part): number for number, part in enumerate(tiff.series)}
+        origins = [Origin(kind, description=notes, images=(numbers[id(x)],)) for x in series]
+    elif kind == "generic" and (tiff.is_ome or tiff.is_imagej):
         # The pages may be channels or times, so they are not taken for a volume.
         axes = [letters.replace("I", "R") for letters in axes]
         warnings.warn(
@@ -120,12 +122,8 @@ def _picture(parts: tuple[Any, ...], stacks: tuple[Stack, ...]) -> Picture:
     if meaning == PHOTOMETRIC.PALETTE:
         if stack.channel:
             raise Refused("has a palette and further samples: convert it to RGB first")
-        pixels, axes, meaning = (
-            page.colormap.T[pixels.astype(np.uint16)],
-            f"{axes}S",
-            PHOTOMETRIC.RGB,
-        )
-        white = 65535 if page.colormap.max() > 255 else 255  # as some old programs wrote it
+        pixels, axes, meaning = _expanded(pixels, parts), f"{axes}S", PHOTOMETRIC.RGB
+        white = white_of(pixels.dtype)
     elif meaning == PHOTOMETRIC.MINISWHITE and white:
         greys = pixels[..., : pixels.shape[-1] - len(extras)]
         greys ^= pixels.dtype.type(white)
@@ -161,6 +159,15 @@ def _pixels(parts: tuple[Any, ...], stack: Stack) -> np.ndarray:
     return np.stack(arrays) if several else arrays[0]
 
 
+def _expanded(indices: np.ndarray, parts: tuple[Any, ...]) -> np.ndarray:
+    """Each page through its own palette."""
+    palettes = np.array([page.aspage().colormap.T for part in parts for page in part.pages])
+    if palettes.max() <= 255:  # as some old programs wrote them
+        palettes = palettes.astype(np.uint8)
+    pages = indices.reshape(len(palettes), -1).astype(np.uint16)
+    return palettes[np.arange(len(palettes))[:, None], pages].reshape(*indices.shape, 3)
+
+
 def _photometric(page: Any, stack: Stack) -> int:
     meaning = page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
     if stack.origin.kind in MICROSCOPES and stack.channel != "S":
@@ -177,14 +184,7 @@ def _photometric(page: Any, stack: Stack) -> int:
 
 def _options(page: Any, stack: Stack, meaning: int) -> dict[str, Any]:
     """How to write a result so that it is shown and placed as this page is."""
-    geo = [
-        (tag.code, tag.dtype, tag.count, tag.value, True)
-        if not isinstance(tag.value, str)
-        else (tag.code, "s", 0, tag.value.encode(), True)
-        for tag in page.tags
-        if tag.code in GEO_TAGS
-    ]
-    options = {"photometric": meaning, "extratags": geo}
+    options = {"photometric": meaning, "extratags": _geo_tags(page)}
     if stack.channel == "S" and page.extrasamples:
         options["extrasamples"] = page.extrasamples
     if stack.origin.kind == "imagej" and stack.channel != "S":
@@ -193,6 +193,14 @@ def _options(page: Any, stack: Stack, meaning: int) -> dict[str, Any]:
         elif np.shape(page.colormap) == (3, 256):
             options["colormap"] = page.colormap
     return options
+
+
+def _geo_tags(page: Any) -> list[tuple]:
+    values = ((tag, tag.value) for tag in page.tags if tag.code in GEO_TAGS)
+    return [
+        (tag.code, tag.dtype, tag.count, value.encode() if isinstance(value, str) else value, True)
+        for tag, value in values
+    ]
 
 
 def _resolution(page: Any) -> Resolution | None:

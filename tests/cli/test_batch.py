@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import signal
@@ -71,6 +72,15 @@ def test_drafts_are_as_open_to_other_accounts_as_their_folder(lpdip, photo, monk
     os.chmod("out", 0o775)
     lpdip("denoise photo.png --alpha 0 -o out")
     assert modes == [os.stat("out").st_mode]
+
+
+def test_a_full_disk_is_reported_by_the_outputs_name(lpdip, photo, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert "out/photo.png: no space" in lpdip("denoise photo.png --alpha 0 -o out", status=2).err
+    assert not names("out")
 
 
 def test_two_inputs_never_share_an_output(lpdip, night):

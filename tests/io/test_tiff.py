@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 from lpdip.io import Metadata, imread, imwrite, read_picture, read_pictures, write_pictures
 
@@ -97,10 +98,10 @@ def test_series_of_any_sizes_stay_separate(path, ome):
 
 
 def test_only_a_marked_page_is_a_pyramids_level(path):
-    for marked, count in ((1, 1), (0, 2)):
+    for marked, count, notes in ((1, 1, None), (0, 2, None), (1, 1, {}), (0, 2, {})):
         with tifffile.TiffWriter(path) as writer:
-            writer.write(noise(64, 64), metadata=None)
-            writer.write(noise(32, 32), metadata=None, subfiletype=marked)
+            writer.write(noise(64, 64), metadata=notes)
+            writer.write(noise(32, 32), metadata=notes, subfiletype=marked)
         assert len(read_pictures(path)) == count
 
 
@@ -215,6 +216,12 @@ def test_a_geotiff_keeps_its_place_and_its_bands(path, byteorder):
         page = file.pages[0]
         assert {code: page.tags.valueof(code) for code in geo} == geo
         assert (page.photometric, page.samplesperpixel) == (1, 3)
+
+
+def test_each_page_has_its_own_palette(path):
+    first, second = (Image.new("RGB", (7, 5), colour).quantize(2) for colour in ("red", "blue"))
+    first.save(path, save_all=True, append_images=[second])
+    assert (imread(path)[:, 0, 0] >> 8).tolist() == [[255, 0, 0], [0, 0, 255]]
 
 
 def test_white_as_zero_inverts_only_the_grey(path):
