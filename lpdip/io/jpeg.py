@@ -10,7 +10,10 @@ from PIL import MpoImagePlugin
 from lpdip.io.files import require
 
 SIGNATURE = b"\xff\xd8\xff"
-STRAY_BYTES = 8  # many sound files, from webcams above all, have a few before a marker
+# libjpeg's findings in the coded pixels. Its others are oddities of the header, and harmless.
+DAMAGE = re.compile(r"[Pp]remature end|bad (Huffman|arithmetic) code|instead of RST")
+LEFT_OVER = re.compile(r"(\d+) extraneous bytes before marker 0x(d[0-9a]|c4)")
+FEW_BYTES = 8  # webcams leave this many over in sound files
 
 
 def check(path: Path, data: bytes) -> None:
@@ -19,13 +22,14 @@ def check(path: Path, data: bytes) -> None:
         # At the smallest scale, which still decodes every code.
         require("simplejpeg", "reading JPEG").decode_jpeg(data, "GRAY", min_height=1, min_width=1)
     except ValueError as finding:
-        stray = re.search(r"(\d+) extraneous bytes before marker 0x(\w\w)", str(finding))
-        if stray and bytes(int(stray[1])) + bytes.fromhex(f"ff{stray[2]}") in data:
-            return  # padding
-        if stray and int(stray[1]) <= STRAY_BYTES:
-            warnings.warn(f"{path} may be damaged ({finding})", stacklevel=2)
-        elif re.search("Corrupt|Premature", str(finding)):  # the rest are harmless oddities
+        if DAMAGE.search(str(finding)):
             raise
+        left = LEFT_OVER.search(str(finding))
+        if not left or bytes(int(left[1])) + bytes.fromhex(f"ff{left[2]}") in data:  # padding
+            return
+        if int(left[1]) > FEW_BYTES:
+            raise
+        warnings.warn(f"{path} may be damaged ({finding})", stacklevel=2)
 
 
 def warn_of_other_pictures(path: Path, data: bytes) -> None:

@@ -1,7 +1,9 @@
 """PNG, JPEG, WebP, GIF and BMP, through imageio, which goes by contents and not by names."""
 
 import io
+import struct
 import threading
+import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -57,8 +59,10 @@ def read(path: Path) -> Picture:
                 pixels, stack = _animation(file, frames, mode, info)
             else:
                 pixels = file.read(index=0, mode=mode)
-    metadata, white = _metadata(info, chunks)
-    picture = Picture.of(pixels, metadata.but(stack=stack))
+    tags = _tags(path, info)
+    metadata = _metadata(info, tags)
+    picture = Picture.of(pixels, metadata.but(stack=stack, colour=metadata.colour | chunks))
+    white = exif.recorded_white(tags.get(exif.TAG.Software), tags.get(exif.TAG.WhiteLevel))
     return picture.but(white=min(white or np.inf, picture.white or 1))
 
 
@@ -68,6 +72,8 @@ def _opened(data: bytes) -> Any:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             return iio.imopen(data, "r", plugin="pillow")
+        except OSError as error:
+            raise (error.__cause__ or error) from None  # imageio's own message names no cause
         finally:
             Image.MAX_IMAGE_PIXELS = limit
 
@@ -93,11 +99,17 @@ def _animation(
     return np.stack(images), Stack(axes, durations=tuple(durations), loops=loops)
 
 
-def _metadata(info: dict[str, Any], chunks: dict[str, bytes]) -> tuple[Metadata, int | None]:
-    """With the white level, if we recorded one."""
+def _tags(path: Path, info: dict[str, Any]) -> Image.Exif:
     holder = Image.Image()
     holder.info = info  # Pillow knows each place where EXIF and an orientation may be
-    tags = holder.getexif()
+    try:
+        return holder.getexif()
+    except (SyntaxError, struct.error):
+        warnings.warn(f"{path} has damaged EXIF tags, which are left out", stacklevel=2)
+        return Image.Exif()
+
+
+def _metadata(info: dict[str, Any], tags: Image.Exif) -> Metadata:
     metadata, profile = exif.parse(tags), info.get("icc_profile")
     if not profile and metadata.colour.get("ColorSpace") == 0xFFFF:
         # This is all that a camera says when it is set to Adobe RGB.
@@ -106,8 +118,7 @@ def _metadata(info: dict[str, Any], chunks: dict[str, bytes]) -> tuple[Metadata,
             profile = profiles.adobe_rgb()
     dpi = [float(value) for value in info.get("dpi", ())]
     resolution = Resolution(dpi[0], dpi[1]) if dpi and all(value > 0 for value in dpi) else None
-    metadata = metadata.but(profile=profile, resolution=resolution, colour=metadata.colour | chunks)
-    return metadata, exif.recorded_white(tags.get(exif.TAG.Software), tags.get(exif.TAG.WhiteLevel))
+    return metadata.but(profile=profile, resolution=resolution)
 
 
 def write(path: Path, picture: Picture) -> None:

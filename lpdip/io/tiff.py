@@ -28,6 +28,7 @@ def read(path: Path) -> list[Picture]:
     """The file's images at full size. Those that are alike are one picture, along an axis R."""
     # Micro-Manager's files are OME too. "Uniform" would judge every page by three of them.
     with tifffile.TiffFile(path, is_mmstack=False, is_uniform=False) as tiff:
+        _check_chain(tiff)
         series = _full_size_series(tiff)
         _check_whole(tiff, series)
         groups: dict[Hashable, list[tuple[Any, Stack]]] = {}
@@ -44,19 +45,24 @@ def _full_size_series(tiff: tifffile.TiffFile) -> list[Any]:
     series = []
     for part in tiff.series:
         # Among plain pages, tifffile takes any image of half the size for a level.
-        levels = part.levels if part.kind == "generic" else [part]
-        series += [x for x in levels if not (x.keyframe.is_reduced or x.keyframe.is_subifd)]
+        others = [x for x in part.levels[1:] if part.kind == "generic" and not x.keyframe.is_subifd]
+        series += [each for each in (part, *others) if not each.keyframe.is_reduced]
     if not (series := series or tiff.series):
         raise ValueError("no image found")
     return series
 
 
-def _check_whole(tiff: tifffile.TiffFile, series: list[Any]) -> None:
-    """tifffile only logs the pages that a file has lost, and leaves them out or reads zeros."""
+def _check_chain(tiff: tifffile.TiffFile) -> None:
+    """Each page points to the next. tifffile stops in silence where that fails, or goes round."""
     file = tiff.filehandle
     file.seek(tiff.pages.next_page_offset or file.size)
     if any(file.read(tiff.tiff.offsetsize)):
-        raise EOFError("its pages run past the end of the file")
+        raise EOFError("its chain of pages is broken")
+
+
+def _check_whole(tiff: tifffile.TiffFile, series: list[Any]) -> None:
+    """tifffile only logs the pages that a file has lost, and leaves them out or reads zeros."""
+    file = tiff.filehandle
     for part in series:
         pages = list(part.pages) if part.kind == "ome" else [part.pages[-1]]
         if lost := sum(page is None for page in pages):

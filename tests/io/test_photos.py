@@ -149,8 +149,17 @@ def test_a_pngs_checksum_is_checked(tmp_path):
 def test_padding_in_a_jpeg_is_not_damage(tmp_path):
     Image.fromarray(noise(16, 16, 3)).save(path := tmp_path / "a.jpg")
     expected = imread(path)
-    path.write_bytes(path.read_bytes()[:-2] + bytes(300) + b"\xff\xd9")
-    np.testing.assert_array_equal(imread(path), expected)
+    data = path.read_bytes()
+    padded, odd = data[:-2] + bytes(300) + data[-2:], data[:20] + b"a stray comment" + data[20:]
+    for each in (padded, odd):
+        path.write_bytes(each)
+        np.testing.assert_array_equal(imread(path), expected)
+
+
+def test_damaged_exif_does_not_cost_the_pixels(tmp_path):
+    Image.new("L", (8, 8), 7).save(tmp_path / "a.jpg", exif=b"Exif\0\0nonsense")
+    with pytest.warns(UserWarning, match="damaged EXIF"):
+        assert (imread(tmp_path / "a.jpg") == 7).all()
 
 
 @pytest.mark.parametrize("depth", [8, 16])

@@ -250,6 +250,15 @@ def test_fluorescence_channels_are_not_written_as_opacity(path):
         rewritten(path, "b.png")
 
 
+def test_pages_that_go_round_in_a_circle_are_refused(path):
+    tifffile.imwrite(path, noise(2, 5, 7), metadata=None)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.filehandle.seek(file.pages.next_page_offset)
+        file.filehandle.write(struct.pack("<I", file.pages[0].offset))
+    with pytest.raises(ValueError, match="chain of pages"):
+        imread(path)
+
+
 def test_a_failed_checksum_is_refused(path):
     tifffile.imwrite(path, noise(32, 32), compression="zlib")
     data = path.read_bytes()
