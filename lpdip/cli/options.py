@@ -51,6 +51,7 @@ def _read_array(path: Path) -> CFA:
     else:
         with reading(path, "UTF-8 text"):
             lines = path.read_text("utf-8-sig").splitlines()
+        lines = [line for line in lines if not line.startswith("sep=")]  # a spreadsheet's note
         rows = ("".join(line.partition("#")[0].split()) for line in lines)
         pattern = "/".join(filter(None, (row.translate(dict.fromkeys(b",;|\"'")) for row in rows)))
     try:

@@ -32,7 +32,7 @@ def _fits(pixels: np.ndarray, most: float) -> bool:
 
 def _count_above(pixels: np.ndarray, level: float) -> int:
     level = np.float64(level)  # or NumPy would cast it to the pixels' type, which may not hold it
-    return sum(for_each_strip(lambda rows: np.count_nonzero(pixels[rows] > level), pixels))
+    return sum(for_each_strip(lambda rows: int(np.count_nonzero(pixels[rows] > level)), pixels))
 
 
 def fit(picture: Picture, types: tuple[str, ...] | None, dtype: DTypeLike | None) -> Picture:

@@ -27,7 +27,7 @@ PHOTO_TAGS = (
     "LensMake",
     "LensModel",
 )
-TAG = ExifTags.Base
+TAG: Any = ExifTags.Base
 HEADER = b"II*\0\x08\0\0\0"  # little-endian, with the first directory at byte 8
 
 

@@ -17,11 +17,13 @@ NEXT_IMAGE = re.compile(rb"\s*(?=P[4-7]\s)")
 
 def read(path: Path) -> Picture:
     """A file may hold several images, each with its header. netpbmfile expects only one."""
-    netpbm, data = require("netpbmfile", "reading PGM and PPM"), path.read_bytes()
+    netpbm = require("netpbmfile", "reading PGM and PPM")
+    with netpbm.NetpbmFile(path) as file:
+        check_claim((file.frames, file.height, file.width), 3 * file.depth * file.dtype.itemsize)
+    data = path.read_bytes()
     images, levels, start = [], set(), 0
     while start < len(data):
         header = netpbm.NetpbmFile(io.BytesIO(data[start : start + 4096]))
-        check_claim((header.height, header.width), 2 * header.depth * header.dtype.itemsize)
         bilevel = header.magicnumber in ("P1", "P4")
         row = -(-header.width // 8) if bilevel else header.width * header.dtype.itemsize
         following = NEXT_IMAGE.match(

@@ -6,7 +6,7 @@ import threading
 import warnings
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import imageio.v3 as iio
 import numpy as np
@@ -24,41 +24,40 @@ SIGNATURES = (png.SIGNATURE, jpeg.SIGNATURE, b"RIFF", b"GIF8", b"BM")
 OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"compress_level": 1, "compress_type": zlib.Z_RLE},
     ".webp": {"lossless": True, "exact": True, "quality": 0, "method": 1},
-    **dict.fromkeys((".jpg", ".jpeg"), {"quality": 95, "subsampling": 0}),  # noqa: RUF024
+    **{suffix: {"quality": 95, "subsampling": 0} for suffix in (".jpg", ".jpeg")},
 }
 MOST_DPI = {".png": 5e7, ".jpg": 65535, ".jpeg": 65535}
 _PIXEL_LIMIT = threading.Lock()
 
 
 def read(path: Path) -> Picture:
-    data = path.read_bytes()
-    if not data.startswith(SIGNATURES):
-        raise ValueError("it does not begin as one")
-    is_png, is_jpeg = data.startswith(png.SIGNATURE), data.startswith(jpeg.SIGNATURE)
-    with _opened(data) as file:
+    with open(path, "rb") as stream, _opened(stream) as file:
         first, frames = file.properties(index=0), file.properties(index=...).n_images
-        if is_jpeg and frames > 1:
-            jpeg.warn_of_other_pictures(path, data)
+        check_claim((frames, *first.shape[:2]) if frames > 1 else first.shape[:2], 8)
+        data = path.read_bytes()
+        chunks, stack = {}, Stack()
+        if data.startswith(jpeg.SIGNATURE):
+            jpeg.check(path, data)
+            if frames > 1:
+                jpeg.warn_of_other_pictures(path, data)
             frames = 1
-        size = (frames, *first.shape[:2]) if frames > 1 else first.shape[:2]
-        check_claim(size, 8)
-        chunks = png.colour_chunks(data) if is_png else {}
-        # For a PNG, imageio would decode the pixels to look for more.
-        info = PngImagePlugin.PngImageFile(io.BytesIO(data)).info if is_png else {}
-        stack = Stack()
+        info: dict[Any, Any] = {}
+        if is_png := data.startswith(png.SIGNATURE):
+            # Not from imageio, which would decode the pixels to look for more.
+            chunks, info = (
+                png.colour_chunks(data),
+                PngImagePlugin.PngImageFile(io.BytesIO(data)).info,
+            )
         if is_png and png.is_beyond_pillow(data, "transparency" in info):
             if frames > 1:
                 raise Refused("is an animation of 16 bits: save it as a TIFF stack")
             pixels = png.decode(data)
         else:
             info = file.metadata(index=0, exclude_applied=False)
-            mode = _mode(info)
-            if is_jpeg:
-                jpeg.check(path, data)
             if frames > 1:
-                pixels, stack = _animation(file, frames, mode, info)
+                pixels, stack = _animation(file, frames, _mode(info), info)
             else:
-                pixels = file.read(index=0, mode=mode)
+                pixels = file.read(index=0, mode=_mode(info))
     tags = _tags(path, info)
     metadata = _metadata(info, tags)
     picture = Picture.of(pixels, metadata.but(stack=stack, colour=metadata.colour | chunks))
@@ -66,12 +65,15 @@ def read(path: Path) -> Picture:
     return picture.but(white=min(white or np.inf, picture.white or 1))
 
 
-def _opened(data: bytes) -> Any:
+def _opened(stream: BinaryIO) -> Any:
     """Without Pillow's limit on pixels, which real cameras exceed. `check_claim` applies ours."""
+    if not stream.read(len(png.SIGNATURE)).startswith(SIGNATURES):
+        raise ValueError("it does not begin as one")
+    stream.seek(0)
     with _PIXEL_LIMIT:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
-            return iio.imopen(data, "r", plugin="pillow")
+            return iio.imopen(stream, "r", plugin="pillow")
         except OSError as error:
             raise (error.__cause__ or error) from None  # imageio's own message names no cause
         finally:
@@ -100,7 +102,7 @@ def _animation(
 
 
 def _tags(path: Path, info: dict[str, Any]) -> Image.Exif:
-    holder = Image.Image()
+    holder: Any = Image.Image()
     holder.info = info  # Pillow knows each place where EXIF and an orientation may be
     try:
         return holder.getexif()
@@ -142,8 +144,8 @@ def write(path: Path, picture: Picture) -> None:
         options |= {"loop": metadata.stack.loops}
 
     def encoded(image: np.ndarray) -> bytes:
-        settings = {"plugin": "pillow", "extension": suffix, "is_batch": animated, **options}
-        return iio.imwrite("<bytes>", image, **settings)
+        settings: dict[str, Any] = {"extension": suffix, "is_batch": animated, **options}
+        return iio.imwrite("<bytes>", image, plugin="pillow", **settings)  # type: ignore[return-value]
 
     if pixels.dtype == np.uint16 and picture.has_channels:
         path.write_bytes(png.encode(pixels, template=encoded(np.zeros((1, 1, 3), np.uint8))))

@@ -21,6 +21,7 @@ from lpdip_kernels.host import thread_count
 __all__ = ["read", "write"]
 
 MICROSCOPES = ("ome", "imagej", "lsm", "stk")  # to these, a palette is only a way to show values
+# GeoTIFF's scale, tie points, transformation and keys, and GDAL's notes and missing value.
 GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113)
 
 
@@ -77,7 +78,8 @@ def _check_whole(tiff: tifffile.TiffFile, series: list[Any]) -> None:
 
 def _stacks(tiff: tifffile.TiffFile, series: list[Any]) -> list[Stack]:
     """What the file's description says of each series."""
-    kind, fields = series[0].kind, [{}] * len(series)
+    kind = series[0].kind
+    fields: list[dict[str, Any]] = [{}] * len(series)
     origins, axes = [Origin(kind)] * len(series), [part.axes.upper() for part in series]
     if kind == "ome":
         xml = tiff.ome_metadata or ""

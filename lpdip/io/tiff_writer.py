@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 
 from lpdip.io import exif, imagej, ome
-from lpdip.io.picture import Picture, contiguous
+from lpdip.io.picture import RGB, Picture, contiguous
 from lpdip.strips import strips
 from lpdip_kernels.files import open_output
 
@@ -35,10 +35,12 @@ def write(path: Path, *pictures: Picture) -> None:
 
     # ImageJ does not read BigTIFF, and has a way of its own past 4 GB.
     large = sum(picture.pixels.nbytes for picture in pictures) > MOST_BYTES and not as_imagej
-    dialect = {"bigtiff": large or name.endswith((".btf", ".tf8")), "imagej": as_imagej}
+    big = large or name.endswith((".btf", ".tf8"))
     with (
         open_output(path) as file,
-        tifffile.TiffWriter(file, byteorder="<", ome=False, **dialect) as writer,
+        tifffile.TiffWriter(
+            file, byteorder="<", bigtiff=big, ome=False, imagej=as_imagej
+        ) as writer,
     ):
         for index, (picture, pixels, options) in enumerate(series):
             options = _options(picture, as_imagej) | options
@@ -78,21 +80,16 @@ def _plain(pictures: Sequence[Picture]) -> list[Series]:
 
 def _options(picture: Picture, as_imagej: bool) -> dict[str, Any]:
     metadata = picture.metadata
-    options = {"photometric": "rgb" if picture.is_rgb else "minisblack", "extratags": []}
-    options |= {"iccprofile": metadata.profile, "software": metadata.software}
+    options: dict[str, Any] = {"iccprofile": metadata.profile, "software": metadata.software}
+    options |= {"photometric": "rgb" if picture.is_rgb else "minisblack", "extratags": []}
     if picture.axes[-1] == "S" and picture.channels > 1:
-        rgb = (
-            picture.is_rgb or picture.origin.options.get("photometric") == tifffile.PHOTOMETRIC.RGB
-        )
+        rgb = picture.is_rgb or picture.origin.options.get("photometric") == RGB
         unnamed = picture.channels - picture.has_alpha - (3 if rgb else 1)
         alpha = "assocalpha" if picture.premultiplied else "unassalpha"
         extras = ["unspecified"] * unnamed + [alpha] * picture.has_alpha
         options |= {"planarconfig": "contig", "extrasamples": extras}
-    if metadata.resolution:
-        options |= {
-            "resolution": metadata.resolution[:2],
-            "resolutionunit": metadata.resolution.unit,
-        }
+    if resolution := metadata.resolution:
+        options |= {"resolution": resolution[:2], "resolutionunit": resolution.unit}
     options |= picture.origin.options
     if not as_imagej and picture.origin.kind == "imagej" and picture.axes[-1] != "S":
         options |= {"photometric": "minisblack", "colormap": None}  # only ImageJ keeps the counts

@@ -149,6 +149,7 @@ def test_a_fits_frame_keeps_its_sky_and_a_stars_flux(lpdip):
         "GR\nGB\nRG\nBG\n",
         "\ufeff# Lukac\r\ng, r\r\n\r\ng, b\r\nr, g\r\nb, g",
         '"G";"R"\n"G";"B"\n"R";"G"\n"B";"G"\n;\n',
+        "sep=;\nG;R\nG;B\nR;G\nB;G\n",
         "GR/GB/RG/BG\n",
         "lukac",
     ],

@@ -50,6 +50,11 @@ def handmade_png(width, height, rows):
             for suffix in (".TIFF", ".NPY", ".fits")
             for t in ("i2", "f4", "f8")
         ),
+        *(
+            (".tif", shape, "u1")
+            for shape in ((5, 7, 1), (1, 5, 7), (5, 1), (2, 3, 3, 5), (1, 1, 3))
+        ),
+        *((".ome.tif", (3, 5, 7), dtype) for dtype in ("f2", "i8", "i1")),
         (".pgm", (5, 7), "u2"),
         (".ppm", (5, 7, 3), "u2"),
         (".webp", (5, 7, 4), "u1"),
