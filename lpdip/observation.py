@@ -95,6 +95,8 @@ class Observation:
         The size of a working unit in `raw`.
     pedestal : float or ndarray
         What the image's black reads, for each filter or channel. `load` subtracts it.
+    response : float
+        The factor that takes `operator` to the one that the caller gave.
     """
 
     raw: Array
@@ -102,6 +104,7 @@ class Observation:
     noise: Noise
     scale: float
     pedestal: float | np.ndarray = 0.0
+    response: float = 1.0
 
     @property
     def cfa(self) -> CFA | None:

@@ -17,18 +17,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, Self, TypeAlias
+from typing import Any, Literal, NoReturn, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lpdip_kernels.aliases import Array, Launch
+from lpdip_kernels.tv.contract import TVKernels
 from lpdip_kernels.windows import Window
-
-if TYPE_CHECKING:
-    from lpdip_kernels.tv_contract import TVKernels
-
-Array: TypeAlias = Any  # a NumPy or CuPy array
-Launch: TypeAlias = Callable[[], None]
 
 VARIANCE_FLOOR = 1e-5  # batch normalisation's epsilon
 

@@ -63,7 +63,7 @@ def in_working_units(
         peak = _peak(raw, max(LEAST_FILL_VALUE, BRIGHTEST * white), home)
     # The read noise is at most 1, and the brightest reading well within range.
     scale = float(max(white, 1000 * peak / BRIGHTEST, np.max(noise.sigma))) or 1.0
-    observation = Observation(raw, operator, noise, scale, pedestal)
+    observation = Observation(raw, operator, noise, scale, pedestal, response)
     return observation, Units(colours * (scale / response), black)
 
 

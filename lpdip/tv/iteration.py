@@ -15,11 +15,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip_kernels import Array, Kernels
-from lpdip_kernels.tv_contract import GAP_TERMS, TVBatch
+from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms, Schedule, TVBatch
 
 GROWTH = 0.33  # of 1/τ an iteration
 RELAXATION = 1.9
-RESTART_PACE = 100.0
+RESTART_AT = 100.0  # the first 1/τ at which a problem restarts
 ITERATIONS_EXPONENT = 0.65  # they grow about as this power of 1 / tol
 NORM_ERROR = 4  # of a computed ℓp norm, or of a projection's, in units of the type's epsilon
 RIPPLE = 0.25  # the mean slope that rounding leaves in a flat region, in epsilons of the range
@@ -52,7 +52,7 @@ class Problems:
             kernels.asarray(self.source, np.int64),
             self.p,
             kernels.asarray(self.weights, dtype),
-            rates=kernels.xp.zeros((count, 4), dtype),
+            schedules=kernels.xp.zeros((count, 4), dtype),
             u=u,
             dual=dual,
         )
@@ -62,22 +62,25 @@ class Problems:
 class Progress:
     """Where each problem stands, on the host and in working units."""
 
-    pace: np.ndarray  # 1/τ, or zero for a problem that is to be left alone
+    inverse_tau: np.ndarray  # zero for a problem that is to be left alone
     iterations: np.ndarray
     gap: np.ndarray  # a pixel
     distance: np.ndarray
 
     @classmethod
-    def starting(cls, pace: np.ndarray) -> Progress:
-        return cls(pace, np.zeros(len(pace), int), np.zeros(len(pace)), np.zeros(len(pace)))
+    def starting(cls, inverse_tau: np.ndarray) -> Progress:
+        return cls(
+            inverse_tau,
+            np.zeros(len(inverse_tau), int),
+            np.zeros(len(inverse_tau)),
+            np.zeros(len(inverse_tau)),
+        )
 
 
-def rates(pace: np.ndarray, weights: np.ndarray, growth: float) -> np.ndarray:
-    """`TVBatch.rates`, with the longest dual step that is stable."""
-    table, squares = np.empty((len(pace), 4)), (weights**2).sum(axis=1)
-    table[:] = 0, growth, 0, RELAXATION
-    table[:, 0], table[:, 2] = pace, 1 / (4 * np.where(squares > 0, squares, 1))
-    return table
+def longest_sigma_tau(weights: np.ndarray) -> np.ndarray:
+    """The largest stable product of the steps, `1 / ‖c ∇‖²`, for each row of weights c."""
+    squares = (weights**2).sum(axis=1)
+    return 1 / (4 * np.where(squares > 0, squares, 1))
 
 
 def converge(
@@ -95,18 +98,22 @@ def converge(
     judge = _Judge(kernels, batch, problems, progress)
     iterate = functools.cache(functools.partial(kernels.tv.iterate, batch))
     round_length = kernels.tv.round_length(math.prod(batch.shape))
-    allowed = (max_iter - int(progress.iterations.max(initial=0, where=progress.pace > 0))) // 2 * 2
+    allowed = (
+        (max_iter - int(progress.iterations.max(initial=0, where=progress.inverse_tau > 0)))
+        // 2
+        * 2
+    )
     done, due = 0, np.zeros(len(problems.p))
     # At p = 1 and ∞ the ball has flat faces, and restarts make convergence linear.
-    ceiling = np.where(np.isin(problems.p, (1, np.inf)), RESTART_PACE, np.inf)
-    while (running := judge.send_rates()).any():
+    ceiling = np.where(np.isin(problems.p, (1, np.inf)), RESTART_AT, np.inf)
+    while (running := judge.send_schedules()).any():
         if steps := min(round_length, allowed - done):
             iterate(steps)()
         done += steps
-        judge.rates[running, 0] += GROWTH * steps
+        judge.inverse_tau[running] += GROWTH * steps
         progress.iterations[running] += steps
-        restarting = judge.rates[:, 0] > ceiling
-        judge.rates[restarting, 0] /= 8
+        restarting = judge.inverse_tau > ceiling
+        judge.inverse_tau[restarting] /= 8
         ceiling[restarting] *= 1.4
         judged = running & ((due < done + round_length) | (done == allowed))
         if judged.any():
@@ -121,7 +128,7 @@ def solve_lines(kernels: Kernels, batch: TVBatch, problems: Problems, progress: 
     """Solve problems in one dimension directly, in the shortest segments that prove exact."""
     judge, (length,) = _Judge(kernels, batch, problems, progress), batch.shape
     for segment in [*(size for size in kernels.tv.segments if size < length), length]:
-        if (running := judge.send_rates()).any():
+        if (running := judge.send_schedules()).any():
             kernels.tv.solve_lines(batch, segment)()
             judge.stop(running, 0 if segment < length else np.inf)
 
@@ -133,15 +140,18 @@ class _Judge:
         self, kernels: Kernels, batch: TVBatch, problems: Problems, progress: Progress
     ) -> None:
         self.kernels, self.batch, self.progress = kernels, batch, progress
-        self.rates = rates(progress.pace, problems.weights, GROWTH)
-        self.sums = kernels.xp.empty((len(self.rates), GAP_TERMS), batch.u.dtype)
+        self.inverse_tau = progress.inverse_tau.copy()
+        self.sigma_tau = longest_sigma_tau(problems.weights)
+        self.sums = kernels.xp.empty((len(batch.u), GAP_TERMS), batch.u.dtype)
         self.measure = kernels.tv.gap(self.sums, batch)
         self.ripple = RIPPLE * 2 * problems.weights.sum(axis=1) * problems.spread
 
-    def send_rates(self) -> np.ndarray:
+    def send_schedules(self) -> np.ndarray:
         """Which problems are still running."""
-        self.batch.rates[...] = self.kernels.asarray(self.rates, self.sums.dtype)
-        return self.rates[:, 0] > 0
+        columns = Schedule(self.inverse_tau, GROWTH, self.sigma_tau, RELAXATION)
+        table = np.stack(np.broadcast_arrays(*columns), axis=1)
+        self.batch.schedules[...] = self.kernels.asarray(table, self.sums.dtype)
+        return self.inverse_tau > 0
 
     def stop(self, judged: np.ndarray, tol: np.ndarray | float) -> np.ndarray:
         """Stop those of `judged` that are near enough. Returns each distance over its goal."""
@@ -151,7 +161,7 @@ class _Judge:
         shortfall = distance / np.maximum(tol, floor)
         for row in np.flatnonzero(judged & ~(shortfall > 1)).tolist():
             progress.gap[row], progress.distance[row] = gap[row], distance[row]
-            progress.pace[row], self.rates[row, 0] = self.rates[row, 0], 0
+            progress.inverse_tau[row], self.inverse_tau[row] = self.inverse_tau[row], 0
             if is_flat[row]:
                 self.batch.u[row] = 0
         return shortfall
@@ -159,7 +169,7 @@ class _Judge:
 
 def _bounds(sums: np.ndarray, pixels: int, ripple: np.ndarray) -> tuple[np.ndarray, ...]:
     """The gap a pixel, the distance that it proves, its floor, and whether u = 0 is better."""
-    apart, slack, variation, energy = sums.astype(float).T / pixels
+    apart, slack, variation, energy = GapTerms(*sums.astype(float).T / pixels)
     eps = float(np.finfo(sums.dtype).eps)
     rounding = 2 * NORM_ERROR * eps * variation
     gap = apart + 2 * slack.clip(0) + rounding

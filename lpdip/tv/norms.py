@@ -9,7 +9,7 @@ from lpdip.checks import kernels_beside
 from lpdip.tv.checks import checked_image, checked_p, checked_skew, checked_spacing
 from lpdip.tv.slabs import cast
 from lpdip_kernels import Array, Kernels
-from lpdip_kernels.tv_contract import GAP_TERMS, TVBatch
+from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms, TVBatch
 
 
 def conjugate(p: ArrayLike) -> np.ndarray:
@@ -88,33 +88,32 @@ def total_variation(
     channels = checked_image(u, "u", channel_axis, scan=False)
     p = checked_p(p)
     weights = axis_weights(channels.ndim - 1, p, spacing, skew)
-    largest = float(weights.max())
     with kernels_beside(channels) as kernels:
         dtype = np.float32 if channels.dtype == np.float32 else np.float64
-        sums = _gap_terms(kernels, channels, dtype, p, weights / largest)
-        if not np.isfinite(sums).all():  # a bad value, or an overflow
+        total = float(variation(kernels, channels, p, weights, dtype))
+        if not np.isfinite(total):  # a bad value, or an overflow
             checked_image(u, "u", channel_axis)
-            sums = _gap_terms(kernels, channels, np.float64, p, weights / largest)
-    return largest * float(sums[:, 2].sum(dtype=float))
+            total = float(variation(kernels, channels, p, weights, np.float64))
+    return total
 
 
-def _gap_terms(
-    kernels: Kernels, images: Array, dtype: DTypeLike, p: float, weights: np.ndarray
-) -> np.ndarray:
-    """`TVKernels.gap` with no dual field. The third of an image's terms is its variation."""
-    xp, (count, *shape) = kernels.xp, images.shape
+def variation(
+    kernels: Kernels, images: Array, p: float, weights: np.ndarray, dtype: DTypeLike
+) -> Array:
+    """`Σ |weights ∇image|_p` over (count, *shape), computed in `dtype` and left on the device."""
+    xp, (count, *shape), largest = kernels.xp, images.shape, float(weights.max())
     with np.errstate(all="ignore"):
         if images.dtype != dtype or not images.flags.c_contiguous:
             images = cast(kernels, images, dtype)
         batch = TVBatch(
             targets=images,
             source=xp.arange(count, dtype=np.int64),
-            p=np.full(count, p),
-            weights=kernels.asarray([weights] * count, dtype),
-            rates=xp.ones((count, 4), dtype),
+            p=np.full(count, p, float),
+            weights=kernels.asarray([weights / largest] * count, dtype),
+            schedules=xp.ones((count, 4), dtype),
             u=images,
             dual=kernels.tv.zeros((count, len(shape), *shape), dtype),
         )
         sums = xp.empty((count, GAP_TERMS), dtype)
-        kernels.tv.gap(sums, batch)()
-    return kernels.to_host(sums)
+        kernels.tv.gap(sums, batch)()  # the solver's own measure, so that the two always agree
+        return largest * GapTerms(*sums.T).variation.sum(dtype=float)

@@ -1,4 +1,4 @@
-"""Passes over a stack of images, in slabs that fit the cache and that threads share."""
+"""Passes over a stack of images, a strip of one image at a time."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from lpdip.strips import STRIP_VALUES, for_each_strip
 from lpdip_kernels import Array, Kernels, is_device_array
-from lpdip_kernels.host import in_threads
-
-SLAB_PIXELS = 1 << 17
 
 Slab = tuple[slice, slice]  # of the images, and of their first axis
 Result = TypeVar("Result")
@@ -19,13 +17,13 @@ Result = TypeVar("Result")
 
 def in_slabs(work: Callable[[Slab], Result], images: Array) -> list[Result]:
     """`work` on each slab of (count, *shape), image by image. A GPU takes the stack whole."""
-    pixels, height = images.size // len(images), images.shape[1]
-    if pixels <= 2 * SLAB_PIXELS or is_device_array(images):
+    if images[0].size <= 2 * STRIP_VALUES or is_device_array(images):
         return [work((slice(None), slice(None)))]
-    rows = -(-SLAB_PIXELS * height // pixels)
-    tops = range(0, height, rows)
-    slabs = [(slice(k, k + 1), slice(y, y + rows)) for k in range(len(images)) for y in tops]
-    return in_threads(work, slabs)
+    results = []
+    for k, image in enumerate(images):
+        one = slice(k, k + 1)
+        results += for_each_strip(lambda rows, one=one: work((one, rows)), image, STRIP_VALUES)  # type: ignore[misc]
+    return results
 
 
 def copy_into(out: Array, images: Array) -> Array:

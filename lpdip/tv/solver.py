@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from lpdip.checks import require_memory
 from lpdip.tv.iteration import Problems, Progress, Report, State, converge, solve_lines
 from lpdip.tv.slabs import cast, copy_into
-from lpdip.tv.starts import smoothing_length, start_afresh, warm_pace
+from lpdip.tv.starts import smoothing_length, start_afresh, warm_inverse_tau
 from lpdip.tv.units import Units, per_row
 from lpdip_kernels import Array, Kernels
-from lpdip_kernels.tv_contract import TVBatch
+from lpdip_kernels.tv.contract import TVBatch
 
 MOST_ITERATIONS = 100_000
 FEW_SLICES = 64  # along the first axis, which the CPU cuts into bands for its threads
@@ -93,8 +93,8 @@ def solve(
         # Weights beyond `4 * pixels` all leave the mean, so they need be no stronger.
         weakening = np.minimum(1, 4 * pixels / c.min(axis=1).clip(1e-300))
     c *= weakening[:, None]
-    reach = 2 * c.sum(axis=1) * (units.spread > 0)  # no pixel moves further
-    moves = reach > units.rounding / 2
+    furthest = 2 * c.sum(axis=1) * (units.spread > 0)  # that any pixel moves
+    moves = furthest > units.rounding / 2
     problems = Problems(source, p, c * moves[:, None], units.spread, aim)
     limit = MOST_ITERATIONS if max_iter is None else max_iter
     u, dual, progress = _solve_in_units(
@@ -109,8 +109,10 @@ def solve(
     if not isinstance(kept, slice):
         dual, components = kernels.xp.zeros((count, len(shape), *u.shape[1:]), u.dtype), dual
         dual[:, kept] = components
-    distance = np.where(moves, progress.distance + units.rounding, reach) * units.scale
-    mean_gap = np.where(moves, (np.sqrt(progress.gap) + units.rounding) ** 2, reach * units.spread)
+    distance = np.where(moves, progress.distance + units.rounding, furthest) * units.scale
+    mean_gap = np.where(
+        moves, (np.sqrt(progress.gap) + units.rounding) ** 2, furthest * units.spread
+    )
     with np.errstate(over="ignore"):
         gap = pixels * mean_gap * units.scale * units.scale
     return Solutions(
@@ -146,15 +148,15 @@ def _solve_in_units(
     batch = new_batch(units.dtype)
     length = smoothing_length(kernels, batch.targets, problems)
     if len(batch.shape) == 1:
-        pace = np.ones_like(length)
+        inverse_tau = np.ones_like(length)
     elif start is None:
-        pace = start_afresh(kernels, batch, problems, length, max_iter)
+        inverse_tau = start_afresh(kernels, batch, problems, length, max_iter)
     else:
         units[problems.source].convert(kernels, batch.u, start[0])
         copy_into(batch.dual, start[1])
-        pace = warm_pace(length)
+        inverse_tau = warm_inverse_tau(length)
         kernels.tv.project(batch)()
-    progress = Progress.starting(pace * (length > 0))
+    progress = Progress.starting(inverse_tau * (length > 0))
     finish(batch, progress)
     u, dual = batch.u, batch.dual
     del batch
@@ -162,7 +164,7 @@ def _solve_in_units(
     stuck = (progress.distance > problems.tol) & (progress.iterations < max_iter - 1)
     if u.dtype == np.float32 and stuck.any():
         _require_memory(kernels, images, len(u), np.float64)
-        progress.pace[~stuck] = 0
+        progress.inverse_tau[~stuck] = 0
         # One at a time, so that each is freed before the next is made.
         dual = cast(kernels, dual, np.float64)
         u = cast(kernels, u, np.float64)

@@ -1,4 +1,4 @@
-"""Where the iteration starts, and at what pace: the image itself, or a coarser grid's solution."""
+"""Where the iteration starts, and with what step: the image, or a coarser grid's solution."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from lpdip.tv.iteration import Problems, Progress, converge
 from lpdip.tv.slabs import Slab, in_slabs
 from lpdip_kernels import Array, Kernels
-from lpdip_kernels.tv_contract import TVBatch
+from lpdip_kernels.tv.contract import TVBatch
 
 ROUGHNESS_SAMPLES = 4096
 WIDE = 3.0  # the smoothing length from which a coarser grid pays
@@ -26,23 +26,23 @@ def smoothing_length(kernels: Kernels, targets: Array, problems: Problems) -> np
     return problems.weights.sum(axis=1) / np.maximum(roughness, problems.spread / 100 + 1e-30)
 
 
-def warm_pace(length: np.ndarray) -> np.ndarray:
+def warm_inverse_tau(length: np.ndarray) -> np.ndarray:
     return (4 * length).clip(0.5, 20)
 
 
 def start_afresh(
     kernels: Kernels, batch: TVBatch, problems: Problems, length: np.ndarray, max_iter: int
 ) -> np.ndarray:
-    """Write a first `u` and `dual` in a new batch, and return the pace that suits them."""
+    """Write a first `u` and `dual` in a new batch, and return the 1/τ that suits them."""
 
     def copy_targets(slab: Slab) -> None:
         batch.u[slab] = batch.targets[batch.source[slab[0]], slab[1]]
 
     in_slabs(copy_targets, batch.u)
     halved, wide = np.array(batch.shape) >= SHORTEST_HALVED, length >= WIDE
-    pace = length.clip(0.5, WIDE)
+    inverse_tau = length.clip(0.5, WIDE)
     if math.prod(batch.shape) < FEWEST_PIXELS or not halved.any() or not wide.any():
-        return pace
+        return inverse_tau
 
     # Information moves one pixel an iteration, and a coarser grid has fewer to cross.
     fine = problems[wide]
@@ -57,7 +57,20 @@ def start_afresh(
     for axis in range(len(batch.shape)):
         batch.dual[rows, axis] = refine(small.dual[:, axis], batch.shape, axis)
     kernels.tv.project(batch)()
-    return np.where(wide, warm_pace(length), pace)
+    return np.where(wide, warm_inverse_tau(length), inverse_tau)
+
+
+def filled(values: Array, present: Array) -> Array:
+    """(count, *shape), with each hole set to the mean of the smallest block that is not empty.
+
+    `present` is the share of each sample that is known, and `values` is already multiplied by it.
+    """
+    known, halved = present > 0, np.array(values.shape[1:]) > 1
+    means = values / np.where(known, present, 1)
+    if not halved.any() or known.all():
+        return means
+    coarse = filled(coarsen(values, halved), coarsen(present, halved))
+    return np.where(known, means, refine(coarse, values.shape[1:]))
 
 
 def coarsen(images: Array, halved: np.ndarray) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lpdip.tv.checks import checked_image
-from lpdip.tv.norms import gradient, lp_norm
+from lpdip.tv.norms import variation
 from lpdip.tv.slabs import Slab, in_slabs
 from lpdip_kernels import Array, Kernels
 
@@ -117,9 +117,8 @@ class TrainingSet:
         return self.mean(lambda x, y: (x - y) ** 2, stacks, less)
 
     def variation(self, stacks: Stacks, p: float, weights: np.ndarray) -> Array:
-        """TV_p per pixel, in NumPy's or CuPy's float64, and left on the device."""
-        planes = (plane.astype(np.float64) for stack in stacks for plane in stack)
-        return sum(lp_norm(gradient(plane, weights), p).sum() for plane in planes) / self.pixels
+        """TV_p per pixel, in float64, and left on the device."""
+        return sum(variation(self.kernels, x, p, weights, np.float64) for x in stacks) / self.pixels
 
     def read(self, rows: Sequence[Any]) -> np.ndarray:
         """Device arrays of one shape, stacked and brought to the host in one transfer."""

@@ -21,7 +21,7 @@ from lpdip.training import Design, train
 from lpdip_kernels import open_kernels
 from lpdip_kernels.cuda.backend import CudaKernels
 from lpdip_kernels.cuda.runtime.programs import Call
-from lpdip_kernels.tv_contract import GAP_TERMS, TVBatch
+from lpdip_kernels.tv.contract import GAP_TERMS, TVBatch
 from tests import emulator
 from tests.emulator import arrays
 
@@ -98,6 +98,8 @@ def _measure_and_prepare():
 
 
 def _bind_tv():
+    for operator in (None, lpdip.operators.Blur.gaussian(1)):
+        lpdip.restore(np.eye(8), operator, method=lpdip.TVp(steps=2), sigma=0.05)
     kernels = open_kernels("cuda")
     for ndim, dtype, p in itertools.product((1, 2, 3), (np.float32, np.float64), (2, 1.5)):
         zeros, image = functools.partial(kernels.xp.zeros, dtype=dtype), (8,) * ndim
@@ -106,11 +108,12 @@ def _bind_tv():
             source=zeros(1, dtype=np.int64),
             p=np.array([p], float),
             weights=zeros((1, ndim)),
-            rates=zeros((1, 4)),
+            schedules=zeros((1, 4)),
             u=zeros((1, *image)),
             dual=zeros((1, ndim, *image)),
         )
         kernels.tv.gap(zeros((1, GAP_TERMS)), batch)
+        kernels.tv.dual_step(zeros((1, *image)), batch, True)
         if ndim == 1:
             kernels.tv.solve_lines(batch, kernels.tv.segments[0])
         else:

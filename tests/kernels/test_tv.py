@@ -11,7 +11,7 @@ from lpdip_kernels import open_kernels
 from lpdip_kernels.cpu.runtime import threads
 from lpdip_kernels.formulas import exp2, log2
 from lpdip_kernels.jit import formula
-from lpdip_kernels.tv_contract import TVBatch
+from lpdip_kernels.tv.contract import TVBatch
 from tests.reference import tv as reference
 
 ORDERS = [1, 1.02, 1.5, 2, 3, 40, math.inf]
@@ -30,7 +30,7 @@ def without_far_edges(fields):
 def random_batch(kernels, shape, dtype, orders=ORDERS, dual=None):
     rng, count, ndim = np.random.default_rng(0), len(orders), len(shape)
     weights = rng.uniform(0.05, 0.2, (count, ndim))
-    rates = [[1 + i, 0.3, 1 / (4 * w @ w), 1.9] for i, w in enumerate(weights)]
+    schedules = [[1 + i, 0.3, 1 / (4 * w @ w), 1.9] for i, w in enumerate(weights)]
     if dual is None:
         dual = without_far_edges(rng.uniform(-1, 1, (count, ndim, *shape)) / ndim)
     return TVBatch(
@@ -38,17 +38,17 @@ def random_batch(kernels, shape, dtype, orders=ORDERS, dual=None):
         source=kernels.asarray(np.arange(count) % 2, np.int64),
         p=np.array(orders, float),
         weights=kernels.asarray(weights, dtype),
-        rates=kernels.asarray(rates, dtype),
+        schedules=kernels.asarray(schedules, dtype),
         u=kernels.asarray(rng.random((count, *shape)), dtype),
         dual=kernels.asarray(np.array(dual), dtype),
     )
 
 
 def problems_of(kernels, batch):
-    """(target, u, dual, weights, p, rates) for each, on the host."""
-    arrays = batch.targets[batch.source], batch.u, batch.dual, batch.weights, batch.rates
-    *first, rates = (kernels.to_host(array).astype(float) for array in arrays)
-    return list(zip(*first, batch.p, rates, strict=True))
+    """(target, u, dual, weights, p, schedules) for each, on the host."""
+    arrays = batch.targets[batch.source], batch.u, batch.dual, batch.weights, batch.schedules
+    *first, schedules = (kernels.to_host(array).astype(float) for array in arrays)
+    return list(zip(*first, batch.p, schedules, strict=True))
 
 
 def projected(kernels, fields, orders):
@@ -135,9 +135,25 @@ def test_iterations_at_other_p_follow_the_reference_and_end_feasible(kernels, sh
         assert reference.norm(dual, reference.conjugate(p)).max() <= 1 + 4 * np.finfo(dtype).eps
 
 
-def test_a_problem_with_no_pace_rests(kernels):
+@EVERY_LAYOUT
+@pytest.mark.parametrize("relax", [False, True])
+def test_a_dual_step_matches_the_reference(kernels, shape, dtype, relax):
+    batch = random_batch(kernels, shape, dtype, [1, 2, math.inf])
+    before, out = problems_of(kernels, batch), kernels.xp.empty_like(batch.u)
+    kernels.tv.dual_step(out, batch, relax)()
+    found = zip(kernels.to_host(batch.dual), kernels.to_host(out), strict=True)
+    for (_, u, old, c, p, schedule), (dual, divergence) in zip(before, found, strict=True):
+        inverse_tau, growth, sigma_tau, rho = schedule
+        sigma = sigma_tau * (inverse_tau + growth)
+        new = reference.project(old + sigma * reference.gradient(u, c), p)
+        expected, atol = old + (rho if relax else 1) * (new - old), 200 * np.finfo(dtype).eps
+        np.testing.assert_allclose(dual, expected, rtol=0, atol=atol)
+        np.testing.assert_allclose(divergence, reference.divergence(expected, c), rtol=0, atol=atol)
+
+
+def test_a_problem_whose_inverse_tau_is_zero_rests(kernels):
     batch = random_batch(kernels, *LAYOUTS[0], [2, 2])
-    batch.rates[0, 0] = 0
+    batch.schedules[0, 0] = 0
     before = problems_of(kernels, batch)
     kernels.tv.iterate(batch, 2)()
     after = problems_of(kernels, batch)
@@ -199,7 +215,8 @@ def test_threads_do_not_change_a_bit(monkeypatch, orders):
         monkeypatch.setattr(threads, "count", lambda count=count: count)
         batch = random_batch(kernels, (131, 263), np.float32, orders)
         kernels.tv.iterate(batch, 20)()
-        results.append((batch.u, batch.dual))
+        kernels.tv.dual_step(divergence := np.empty_like(batch.u), batch, True)()
+        results.append((batch.u, batch.dual, divergence))
     assert all(
         np.array_equal(a, b) for other in results for a, b in zip(other, results[0], strict=True)
     )

@@ -1,32 +1,134 @@
 import numpy as np
 import pytest
+from scipy import fft, ndimage
 from skimage import data
 
-from lpdip import CFA, Noise, TVp, demosaic, mosaic
-from lpdip.methods import tvp
+from lpdip import CFA, Noise, TVp, demosaic, mosaic, restore
 from lpdip.metrics import cpsnr
-from lpdip_kernels.tv_mosaic import MosaicKernels
+from lpdip.operators import Blur, Downsample, Identity, Mosaic
+from lpdip.tv import ConvergenceWarning
 from tests.reference import tv as reference
 
+pytestmark = pytest.mark.filterwarnings("error::lpdip.tv.ConvergenceWarning")
+
 PHOTOGRAPH = data.astronaut()[100:164, 180:244] / np.float32(255)
+KERNEL = np.array([[1, 3, 0], [2, 6, 1]]) / 5  # uneven, and brightening
+POLARISERS = np.array([[[1, 1, 0], [1, 0, 1]], [[1, 0, -1], [1, -1, 0]]]) / 2
+RGB_IR = np.array([[[1, 0, 0, 1], [0, 1, 0, 1]], [[0, 0, 0, 1], [0, 0, 1, 1]]])
+
+
+class Projections:
+    """Fewer readings than pixels, each of the whole image."""
+
+    matrix = np.random.default_rng(0).normal(size=(24, 36))
+
+    def forward(self, image):
+        return self.matrix @ image.ravel()
+
+    def adjoint(self, readings):
+        return (self.matrix.T @ readings).reshape(6, 6)
+
+
+def blurred(image):
+    return ndimage.convolve(image, KERNEL[..., None], mode="reflect")
+
+
+def binned(image):
+    return image.reshape(3, 2, 3, 2, -1).mean(axis=(1, 3))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_the_iteration_finds_the_stated_minimum(monkeypatch):
+@pytest.mark.parametrize(
+    ("operator", "forward", "bands", "p"),
+    [
+        (Identity(), np.copy, 3, 2),
+        (Blur(KERNEL), blurred, 1, 1.5),
+        (Blur(KERNEL), blurred, 3, 1),
+        (Downsample(2), binned, 3, 2),
+        (Projections(), Projections().forward, 1, 2),
+        (Mosaic("xtrans"), lambda image: mosaic(image, "xtrans"), 3, 1.5),
+        (Mosaic(RGB_IR), lambda image: (image * np.tile(RGB_IR, (3, 3, 1))).sum(axis=2), 4, 2),
+    ],
+)
+def test_it_finds_the_stated_minimum(operator, forward, bands, p):
     cvxpy = pytest.importorskip("cvxpy")
-    monkeypatch.setattr(MosaicKernels, "recoloured", lambda self: self.batch.u)
-    sigma, shape, method = 0.05, (6, 6), TVp(0.7, 1.1, p=1.5, steps=1600)
-    raw = mosaic(PHOTOGRAPH[:24:4, :24:4].astype(float), "xtrans", sigma, rng=0)
-    responses = CFA("xtrans").weights(shape).reshape(-1, 3) @ tvp.BASIS.T
-    u = cvxpy.Variable((raw.size, 3))
-    misfit = cvxpy.sum(cvxpy.multiply(responses, u), axis=1) - raw.ravel()
-    objective = cvxpy.sum_squares(misfit) / sigma + sum(
-        alpha * reference.conic_variation(u[:, k], shape, 1.5, [1, 1])
-        for k, alpha in enumerate([0.7, 1.1, 1.1])
+    rng, alphas = np.random.default_rng(0), [0.7] + [1.1] * (bands - 1)
+    clean = PHOTOGRAPH[:6, :6, [0, 1, 2, 0][:bands]].astype(float)
+    matrix = np.transpose([forward(e.reshape(clean.shape)).ravel() for e in np.eye(clean.size)])
+    readings = forward(clean)
+    sigma = np.full(readings.shape[:2], 0.05)
+    if sigma.ndim == 2:
+        sigma = sigma * rng.uniform(0.5, 2, sigma.shape)
+    readings = readings + rng.normal(0, 0.05, readings.shape)
+    readings[rng.random(readings.shape) < 0.2] = np.nan
+    kept = np.isfinite(readings).ravel()
+    scales = np.broadcast_to(sigma.T, readings.T.shape).T.ravel() ** -0.5
+
+    x = cvxpy.Variable((36, bands))
+    misfit = matrix[kept] @ cvxpy.vec(x, "C") - readings.ravel()[kept]
+    planes = x @ fft.dct(np.eye(bands), norm="ortho")
+    objective = cvxpy.sum_squares(cvxpy.multiply(scales[kept], misfit)) + sum(
+        alpha * reference.conic_variation(planes[:, k], (6, 6), p, [1, 1])
+        for k, alpha in enumerate(alphas)
     )
     least = reference.conic_minimum(objective)
-    u.value = demosaic(raw, "xtrans", method, sigma).reshape(-1, 3) @ tvp.BASIS.T
+    method = TVp(0.7, 1.1, p, tol=2e-5, recolour=False)
+    axis = -1 if readings.ndim == 3 else None
+    sigma = sigma if sigma.ndim == 2 else 0.05
+    found = restore(readings, operator, method=method, sigma=sigma, channel_axis=axis)
+    x.value = found.reshape(36, bands)
     assert objective.value == pytest.approx(least, rel=1e-4)
+
+
+@pytest.mark.parametrize("sigma", [0, 0.004, 0.06])
+@pytest.mark.parametrize("operator", [Identity(), Blur.gaussian(1.2), Downsample(2)], ids=repr)
+def test_the_chosen_weights_are_near_the_best(operator, sigma):
+    rng, clean = np.random.default_rng(0), PHOTOGRAPH[..., 1]
+    readings = operator.forward(clean)
+    readings += rng.normal(0, sigma, readings.shape)
+    if isinstance(operator, Identity):
+        readings[rng.random(clean.shape) < 0.3] = np.nan
+    noise = max(sigma, 1e-3)
+    tried = [restore(readings, operator, method=TVp(a), sigma=noise) for a in 2.0 ** np.r_[-4:2]]
+    best = max(cpsnr(image, clean) for image in tried)
+    assert cpsnr(restore(readings, operator, sigma=sigma), clean) > best - 0.4
+
+
+def test_inpainting_without_noise_keeps_the_readings_and_crosses_a_wide_hole():
+    image = np.tile(np.repeat([0.2, 0.9], 32), (96, 1))
+    holed = image.copy()
+    holed[40:56, 4:60] = np.nan
+    found = restore(holed, sigma=0)
+    np.testing.assert_allclose(found[:40], image[:40], atol=1e-6)
+    assert abs(found - image).mean() < 0.002
+
+
+@pytest.mark.parametrize("operator", [Identity(), Blur.gaussian(1)], ids=repr)
+def test_photon_counts_keep_their_level(operator):
+    counts = np.random.default_rng(0).poisson(np.tile(np.repeat([2, 40], 48), (96, 1)))
+    found = restore(counts, operator, sigma=Noise(0, 1))
+    for side in (np.s_[:, :40], np.s_[:, -40:]):
+        assert found[side].mean() == pytest.approx(counts[side].mean(), rel=0.02)
+        assert found[side].std() < counts[side].std() / 3
+
+
+@pytest.mark.parametrize(
+    "responses", [POLARISERS, RGB_IR, np.eye(16).reshape(4, 4, 16)], ids=["Stokes", "IR", "16"]
+)
+def test_any_bands_are_restored(responses):
+    bands, shade = responses.shape[2], PHOTOGRAPH[:40, :40, 1:2]
+    colour = [1, 0.3, -0.2] if responses is POLARISERS else 0.7 + 0.2 * np.sin(np.arange(bands) / 3)
+    raw = mosaic(shade * colour, CFA(responses), 0.01, rng=0)
+    assert cpsnr(demosaic(raw, CFA(responses), "tvp", 0.01), shade * colour) > 30
+
+
+@pytest.mark.parametrize("operator", [Mosaic("RGGB"), Blur.gaussian(1)], ids=repr)
+def test_too_few_steps_warn(operator):
+    steps, readings = [], operator.forward(PHOTOGRAPH)
+    with pytest.warns(ConvergenceWarning, match="Raise steps"):
+        restore(readings, operator, method=TVp(steps=5), sigma=0.01, callback=steps.append)
+    restore(readings, operator, method=TVp(0.2, p=2, steps=300), sigma=0.01, callback=steps.append)
+    assert [step.step for step in steps if step.step == step.total] == [5, 300]
 
 
 @pytest.mark.parametrize("cfa", [*CFA.NAMES, "CYGM", CFA.random((64, 64), rng=0)])
@@ -38,17 +140,21 @@ def test_every_array_is_restored(cfa):
 
 
 @pytest.mark.cuda
-def test_a_gpu_agrees_with_the_cpu():
-    raw = mosaic(PHOTOGRAPH[:21, :18], "RGGB", 0.03, rng=0)
-    raw[3, 4] = np.nan
-    cpu, gpu = (demosaic(raw, "RGGB", TVp(p=2, steps=21), 0.03, device=d) for d in ("cpu", "cuda"))
+@pytest.mark.parametrize("operator", [Mosaic("RGGB"), Identity(), Blur(KERNEL)], ids=repr)
+def test_a_gpu_agrees_with_the_cpu(operator):
+    readings = operator.forward(PHOTOGRAPH[:13, :10])
+    readings[3, 4] = np.nan
+    options = {"method": TVp(p=2, tol=0.05), "sigma": Noise(0.03, 0.001)}
+    cpu, gpu = (restore(readings, operator, device=d, **options) for d in ("cpu", "cuda"))
     np.testing.assert_allclose(gpu, cpu, atol=1e-3)
 
 
-def test_tiles_equal_the_whole():
+@pytest.mark.parametrize("operator", [Mosaic("xtrans"), Blur.gaussian(1)], ids=repr)
+def test_tiles_equal_the_whole(operator):
     ramp = np.linspace(0.1, 0.9, 300)[:, None] * np.ones((40, 1, 3))
-    raw = mosaic(ramp, "xtrans", 0.05, rng=0)
-    whole, tiled = (demosaic(raw, "xtrans", "tvp", 0.05, tile=side) for side in (None, 50))
+    readings = operator.forward(ramp)
+    readings += np.random.default_rng(0).normal(0, 0.05, readings.shape)
+    whole, tiled = (restore(readings, operator, sigma=0.05, tile=side) for side in (None, 50))
     np.testing.assert_allclose(tiled, whole, atol=1e-4)
 
 
@@ -97,7 +203,7 @@ def test_small_mosaics_work(shape):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"luminance": 0}, {"chrominance": np.nan}, {"p": 0.5}, {"steps": 0}]
+    "setting", [{"luminance": 0}, {"chrominance": np.nan}, {"p": 0.5}, {"steps": 0}, {"tol": 0}]
 )
 def test_bad_settings_are_named(setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} must"):

@@ -47,14 +47,14 @@ def project(field, p):
     return np.where(norm(field, q) > 1, np.sign(field) * point(log_mu), field)
 
 
-def iterate(target, u, dual, weights, p, rates, iterations):
-    pace, growth, reach, relaxation = rates
+def iterate(target, u, dual, weights, p, schedule, iterations):
+    inverse_tau, growth, sigma_tau, rho = schedule
     for k in range(iterations):
-        tau, next_tau = 1 / (pace + k * growth), 1 / (pace + (k + 1) * growth)
+        tau, next_tau = 1 / (inverse_tau + k * growth), 1 / (inverse_tau + (k + 1) * growth)
         new_u = (u + tau * (target + divergence(dual, weights))) / (1 + tau)
         ahead = new_u + next_tau / tau * (new_u - u)
-        new_dual = project(dual + reach / next_tau * gradient(ahead, weights), p)
-        share = relaxation if k < iterations - 1 else 1
+        new_dual = project(dual + sigma_tau / next_tau * gradient(ahead, weights), p)
+        share = rho if k < iterations - 1 else 1
         u, dual = u + share * (new_u - u), dual + share * (new_dual - dual)
     return u, dual
 

@@ -204,7 +204,7 @@ def test_a_short_first_axis_changes_nothing(kernels, shape):
 def test_slabs_change_nothing(monkeypatch):
     image = np.dstack([noisy((20, 30)), 5 - noisy((20, 30))[::-1]]).astype(np.float32)
     expected = denoise_tvp(image, 0.2, channel_axis=-1)
-    monkeypatch.setattr(slabs, "SLAB_PIXELS", 40)
+    monkeypatch.setattr(slabs, "STRIP_VALUES", 40)
     np.testing.assert_allclose(denoise_tvp(image, 0.2, channel_axis=-1), expected, atol=1e-5)
 
 

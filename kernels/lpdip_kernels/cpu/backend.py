@@ -17,7 +17,7 @@ from lpdip_kernels.cpu.runtime.scratch import Scratch, aligned_array
 from lpdip_kernels.windows import Window
 
 if TYPE_CHECKING:
-    from lpdip_kernels.tv_contract import TVKernels
+    from lpdip_kernels.tv.contract import TVKernels
 
 
 class CpuKernels:
@@ -38,9 +38,9 @@ class CpuKernels:
 
     @functools.cached_property
     def tv(self) -> TVKernels:
-        from lpdip_kernels.cpu.tv import CpuTV
+        from lpdip_kernels.cpu.tv.backend import CpuTV
 
-        return CpuTV(self)
+        return CpuTV()
 
     def __enter__(self) -> Self:
         return self

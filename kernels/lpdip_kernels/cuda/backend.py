@@ -18,7 +18,7 @@ from lpdip_kernels.cuda.runtime.programs import Call, NumbaProgram
 from lpdip_kernels.jit import typed
 
 if TYPE_CHECKING:
-    from lpdip_kernels.tv_contract import TVKernels
+    from lpdip_kernels.tv.contract import TVKernels
 
 FORMULA_THREADS = 128
 
@@ -41,7 +41,7 @@ class CudaKernels(Launcher):
 
     @functools.cached_property
     def tv(self) -> TVKernels:
-        from lpdip_kernels.cuda.tv import CudaTV
+        from lpdip_kernels.cuda.tv.backend import CudaTV
 
         return CudaTV(self)
 

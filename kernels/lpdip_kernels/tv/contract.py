@@ -14,18 +14,45 @@ No problem's result depends on the others in its batch, or on the number of thre
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lpdip_kernels.contract import Array, Launch
+from lpdip_kernels.aliases import Array, Launch
 
-Refit: TypeAlias = Callable[[Array, Array], Launch]
+# Each named tuple below is a row of a table. On the host, `Row(*table.T)` names its columns.
 
-GAP_TERMS = 4
+
+class Schedule(NamedTuple):
+    """The step sizes of one problem: iteration k has `1/τ = inverse_tau + k growth`."""
+
+    inverse_tau: Any  # zero for a problem that is to be left alone
+    growth: Any
+    sigma_tau: Any  # the product of the dual step σ and the primal step τ
+    rho: Any  # the relaxation, below 2
+
+
+class Ball(NamedTuple):
+    """The set `|φ|_q ≤ 1`, where `1/p + 1/q = 1`."""
+
+    p: Any
+    q: Any
+    inverse_p: Any
+    inverse_q: Any
+
+
+class GapTerms(NamedTuple):
+    """Sums over the pixels of one problem. Its duality gap is `apart + 2 slack`."""
+
+    apart: Any  # ‖u − v‖²
+    slack: Any  # Σ |c ∇u|_p − ⟨c ∇u, φ⟩
+    variation: Any  # Σ |c ∇u|_p
+    energy: Any  # ‖v‖²
+
+
+GAP_TERMS = len(GapTerms._fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +63,7 @@ class TVBatch:
     source: Array  # (count,) int64: which target each problem has
     p: np.ndarray  # (count,), on the host
     weights: Array  # (count, ndim): c
-    rates: Array  # (count, 4): pace, growth, reach and relaxation. With no pace, a problem rests
+    schedules: Array  # (count, 4): a `Schedule` each
     u: Array  # (count, *shape)
     dual: Array  # (count, ndim, *shape)
 
@@ -58,10 +85,11 @@ class TVBatch:
 
 
 def describe_balls(p: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """(p, q, 1/p, 1/q) for each p. A p that `dtype` cannot tell from infinity counts as that."""
+    """A `Ball` for each p. A p that `dtype` cannot tell from infinity counts as that."""
     inverse = np.where(p * np.finfo(dtype).eps > 16, 0, 1 / p)  # type: ignore[arg-type]
     with np.errstate(divide="ignore"):
-        return np.stack([1 / inverse, 1 / (1 - inverse), inverse, 1 - inverse], -1).astype(dtype)
+        balls = Ball(1 / inverse, 1 / (1 - inverse), inverse, 1 - inverse)
+    return np.stack(balls, -1).astype(dtype)
 
 
 class TVKernels(Protocol):
@@ -73,22 +101,28 @@ class TVKernels(Protocol):
     def round_length(self, pixels: int) -> int:
         """How many iterations are worth one launch of `iterate`, for images of this size."""
 
-    def iterate(self, batch: TVBatch, iterations: int, refit: Refit | None = None) -> Launch:
+    def iterate(self, batch: TVBatch, iterations: int) -> Launch:
         """Advance `batch.u` and `batch.dual` by an even number of Chambolle–Pock iterations.
 
-        Iteration k, from 0, has `1/τ = pace + k growth`, and `1/τ'` is the next one's:
+        With τ this iteration's step and τ' the next one's, `θ = τ'/τ` and `σ = sigma_tau / τ'`:
 
             u' = (u + τ v) / (1 + τ)
-            ū = u' + (τ'/τ) (u' − u)
-            φ' = project(φ + (reach / τ') c ∇ū)
-            (u, φ) += relaxation ((u', φ') − (u, φ))
+            ū = u' + θ (u' − u)
+            φ' = project(φ + σ c ∇ū)
+            (u, φ) += ρ ((u', φ') − (u, φ))
 
-        The last is not relaxed, so it leaves a dual field. `batch.rates` is not advanced.
-        `refit(u, dual)` binds a kernel that rewrites the targets before each iteration.
+        The last is not relaxed, so it leaves a dual field. `batch.schedules` is not advanced.
+        """
+
+    def dual_step(self, divergence: Array, batch: TVBatch, relax: bool) -> Launch:
+        """The dual half of one iteration, for a solver that has a primal step of its own.
+
+        It takes `batch.u` for ū, advances `batch.dual`, and then writes `div(c φ)` to
+        `divergence`, which is like `batch.u`. The targets are not read.
         """
 
     def gap(self, out: Array, batch: TVBatch) -> Launch:
-        """Four sums a problem: `‖u − v‖²`, `Σ |c ∇u|_p − ⟨c ∇u, φ⟩`, `Σ |c ∇u|_p` and `‖v‖²`."""
+        """The `GapTerms` of each problem."""
 
     def project(self, batch: TVBatch) -> Launch:
         """Replace any finite `batch.dual` with the nearest dual field."""

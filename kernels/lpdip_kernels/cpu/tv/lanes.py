@@ -1,4 +1,4 @@
-"""Loads and stores of `Lanes` that may overhang the end of an image, or lie apart."""
+"""Loads and stores of `Lanes` that may overhang the end of an image."""
 
 from typing import Any
 
@@ -87,40 +87,6 @@ def inside(_: Any, values: Any, index: Any, end: Any) -> Any:
         return builder.select(mask, arguments[0], arguments[0].type(None))
 
     return values(values, types.intp, end), generate
-
-
-def _elements(builder: Any, pointer: Any, places: Any) -> list[Any]:
-    """The address for each lane. Adding 2**52 to a whole number leaves it in the lowest bits."""
-    shifter, words = places.type(2.0**52), ir.VectorType(ir.IntType(64), places.type.count)
-    shifted = builder.bitcast(builder.fadd(places, shifter), words)
-    indices = builder.sub(shifted, builder.bitcast(shifter, words))
-    lanes = map(ir.IntType(32), range(words.count))
-    return [builder.gep(pointer, [builder.extract_element(indices, lane)]) for lane in lanes]
-
-
-@intrinsic
-def gather(_: Any, pointer: Any, places: Any) -> Any:
-    """The values at `places`. Both are float64 lanes, whatever `pointer`'s type."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        values = arguments[1].type(ir.Undefined)
-        for lane, address in enumerate(_elements(builder, *arguments)):
-            value = context.cast(builder, builder.load(address), pointer.dtype, places.dtype)
-            values = builder.insert_element(values, value, ir.IntType(32)(lane))
-        return values
-
-    return places(pointer, places), generate
-
-
-@intrinsic
-def scatter(_: Any, pointer: Any, places: Any, values: Any) -> Any:
-    """The counterpart of `gather`, for a pointer to float64."""
-
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
-        for lane, address in enumerate(_elements(builder, *arguments[:2])):
-            builder.store(builder.extract_element(arguments[2], ir.IntType(32)(lane)), address)
-
-    return types.none(pointer, places, values), generate
 
 
 @intrinsic

@@ -1,0 +1,1 @@
+"""The TV_p kernels on the CPU."""

@@ -1,0 +1,1 @@
+"""The TV_p kernels on a GPU, in Numba CUDA."""

@@ -1,0 +1,92 @@
+"""The weights of `TVp`: as the caller states them, or from the operator and the noise.
+
+The constants were fitted on training photographs, by bench/tv_weights.py and bench/tv_rule.py.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lpdip.observation import Observation, Tile
+from lpdip.operators import Identity, Operator
+from lpdip.smoothing import gaussian, smoothed
+from lpdip_kernels import Array, Kernels
+
+MOSAIC_LUMINANCE, MOSAIC_CHROMINANCE = 0.71, 1.13
+BANDS_EXPONENT = 0.25  # beyond three bands, each reading sees less of the luminance
+
+# For an operator of norm 1, the luminance's weight is STRENGTH at the noise USUAL_NOISE, times a
+# power of the share of white noise that its adjoint lets through.
+STRENGTH, USUAL_NOISE, CHROMINANCE_RATIO = 0.9, 0.015, 1.5
+NOISE_EXPONENT, PASSED_EXPONENT = 0.43, 0.78
+DENSITY_EXPONENT, DENSITY_WINDOW = 0.6, 3.0  # where readings are sparse, each counts for more
+# Readings taken as exact would have their rounding, and any error in the operator, amplified.
+LEAST_NOISE = 5e-4
+PROBE_SIDE = 128  # in readings
+
+
+@dataclass(frozen=True)
+class Weights:
+    luminance: float
+    chrominance: float
+    exponent: float = 0.0  # the weights grow as this power of each reading's noise
+    least_noise: float = 0.0
+
+    def of_planes(self, tile: Tile) -> np.ndarray:
+        """The solver's weights c."""
+        alphas = [self.luminance] + [self.chrominance] * (tile.image_shape[2] - 1)
+        return np.outer(alphas, [0.5, 0.5])
+
+    def spread(self, tile: Tile, signal: Array) -> Array:
+        """What divides each reading's squared misfit, given an estimate of the readings."""
+        xp = tile.kernels.xp
+        spread = xp.sqrt(tile.variance(signal) + self.least_noise**2)
+        if self.exponent:
+            spread *= (spread / USUAL_NOISE) ** self.exponent
+            if not tile.present.all():
+                spread *= _density(tile) ** DENSITY_EXPONENT
+        return xp.where(tile.present > 0, spread, np.float32("inf"))
+
+
+def choose_weights(
+    observation: Observation, kernels: Kernels, luminance: float | None, chrominance: float | None
+) -> Weights:
+    operator, is_mosaic = observation.operator, observation.cfa is not None
+    if luminance or chrominance:
+        # A mosaic's weights are for filters whose largest response is 1, and any other's are for
+        # the operator as the caller gave it.
+        unit = 1.0 if is_mosaic else observation.response
+        stated = luminance or MOSAIC_LUMINANCE, chrominance or MOSAIC_CHROMINANCE
+        return Weights(stated[0] / unit, stated[1] / unit)
+    luma, chroma = observation.noise.correlation
+    if is_mosaic:
+        fewer = min(3 / observation.image_shape[2], 1) ** BANDS_EXPONENT
+        return Weights(luma * MOSAIC_LUMINANCE * fewer, luma * MOSAIC_CHROMINANCE)
+
+    shape = observation.image_shape
+    if operator.reach is not None:  # it is the same all over the image, so a part will do
+        shape = (*(min(side, PROBE_SIDE * operator.stride) for side in shape[:2]), 1)
+    norm = operator.norm(kernels, shape)
+    passed = _passed_noise(operator, kernels, shape) / norm
+    alpha = STRENGTH * norm ** (1 - NOISE_EXPONENT) * passed**PASSED_EXPONENT
+    power, least = 1 + NOISE_EXPONENT, 0 if isinstance(operator, Identity) else LEAST_NOISE * norm
+    chrominance = CHROMINANCE_RATIO * alpha * chroma**power
+    return Weights(alpha * luma**power, chrominance, NOISE_EXPONENT, least)
+
+
+def _density(tile: Tile) -> Array:
+    """The share of the readings around each one that are present."""
+    if tile.operator.reach is None:  # their layout is unknown
+        return tile.present.mean()
+    return smoothed(tile.kernels, tile.present, gaussian(DENSITY_WINDOW), "symmetric")
+
+
+def _passed_noise(operator: Operator, kernels: Kernels, shape: tuple[int, ...]) -> float:
+    """The RMS of the adjoint of random signs."""
+    signs = np.random.default_rng(0).choice([-1, 1], operator.readings_shape(shape))
+    image = kernels.xp.empty(shape, np.float32)
+    operator.bind_adjoint(kernels, image, kernels.asarray(signs, np.float32))()
+    return math.sqrt((image * image).mean()) or 1.0
