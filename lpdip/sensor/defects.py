@@ -4,6 +4,7 @@ A kernel first marks the readings that stand far outside the others of their col
 are then judged on the host, with their neighbours of every colour.
 """
 
+import enum
 import math
 from typing import Any
 
@@ -26,6 +27,14 @@ LEAST_SPILL = 0.03  # of a point of light, onto each pixel beside it
 RADII = range(2, 6)  # of the window, which is the smallest that holds enough of each colour
 SAMPLED_SIDE = 28
 ENOUGH, FEWEST = 6, 3  # others of its colour around a reading: as a rule, and at the least
+MANY_STARS = 10
+
+
+class Verdict(enum.IntEnum):
+    SCENE = 0
+    SHARP_STAR = 1
+    LIKELY = 2  # a defect
+    CERTAIN = 3
 
 
 def find_defects(
@@ -70,7 +79,7 @@ def defect_places(raw: Array, cfa: CFA | None, noise: Noise, kernels: Kernels) -
     offsets = steps[0] * (width + 2 * radius) + steps[1]
     shading = 1.0 if noise.shading is None else float(noise.shading.min())
     least = (shading * np.min(noise.sigma)) ** 2, shading * np.min(noise.gain), np.max(noise.offset)
-    found = [np.empty((3, 0), int)]
+    found, verdicts = [np.empty((3, 0), int)], [np.empty(0, int)]
     for rows in strips(raw.shape):
         # With a rim of neighbouring rows, or else of NaN, no window needs to mind an edge.
         wider = slice(max(rows.start - radius, 0), min(rows.stop + radius, height))
@@ -96,9 +105,14 @@ def defect_places(raw: Array, cfa: CFA | None, noise: Noise, kernels: Kernels) -
         maps = local.maps(raw[rows], cfa and cfa[rows], channel_axis=-1 if raw.ndim == 3 else None)
         index = tuple(map(kernels.asarray, places[: raw.ndim]))
         at_places = [kernels.to_host(each[index]).astype(float) for each in maps]
-        is_defect = _are_defects(*windows, abs(array.filters).sum(axis=1), *at_places)
-        found.append(places[:, is_defect] + [[rows.start], [0], [0]])
-    return np.concatenate(found, axis=1)[: raw.ndim]
+        verdicts.append(_judged(*windows, abs(array.filters).sum(axis=1), *at_places))
+        found.append(places + np.array([[rows.start], [0], [0]]))
+    verdict = np.concatenate(verdicts)
+    counts = np.bincount(verdict, minlength=len(Verdict))
+    # Where the frame shows that its stars are nearly as sharp as defects, doubt goes their way.
+    has_sharp_stars = counts[Verdict.SHARP_STAR] > max(counts[Verdict.LIKELY], MANY_STARS)
+    least_verdict = Verdict.CERTAIN if has_sharp_stars else Verdict.LIKELY
+    return np.concatenate(found, axis=1)[: raw.ndim, verdict >= least_verdict]
 
 
 def _window(cfa: CFA) -> tuple[int, np.ndarray, np.ndarray]:
@@ -164,7 +178,7 @@ def _mark_outliers(
         marks[pixel * channels + channel] = is_outlier & (abs(own) < math.inf)
 
 
-def _are_defects(
+def _judged(
     around: np.ndarray,
     colours: np.ndarray,
     grey: np.ndarray,
@@ -172,7 +186,7 @@ def _are_defects(
     gain: np.ndarray,
     offset: np.ndarray,
 ) -> np.ndarray:
-    """Judge the first reading of each row of `around`, by its neighbours, nearest first.
+    """A `Verdict` on the first reading of each row of `around`, by its neighbours, nearest first.
 
     `grey` is each colour's reading of a grey scene, and the noise is that of the first readings.
     """
@@ -198,7 +212,12 @@ def _are_defects(
     shares[each[is_pair], largest[is_pair]] = np.ma.masked
     is_alone = CONTRAST * (abs(shares).max(axis=1) - 2 * noise) < 1
     is_alone &= RMS_CONTRAST**2 * (shares**2).mean(axis=1) < 1
-    # Noise gets the benefit of the doubt only where no star is at stake.
-    leeway = np.where(excess < 0, 2 * noise, noise.clip(max=LEAST_SPILL))
-    is_alone &= shares[:, :4].mean(axis=1) < LEAST_SPILL + leeway
-    return is_alone.filled(False) & _is_beyond_noise(excess, level, sigma**2, gain)
+    is_alone = is_alone.filled(False) & _is_beyond_noise(excess, level, sigma**2, gain)
+    spill, is_bright = shares[:, :4].mean(axis=1).filled(0) - LEAST_SPILL, excess > 0
+    # The spill is uncertain by about half of `noise`. No star is at stake in a dark reading.
+    rules = {
+        Verdict.SCENE: ~is_alone | (~is_bright & (spill > 2 * noise)),
+        Verdict.CERTAIN: ~is_bright | (spill < -noise),
+        Verdict.LIKELY: spill < noise.clip(max=LEAST_SPILL),
+    }
+    return np.select(list(rules.values()), list(rules), Verdict.SHARP_STAR)

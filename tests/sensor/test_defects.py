@@ -67,3 +67,12 @@ def test_a_reading_is_judged_by_the_noise_where_it_lies():
 def test_a_photograph_has_next_to_none():
     raw = mosaic(data.astronaut(), CFA("RGGB"), 3, rng=0)
     assert find_defects(raw, "RGGB", 3).mean() < 2e-5
+
+
+def test_among_stars_one_pixel_wide_only_certain_defects_are_marked():
+    stars = np.zeros((16, 16, 1))
+    stars[7:10, 7:10, 0] = 450 * np.outer([0.12, 1, 0.12], [0.12, 1, 0.12])
+    colours = np.random.default_rng(0).uniform(0.5, 1, (12, 12, 3))
+    raw = mosaic(100 + np.kron(colours, stars), "RGGB", NOISE, rng=0)
+    raw[32, 33] = 5000
+    assert places(find_defects(raw, "RGGB", NOISE)) == {(32, 33)}
