@@ -59,6 +59,13 @@ def _rows(text: str) -> list[str]:
     if known and len(rows) > 1 and len(rows) < len(letters):
         return rows
     side = math.isqrt(len(letters))
+    if known and len(rows) > 1 and re.search(r"[/\n]", text.strip()):  # one letter a row
+        if side * side != len(letters):
+            return rows
+        raise ValueError(
+            f"cfa {text!r} is ambiguous: for a {side}×{side} tile write {letters}, and for "
+            f"stripes {'/'.join(2 * row for row in rows)}"
+        )
     if not known or side < 2 or side * side != len(letters):
         raise ValueError(
             f"cfa {text!r} is unknown. Give one of {', '.join(NAMES)}, or rows of the letters "

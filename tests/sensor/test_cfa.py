@@ -65,6 +65,7 @@ def test_spellings(typed, meant):
         ("BayerGR", "OpenCV's GR means GBRG"),
         ("RCCB", "write RWWB, and for cyan ones RC/CB"),
         ("rccc", "write RWWW"),
+        ("G/G/R/B", "write GGRB, and for stripes GG/GG/RR/BB"),
         ("bayer", "unknown.*RGGB"),
         ("", "unknown"),
         ("RGB", "unknown"),
