@@ -146,7 +146,7 @@ class Observation:
         xp, layout = kernels.xp, {"cfa": self.cfa, "channel_axis": self.operator.colour_axis}
         readings = kernels.asarray(self.raw, float) / self.scale
         present = abs(readings) < BRIGHTEST
-        if self.cfa is not None and not (sensitive := self.cfa.filters.any(axis=1)).all():
+        if self.cfa is not None and not (sensitive := abs(self.cfa.filters).sum(axis=1) > 0).all():
             present &= kernels.asarray(sensitive[self.cfa.indices(self.shape)])
         noise = self.noise.scaled(1 / self.scale)
         sigma, gain, offset = noise.maps(readings, **layout)  # type: ignore[arg-type]

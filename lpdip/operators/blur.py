@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks, smoothing
+from lpdip.operators.fourier import bind_correlation
 from lpdip.operators.protocol import Operator, Shape
 from lpdip_kernels import Array, Chain, Kernels, Launch
 from lpdip_kernels.jit import formula
 
 LARGEST_SIDE = 255
+MOST_TAPS = 200  # in all separable terms; beyond it Fourier transforms are quicker
 ROUNDING = 2e-7  # a separable term this much weaker than the first is float32's rounding
 
 
 class Blur(Operator):
     """Convolve each channel with `kernel`, as ``scipy.ndimage.convolve(mode="reflect")`` does.
-
-    The kernel is applied as a sum of separable ones, so a Gaussian or a box is the quickest.
 
     Parameters
     ----------
@@ -68,6 +68,8 @@ class Blur(Operator):
         return self._bind(kernels, out, readings, adjoint=True)
 
     def _bind(self, kernels: Kernels, out: Array, values: Array, adjoint: bool) -> Launch:
+        if len(self._terms) > 1 and len(self._terms) * sum(self._taps.shape) > MOST_TAPS:
+            return bind_correlation(kernels, out, values, self._taps, adjoint)
         spare, launches = kernels.xp.empty_like(out), []
         term = kernels.xp.empty_like(out) if len(self._terms) > 1 else out
         for index, taps in enumerate(self._terms):

@@ -1,6 +1,6 @@
 """From a noisy mosaic to a colour image, by any method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def demosaic(
     progress: bool = False,
     executor: Any = None,
     *,
-    strength: float | tuple[float, float] = 1.0,
+    strength: float | Sequence[float] = 1.0,
     keep_defects: bool = False,
     balance: ArrayLike | None = None,
 ) -> Array:

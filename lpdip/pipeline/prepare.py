@@ -42,52 +42,44 @@ def prepare(
     raw: Array, operator: Operator, noise: Noise, gains: np.ndarray | None, keep_defects: bool
 ) -> Prepared:
     """`gains` are the channels of a mosaic's grey, which are guessed if they are not given."""
-    hidden, callers, cfa = np.empty((2, 0), int), raw, operator.cfa
-    is_noisy = np.any(noise.sigma) or np.any(noise.gain)
-    are_pixels = operator.reach is not None  # a user's own readings need not be a sensor's
+    hidden, cfa = np.empty((2, 0), int), operator.cfa
+    if operator.reach is None:  # a user's own readings need not be a sensor's pixels
+        return Prepared(*in_working_units(raw, operator, noise), hidden)
     with checks.kernels_beside(raw) as home:
-        # A defect would make a mosaic ring, so it is hidden from the method even if it is kept.
-        if cfa is not None or (are_pixels and is_noisy and not keep_defects):
+        # With no noise to judge by, every reading is kept. But a defect would make a mosaic ring,
+        # so it is hidden from the method all the same.
+        is_noisy = np.any(noise.sigma) or np.any(noise.gain)
+        is_kept = keep_defects or not is_noisy
+        if cfa is not None or not is_kept:
             white = 0 if is_noisy else in_working_units(raw, operator, noise)[0].scale
             judged = noise if is_noisy else Noise(NOISELESS_DEFECT * white)
             balanced = cfa and cfa.with_filters(cfa.filters * (1 if gains is None else gains))
             if (defects := defect_places(raw, balanced, judged, home)).size:
                 raw, places = raw.astype(checks.result_type(raw)), tuple(map(home.asarray, defects))
-                if keep_defects or not is_noisy:
-                    sizes = abs(home.to_host(raw[places]).astype(float))
-                    hidden = defects[:, sizes < max(LEAST_FILL_VALUE, BRIGHTEST * white)]
+                sizes = abs(home.to_host(raw[places]).astype(float))
+                hidden = defects[:, is_kept & (sizes < max(LEAST_FILL_VALUE, BRIGHTEST * white))]
                 raw[places] = np.nan
-        if are_pixels:
-            raw = _corrected(raw, callers, cfa, noise, home)
-        if cfa is not None and gains is None:
-            gains = guessed_gains(raw, cfa, noise, home)
+        if noise.limits[0] > -np.inf:
+            raw = _unclipped(raw, cfa, noise, home)
+        if cfa is not None:
+            raw = _without_patterns(raw, cfa, noise, home)
+            gains = guessed_gains(raw, cfa, noise, home) if gains is None else gains
+        elif raw.shape[2] == 1:  # a colour image's rows are no longer the sensor's
+            raw = _without_patterns(raw[..., 0], CFA([[[1]]]), noise, home)[..., None]
     return Prepared(*in_working_units(raw, operator, noise, gains), hidden)
 
 
-def _corrected(raw: Array, callers: Array, cfa: CFA | None, noise: Noise, home: Kernels) -> Array:
-    """`raw` without the bias of a clipped floor, unequal greens, or row and column offsets."""
-    if noise.limits[0] > -np.inf:
-        raw = _unclipped(raw, cfa, noise, home)
-    if cfa is None and raw.shape[2] > 1:
-        return raw  # a colour image's rows are no longer the sensor's
-    array = cfa or CFA([[[1]]])
-
-    def plane() -> Array:
-        return raw.reshape(raw.shape[:2])
-
-    def writable() -> Array:
-        nonlocal raw
-        raw = raw.astype(checks.result_type(raw), order="C") if raw is callers else raw
-        return plane()
-
-    if (factors := green_gains(plane(), array, noise, home)) is not None:
-        offsets = np.broadcast_to(noise.offset, len(array.filters))[array.indices((2, 2))]
-        for site in zip(*np.nonzero(factors != 1), strict=True):
-            readings = writable()[site[0] :: 2, site[1] :: 2]
-            readings += float(factors[site] - 1) * (readings - float(offsets[site]))
+def _without_patterns(raw: Array, cfa: CFA, noise: Noise, home: Kernels) -> Array:
+    """Readings of (height, width) without unequal greens, or offsets of rows or columns."""
+    dtype = checks.result_type(raw)
+    if (factors := green_gains(raw, cfa, noise, home)) is not None:
+        raw, offsets = raw.astype(dtype), np.broadcast_to(noise.offset, len(cfa.filters))
+        for row, column in np.argwhere(factors != 1):
+            green, offset = raw[row::2, column::2], float(offsets[cfa.tile[row, column]])
+            green += float(factors[row, column] - 1) * (green - offset)
     for measure, shape in ((row_offsets, (-1, 1)), (column_offsets, (1, -1))):
-        if (found := measure(plane(), array, noise, home)) is not None:
-            writable()[...] -= home.asarray(found.reshape(shape), checks.result_type(raw))
+        if (found := measure(raw, cfa, noise, home)) is not None:
+            raw = home.xp.subtract(raw, home.asarray(found.reshape(shape), dtype), dtype=dtype)
     return raw
 
 

@@ -1,6 +1,6 @@
 """From the readings of any linear instrument to an image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def restore(
     *,
     method: Method | str = "tvp",
     sigma: Noise | ArrayLike | None = None,
-    strength: float | tuple[float, float] = 1.0,
+    strength: float | Sequence[float] = 1.0,
     keep_defects: bool = False,
     channel_axis: int | None = None,
     rng: Any = None,

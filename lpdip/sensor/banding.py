@@ -88,7 +88,7 @@ def _steps(profiles: Profiles, lag: int) -> Halves:
     noise = 1.5 / profiles.weights[here].clip(1e-300)
     counts, halves = running_sum(1.0 * seen).clip(1), []
     for half in (slice(len(steps) // 2), slice(len(steps) // 2, None)):
-        shared = 0.0
+        shared = np.zeros(steps.shape[2])
         for _ in range(2):  # the second time, the offsets do not count as a segment's own unrest
             unrest = running_sum(seen[half] * (steps[half] - shared) ** 2) / counts[half]
             weights = seen[half] / np.maximum(unrest, 2 * noise[half])

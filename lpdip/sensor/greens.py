@@ -27,7 +27,7 @@ def green_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
         return None
     index = down[:, None, :, None], across[None, :, None, :] + column
     blocks = kernels.to_host(raw[tuple(map(kernels.asarray, index))]).astype(float)
-    is_usable = (abs(blocks) < min(noise.limits[1], 1e100)).all(axis=(2, 3))
+    is_usable = np.asarray((abs(blocks) < min(noise.limits[1], 1e100)).all(axis=(2, 3)))
     blocks = np.where(is_usable[..., None, None], blocks, 0)
     blocks -= np.broadcast_to(noise.offset, len(cfa.filters))[tile[0, column]]
     # Both means have the same centre, so a slope in the scene does not part them.

@@ -6,7 +6,7 @@ from lpdip_kernels.jit import formula
 
 
 @formula
-def triple(values: Any, at: int) -> Any:
+def triple(values: Any, at: Any) -> Any:
     return values[at], values[at + 1], values[at + 2]
 
 

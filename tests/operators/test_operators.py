@@ -58,7 +58,7 @@ def test_the_adjoint_is_the_adjoint_and_the_norm_a_bound(name, kernels, seed, sh
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 30), (25, 23, 3)])
-@pytest.mark.parametrize("size", [(1, 1), (2, 3), (3, 19), (18, 2)])
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (3, 19), (18, 2), (12, 15)])
 def test_blur_is_scipys_convolution(shape, size):
     rng = np.random.default_rng(0)
     image, kernel = rng.random(shape), rng.random(size)

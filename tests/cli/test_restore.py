@@ -1,0 +1,86 @@
+"""`lpdip restore`, and the options that it shares with `lpdip demosaic`."""
+
+import numpy as np
+import pytest
+import tifffile
+from astropy.io import fits
+from astropy.wcs import WCS
+
+from lpdip import CFA, Pretrained, demosaic, mosaic, restore
+from lpdip.io import imwrite, read_picture
+from lpdip.io.geometry import Crop
+from lpdip.io.picture import Metadata, Picture
+from lpdip.operators import Blur
+
+SKY = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CRPIX1": 9.0, "CRPIX2": 5.0}
+SKY |= {"CRVAL1": 10.0, "CRVAL2": 40.0, "CD1_1": -1e-3, "CD1_2": 2e-4, "CD2_1": 2e-4, "CD2_2": 1e-3}
+
+
+def test_a_blur_is_a_deviation_or_a_picture_of_a_point_of_light(lpdip, photo):
+    kernel = np.uint8([[10, 40, 0], [40, 255, 40], [0, 40, 90]])
+    imwrite("psf.png", kernel)
+    for option, blur in (("psf.png", Blur(kernel / kernel.sum())), ("0.8", Blur.gaussian(0.8))):
+        lpdip(f"restore photo.png --blur {option} --sigma 2 --gain 0 -f -o out.npy")
+        np.testing.assert_allclose(np.load("out.npy"), restore(photo, blur, sigma=2), atol=0.01)
+
+
+def test_enlarging_a_stack_keeps_its_axes_and_channels_apart_and_halves_its_voxels(lpdip):
+    stack = np.full((2, 3, 12, 16), 100, np.uint16) * np.uint16([1, 30, 2])[:, None, None]
+    sizes = {"axes": "ZCYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2.0}
+    tifffile.imwrite("in.ome.tif", stack, metadata=sizes, photometric="minisblack")
+    lpdip("restore in.ome.tif --enlarge 2 --sigma 0 -o out.ome.tif")
+    np.testing.assert_array_equal(tifffile.imread("out.ome.tif"), stack.repeat(2, 2).repeat(2, 3))
+    assert read_picture("out.ome.tif").metadata.stack.voxel == {"Z": 2, "Y": 0.25, "X": 0.25}
+
+
+def test_sky_coordinates_survive_a_crop_and_an_enlargement(lpdip):
+    fits.writeto("in.fits", np.ones((20, 24), np.float32), fits.Header(SKY))
+    lpdip("restore in.fits --enlarge 3 --crop 5,2,8,10 --sigma 0 -o out.fits")
+    assert fits.getdata("out.fits").shape == (30, 24)
+    before, after = (WCS(fits.getheader(name)) for name in ("in.fits", "out.fits"))
+    np.testing.assert_allclose(
+        after.pixel_to_world_values(4, 7), before.pixel_to_world_values(6, 4)
+    )
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_crop_counts_from_the_upright_picture(orientation):
+    pixels, metadata = np.arange(63).reshape(7, 9), Metadata(orientation=orientation)
+    part = pixels[Crop(1, 2, 3, 4).within(pixels.shape, orientation)]
+    whole, part = (Picture(each, metadata=metadata).upright().pixels for each in (pixels, part))
+    np.testing.assert_array_equal(part, whole[2:6, 1:4])
+
+
+def test_a_cropped_mosaic_keeps_its_phase_and_takes_a_strength(lpdip, photo):
+    np.save("raw.npy", raw := mosaic(photo, "RGGB", 5, rng=0))
+    options = "--cfa RGGB --steps 0 --sigma 5 --gain 0 --strength 70%,1 --crop 3,5,30,20"
+    lpdip(f"demosaic raw.npy {options} -o out.npy")
+    expected = demosaic(raw[5:25, 3:33], "BGGR", Pretrained(steps=0), 5, strength=(0.7, 1))
+    np.testing.assert_allclose(np.load("out.npy"), expected, atol=0.01)
+
+
+def test_four_bands_go_from_an_array_of_responses_to_a_file_with_no_opacity(lpdip):
+    responses = np.eye(4).reshape(2, 2, 4) + np.array([0, 0, 0, 0.5])
+    np.save("rgbir.npy", responses)
+    np.save("raw.npy", mosaic(np.full((12, 12, 4), (10, 20, 30, 40)), CFA(responses)))
+    line = "demosaic raw.npy --cfa rgbir.npy --sigma 0 --method tvp -o"
+    lpdip(line, "out.tif")
+    assert not read_picture("out.tif").has_alpha
+    np.testing.assert_allclose(read_picture("out.tif").pixels[6, 6], (10, 20, 30, 40), atol=0.1)
+    assert "cannot hold 4 bands" in lpdip(line, "out.png", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("", "--blur --enlarge is required"),
+        ("--blur absent.png", "a file or a number"),
+        ("--blur 1 --enlarge 2", "not allowed"),
+        ("--blur 1 --strength 0,5", "decimals take a point"),
+        ("--blur 1 --strength 70", "from 0 to 1"),
+        ("--blur 1 --crop 40,0,9,9", "48 wide and 40 high"),
+        ("--blur 1 --crop 0,0,0,9", "X,Y,WIDTH,HEIGHT"),
+    ],
+)
+def test_mistakes_are_named(lpdip, photo, options, cause):
+    assert cause in lpdip(f"restore photo.png -o out.png {options}", status=2).err
