@@ -52,8 +52,7 @@ class Denoise:
             chosen, guessed = chosen + found, guessed or parts.guessed_depth
         write_pictures(target, results, DEPTHS[self.depth])
 
-        alphas, ps = zip(*chosen, strict=True)
-        remarks = [f"alpha {_span(alphas, 4)}, p {_span(ps, 3)}"] * (self.alpha is None)
+        remarks = [_described(chosen)] * (self.alpha is None)
         return "; ".join(remarks + ["as a volume: --spacing 1,1 keeps planes apart"] * guessed)
 
     def _denoised(
@@ -77,12 +76,21 @@ class Denoise:
                 device=self.device,
                 full_output=True,
                 callback=part_of(report, index, len(views)),
+                colour=None if picture.is_rgb else False,
             )
             chosen.append((info.alpha, info.p))
         return result, chosen
 
 
-def _span(values: tuple[float, ...], digits: int) -> str:
+def _described(chosen: list[tuple[Any, float]]) -> str:
+    alphas = [np.ravel(alpha) for alpha, _ in chosen]
+    text = f"alpha {_span([alpha[0] for alpha in alphas], 4)}"
+    if chrominances := [alpha[1] for alpha in alphas if len(alpha) > 1]:
+        text += f" for luminance and {_span(chrominances, 4)} for chrominance"
+    return f"{text}, p {_span([p for _, p in chosen], 3)}"
+
+
+def _span(values: list[float], digits: int) -> str:
     least, most = (f"{value:.{digits}g}" for value in (min(values), max(values)))
     return least if least == most else f"{least} to {most}"
 

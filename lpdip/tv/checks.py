@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lpdip.checks import real_array, real_number, require_finite
+from lpdip.checks import non_negative_number, real_array, real_number, require_finite
 from lpdip_kernels import Array
 
 
@@ -37,6 +37,35 @@ def checked_p(p: Any) -> float:
     if not (number := real_number(p, "p")) >= 1:
         raise ValueError(f"p must be at least 1, and may be inf; got {p}")
     return number
+
+
+def checked_alphas(alpha: Any, count: int, colour: bool) -> np.ndarray:
+    """One alpha for each of `count` planes, which are channels or else opponent colours."""
+    values = [non_negative_number(x, "alpha") for x in (alpha if np.ndim(alpha) else [alpha])]
+    if np.ndim(alpha) == 0 or (colour and len(values) == 2):
+        values = values[:1] + values[-1:] * (count - 1)
+    if len(values) != count:
+        pair = ", a pair (luminance, chrominance)," if colour else ""
+        raise ValueError(f"alpha must be one number{pair} or one for each of {count} channels")
+    return np.array(values)
+
+
+def checked_weights(weights: Any, channels: Array, channel_axis: int | None) -> Array:
+    """A view that broadcasts to (channels, *shape)."""
+    array, (count, *shape) = real_array(weights, "weights"), channels.shape
+    require_finite(array, "weights")
+    if (least := float(array.min())) < 0:
+        raise ValueError(f"weights must not be negative, but hold {least:g}")
+    if channel_axis is not None and array.ndim == channels.ndim:
+        moved = np.moveaxis(array, channel_axis, 0)
+    else:
+        moved = array[None]
+    if moved.shape not in ((1, *shape), (count, *shape)):
+        raise ValueError(
+            f"weights must have the image's shape, with or without its channels, but have "
+            f"{array.shape} for pixels of {tuple(shape)}"
+        )
+    return moved
 
 
 def checked_spacing(spacing: Any, ndim: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,15 +11,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpdip.checks import kernels_beside, non_negative_number, real_number, whole_number
-from lpdip.tv.checks import checked_image, checked_p
+from lpdip.checks import kernels_beside, real_number, require_finite, whole_number
+from lpdip.sensor import Noise
+from lpdip.tv.automatic import choose_parameters, noise_weights, shares_detail
+from lpdip.tv.checks import (
+    checked_alphas,
+    checked_image,
+    checked_p,
+    checked_skew,
+    checked_spacing,
+    checked_weights,
+)
 from lpdip.tv.norms import axis_weights
+from lpdip.tv.planes import as_channels
+from lpdip.tv.risk import noise_of
 from lpdip.tv.slabs import copy_into
-from lpdip.tv.solver import solve
+from lpdip.tv.solver import MOST_ITERATIONS
 from lpdip.tv.units import Units
+from lpdip.tv.unweighted import Problem, Result, Stopping, solve_unweighted
+from lpdip.tv.weighted import solve_weighted
 from lpdip_kernels import Array, Kernels, export, open_kernels
 
-LEAST_TOL = 2  # in epsilons of the largest value
+ROUGH_ITERATIONS = 64  # enough for an image from which to judge shot noise
 
 
 class ConvergenceWarning(RuntimeWarning):
@@ -30,19 +43,21 @@ class ConvergenceWarning(RuntimeWarning):
 class DenoiseInfo:
     """How `denoise_tvp` came to its result. Pass it back as `start` to go on from there."""
 
-    alpha: float
+    alpha: Any  # as given; or as chosen, which for opponent colours is (luminance, chrominance)
     p: float
     tol: float
     distance: float  # a proved bound on the RMS distance from the exact minimiser
     gap: float  # the duality gap: the objective is at most this far above its minimum
     iterations: int  # on the image's own grid, for the slowest channel
     converged: bool
-    state: tuple[Array, Array] = field(repr=False)  # u and its dual field, channels first
+    state: tuple[Array, Array] = field(repr=False)  # u and its dual field, by plane
+    colour: bool = False  # whether the planes are opponent colours, or the channels
+    weights: Array | None = field(default=None, repr=False)  # as given, or from the noise
 
 
 def denoise_tvp(
     image: ArrayLike,
-    alpha: float | None = None,
+    alpha: ArrayLike | None = None,
     p: float | None = None,
     spacing: ArrayLike | None = None,
     skew: ArrayLike | None = None,
@@ -53,8 +68,12 @@ def denoise_tvp(
     full_output: bool = False,
     start: DenoiseInfo | None = None,
     callback: Callable[[float], object] | None = None,
+    *,
+    colour: bool | None = None,
+    weights: ArrayLike | None = None,
+    sigma: Noise | ArrayLike | None = None,
 ) -> Any:
-    """Denoise by minimising `sum((u - image)**2) + alpha * total_variation(u, p)`.
+    """Denoise by minimising `sum(weights * (u - image)**2) + alpha * total_variation(u, p)`.
 
     A primal-dual iteration runs until the duality gap proves the result to be within `tol` of
     the exact minimiser. A signal in one dimension is solved directly.
@@ -62,10 +81,12 @@ def denoise_tvp(
     Parameters
     ----------
     image : array_like
-        A signal, image or volume, in any number of dimensions. NumPy or CuPy.
-    alpha : float, optional
+        A signal, image or volume, in any number of dimensions. NumPy or CuPy. NaN and masked
+        pixels are missing, and are filled in.
+    alpha : float or sequence of float, optional
         The strength, in the image's units: larger is smoother. It is twice the `weight` of
-        scikit-image's `denoise_tv_chambolle`. By default it is chosen from the image.
+        scikit-image's `denoise_tv_chambolle`. Give one, or one a channel, or for opponent colours
+        a pair (luminance, chrominance). By default it is chosen from the image and its noise.
     p : float, optional
         The norm of the gradient, from 1 to `numpy.inf`. By default it is 2 if `alpha` is given,
         and chosen from the image if not.
@@ -74,7 +95,7 @@ def denoise_tvp(
     skew : sequence of float, optional
         Positive weights `a`, one an axis, for the norm `(Σ a_i |x_i|**p) ** (1/p)`.
     channel_axis : int, optional
-        An axis of channels, which are denoised separately.
+        An axis of channels, which are denoised separately unless they are colours.
     tol : float, optional
         A bound on the RMS distance from the minimiser, in the image's units. By default, the
         smaller of `alpha / 100` and 1/1000 of the image's range, or what its type can resolve.
@@ -88,6 +109,16 @@ def denoise_tvp(
         That of an earlier call on an image of this shape, with any `alpha` and `p`.
     callback : callable, optional
         Called now and then with an estimate of the share done, which rises to 1.
+    colour : bool, optional
+        Whether to smooth the channels' luminance and chrominances, their orthonormal cosine
+        transform. By default it is true for three channels with a pair of alphas; and, with no
+        alpha, for an image whose last axis has three channels that share their detail.
+    weights : array_like, optional
+        How much each pixel counts, in the image's shape with or without its channels. Zero marks
+        a missing one. Distances are weighted by them too. With no alpha, they follow the noise
+        by default, if it is uneven.
+    sigma : float, array_like or Noise, optional
+        The noise, from which alpha is chosen. By default `estimate_noise` finds it.
 
     Returns
     -------
@@ -106,95 +137,131 @@ def denoise_tvp(
     --------
     >>> denoise_tvp([0.0, 0.0, 4.0, 4.0], alpha=4)
     array([1., 1., 3., 3.])
+    >>> denoise_tvp([0.0, np.nan, 0.0, 4.0], alpha=4, weights=[1, 1, 1, 4], tol=1e-4).round(2)
+    array([1. , 1. , 1. , 3.5])
     """
     channels = checked_image(image, "image", channel_axis, scan=False)
+    count, ndim = len(channels), channels.ndim - 1
     p = None if p is None else checked_p(p)
-    alpha = None if alpha is None else non_negative_number(alpha, "alpha")
-    axis_weights(channels.ndim - 1, 2, spacing, skew)
-    if tol is not None and not (tol := real_number(tol, "tol")) > 0:
-        raise ValueError(f"tol must be positive, not {tol}")
-    if max_iter is not None:
-        max_iter = whole_number(max_iter, "max_iter")
-    if start is not None and not isinstance(start, DenoiseInfo):
-        raise TypeError("start must be the info that full_output=True returns")
-    if start is not None and start.state[0].shape != channels.shape:
-        found, shape = start.state[0].shape, channels.shape
-        raise ValueError(f"start has (channels, *shape) = {found}, but image has {shape}")
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function, not {callback!r}")
-    report = None if callback is None else _rising(callback)
+    spacing = checked_spacing(spacing, ndim)
+    skew = None if skew is None else tuple(checked_skew(skew, ndim).tolist())
+    colour = _checked_colour(colour, alpha, channels, channel_axis)
+    if alpha is not None:
+        checked_alphas(alpha, count, bool(colour))
+        if sigma is not None:
+            raise ValueError("sigma is for choosing alpha; give one or the other")
+    if weights is not None:
+        weights = checked_weights(weights, channels, channel_axis)
+    stopping = _checked_stopping(tol, max_iter, callback)
+    _check_start(start, channels)
 
     wide = channels.dtype.itemsize > (4 if channels.dtype.kind == "f" else 2)
     dtype: Any = np.float64 if wide else np.float32
     with open_kernels(device, like=channels) as kernels:
         is_here = kernels_beside(channels).device == kernels.device
         images = channels if is_here else kernels.asarray(channels, dtype)
+        weights = None if weights is None else kernels.asarray(weights, dtype)
         units = Units.of(kernels, images, dtype)
-        if not np.isfinite([units.low, units.high]).all():
-            checked_image(image, "image", channel_axis)  # says where
-        if alpha is None:
-            from lpdip.tv.automatic import choose_parameters
-
-            alpha, p = choose_parameters(image, p, spacing, skew, channel_axis, device)
+        if has_holes := not np.isfinite([units.low, units.high]).all():
+            given = channels[0] if channel_axis is None else np.moveaxis(channels, 0, channel_axis)
+            require_finite(np.where(given == given, given, 0), "image")
+        colour = shares_detail(kernels, images) if colour is None else colour
+        noise = noise_of(images, sigma) if alpha is None else None
+        if noise is not None:
+            alpha, p = choose_parameters(kernels, images, noise, colour, p, spacing, skew)
+            if weights is not None:
+                alpha = _scaled(alpha, float(weights.sum()) / max(int((weights > 0).sum()), 1))
         p = 2.0 if p is None else p
-        weights = axis_weights(channels.ndim - 1, p, spacing, skew)
-        rounding = 0.0
-        if tol is not None:
-            aim = tol
-        else:
-            aim, peak = _default_tol(units, alpha, weights)
-            tol = max(aim, LEAST_TOL * float(np.finfo(dtype).eps) * peak)
-            if aim < tol and alpha > 0 and not wide:
-                # A hot pixel or an offset coarsens float32, but must not blunt the other pixels.
-                units = Units.of(kernels, images, np.float64)
-                rounding, aim = tol / 4, min(aim, tol / 2)
-            aim = max(aim, LEAST_TOL * float(np.finfo(units.dtype).eps) * peak)
-        state = None if start is None else _on_device(kernels, start.state)
-        options: dict[str, Any] = {"max_iter": max_iter, "units": units, "report": report}
-        found = solve(kernels, images, alpha, p, aim, weights=weights, start=state, **options)
-        del images
-        u = found.u[0] if channel_axis is None else np.moveaxis(found.u, 0, channel_axis)
+        alphas, by_axis = checked_alphas(alpha, count, colour), axis_weights(ndim, p, spacing, skew)
+        problem = Problem(images, alphas, p, by_axis, colour, _state(kernels, start, colour))
+
+        def solve(problem: Problem, weights: Array | None, stopping: Stopping) -> Result:
+            if weights is None and not has_holes:
+                return solve_unweighted(kernels, problem, units, stopping)
+            return solve_weighted(kernels, problem, weights, dtype, stopping)
+
+        def rough(problem: Problem) -> Array:
+            stop = Stopping(None, ROUGH_ITERATIONS, lambda share: None)
+            return _channels(kernels, solve(problem._replace(p=2.0), None, stop), colour)
+
+        if noise is not None and weights is None and ndim > 1:
+            weights = noise_weights(noise, functools.partial(rough, problem))
+        found = solve(problem, weights, stopping)
+        del images, problem
+        planes = _channels(kernels, found, colour)
+        u = planes[0] if channel_axis is None else np.moveaxis(planes, 0, channel_axis)
         if full_output or u.dtype != dtype or not u.flags.c_contiguous:
             u = kernels.xp.empty(u.shape, dtype)
-            copy_into(u[None] if channel_axis is None else np.moveaxis(u, channel_axis, 0), found.u)
+            copy_into(u[None] if channel_axis is None else np.moveaxis(u, channel_axis, 0), planes)
         result = export(u, channels, kernels)
-    if report:
-        report(1.0)
+    stopping.report(1.0)
 
-    distance = math.hypot(*found.distance) / math.sqrt(len(found.distance)) + rounding
-    iterations, converged = int(found.iterations.max()), distance <= tol
-    if not converged:
+    if not found.converged:
         warnings.warn(
-            f"denoise_tvp stopped after {iterations} iterations, within {distance:.3g} RMS of the "
-            f"minimiser rather than tol={tol:.3g}. Raise max_iter, or raise tol if it is near the "
-            f"precision of {result.dtype}.",
+            f"denoise_tvp stopped after {found.iterations} iterations, within "
+            f"{found.distance:.3g} RMS of the minimiser rather than tol={found.tol:.3g}. Raise "
+            f"max_iter, or raise tol if it is near the precision of {result.dtype}.",
             ConvergenceWarning,
             stacklevel=2,
         )
     if not full_output:
         return result
-    gap, state = float(found.gap.sum()), (found.u, found.dual)
-    return result, DenoiseInfo(alpha, p, tol, distance, gap, iterations, converged, state)
+    if weights is not None:
+        weights = weights[0] if len(weights) == 1 else np.moveaxis(weights, 0, channel_axis or 0)
+    extras = {"colour": colour, "weights": weights}
+    return result, DenoiseInfo(_scaled(alpha, 1), p, **found._asdict(), **extras)
 
 
-def _default_tol(units: Units, alpha: float, weights: np.ndarray) -> tuple[float, float]:
-    """The default `tol` before its type's floor, and the largest magnitude."""
-    low, high = float(units.low.min()), float(units.high.max())
-    fine = high / 1000 - low / 1000
-    # The gap is a square, so even in float64 it proves only the root of its own rounding error.
-    provable = 2e-6 * math.sqrt(alpha) * math.sqrt(weights.sum()) * math.sqrt(fine)
-    return min(max(alpha / 100, provable), fine), max(high, -low)
+def _channels(kernels: Kernels, found: Result, colour: bool) -> Array:
+    return as_channels(kernels, found.state[0]) if colour else found.state[0]
 
 
-def _rising(callback: Callable[[float], object]) -> Callable[[float], None]:
+def _checked_colour(
+    colour: Any, alpha: Any, channels: Array, channel_axis: int | None
+) -> bool | None:
+    """None if it is for the image to show."""
+    if not isinstance(colour, bool | np.bool_ | None):
+        raise TypeError(f"colour must be True, False or None, not {colour!r}")
+    if colour and channel_axis is None:
+        raise ValueError("colour=True needs a channel_axis")
+    if colour is not None or len(channels) != 3:
+        return bool(colour) and len(channels) > 1
+    if alpha is not None:
+        return np.shape(alpha) == (2,)
+    return None if channels.ndim > 2 and channel_axis in (-1, channels.ndim - 1) else False
+
+
+def _checked_stopping(tol: Any, max_iter: Any, callback: Any) -> Stopping:
+    if tol is not None and not (tol := real_number(tol, "tol")) > 0:
+        raise ValueError(f"tol must be positive, not {tol}")
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, not {callback!r}")
     most = 0.0
 
     def report(share: float) -> None:
         nonlocal most
-        callback(most := max(most, share))
+        if callback is not None:
+            callback(most := max(most, share))
 
-    return report
+    limit = MOST_ITERATIONS if max_iter is None else whole_number(max_iter, "max_iter")
+    return Stopping(tol, limit, report)
 
 
-def _on_device(kernels: Kernels, state: tuple[Array, Array]) -> tuple[Array, Array]:
-    return kernels.asarray(state[0]), kernels.asarray(state[1])
+def _check_start(start: Any, channels: Array) -> None:
+    if start is not None and not isinstance(start, DenoiseInfo):
+        raise TypeError("start must be the info that full_output=True returns")
+    if start is not None and start.state[0].shape != channels.shape:
+        found, shape = start.state[0].shape, channels.shape
+        raise ValueError(f"start has (channels, *shape) = {found}, but image has {shape}")
+
+
+def _state(kernels: Kernels, start: DenoiseInfo | None, colour: bool) -> tuple[Array, Array] | None:
+    """A start in other planes is of no use."""
+    if start is None or start.colour != colour:
+        return None
+    return kernels.asarray(start.state[0]), kernels.asarray(start.state[1])
+
+
+def _scaled(alpha: Any, factor: float) -> Any:
+    """As a float, or a tuple of them."""
+    return tuple(factor * float(x) for x in alpha) if np.ndim(alpha) else factor * float(alpha)

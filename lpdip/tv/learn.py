@@ -13,16 +13,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip.checks import generator, positive_number, require_memory
+from lpdip.sensor import Noise
 from lpdip.tv.assessment import Assessment, Trial
 from lpdip.tv.certificate import certify, finest_epsilon
 from lpdip.tv.checks import checked_p, checked_skew, checked_spacing
 from lpdip.tv.fit import Fit
 from lpdip.tv.grid import Grid, grid_search
 from lpdip.tv.norms import total_variation
-from lpdip.tv.risk import CleanError, Measure, UnbiasedRisk, noise_levels
+from lpdip.tv.risk import (
+    CleanError,
+    UnbiasedRisk,
+    channel_correlation,
+    deviations,
+    noise_of,
+)
 from lpdip.tv.search import adaptive_search
 from lpdip.tv.training_set import Stacks, TrainingSet, checked_images, require_pairs
-from lpdip_kernels import open_kernels
+from lpdip_kernels import Array, open_kernels
 
 BYTES_A_PIXEL = {"clean": 110, "alone": 180, "proof": 1400}  # the peaks on large images
 
@@ -33,7 +40,7 @@ def learn_tvp(
     p: float | None = None,
     epsilon: float | None = None,
     search: str | Grid = "adaptive",
-    sigma: ArrayLike | None = None,
+    sigma: Noise | ArrayLike | None = None,
     spacing: ArrayLike | None = None,
     skew: ArrayLike | str | None = None,
     channel_axis: int | None = None,
@@ -50,8 +57,7 @@ def learn_tvp(
     ----------
     noisy, clean : array_like or list of arrays
         One pair of images or many, with any number of axes. Pairs may differ in shape, and every
-        pixel counts alike. Without `clean`, the error is Stein's unbiased estimate, which takes
-        the noise to be white and Gaussian.
+        pixel counts alike. Without `clean`, the error is Stein's unbiased estimate.
     p : float, optional
         Keep this p, from 1 to `numpy.inf`.
     epsilon : float, optional
@@ -60,9 +66,9 @@ def learn_tvp(
     search : {"adaptive", "grid"} or Grid
         A global search in at most 80 solves, and then branch and bound if `epsilon` is given; or
         the paper's exhaustive grid.
-    sigma : float or sequence of float, optional
-        Without `clean`: the noise's standard deviation, or one for each channel. By default it is
-        estimated from each channel of each image.
+    sigma : float, array_like or Noise, optional
+        Without `clean`: the noise's standard deviation, one for each channel, a map of them, or a
+        `Noise`. By default `estimate_noise` finds it in each image.
     spacing, channel_axis
         As in `denoise_tvp`.
     skew : sequence of float or "learn", optional
@@ -117,11 +123,7 @@ def learn_tvp(
         require_memory(pixels * BYTES_A_PIXEL[job], what, kernels)
         images = TrainingSet.of(kernels, noisy_images, clean_images, spacing)
         p = images.order(p)
-        measure: Measure
-        if clean is None:
-            measure = UnbiasedRisk(images, [noise_levels(x, sigma) for x in noisy_images], rng)
-        else:
-            measure = CleanError(images)
+        measure = _risk(images, noisy_images, sigma, rng) if clean is None else CleanError(images)
         assessment = Assessment(measure, executor, advance, device)
         bound = level = None
         if epsilon and not grid:
@@ -136,6 +138,12 @@ def learn_tvp(
             if scaled:
                 best, bound = certify(assessment, best.candidate, p, scaled)
     return _fit(assessment, best, bound, level)
+
+
+def _risk(images: TrainingSet, given: list[Array], sigma: Any, rng: Any) -> UnbiasedRisk:
+    pairs = [(noise_of(channels, sigma), channels) for channels in given]
+    correlations = [channel_correlation(noise, len(channels)) for noise, channels in pairs]
+    return UnbiasedRisk(images, [deviations(noise, x, x) for noise, x in pairs], correlations, rng)
 
 
 def _fit(assessment: Assessment, best: Trial, bound: float | None, level: int | None) -> Fit:

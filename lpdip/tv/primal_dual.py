@@ -34,6 +34,7 @@ ROUND = 8  # iterations in one launch
 TESTS_APART = 0.25  # as a share of the iterations so far
 FIRST_MOVES = 0.02, 0.02, 0.01  # τ c in the opening rounds, for an image whose white is about 1
 ROUGH = 0.01  # a gap that is small beside the difference between one p and another
+TINY = 1e-30
 ITERATIONS_EXPONENT = 0.4  # they grow about as this power of 1 / gap
 
 Goal = Callable[[float], float]  # from the objective to the gap that is small enough
@@ -129,6 +130,8 @@ class PrimalDual:
             u=self.primal.u_bar,
             dual=zeros(planes, start.ndim - 1, *start.shape[1:]),
         )
+        # Rounding leaves slopes in flat regions, whose variation no iteration can remove.
+        self._ripple = RIPPLE * weights.sum(axis=1).max() * float(abs(start).sum(dtype=float))
         self._sums = zeros(planes, GAP_TERMS)
         self._probe = data.bind_step(self.primal, 0.0, 0.0)
         self._rounds: dict[int, Launch] = {}  # by their lengths
@@ -140,6 +143,12 @@ class PrimalDual:
     def solution(self) -> Array:
         """The planes that `solve` last tested."""
         return self.primal.u_bar
+
+    def resume(self, u: Array, dual: Array) -> None:
+        """Start from an earlier solve's planes and dual field instead."""
+        self.u[...], self.batch.dual[...], self.primal.u_bar[...] = u, dual, 0
+        # With ū = 0, a dual step only projects φ and writes its divergence.
+        self.kernels.tv.dual_step(self.primal.divergence, self.batch, relax=False)()
 
     def run(self, iterations: int, tau: float) -> None:
         """Iterate at one step size. The last iteration is not relaxed, so φ ends feasible."""
@@ -197,7 +206,7 @@ class PrimalDual:
         speed = moved / max(self.iterations - self._anchored_at, 1)
         residual_cost = data.residual * speed * self.iterations + data.cost
         eps = float(np.finfo(self.u.dtype).eps)
-        floor = 8 * eps * (RIPPLE * self.weights.sum() * self.u[0].size + terms.variation)
+        floor = 8 * eps * (self._ripple + terms.variation) + TINY
         return data.value + terms.variation, residual_cost, max(terms.slack, 0) + data.slack, floor
 
     def _set_tau(self, tau: float) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from lpdip.sensor import estimate_sigma
+from lpdip.sensor import Noise, as_noise, estimate_noise
 from lpdip.tv.training_set import Stacks, TrainingSet
 from lpdip_kernels import Array
 
@@ -17,6 +16,8 @@ NUDGE = 0.15  # in noise levels: well above the solver's error, and too small to
 PROBED_PIXELS = 1 << 16  # a smaller image is nudged several times
 MOST_COPIES = 8
 CAUTION = 160  # in noise variances over all pixels; chosen on training photographs
+
+Region = tuple[slice, ...]  # of (channels, *shape)
 
 
 class Measure(Protocol):
@@ -45,26 +46,35 @@ class CleanError:
 
 
 class UnbiasedRisk:
-    """Stein's estimate `‖u − f‖² − σ² + 2 σ² div u`, per pixel, for white Gaussian noise.
+    """Stein's estimate `‖u − f‖² + Σ σ² (2 ∂u/∂f − 1)`, per pixel, where each has its own σ.
 
-    The divergence comes from denoising copies that are nudged by random signs. Every candidate gets
+    It is unbiased for independent Gaussian noise, and to first order for shot noise. Noise that
+    neighbours share counts in `∂u/∂f` as the stronger white noise that would matter as much.
+
+    The derivatives come from denoising copies that are nudged by random signs. Every candidate gets
     the same signs, so that most of their luck cancels when candidates are compared.
     """
 
     def __init__(
-        self, images: TrainingSet, sigmas: Sequence[np.ndarray], rng: np.random.Generator
+        self,
+        images: TrainingSet,
+        sigmas: Sequence[Array],
+        correlations: Sequence[float],
+        rng: np.random.Generator,
     ) -> None:
-        """`sigmas` holds each image's noise level by channel, in the images' own units."""
-        self.images = images
+        """For each image: its samples' standard deviations in its own units, and one factor."""
+        kernels, self.images = images.kernels, images
         self.copies = min(-(-PROBED_PIXELS // images.pixels), MOST_COPIES)
-        self.probes, self.inputs = [], []
+        self.probes, self.inputs, power = [], [], 0.0
         for stack, members in zip(images.noisy, images.members, strict=True):
-            levels = np.concatenate([sigmas[index] for index in members]) / images.unit
+            own = [kernels.asarray(sigmas[index], float) / images.unit for index in members]
+            power += sum(float((levels * levels).sum()) for levels in own)
+            felt = [correlations[index] * x for index, x in zip(members, own, strict=True)]
             signs = 2 * rng.integers(2, size=(self.copies, *stack.shape), dtype=np.int8) - 1
-            probes = images.kernels.asarray(signs * levels.reshape(-1, *[1] * images.ndim))
+            probes = kernels.asarray(signs) * kernels.xp.concatenate(felt)
             self.probes.append(probes)
-            self.inputs.append(images.kernels.xp.concatenate([stack, *(stack + NUDGE * probes)]))
-        self.noise = math.sqrt(images.mean_square(self.probes) / self.copies)
+            self.inputs.append(kernels.xp.concatenate([stack, *(stack + NUDGE * probes)]))
+        self.noise = math.sqrt(power / images.pixels)
         self.precision = 0.03
         self.caution = CAUTION * self.noise**2 / images.pixels
 
@@ -77,15 +87,26 @@ class UnbiasedRisk:
         return total
 
 
-def noise_levels(channels: Array, sigma: ArrayLike | None) -> np.ndarray:
-    """The noise level of each of (channels, *shape): `sigma` once checked, or else estimated."""
+def noise_of(channels: Array, sigma: Any) -> Noise:
+    """The noise of (channels, *shape): `sigma` once checked, or else an estimate."""
     if sigma is None:
-        return np.array([estimate_sigma(channel) for channel in channels])
-    levels = np.asarray(sigma)
-    if levels.dtype.kind not in "iuf":
-        raise TypeError(f"sigma must be a real number, or one for each channel; got {sigma!r}")
-    if levels.shape not in ((), (len(channels),)):
-        raise ValueError(f"sigma needs one value, or one for each of the {len(channels)} channels")
-    if not (np.isfinite(levels) & (levels >= 0)).all():
-        raise ValueError(f"sigma must be finite and not negative; got {sigma!r}")
-    return np.broadcast_to(levels, len(channels)).astype(float)
+        sigma = estimate_noise(channels, channel_axis=0)
+    return as_noise(sigma, len(channels))
+
+
+def variances(noise: Noise, channels: Array, signal: Array, region: Region = ()) -> Array:
+    """The variance of each sample in a region of (channels, *shape), where it shows `signal`."""
+    sigma, gain, offset = (levels[region] for levels in noise.maps(channels, channel_axis=0))
+    return (signal - offset).clip(0, None) * gain.astype(float) + sigma.astype(float) ** 2
+
+
+def deviations(noise: Noise, channels: Array, values: Array, region: Region = ()) -> Array:
+    """Their roots, judged from the noisy `values`. A clipped one does not follow its noise."""
+    is_free = (noise.limits[0] < values) & (values < noise.limits[1])
+    return (variances(noise, channels, values, region) * is_free) ** 0.5
+
+
+def channel_correlation(noise: Noise, count: int) -> float:
+    """`noise.correlation` as one channel of `count` feels it."""
+    luma, chroma = noise.correlation
+    return math.sqrt((luma**2 + (count - 1) * chroma**2) / count)

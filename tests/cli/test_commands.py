@@ -283,7 +283,7 @@ def test_the_demos_baseline_is_bilinear():
         ("demosaic night/a.tif -o out.png --cfa RGGB --gain 1e60", "at most"),
         ("denoise photo.png -o out.png -p 0.5", "from 1"),
         ("denoise photo.png -o out.png --channel-axis last", "--channel-axis"),
-        ("denoise nan.npy -o out.npy", "nan at (0, 1)"),
+        ("denoise inf.npy -o out.npy", "inf at (0, 1)"),
         ("learn photo.png night/a.tif", "shape"),
         ("mosaic night/a.tif -o out.npy --cfa RGGB", "not one colour image"),
         ("mosaic photo.png -o photo.png --cfa RGGB -f", "is an input"),
@@ -294,7 +294,7 @@ def test_the_demos_baseline_is_bilinear():
     ],
 )
 def test_a_mistake_gets_one_line_and_changes_nothing(lpdip, night, line, cause):
-    np.save("nan.npy", [[0, np.nan]])
+    np.save("inf.npy", [[0, np.inf]])
 
     def everything():
         return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}

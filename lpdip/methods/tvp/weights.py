@@ -13,6 +13,7 @@ import numpy as np
 from lpdip.observation import Observation, Tile
 from lpdip.operators import Identity, Operator
 from lpdip.smoothing import gaussian, smoothed
+from lpdip.tv.automatic import DENSITY_EXPONENT
 from lpdip_kernels import Array, Kernels
 
 MOSAIC_LUMINANCE, MOSAIC_CHROMINANCE = 0.71, 1.13
@@ -22,7 +23,7 @@ BANDS_EXPONENT = 0.25  # beyond three bands, each reading sees less of the lumin
 # power of the share of white noise that its adjoint lets through.
 STRENGTH, USUAL_NOISE, CHROMINANCE_RATIO = 0.9, 0.015, 1.5
 NOISE_EXPONENT, PASSED_EXPONENT = 0.43, 0.78
-DENSITY_EXPONENT, DENSITY_WINDOW = 0.6, 3.0  # where readings are sparse, each counts for more
+DENSITY_WINDOW = 3.0  # in readings
 # Readings taken as exact would have their rounding, and any error in the operator, amplified.
 LEAST_NOISE = 5e-4
 PROBE_SIDE = 128  # in readings
