@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lpdip.methods.tvp import TVp
     from lpdip.methods.vdip import VDIP
     from lpdip.pipeline.demosaic import demosaic
+    from lpdip.pipeline.denoise import denoise
     from lpdip.pipeline.restore import restore
     from lpdip.sensor import CFA, Noise, estimate_noise, mosaic
     from lpdip.tv import denoise_tvp, learn_tvp, total_variation
@@ -24,6 +25,7 @@ __all__ = [
     "Pretrained",
     "TVp",
     "demosaic",
+    "denoise",
     "denoise_tvp",
     "estimate_noise",
     "io",
@@ -45,6 +47,7 @@ _HOMES = {
     "Pretrained": "methods.pretrained",
     "TVp": "methods.tvp",
     "demosaic": "pipeline.demosaic",
+    "denoise": "pipeline.denoise",
     "denoise_tvp": "tv",
     "estimate_noise": "sensor",
     "learn_tvp": "tv",

@@ -141,6 +141,21 @@ class Observation:
             noise=self.noise.crop(self.raw.shape, *read),
         )
 
+    def windows(self, pixels: int, side: int) -> list[Observation]:
+        """The whole, if it has at most `pixels`; or else that many in evenly spread squares."""
+        (height, width), unit = self.shape, 2 * self.operator.stride  # keeps an array's parity
+        if height * width <= pixels or self.operator.reach is None:
+            return [self]
+        side = -(-side // unit) * unit
+        rows = min(height, max(side, side**2 // width // unit * unit))
+        columns = min(width, side**2 // rows // unit * unit or unit)
+        count, golden, parts = max(pixels // side**2, 1), (5**0.5 - 1) / 2, []
+        for place in range(count):
+            top = unit * int((place + 0.5) / count * (height - rows) / unit)
+            left = unit * int((0.5 + place * golden) % 1 * (width - columns) / unit)
+            parts.append(self.crop(slice(top, top + rows), slice(left, left + columns)))
+        return parts
+
     def load(self, kernels: Kernels) -> Tile:
         """All of this observation, at 16 bytes a reading: crop a large one first."""
         xp, layout = kernels.xp, {"cfa": self.cfa, "channel_axis": self.operator.colour_axis}

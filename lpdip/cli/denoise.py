@@ -1,6 +1,7 @@
 """`lpdip denoise`."""
 
 import dataclasses
+import functools
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -11,90 +12,138 @@ import numpy as np
 import lpdip
 from lpdip import checks
 from lpdip.cli import batch
-from lpdip.cli.options import DEPTHS, check_units
+from lpdip.cli.options import DEPTHS, StatedNoise, check_units, method_of
 from lpdip.cli.parts import Numbers, Parts
 from lpdip.cli.pictures import part_of, read_images, suffix_for
 from lpdip.io import Picture, write_pictures
 from lpdip.io.formats import READABLE, check_pictures
+from lpdip.methods.protocol import Method
+
+Report = Callable[[float], None]
+MOST_REMARKS = 4  # one for each channel, but not for each time point
+TV_OPTIONS = ("alpha", "p", "skew", "tol")
 
 
 @dataclasses.dataclass(frozen=True)
 class Denoise:
-    """The fields are the command's options of the same names."""
+    """The fields are the command's options of the same names. With no `method`, it is TV_p."""
 
+    method: Method | None
+    noise: StatedNoise
     alpha: float | None
     p: float | None
     spacing: Numbers
     skew: Numbers
     channel_axis: str | None
     tol: float | None
+    strength: float | list[float]
+    keep_hot_pixels: bool
     crop: list[int] | None
     depth: str | None
+    seed: int
     device: str
+    tile: int | None
 
     suffix_for = staticmethod(suffix_for)
 
     def __call__(
-        self,
-        source: Path,
-        target: Path,
-        software: Callable[[], str],
-        report: Callable[[float], None],
+        self, source: Path, target: Path, software: Callable[[], str], report: Report
     ) -> str:
         pictures = read_images(source, self.crop)
         check_pictures(target, pictures)
         check_units("--alpha", self.alpha, pictures[0].white)
-        results, chosen, guessed = [], [], False
+        check_units("--sigma", self.noise.sigma, pictures[0].white)
+        results, remarks, guessed = [], [], False
         for index, picture in enumerate(pictures):
             parts = Parts.of(picture.opaque(), self.channel_axis, self.spacing, self.skew)
-            result, found = self._denoised(picture, parts, part_of(report, index, len(pictures)))
+            result, said = self._denoised(picture, parts, part_of(report, index, len(pictures)))
             results.append(result.but(metadata=result.metadata.but(software=software())))
-            chosen, guessed = chosen + found, guessed or parts.guessed_depth
+            remarks, guessed = remarks + said, guessed or parts.guessed_depth
         write_pictures(target, results, DEPTHS[self.depth])
-
-        remarks = [_described(chosen)] * (self.alpha is None)
+        remarks = list(filter(None, remarks))
+        remarks[MOST_REMARKS:] = ["..."] * (len(remarks) > MOST_REMARKS)
         return "; ".join(remarks + ["as a volume: --spacing 1,1 keeps planes apart"] * guessed)
 
     def _denoised(
-        self, picture: Picture, parts: Parts, report: Callable[[float], None]
-    ) -> tuple[Picture, list[tuple[Any, float]]]:
-        """The result, and the alpha and p of each part."""
+        self, picture: Picture, parts: Parts, report: Report
+    ) -> tuple[Picture, list[str]]:
+        """The result, and a remark on what was chosen for each part."""
         stored_as = picture.pixels.dtype
         dtype = np.result_type(stored_as, np.float32)
         checks.require_memory(picture.pixels.size * dtype.itemsize, "the result")
         result = picture.but(pixels=picture.pixels.astype(dtype), stored_as=stored_as)
-        views, chosen = parts.views(result.opaque().pixels), []
+        views, remarks = parts.views(result.opaque().pixels), []
         for index, view in enumerate(views):
-            view[...], info = lpdip.denoise_tvp(
-                view,
-                self.alpha,
-                self.p,
-                spacing=parts.spacing,
-                skew=self.skew,
-                channel_axis=parts.channel_axis,
-                tol=self.tol,
-                device=self.device,
-                full_output=True,
-                callback=part_of(report, index, len(views)),
-                colour=None if picture.is_rgb else False,
-            )
-            chosen.append((info.alpha, info.p))
-        return result, chosen
+            advance = part_of(report, index, len(views))
+            if self.method is None or view.ndim - (parts.channel_axis is not None) < 2:
+                remarks.append(self._by_tv(view, parts, picture.is_rgb, advance))
+            else:
+                remarks.append(self._by_method(view, parts, advance))
+        return result, remarks
+
+    def _noise(self, view: np.ndarray, axis: int | None) -> tuple[lpdip.Noise, str]:
+        estimate = functools.partial(lpdip.estimate_noise, view, channel_axis=axis)
+        return self.noise.completed(1 if axis is None else view.shape[axis], estimate)
+
+    def _by_method(self, view: np.ndarray, parts: Parts, report: Report) -> str:
+        assert self.method is not None
+        axis = parts.channel_axis
+        view, axis = (view[..., None], -1) if axis is None else (view, axis)
+        noise, remark = self._noise(view, axis)
+        view[...] = lpdip.denoise(
+            view,
+            method=self.method,
+            sigma=noise,
+            strength=self.strength,
+            keep_defects=self.keep_hot_pixels,
+            channel_axis=axis,
+            rng=self.seed,
+            device=self.device,
+            tile=self.tile,
+            callback=lambda step: report(step.fraction),
+        )
+        return remark
+
+    def _by_tv(self, view: np.ndarray, parts: Parts, is_rgb: bool, report: Report) -> str:
+        is_stated = self.noise != StatedNoise(None, None)
+        view[...], info = lpdip.denoise_tvp(
+            view,
+            self.alpha,
+            self.p,
+            spacing=parts.spacing,
+            skew=self.skew,
+            channel_axis=parts.channel_axis,
+            tol=self.tol,
+            device=self.device,
+            full_output=True,
+            callback=report,
+            colour=None if is_rgb else False,
+            sigma=self._noise(view, parts.channel_axis)[0] if is_stated else None,
+        )
+        alphas = " for luminance and ".join(f"{alpha:.4g}" for alpha in np.ravel(info.alpha))
+        chosen = f"alpha {alphas}{' for chrominance' * np.ndim(info.alpha)}, p {info.p:.3g}"
+        return chosen if self.alpha is None else ""
 
 
-def _described(chosen: list[tuple[Any, float]]) -> str:
-    alphas = [np.ravel(alpha) for alpha, _ in chosen]
-    text = f"alpha {_span([alpha[0] for alpha in alphas], 4)}"
-    if chrominances := [alpha[1] for alpha in alphas if len(alpha) > 1]:
-        text += f" for luminance and {_span(chrominances, 4)} for chrominance"
-    return f"{text}, p {_span([p for _, p in chosen], 3)}"
-
-
-def _span(values: list[float], digits: int) -> str:
-    least, most = (f"{value:.{digits}g}" for value in (min(values), max(values)))
-    return least if least == most else f"{least} to {most}"
+def _method(options: Namespace) -> Method | None:
+    """None for TV_p, which its own options imply."""
+    implied = [name for name in TV_OPTIONS if getattr(options, name) is not None]
+    if (options.method or "").strip().lower() != "tvp" and (options.method or not implied):
+        if implied:
+            raise ValueError(f"--{implied[0]} is for the method tvp, not {options.method}")
+        return method_of(options)
+    unused = {"strength": 1, "steps": None, "weights": None, "tile": None}
+    unused |= {"sigma": None, "gain": None} if options.alpha is not None else {}
+    for name, default in unused.items():
+        if getattr(options, name) != default:
+            raise ValueError(f"--{name} does not apply here: TV_p's strength is --alpha")
+    return None
 
 
 def run(options: Namespace) -> int:
-    job = Denoise(*(getattr(options, field.name) for field in dataclasses.fields(Denoise)))
+    given: dict[str, Any] = vars(options) | {
+        "method": _method(options),
+        "noise": StatedNoise(options.sigma, options.gain),
+    }
+    job = Denoise(*(given[field.name] for field in dataclasses.fields(Denoise)))
     return batch.run(job, options, READABLE)

@@ -60,9 +60,13 @@ def _read_array(path: Path) -> CFA:
         raise ValueError(f"{path}: {error}") from None
 
 
-def method_of(options: Namespace, default: str = DEFAULT_METHOD) -> Method:
-    name = options.method or ("pretrained" if options.weights else default)
+def method_of(options: Namespace) -> Method:
+    name = options.method or DEFAULT_METHOD
     method = as_method(name)
+    if vars(options).get("best"):
+        if not hasattr(method, "best"):
+            raise ValueError(f"--best does not apply to the method {name}")
+        method = method.best()
     # Absolute, because a cluster's workers have folders of their own.
     given = {"steps": options.steps, "weights": options.weights and options.weights.absolute()}
     changes = {setting: value for setting, value in given.items() if value is not None}

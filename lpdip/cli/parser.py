@@ -28,7 +28,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     for name, add_options, summary in (
         ("demo", _demo, "mosaic a scene, add noise, restore it, and write a comparison"),
         ("demosaic", _demosaic, "restore colour images from camera raw, FITS or bare mosaics"),
-        ("denoise", _denoise, "denoise grey images, colour images or stacks with TV_p"),
+        ("denoise", _denoise, "denoise grey images, colour images or stacks"),
         ("restore", _restore, "deblur or enlarge images, and denoise them"),
         ("learn", _learn, "find the alpha and p that denoise an image best"),
         ("mosaic", _mosaic, "simulate a sensor: sample a colour image and add noise"),
@@ -54,7 +54,7 @@ def _demo(command: Parser) -> None:
     add("--cfa", default="RGGB", help=f"the filter array (default: RGGB): {ARRAYS}")
     add("--sigma", type=values.amount, help=f"the noise, {UNITS} (default: 6%% of white)")
     _overwrite(command)
-    _method(command)
+    _method(command, mosaics=True)
     _running(command)
 
 
@@ -87,7 +87,7 @@ def _demosaic(command: Parser) -> None:
     )
     add("--size", type=values.size, metavar="WxH", help="read the input as a dump with no header")
     add("--type", choices=values.DUMP_TYPES, help="of a dump's values (default: uint16)")
-    _restoring(command, _method(command))
+    _restoring(command, _method(command, mosaics=True))
 
 
 def _restore(command: Parser) -> None:
@@ -99,11 +99,7 @@ def _restore(command: Parser) -> None:
         help="undo this blur: an image of a point of light, or a Gaussian's deviation in pixels",
     )
     add("--enlarge", type=values.whole(1), metavar="N", help="make each pixel N by N")
-    group = command.add_argument_group("method")
-    group.add_argument("--method", help="tvp (the default), vdip or dip")
-    group.add_argument("--steps", type=values.whole(1), metavar="N", help="default: the method's")
-    command.set_defaults(weights=None)
-    _restoring(command, group)
+    _restoring(command, _method(command))
 
 
 def _restoring(command: Parser, group: Any) -> None:
@@ -124,13 +120,14 @@ def _restoring(command: Parser, group: Any) -> None:
 def _denoise(command: Parser) -> None:
     _files(command)
     group = _variation(command)
+    group.description = "--alpha, -p, --skew and --tol imply --method tvp"
     group.add_argument(
         "--alpha",
         type=values.amount,
         help=f"the strength, {UNITS} (default: chosen from the image, and so is p)",
     )
     group.add_argument("--tol", type=values.positive, help="the RMS distance from the exact result")
-    _running(command, cluster="files")
+    _restoring(command, _method(command))
 
 
 def _learn(command: Parser) -> None:
@@ -231,11 +228,13 @@ def _noise(group: Any, default: str) -> None:
     )
 
 
-def _method(command: Parser) -> Any:
+def _method(command: Parser, mosaics: bool = False) -> Any:
     group = command.add_argument_group("method")
     add = group.add_argument
     add("--method", help="pretrained (the default), vdip, vdip+bm3d, dip or tvp")
-    add("--steps", type=values.whole(0), metavar="N", help="of the network's fit to each image")
+    add("--steps", type=values.whole(0), metavar="N", help="of the method's fit to each image")
+    if mosaics:
+        add("--best", action="store_true", help="for pretrained: fit, and average eight views")
     add("--weights", type=Path, metavar="FILE", help="for pretrained, from lpdip train")
     return group
 

@@ -107,7 +107,7 @@ def _blur(text: str) -> Blur:
 def run(options: Namespace) -> int:
     job = Restore(
         _blur(options.blur) if options.blur else Downsample(options.enlarge),
-        method_of(options, "tvp"),
+        method_of(options),
         StatedNoise(options.sigma, options.gain),
         options.strength,
         options.keep_hot_pixels,

@@ -57,7 +57,11 @@ class Restorer(Protocol):
 
 @runtime_checkable
 class Method(Protocol):
-    """A frozen dataclass of settings, which checks them when it is made."""
+    """A frozen dataclass of settings, which checks them when it is made.
+
+    One that has an attribute `slices` is given up to that many neighbouring slices of a plain grey
+    stack at once, as channels.
+    """
 
     def layout(self, observation: Observation) -> Layout:
         """Quick. It is also the place to refuse a job, such as one that lacks a package."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,12 +15,12 @@ import numpy as np
 from lpdip import checks
 from lpdip.methods import as_method
 from lpdip.methods.protocol import Layout, Method, Observation
-from lpdip.operators import Operator
+from lpdip.operators import Identity, Operator
 from lpdip.pipeline import tiling, workers
 from lpdip.pipeline.finish import Strength
 from lpdip.pipeline.prepare import measured_noise, prepare
 from lpdip.pipeline.progress import Step, Tracker, progress_bar
-from lpdip.sensor import CFA, Noise, sample
+from lpdip.sensor import CFA, Noise, as_noise, sample
 from lpdip_kernels import Array, Kernels, open_kernels
 
 Listener = Callable[[Step], object]
@@ -53,9 +54,10 @@ class Job:
             raise TypeError(f"executor must be an Executor or a Dask Client, not {job.executor!r}")
         return job
 
-    def run(self, frames: Array, operator: Operator, sigma: Any) -> Array:
+    def run(self, frames: Array, operator: Operator, sigma: Any, depth: int = 1) -> Array:
         """Restore each of a stack of frames of readings, which share their operator and noise.
 
+        Each `depth` of them are neighbouring slices of one volume.
         The result is (frames, height, width, channels), in their units and on their device.
         """
         home, kernels = checks.kernels_beside(frames), open_kernels(self.device, like=frames)
@@ -65,9 +67,17 @@ class Job:
         with home, self._listeners() as listeners:
             noise = measured_noise(frames, operator, sigma)
             images = home.xp.zeros((len(frames), *shape), dtype)
-            for index, (raw, image) in enumerate(zip(frames, images, strict=True)):
-                span = index / len(frames), (index + 1) / len(frames)
-                self._restore(image, raw, operator, noise, kernels, listeners, span)
+            is_grey = isinstance(operator, Identity) and shape[2] == 1
+            most = getattr(self.method, "slices", 1) if is_grey else 1
+            for start, stop in _groups(len(frames), depth, most):
+                raw, image, shared = frames[start], images[start], noise
+                if stop > start + 1:
+                    raw, image = (
+                        np.moveaxis(each[start:stop, ..., 0], 0, 2) for each in (frames, images)
+                    )
+                    shared = as_noise(noise, stop - start)
+                span = start / len(frames), stop / len(frames)
+                self._restore(image, raw, operator, shared, kernels, listeners, span)
         return images
 
     @contextlib.contextmanager
@@ -136,6 +146,13 @@ class Job:
         margin += self.strength.reach(operator.cfa)
         alignment = math.lcm(layout.alignment, operator.stride)
         return dataclasses.replace(layout, margin=margin, alignment=alignment), self.tile
+
+
+def _groups(count: int, depth: int, most: int) -> Iterator[tuple[int, int]]:
+    """Nearly equal runs of at most `most` frames, none of which spans two volumes."""
+    edges = np.linspace(0, depth, math.ceil(depth / most) + 1).round().astype(int)
+    for first in range(0, count, depth):
+        yield from itertools.pairwise((first + edges).tolist())
 
 
 def _show(image: Array, raw: Array, cfa: CFA, places: np.ndarray, home: Kernels) -> None:

@@ -4,6 +4,8 @@ Whatever is the sensor's and not the scene's is measured here, once, on the whol
 that needs no correction is not copied.
 """
 
+import dataclasses
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,9 +66,23 @@ def prepare(
         if cfa is not None:
             raw = _without_patterns(raw, cfa, noise, home)
             gains = guessed_gains(raw, cfa, noise, home) if gains is None else gains
-        elif raw.shape[2] == 1:  # a colour image's rows are no longer the sensor's
-            raw = _without_patterns(raw[..., 0], CFA([[[1]]]), noise, home)[..., None]
+        elif raw.shape[2] != 3:  # a colour image's rows are no longer the sensor's
+            planes = list(home.xp.moveaxis(raw, 2, 0))
+            mended = [
+                _without_patterns(plane, CFA([[[1]]]), _of_channel(noise, channel), home)
+                for channel, plane in enumerate(planes)
+            ]
+            raw = raw if all(map(is_, planes, mended)) else home.xp.stack(mended, axis=2)
     return Prepared(*in_working_units(raw, operator, noise, gains), hidden)
+
+
+def _of_channel(noise: Noise, channel: int) -> Noise:
+    def own(values: Any) -> Any:
+        return np.atleast_1d(values).take([channel], axis=-1, mode="wrap")
+
+    levels = {name: own(getattr(noise, name)) for name in ("sigma", "gain", "offset")}
+    shading = None if noise.shading is None else own(noise.shading)
+    return dataclasses.replace(noise, **levels, shading=shading)
 
 
 def _without_patterns(raw: Array, cfa: CFA, noise: Noise, home: Kernels) -> Array:

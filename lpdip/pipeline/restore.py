@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
+from lpdip.methods import DEFAULT_METHOD
 from lpdip.methods.protocol import Method
 from lpdip.operators import Identity, Operator
 from lpdip.operators.own import Own
@@ -22,7 +23,7 @@ def restore(
     readings: ArrayLike,
     operator: Any = None,
     *,
-    method: Method | str = "tvp",
+    method: Method | str = DEFAULT_METHOD,
     sigma: Noise | ArrayLike | None = None,
     strength: float | Sequence[float] = 1.0,
     keep_defects: bool = False,
@@ -45,13 +46,13 @@ def restore(
         ``forward(image)`` and its ``adjoint(readings)``. By default the readings are the image's
         own pixels.
     method : str or method
-        "tvp", "vdip" or "dip"; or a `TVp`, `VDIP` or `DIP` with your own settings.
+        "pretrained", "tvp", "vdip" or "dip"; or a `Pretrained`, `TVp`, `VDIP` or `DIP`.
     sigma : float, array_like or Noise, optional
         The readings' noise: a standard deviation, one for each channel, a map of them, or a
         `Noise`. By default, `estimate_noise` finds it.
     channel_axis : int, optional
         By default a last axis of 3 or 4 is colour, and a fourth channel is opacity, which is
-        carried over. Any other leading axes are a stack, whose images are restored one by one.
+        carried over. Any other leading axes are a stack.
         With your own operator, it is the axis of that operator's image, by default the last.
     strength, keep_defects, rng, device, tile, callback, progress, executor
         As in `demosaic`.
@@ -73,7 +74,7 @@ def restore(
     >>> blur = lpdip.operators.Blur.gaussian(1.5)
     >>> blur.forward(step)[8, 6:10].round(1)
     array([0.2, 0.4, 0.6, 0.8])
-    >>> abs(restore(blur.forward(step), blur, sigma=0.001))[8, 6:10].round(1)
+    >>> abs(restore(blur.forward(step), blur, method="tvp", sigma=0.001))[8, 6:10].round(1)
     array([0., 0., 1., 1.])
     """
     readings = checks.real_array(readings, "readings")
@@ -110,7 +111,8 @@ def restore(
 
 def _restore_stack(job: Job, readings: Array, operator: Operator, sigma: Any) -> Array:
     """`readings` are (..., height, width, channels)."""
-    images = job.run(readings.reshape(-1, *readings.shape[-3:]), operator, sigma)
+    depth = readings.shape[-4] if readings.ndim > 3 else 1
+    images = job.run(readings.reshape(-1, *readings.shape[-3:]), operator, sigma, depth)
     return images.reshape(*readings.shape[:-3], *images.shape[1:])
 
 

@@ -167,11 +167,12 @@ def test_an_array_is_read_from_responses_or_a_picture(tmp_path, photo):
 
 
 @pytest.mark.parametrize("channels", [[1], [1, 3], [0, 1, 2, 3]])
-def test_denoise_needs_no_options_and_leaves_alpha_alone(lpdip, photo, channels):
+@pytest.mark.parametrize(("option", "remark"), [("", "measured sigma"), ("--method tvp", "alpha")])
+def test_denoise_needs_no_options_and_leaves_alpha_alone(lpdip, photo, channels, option, remark):
     alpha = np.random.default_rng(1).integers(256, size=(40, 48, 1))
     image = np.dstack([noisy(photo), alpha])[..., channels].astype(np.uint8)
     imwrite("noisy.png", image)
-    assert "alpha" in lpdip("denoise noisy.png -o out.png --device cpu").out
+    assert remark in lpdip(f"denoise noisy.png -o out.png --device cpu {option}").out
     result, colours = np.atleast_3d(imread("out.png")), [c for c in channels if c < 3]
     assert result.dtype == np.uint8
     assert metrics.cpsnr(result[..., : len(colours)], photo[..., colours]) > 35
@@ -283,13 +284,16 @@ def test_the_demos_baseline_is_bilinear():
         ("demosaic night/a.tif -o out.png --cfa RGGB --gain 1e60", "at most"),
         ("denoise photo.png -o out.png -p 0.5", "from 1"),
         ("denoise photo.png -o out.png --channel-axis last", "--channel-axis"),
-        ("denoise inf.npy -o out.npy", "inf at (0, 1)"),
+        ("denoise inf.npy -o out.npy --method tvp", "inf at (0, 1)"),
         ("learn photo.png night/a.tif", "shape"),
         ("mosaic night/a.tif -o out.npy --cfa RGGB", "not one colour image"),
         ("mosaic photo.png -o photo.png --cfa RGGB -f", "is an input"),
         ("score photo.png night/a.tif", "shape"),
         ("train night -o weights.bin", ".npz"),
         ("train gone -o weights.npz", "not a folder"),
+        ("denoise photo.png -o out.png --method vdip --alpha 3", "--alpha is for the method tvp"),
+        ("denoise photo.png -o out.png --alpha 3 --strength 0.5", "--strength does not apply"),
+        ("demo --method tvp --best", "--best does not apply"),
         ("sharpen photo.png", "invalid choice"),
     ],
 )

@@ -20,8 +20,10 @@ def test_a_blur_is_a_deviation_or_a_picture_of_a_point_of_light(lpdip, photo):
     kernel = np.uint8([[10, 40, 0], [40, 255, 40], [0, 40, 90]])
     imwrite("psf.png", kernel)
     for option, blur in (("psf.png", Blur(kernel / kernel.sum())), ("0.8", Blur.gaussian(0.8))):
-        lpdip(f"restore photo.png --blur {option} --sigma 2 --gain 0 -f -o out.npy")
-        np.testing.assert_allclose(np.load("out.npy"), restore(photo, blur, sigma=2), atol=0.01)
+        lpdip(f"restore photo.png --blur {option} --method tvp --sigma 2 --gain 0 -f -o out.npy")
+        np.testing.assert_allclose(
+            np.load("out.npy"), restore(photo, blur, method="tvp", sigma=2), atol=0.01
+        )
 
 
 def test_enlarging_a_stack_keeps_its_axes_and_channels_apart_and_halves_its_voxels(lpdip):

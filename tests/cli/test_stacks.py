@@ -71,7 +71,7 @@ def test_each_channel_gets_its_own_strength(lpdip):
     channels = np.random.default_rng(0).normal(0, [[[1]], [[50]]], (2, 24, 24)).astype(np.float32)
     tifffile.imwrite("a.tif", channels, imagej=True, metadata={"axes": "CYX"})
     words = lpdip("denoise a.tif -o b.tif -p 2 --device cpu").out.replace(",", "").split()
-    assert float(words[4]) > 10 * float(words[2])
+    assert float(words[6]) > 10 * float(words[2])
 
 
 def test_learn_sees_the_parts_that_denoise_does(lpdip):

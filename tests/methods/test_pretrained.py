@@ -9,24 +9,11 @@ from lpdip.methods.pretrained.ensemble import VIEWS
 from lpdip.methods.pretrained.model import SHIPPED
 from lpdip.methods.protocol import Observation
 from lpdip.metrics import cpsnr
-from lpdip.nn import save_weights
 from lpdip.operators import Mosaic
-from lpdip.training import Design
 from lpdip_kernels import open_kernels
 
 QUICK = Pretrained(steps=0)
 PHOTOGRAPH = skimage.data.astronaut()[100:196, 160:256] / np.float32(255)
-
-
-@pytest.fixture(scope="module")
-def small_weights(tmp_path_factory):
-    """Random, with a correction large enough to show any seam."""
-    design = {"widths": (8, 8), "down": (1, 1), "up": (0, 0)}
-    arrays = Design(**design).network(open_kernels("cpu")).get_weights()
-    arrays["head.conv.weights"] *= 100
-    path = tmp_path_factory.mktemp("weights") / "small.npz"
-    save_weights(path, arrays, {"design": design})
-    return path
 
 
 def test_the_shipped_weights_are_small():
@@ -40,10 +27,12 @@ def test_it_beats_total_variation_on_any_array(cfa):
     assert ours > plain + 1.5
 
 
-def test_the_default_eight_views_improve_on_one_pass():
+def test_eight_views_improve_on_one_pass():
     raw = mosaic(PHOTOGRAPH, "RGGB", 0.05, rng=0)
-    default, quick = (demosaic(raw, "RGGB", way, 0.05, rng=1) for way in ("pretrained", QUICK))
-    assert cpsnr(default, PHOTOGRAPH) > cpsnr(quick, PHOTOGRAPH)
+    best, quick = (
+        demosaic(raw, "RGGB", way, 0.05, rng=1) for way in (Pretrained.best(), "pretrained")
+    )
+    assert cpsnr(best, PHOTOGRAPH) > cpsnr(quick, PHOTOGRAPH)
 
 
 def test_the_fit_changes_the_result_and_repeats():
@@ -62,14 +51,14 @@ def test_the_fit_changes_the_result_and_repeats():
         (200, Noise(20), False),
     ],
 )
-def test_the_default_fits_only_large_noisy_mosaics(side, noise, fits):
+def test_the_best_setting_fits_only_large_noisy_mosaics(side, noise, fits):
     scene = Observation(np.zeros((side, side)), Mosaic(CFA("RGGB")), noise, 1000)
-    assert (Pretrained().layout(scene).preparation > 0) == fits
+    assert (Pretrained.best().layout(scene).preparation > 0) == fits
 
 
-def test_the_default_fit_gains_on_a_repeating_texture():
+def test_the_fit_gains_on_a_repeating_texture():
     wall = np.tile(skimage.data.coffee()[200:212, 100:113], (22, 19, 1)) / np.float32(255)
-    raw = mosaic(wall, "RGGB", 0.04, rng=0)  # just large enough for the default to fit
+    raw = mosaic(wall, "RGGB", 0.04, rng=0)  # just large enough to be fitted unasked
     plain, fitted = (demosaic(raw, "RGGB", Pretrained(None, n, 1), 0.04, 0) for n in (0, None))
     assert cpsnr(fitted, wall) > cpsnr(plain, wall) + 0.1
 
@@ -147,7 +136,7 @@ def test_every_view_meets_bayer_with_red_at_the_top_left():
 @pytest.mark.parametrize("shape", [(4000, 6000), (2, 400_000), (300_000, 3), (650, 650)])
 def test_the_fit_studies_a_bounded_part_of_any_mosaic(shape):
     scene = Observation(np.broadcast_to(0.0, shape), Mosaic(CFA("GRBG")), Noise(), 1)
-    parts = fit.studied(scene)
+    parts = scene.windows(fit.STUDIED_PIXELS, fit.WINDOW_SIDE)
     assert 0.9 < sum(part.raw.size for part in parts) / fit.STUDIED_PIXELS <= 1
     assert all(part.cfa == scene.cfa for part in parts)
 

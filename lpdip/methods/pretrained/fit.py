@@ -1,7 +1,6 @@
 """A short spell of training on the mosaic at hand, with its own array and noise."""
 
 import dataclasses
-import math
 
 import numpy as np
 
@@ -37,7 +36,10 @@ def fitted(
     report: Report,
 ) -> Ensemble:
     """Restore the mosaic, take that as the truth, and train on fresh readings of it."""
-    teach, parts = dataclasses.replace(ensemble, views=TEACHING_VIEWS), studied(observation)
+    teach, parts = (
+        dataclasses.replace(ensemble, views=TEACHING_VIEWS),
+        observation.windows(STUDIED_PIXELS, WINDOW_SIDE),
+    )
     total, truths = steps + len(parts), []
     for part in parts:
         truths.append(kernels.to_host(teach(part.load(kernels), kernels, rng, unreported)))
@@ -59,19 +61,3 @@ def fitted(
         learn()
         report(len(parts) + step + 1, total)
     return dataclasses.replace(ensemble, weights=Weights.of(ensemble.weights.design, network))
-
-
-def studied(observation: Observation) -> list[Observation]:
-    """The whole mosaic if it is small, or else windows spread evenly over it."""
-    height, width = observation.shape
-    if height * width <= STUDIED_PIXELS:
-        return [observation]
-    rows = min(height, max(WINDOW_SIDE, WINDOW_SIDE**2 // width))
-    columns = min(width, WINDOW_SIDE**2 // rows)
-    count, golden, parts = STUDIED_PIXELS // WINDOW_SIDE**2, (math.sqrt(5) - 1) / 2, []
-    for place in range(count):
-        # Even corners keep the parity of the array.
-        top = 2 * int((place + 0.5) / count * (height - rows) / 2)
-        left = 2 * int((0.5 + place * golden) % 1 * (width - columns) / 2)
-        parts.append(observation.crop(slice(top, top + rows), slice(left, left + columns)))
-    return parts

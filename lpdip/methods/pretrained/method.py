@@ -1,10 +1,11 @@
-"""Demosaicing by a pre-trained network, fitted to the mosaic at hand."""
+"""The settings of the pre-trained method."""
 
 from __future__ import annotations
 
 import functools
 import os
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from lpdip import checks
 from lpdip.methods.pretrained import fit
 from lpdip.methods.pretrained.ensemble import VIEWS, Ensemble
 from lpdip.methods.pretrained.model import Weights
-from lpdip.methods.protocol import Layout, Observation, Report
+from lpdip.methods.pretrained.splitting import restorer_for
+from lpdip.methods.protocol import Layout, Observation, Report, Restorer
 from lpdip.sensor.sites import redness
 from lpdip_kernels import Kernels
 
 VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
 TILE_SIDE = 896
 LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
-BYTES_PER_PIXEL = 600
+BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 60
 
 FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
 LEAST_NOISE = 0.01  # of white; without noise the fit gains on average, but harms some images
@@ -30,15 +32,18 @@ PIXELS_A_STEP = 1600  # by default a small mosaic gets fewer steps, having less 
 class Pretrained:
     """A trained network that takes the filter array and the noise level as inputs.
 
-    The fit restores the mosaic, takes that result as the truth, reads it again at other offsets
-    with fresh noise, and trains on those readings. It costs the same however large the image is.
+    By default a mosaic takes one pass. A plain image takes one for each channel, and readings
+    through another operator take ten times that, by plug and play.
+
+    The fit, which is for mosaics, restores one, takes that result as the truth, reads it again at
+    other offsets with fresh noise, and trains on those readings. Its cost does not grow with size.
 
     Parameters
     ----------
     weights : path, optional
         A file from `lpdip train`, instead of the shipped weights.
-    steps : int, optional
-        Steps of the fit; 0 skips it. By default 96, fewer for a small mosaic, and none
+    steps : int or None
+        Steps of the fit; 0 skips it. None means 96, fewer for a small mosaic, and none
         below 64,000 pixels or with noise below 1% of white.
     views : int, optional
         How many of the eight flips and turns of the mosaic to restore and average. By default
@@ -48,14 +53,16 @@ class Pretrained:
     --------
     >>> import lpdip
     >>> raw = lpdip.mosaic(np.full((16, 16, 3), (600, 2000, 900)), "xtrans")
-    >>> rgb = lpdip.demosaic(raw, "xtrans", Pretrained(steps=0), sigma=0)
+    >>> rgb = lpdip.demosaic(raw, "xtrans", Pretrained(), sigma=0)
     >>> rgb[0, 0].round().tolist()
     [600.0, 2000.0, 900.0]
     """
 
     weights: str | os.PathLike[str] | None = None
-    steps: int | None = None
+    steps: int | None = 0
     views: int | None = None
+
+    slices: ClassVar[int] = 8
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, str | os.PathLike | None):
@@ -65,10 +72,21 @@ class Pretrained:
         if self.views is not None and checks.whole_number(self.views, "views") > len(VIEWS):
             raise ValueError(f"views must be at most {len(VIEWS)}, not {self.views}")
 
+    @classmethod
+    def best(cls, **changes: Any) -> Pretrained:
+        """The fit and up to eight views: about 0.16 dB better on a mosaic, in 20 times the time."""
+        return cls(**{"steps": None} | changes)
+
     def layout(self, observation: Observation) -> Layout:
-        if observation.cfa is None or observation.cfa.bands != 3:
+        channels = observation.image_shape[2]
+        if observation.cfa is None:
+            if self.steps or (self.views or 1) > 1:
+                raise ValueError("the pre-trained method's steps and views are for mosaics alone")
+            design, per_pixel = self._trained.design, BYTES_PER_PIXEL + BYTES_PER_VALUE * channels
+            return Layout(TILE_SIDE, max(design.reach, LEAST_MARGIN), per_pixel, design.multiple)
+        if channels != 3:
             raise ValueError(
-                "the pre-trained network restores only mosaics of three bands: "
+                f"the pre-trained network reads mosaics of three bands, not {channels}: "
                 'use the method "tvp" or "vdip"'
             )
         design, steps = self._trained.design, self._steps(observation)
@@ -80,8 +98,9 @@ class Pretrained:
 
     def prepare(
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
-    ) -> Ensemble:
-        assert observation.cfa is not None
+    ) -> Restorer:
+        if observation.cfa is None:
+            return restorer_for(observation, self._trained, kernels)
         parity = divmod(int(redness(observation.cfa).argmax()), 2)
         ensemble = Ensemble(self._trained, self._views(observation), parity)
         if steps := self._steps(observation):

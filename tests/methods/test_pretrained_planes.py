@@ -1,0 +1,111 @@
+"""The mosaic network on plain images, stacks and other operators."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from skimage import data
+
+from lpdip import Noise, Pretrained, denoise, restore
+from lpdip.metrics import cpsnr
+from lpdip.operators import Blur, Downsample
+
+COLOUR = data.astronaut()[100:164, 180:244] / np.float32(255)
+GREY = COLOUR.mean(axis=2)
+WIDE = np.tile(COLOUR[:24], (1, 5, 1))
+
+
+def noisy(image, sigma=0.1):
+    return image + np.random.default_rng(0).normal(0, sigma, image.shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("clean", [GREY, COLOUR], ids=["grey", "colour"])
+def test_it_beats_total_variation_with_the_noise_estimated(clean):
+    ours, plain = (cpsnr(denoise(noisy(clean), method=m), clean) for m in ("pretrained", "tvp"))
+    assert ours > plain + 1
+
+
+@pytest.mark.parametrize("operator", [Blur.gaussian(1.5), Downsample(2), None], ids=repr)
+def test_plug_and_play_beats_total_variation(operator):
+    half = np.where(np.random.default_rng(1).random(GREY.shape) < 0.5, np.nan, GREY)
+    readings = noisy(operator.forward(GREY) if operator else half, 0.01)
+    ours, plain = (restore(readings, operator, method=m, sigma=0.01) for m in ("pretrained", "tvp"))
+    assert cpsnr(ours, GREY) > cpsnr(plain, GREY) + 0.5
+
+
+def test_a_users_operator_is_restored_like_ours():
+    class Own:
+        forward = adjoint = staticmethod(lambda x: 50 * ndimage.gaussian_filter(x, 1.0))
+
+    readings = noisy(ndimage.gaussian_filter(GREY, 1.0), 0.01)
+    ours, own = (
+        restore(readings, Blur.gaussian(1), sigma=0.01),
+        restore(50 * readings, Own(), sigma=0.5),
+    )
+    assert cpsnr(own, GREY) > cpsnr(ours, GREY) - 0.3
+
+
+def test_slices_that_are_alike_help_each_other_and_others_stay_apart():
+    def gain(clean):
+        stack = noisy(clean)
+        apart = np.array([denoise(each, sigma=0.1) for each in stack])
+        return cpsnr(denoise(stack, sigma=0.1), clean) - cpsnr(apart, clean)
+
+    assert gain(np.array([ndimage.shift(GREY, 0.3 * k, mode="reflect") for k in range(4)])) > 1.5
+    unrelated = [GREY, data.camera()[100:164, 200:264] / 255, data.text()[:64, :64] / 255]
+    assert abs(gain(np.array(unrelated))) < 0.1
+
+
+def test_volumes_do_not_mix():
+    volumes = noisy(np.broadcast_to(GREY[:24, :24], (2, 3, 24, 24)))
+    np.testing.assert_allclose(
+        denoise(volumes, sigma=0.1)[1], denoise(volumes[1], sigma=0.1), atol=1e-5
+    )
+
+
+def test_shot_noise_falls_evenly_and_a_spot_keeps_its_flux():
+    rows, columns = np.indices((48, 96))
+    sky = np.where(columns < 48, 5.0, 500)
+    spot = 30 * np.exp(-((rows - 24) ** 2 + (columns - 20) ** 2) / 4)
+    counts = np.random.default_rng(0).poisson(sky + spot)
+    result = denoise(counts, sigma=Noise(0, 1))
+    for side in (np.s_[:12, :40], np.s_[:, 56:]):
+        assert (result - sky)[side].std() < 0.15 * sky[side].mean() ** 0.5
+    assert (result - sky)[18:31, 14:27].sum() == pytest.approx(
+        (counts - sky)[18:31, 14:27].sum(), rel=0.1
+    )
+
+
+def test_flat_stays_flat_missing_values_are_filled_and_exposure_does_not_matter():
+    flat = np.full((9, 14, 3), (500.0, 1000, 600))
+    holed = flat.copy()
+    holed[4, 4] = holed[2, 9, 1] = np.nan
+    np.testing.assert_allclose(denoise(holed, sigma=10), flat, atol=0.5)
+    image = noisy(COLOUR[:16, :16])
+    np.testing.assert_allclose(
+        denoise(image * 1e-6, sigma=1e-7) * 1e6, denoise(image, sigma=0.1), atol=1e-4
+    )
+
+
+def test_an_image_without_noise_is_unchanged():
+    np.testing.assert_allclose(denoise(COLOUR, sigma=0), COLOUR, atol=1e-5)
+
+
+def test_tiles_join():
+    whole, tiled = (denoise(noisy(WIDE), sigma=0.1, tile=side) for side in (None, 104))
+    np.testing.assert_allclose(tiled, whole, atol=1e-4)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("operator", [None, Downsample(2)], ids=repr)
+def test_a_gpu_agrees_with_the_cpu(operator, small_weights):
+    options = {"method": Pretrained(small_weights), "sigma": 0.1}
+    cpu, gpu = (
+        restore(noisy(COLOUR[:4, :5, :2]), operator, channel_axis=-1, device=d, **options)
+        for d in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(gpu, cpu, atol=5e-3)
+
+
+def test_the_fit_and_the_views_are_refused():
+    with pytest.raises(ValueError, match="for mosaics alone"):
+        denoise(GREY, method=Pretrained(views=8))
