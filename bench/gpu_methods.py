@@ -15,8 +15,8 @@ def methods(setting):
     for label, method in {
         "VDIP()": lambda: lpdip.VDIP(**tiny),
         "TVp()": lambda: lpdip.TVp(),
-        "Pretrained(steps=0)": lambda: lpdip.Pretrained(steps=0),
-        "Pretrained()": lambda: lpdip.Pretrained(**setting.size({}, {"steps": 1})),
+        "Pretrained()": lambda: lpdip.Pretrained(),
+        "Pretrained.best()": lambda: lpdip.Pretrained.best(**setting.size({}, {"steps": 1})),
         "DIP()": lambda: lpdip.DIP(**tiny),
         "VDIP.paper()": lambda: lpdip.VDIP.paper(**tiny),
     }.items():

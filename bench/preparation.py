@@ -16,7 +16,7 @@ from lpdip.pipeline.units import in_working_units
 from lpdip.sensor import as_noise, find_defects
 from lpdip_kernels import open_kernels
 
-BAYER, ONE_PASS = lpdip.CFA("RGGB"), lpdip.Pretrained(steps=0)
+BAYER, ONE_PASS = lpdip.CFA("RGGB"), lpdip.Pretrained()
 
 
 def network_alone(raw, sigma):
@@ -69,7 +69,7 @@ def time(data):
             noise = measured_noise(raw[None], Mosaic(BAYER), None)
             return prepare(raw, Mosaic(BAYER), noise, None, False)
 
-        lpdip.demosaic(raw[:64, :64], BAYER, lpdip.Pretrained(steps=1))  # loads the kernels
+        lpdip.demosaic(raw[:256, :256], BAYER)  # loads the kernels
         part, whole = (
             common.best_time(prepared, 2),
             common.timed(lambda r=raw: lpdip.demosaic(r, BAYER))[1],

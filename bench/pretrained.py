@@ -3,7 +3,7 @@
     python bench/pretrained.py DATA                       # Kodak and McMaster, every case
     python bench/pretrained.py DATA --sets kodak --cases bayer-middle lukac-middle
 
-Each image is restored four ways: one view with no fit; every view with no fit; the default; and
+Each image is restored four ways: the default's one pass; every view with no fit; `best()`; and
 the first with the noise estimated. "Least gain" is the fit's on its worst image, against the
 same views with no fit; the last column compares it with one view.
 """
@@ -20,9 +20,9 @@ CASES = [
     *(f"{name}-middle" for name in ("xtrans", "quad", "lukac", "hirakawa-a", "hirakawa-b")),
 ]
 WAYS = {
-    "steps=0": {"steps": 0},
+    "default": {"steps": 0},
     "8 views": {"steps": 0, "views": 8},
-    "default": {},
+    "best": {"steps": None},
     "estimated": {"steps": 0},
 }
 
@@ -46,7 +46,7 @@ def main():
     parser.add_argument("--weights", help="a file from lpdip train (default: the shipped weights)")
     parser.add_argument("--count", type=int, help="use only this many images of each set")
     options = parser.parse_args()
-    print(common.table(["Set", "Case", *options.ways, "Least gain", "Least over steps=0"], []))
+    print(common.table(["Set", "Case", *options.ways, "Least gain", "Least over the default"], []))
     for subset in options.sets:
         images = common.photographs(options.data, subset, options.count).values()
         for case in options.cases:
@@ -56,10 +56,10 @@ def main():
                 for way in options.ways
             }
             least = [
-                np.subtract(scores["default"], scores[way]).min()
-                if {"default", way} <= set(scores)
+                np.subtract(scores["best"], scores[way]).min()
+                if {"best", way} <= set(scores)
                 else None
-                for way in ("8 views", "steps=0")
+                for way in ("8 views", "default")
             ]
             row = [subset, case, *map(np.mean, scores.values()), *least]
             print(common.line(row), flush=True)

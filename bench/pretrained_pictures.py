@@ -4,7 +4,7 @@
     python bench/pretrained_pictures.py DATA -o hard.png              # the hard cases
 
 Each row of the hard cases shows the truth, the result without noise, the result at the middle
-level with `steps=0`, and the default's.
+level, and that of `Pretrained.best()`.
 """
 
 import common
@@ -34,7 +34,7 @@ def bilinear(raw):
 
 def before_and_after(device):
     raw = lpdip.mosaic(skimage.data.astronaut() / 255, "RGGB", SIGMA, rng=0)
-    restored = lpdip.demosaic(raw, "RGGB", "pretrained", rng=0, device=device)
+    restored = lpdip.demosaic(raw, "RGGB", lpdip.Pretrained.best(), rng=0, device=device)
     return np.hstack([rgb[10:210, 125:325] for rgb in (bilinear(raw), restored)])
 
 

@@ -18,7 +18,7 @@ def main():
     restore = partial(lpdip.demosaic, cfa="RGGB", sigma=sigma, rng=0, device=options.device)
     restore(part[:64, :64], method=lpdip.Pretrained(steps=1))  # compiles the kernels
     rows = []
-    methods = [("steps=0", lpdip.Pretrained(steps=0)), ("default", lpdip.Pretrained())]
+    methods = [("default", lpdip.Pretrained()), ("best", lpdip.Pretrained.best())]
     for name, method in methods:
         seconds = common.best_time(partial(restore, raw, method=method), 3, False)
         rows.append([name, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20])

@@ -91,16 +91,16 @@ def torch_prior(inputs, levels, jitter):
 FITTED_SHAPES = ((45, 61), (125, 157), (395, 497))
 CASES = [
     Case(
-        "Pretrained(steps=0)",
+        "Pretrained()",
         readings("GBRG"),
-        restoring("Pretrained", steps=0),
+        restoring("Pretrained"),
         {"DeepJoint": deepjoint},
         sizes=((93, 131), (433, 577), (1369, 1825)),
     ),
     Case(
-        "Pretrained()",
+        "Pretrained.best()",
         readings("GBRG"),
-        restoring("Pretrained"),
+        restoring("Pretrained", steps=None),
         {"Menon, BM3D": menon_bm3d},
         sizes=((93, 131), (181, 233), (571, 739)),
     ),
