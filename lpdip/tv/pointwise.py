@@ -73,7 +73,7 @@ class Pointwise:
     must be zero. With `colour` the solver's planes are opponent colours, and otherwise channels.
     """
 
-    share = 0.0
+    share = 1.0
 
     def __init__(self, kernels: Kernels, readings: Array, spread: Array, colour: bool) -> None:
         self.kernels, self.readings, self.spread, self.colour = kernels, readings, spread, colour

@@ -59,7 +59,7 @@ class Fidelity(NamedTuple):
 
 
 class DataTerm(Protocol):
-    share: float  # of the stable σ τ, which its own dual variable takes from that of TV
+    share: float  # of TV's longest σ τ that is stable beside any dual variable of its own
 
     def bind_step(self, primal: Primal, rho: float, theta: float) -> Launch:
         """Write ū, and advance u and any dual variable of its own. With ρ = 0 those stay."""
@@ -210,7 +210,7 @@ class PrimalDual:
         return data.value + terms.variation, residual_cost, max(terms.slack, 0) + data.slack, floor
 
     def _set_tau(self, tau: float) -> None:
-        sigma_tau = (1 - self.data.share) * longest_sigma_tau(self.weights)
+        sigma_tau = self.data.share * longest_sigma_tau(self.weights)
         table = np.stack(np.broadcast_arrays(*Schedule(1 / tau, 0, sigma_tau, RELAXATION)), axis=1)
         self.batch.schedules[...] = self.kernels.asarray(table, self.u.dtype)
         self.tau = self.primal.tau[...] = tau

@@ -6,19 +6,25 @@ It has no proximal map in closed form, so it gets a dual variable q, one for eac
     q' = (q + σ (A ū − y)) / (1 + σ spread)
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from lpdip.observation import Tile
+from lpdip.operators import Operator
 from lpdip.sensor.opponent import opponent_basis
+from lpdip.tv.norms import divergence, gradient
 from lpdip.tv.planes import as_planes, pixel_of, to_channel, to_plane
 from lpdip.tv.pointwise import weighted_square
 from lpdip.tv.primal_dual import Fidelity, Primal, advance, descended, distance, sums
-from lpdip_kernels import Array, Chain, Launch
+from lpdip_kernels import Array, Chain, Kernels, Launch
 from lpdip_kernels.formulas import INFINITY, ZERO
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import put, select
+
+PROBE_SIDE = 16
+POWER_ITERATIONS, POWER_MARGIN = 20, 1.1  # the power method approaches from below
 
 
 @formula
@@ -26,7 +32,7 @@ def _primal_step(
     i: int,
     u: Any,
     u_bar: Any,
-    divergence: Any,
+    flow: Any,
     tau: Any,
     rho: Any,
     theta: Any,
@@ -39,7 +45,7 @@ def _primal_step(
     pull = planes = pixel_of(image, len(bands) * i, 1, bands)
     for k in range(len(bands)):
         at = k * n + i
-        new = descended(u, divergence, tau, at) - tau[0] * to_plane(basis, k, pull)
+        new = descended(u, flow, tau, at) - tau[0] * to_plane(basis, k, pull)
         advance(u, u_bar, at, new, rho, theta)
         planes = put(planes, k, u_bar[at])
     for j in range(len(bands)):
@@ -67,14 +73,39 @@ def _terms(i: int, out: Any, n: int, q: Any, predicted: Any, readings: Any, spre
     )
 
 
+def stable_share(operator: Operator, kernels: Kernels, image_shape: tuple[int, ...]) -> float:
+    """The share of its longest step that each of the two dual variables can take.
+
+    It is 1 over the largest eigenvalue of `AᵀA / ‖A‖² + ∇ᵀ∇ / 8`, and so at least a half. A blur
+    passes what the gradient does not, which brings it near 1 and saves a third of the iterations.
+    """
+    if operator.reach is None:  # no small part of it can stand for the whole
+        return 0.5
+    side = (PROBE_SIDE + 2 * operator.reach) * operator.stride
+    shape = (min(image_shape[0], side), min(image_shape[1], side), 1)
+    image = kernels.asarray(np.random.default_rng(0).standard_normal(shape), np.float32)
+    readings = kernels.xp.empty(operator.readings_shape(shape), np.float32)
+    back, squared_norm = kernels.xp.empty_like(image), operator.norm(kernels, shape) ** 2
+    there_and_back = Chain(
+        [
+            operator.bind_forward(kernels, readings, image),
+            operator.bind_adjoint(kernels, back, readings),
+        ]
+    )
+    for _ in range(POWER_ITERATIONS):
+        there_and_back()
+        plane = image[..., 0]
+        plane[...] = back[..., 0] / squared_norm - divergence(gradient(plane)) / 8
+        plane /= (largest := math.sqrt((plane * plane).sum())) or 1
+    return 1 / min(max(POWER_MARGIN * largest, 1), 2)
+
+
 class Linear:
     """`f = ½ Σ (A image − readings)² / spread`, with `spread` as in `Pointwise`."""
 
-    share = 0.5
-
-    def __init__(self, tile: Tile, spread: Array) -> None:
+    def __init__(self, tile: Tile, spread: Array, share: float) -> None:
         kernels, xp = tile.kernels, tile.kernels.xp
-        self.tile, self.spread = tile, spread
+        self.tile, self.spread, self.share = tile, spread, share
         self.norm = tile.operator.norm(kernels, tile.image_shape)
         self.q, self.predicted = xp.zeros_like(tile.readings), xp.empty_like(tile.readings)
         self.image = xp.zeros(tile.image_shape, np.float32)

@@ -91,7 +91,7 @@ def _recolour(i: int, image: Any, fitted: Any, mean: Any, responses: Any, *bands
 class Mosaicked:
     """`f = ½ Σ (⟨response, image⟩ − readings)² / spread`, with `spread` as in `Pointwise`."""
 
-    share = 0.0
+    share = 1.0
 
     def __init__(self, tile: Tile, spread: Array, window: np.ndarray) -> None:
         self.tile, self.kernels, self.spread, self.window = tile, tile.kernels, spread, window

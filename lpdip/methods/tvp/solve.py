@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip.methods.protocol import Report, Tile
-from lpdip.methods.tvp.linear import Linear
+from lpdip.methods.tvp.linear import Linear, stable_share
 from lpdip.methods.tvp.mosaic import Mosaicked, first_guess
 from lpdip.methods.tvp.weights import Weights
 from lpdip.operators import Identity
@@ -55,7 +55,7 @@ def restore(
         readings = kernels.asarray(np.moveaxis(tile.readings, -1, 0))
         data = Pointwise(kernels, readings, spread(mean), colour=True)
     else:
-        data = Linear(tile, spread(mean))
+        data = Linear(tile, spread(mean), stable_share(tile.operator, kernels, tile.image_shape))
     solver = PrimalDual(kernels, data, data.start(), plan.weights.of_planes(tile))
     solver.open(plan.most)
     if tile.gain.any():
