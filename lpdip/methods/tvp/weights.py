@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,15 +17,21 @@ from lpdip.smoothing import gaussian, smoothed
 from lpdip.tv.automatic import DENSITY_EXPONENT
 from lpdip_kernels import Array, Kernels
 
+
+class Rule(NamedTuple):
+    strength: float
+    exponent: float
+
+
 MOSAIC_LUMINANCE, MOSAIC_CHROMINANCE = 0.71, 1.13
 BANDS_EXPONENT = 0.25  # beyond three bands, each reading sees less of the luminance
 
-# For an operator of norm 1, the luminance's weight is STRENGTH at the noise USUAL_NOISE, times a
-# power of the share of white noise that its adjoint lets through.
-STRENGTH, USUAL_NOISE, CHROMINANCE_RATIO = 0.9, 0.015, 1.5
-NOISE_EXPONENT, PASSED_EXPONENT = 0.43, 0.78
+# For an operator of norm 1, the luminance's weight is `strength (σ / USUAL_NOISE) ** exponent`,
+# times a power of the share of white noise that its adjoint lets through.
+POINTWISE, MIXING = Rule(strength=0.84, exponent=0.3), Rule(strength=0.62, exponent=0.58)
+USUAL_NOISE, PASSED_EXPONENT, CHROMINANCE_RATIO = 0.015, 0.78, 1.5
 DENSITY_WINDOW = 3.0  # in readings
-# Readings taken as exact would have their rounding, and any error in the operator, amplified.
+# Readings said to be exact seldom are, and their rounding would be amplified.
 LEAST_NOISE = 5e-4
 PROBE_SIDE = 128  # in readings
 
@@ -72,10 +79,11 @@ def choose_weights(
         shape = (*(min(side, PROBE_SIDE * operator.stride) for side in shape[:2]), 1)
     norm = operator.norm(kernels, shape)
     passed = _passed_noise(operator, kernels, shape) / norm
-    alpha = STRENGTH * norm ** (1 - NOISE_EXPONENT) * passed**PASSED_EXPONENT
-    power, least = 1 + NOISE_EXPONENT, 0 if isinstance(operator, Identity) else LEAST_NOISE * norm
-    chrominance = CHROMINANCE_RATIO * alpha * chroma**power
-    return Weights(alpha * luma**power, chrominance, NOISE_EXPONENT, least)
+    strength, exponent = rule = POINTWISE if isinstance(operator, Identity) else MIXING
+    alpha = strength * norm ** (1 - exponent) * passed**PASSED_EXPONENT
+    least = 0 if rule is POINTWISE or np.all(observation.noise.sigma) else LEAST_NOISE * norm
+    luma, chroma = luma ** (1 + exponent), chroma ** (1 + exponent)
+    return Weights(alpha * luma, CHROMINANCE_RATIO * alpha * chroma, exponent, least)
 
 
 def _density(tile: Tile) -> Array:
