@@ -91,14 +91,14 @@ def test_the_chosen_weights_are_near_the_best(operator, sigma):
     noise = max(sigma, 1e-3)
     tried = [restore(readings, operator, method=TVp(a), sigma=noise) for a in 2.0 ** np.r_[-4:2]]
     best = max(cpsnr(image, clean) for image in tried)
-    assert cpsnr(restore(readings, operator, sigma=sigma), clean) > best - 0.4
+    assert cpsnr(restore(readings, operator, method="tvp", sigma=sigma), clean) > best - 0.4
 
 
 def test_inpainting_without_noise_keeps_the_readings_and_crosses_a_wide_hole():
     image = np.tile(np.repeat([0.2, 0.9], 32), (96, 1))
     holed = image.copy()
     holed[40:56, 4:60] = np.nan
-    found = restore(holed, sigma=0)
+    found = restore(holed, method="tvp", sigma=0)
     np.testing.assert_allclose(found[:40], image[:40], atol=1e-6)
     assert abs(found - image).mean() < 0.002
 
@@ -106,7 +106,7 @@ def test_inpainting_without_noise_keeps_the_readings_and_crosses_a_wide_hole():
 @pytest.mark.parametrize("operator", [Identity(), Blur.gaussian(1)], ids=repr)
 def test_photon_counts_keep_their_level(operator):
     counts = np.random.default_rng(0).poisson(np.tile(np.repeat([2, 40], 48), (96, 1)))
-    found = restore(counts, operator, sigma=Noise(0, 1))
+    found = restore(counts, operator, method="tvp", sigma=Noise(0, 1))
     for side in (np.s_[:, :40], np.s_[:, -40:]):
         assert found[side].mean() == pytest.approx(counts[side].mean(), rel=0.02)
         assert found[side].std() < counts[side].std() / 3
@@ -154,7 +154,9 @@ def test_tiles_equal_the_whole(operator):
     ramp = np.linspace(0.1, 0.9, 300)[:, None] * np.ones((40, 1, 3))
     readings = operator.forward(ramp)
     readings += np.random.default_rng(0).normal(0, 0.05, readings.shape)
-    whole, tiled = (restore(readings, operator, sigma=0.05, tile=side) for side in (None, 50))
+    whole, tiled = (
+        restore(readings, operator, method="tvp", sigma=0.05, tile=side) for side in (None, 50)
+    )
     np.testing.assert_allclose(tiled, whole, atol=1e-4)
 
 
