@@ -194,8 +194,22 @@ def of_camera(picture: Picture) -> Picture:
     } | {key: tags[name] for name, key in EXIF_KEYS.items() if name in tags}
     with _astropy() as fits:
         header = fits.Header({k: _ascii(v) if isinstance(v, str) else v for k, v in values.items()})
+    header.extend(picture.metadata.header or [])
     metadata = picture.metadata.but(header=header, orientation=1)
     return picture.but(pixels=picture.pixels[::-1], metadata=metadata)
+
+
+def of_stack(header: Any, exposures: dict[str, float | None]) -> Any:
+    """A header, or a new one, that records the frames of a stack and their seconds of exposure."""
+    with _astropy() as fits:
+        header = fits.Header(header or [], copy=True)
+        header["NCOMBINE"] = header["STACKCNT"] = len(exposures), "frames merged"
+        if None not in exposures.values():
+            total = sum(filter(None, exposures.values()))
+            header["LIVETIME"] = header["TOTALEXP"] = total, "[s] total exposure"
+        for name in exposures:
+            header.add_history(_ascii(f"merged {name}"))
+    return header
 
 
 def write(path: Path, picture: Picture) -> None:

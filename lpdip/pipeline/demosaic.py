@@ -98,20 +98,20 @@ def demosaic(
         executor=executor,
         strength=strength,
         keep_defects=keep_defects,
-        gains=None if balance is None else _gains(balance, cfa),
+        gains=None if balance is None else checked_gains(balance, cfa),
     )
-    _require_every_band(cfa, readings.shape)
+    require_every_band(cfa, readings.shape)
     return job.run(readings[None], Mosaic(cfa), sigma)[0]
 
 
-def _gains(balance: ArrayLike, cfa: CFA) -> np.ndarray:
+def checked_gains(balance: ArrayLike, cfa: CFA) -> np.ndarray:
     factors = checks.on_host(checks.real_array(balance, "balance")).astype(float)
     if factors.shape != (cfa.bands,) or not np.all((factors > 0) & (factors < np.inf)):
         raise ValueError(f"balance must be {cfa.bands} positive numbers, not {balance!r}")
     return factors.min() / factors
 
 
-def _require_every_band(cfa: CFA, shape: tuple[int, int]) -> None:
+def require_every_band(cfa: CFA, shape: tuple[int, int]) -> None:
     needed = f"{'three' if cfa.bands == 3 else cfa.bands} independent filters"
     if np.linalg.matrix_rank(cfa.filters) < cfa.bands:
         raise ValueError(f"cfa {cfa} cannot tell colours apart: it needs {needed}")

@@ -43,6 +43,11 @@ class Strength:
             raise ValueError(f"strength must be from 0 to 1, not {strength}")
         return cls(*shares)
 
+    def give_back(self, image: Array, removed: Array) -> None:
+        """Add to `image` the part of what was `removed` from it that is to stay."""
+        colour = _chrominance(removed)
+        image += (1 - self.luminance) * (removed - colour) + (1 - self.chrominance) * colour
+
     def reach(self, cfa: CFA | None) -> int:
         """The context, in pixels, that finishing needs beyond the method's."""
         return 0 if cfa is None or self == Strength() else 2 * (len(_wide_window(cfa)) // 2) + 1
@@ -59,11 +64,10 @@ def finish(image: Array, tile: Tile, strength: Strength) -> Array:
             image[..., channel] = plane[..., 0]
     if strength == Strength():
         return image
-    grain, colour = 1 - strength.luminance, 1 - strength.chrominance
     if tile.responses is None:
-        change = _explaining(image, tile)
-        image += grain * (change - _chrominance(change)) + colour * _chrominance(change)
+        strength.give_back(image, _explaining(image, tile))
         return image
+    grain, colour = 1 - strength.luminance, 1 - strength.chrominance
     if colour:
         image += colour * _lost_colour(image, tile)
     image += grain * _in_grey(tile.residual(image), tile.responses)

@@ -64,7 +64,7 @@ class Job:
         shape, dtype = operator.image_shape(frames.shape[1:]), checks.result_type(frames)
         checks.require_pixel_limit(shape, "the result")
         checks.require_memory(len(frames) * math.prod(shape) * dtype.itemsize, "the result", home)
-        with home, self._listeners() as listeners:
+        with home, self.listeners() as listeners:
             noise = measured_noise(frames, operator, sigma)
             images = home.xp.zeros((len(frames), *shape), dtype)
             is_grey = isinstance(operator, Identity) and shape[2] == 1
@@ -81,7 +81,7 @@ class Job:
         return images
 
     @contextlib.contextmanager
-    def _listeners(self) -> Iterator[list[Listener]]:
+    def listeners(self) -> Iterator[list[Listener]]:
         with contextlib.ExitStack() as stack:
             listeners = [] if self.callback is None else [self.callback]
             if self.progress:
