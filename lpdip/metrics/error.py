@@ -12,7 +12,7 @@ from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import like
 
 COMPILED_TYPES = set(map(np.dtype, ("uint8", "uint16", "float32", "float64")))
-LANES = 96  # sums that are kept apart, so that none waits for another or mixes channels
+LANES = 192  # sums that are kept apart, so that none waits for another or mixes channels
 ROUNDS = 256  # squares in each of those sums, few enough for float32
 
 
@@ -60,6 +60,8 @@ def cpsnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = Non
 
 def _mean_squared_errors(pair: Pair, channels: int) -> list[float]:
     size, lanes, dtype = pair.image.size, channels * -(-LANES // channels), pair.precision
+    if pair.image.dtype == pair.reference.dtype == np.uint8:
+        dtype = np.dtype(np.int32)  # exact, and quicker
     pieces = -(-size // (lanes * ROUNDS))
     with checks.kernels_beside(pair.image) as kernels:
         x, y = (kernels.asarray(a, None if a.dtype in COMPILED_TYPES else dtype) for a in pair[:2])
