@@ -137,6 +137,7 @@ def _settings(options: Namespace) -> bytes:
         (name, value)
         for name, value in sorted(vars(options).items())
         if name not in INCIDENTAL and value is not None and value is not False
+        if (name, value) != ("strength", 1)
     ]
     return repr(given).encode()
 

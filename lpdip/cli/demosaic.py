@@ -8,27 +8,35 @@ from pathlib import Path
 import numpy as np
 
 from lpdip.cli import batch, console
-from lpdip.cli.options import DEPTHS, ArrayChoice, StatedNoise, check_units, method_of
+from lpdip.cli.options import DEPTHS, ArrayChoice, Settings, StatedNoise, check_units, method_of
+from lpdip.cli.pictures import on_step
 from lpdip.cli.values import DUMP_TYPES
 from lpdip.io import MosaicFile, read_mosaic
 from lpdip.io.files import suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
 from lpdip.io.geometry import Crop
-from lpdip.methods.protocol import Method
 from lpdip.pipeline.demosaic import demosaic
 from lpdip.sensor import CFA
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.
-COLOUR_SUFFIXES = {".jpg", ".jpeg", ".webp", ".ppm"}
+COLOUR_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".webp", ".ppm", ".gif", ".apng"}
 MOSAIC_SUFFIXES = {*CAMERA_SUFFIXES, *READABLE} - COLOUR_SUFFIXES
 DUMP_SUFFIXES = {".raw", ".bin", ".dat"}
 
 
 @dataclass(frozen=True)
 class Demosaic:
-    options: Namespace
+    settings: Settings
+    noise: StatedNoise
     array: ArrayChoice | None
-    method: Method
+    black: float | list[float] | None
+    white: float | None
+    balance: list[float] | None
+    size: tuple[int, int] | None
+    dump_type: str
+    crop: Crop | None
+    linear: bool
+    dtype: str | None
 
     def suffix_for(self, source: Path) -> str:
         suffix = suffix_of(source).removesuffix(".fz")
@@ -41,47 +49,38 @@ class Demosaic:
         software: Callable[[], str],
         report: Callable[[float], None],
     ) -> str:
-        options, dtype = self.options, DEPTHS[self.options.depth]
         file, cfa = self._read(source)
-        part = file.cropped(Crop(*options.crop)) if options.crop else file
-        part.check_output(target, dtype)
-        check_units("--sigma", options.sigma, file.white)
+        self._part(file).check_output(target, self.dtype)
+        check_units("--sigma", self.noise.sigma, file.white)
         # From the whole frame, so that a crop is a true preview.
-        stated = StatedNoise(options.sigma, options.gain)
-        noise, remark = stated.completed(cfa, file.estimate_noise, file.noise)
-        if file.camera and not (options.keep_hot_pixels or np.any(noise.variance(file.white))):
+        noise, remark = self.noise.completed(cfa, file.estimate_noise, file.noise)
+        if file.camera and not (self.settings.keep_defects or np.any(noise.variance(file.white))):
             file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
-        file = replace(file, noise=noise)
-        file = file.cropped(Crop(*options.crop)) if options.crop else file
-        rgb = file.restore(
-            demosaic,
-            method=self.method,
-            sigma=file.noise,
-            strength=options.strength,
-            keep_defects=options.keep_hot_pixels,
-            rng=options.seed,
-            device=options.device,
-            tile=options.tile,
-            callback=lambda step: report(step.fraction),
-        )
+        file = self._part(replace(file, noise=noise))
+        options = vars(self.settings)
+        rgb = file.restore(demosaic, sigma=file.noise, callback=on_step(report), **options)
         file = replace(file, metadata=file.metadata.but(software=software()))
-        file.write(target, rgb, options.linear, dtype, overwrite_rgb=True)
+        file.write(target, rgb, self.linear, self.dtype, overwrite_rgb=True)
+        if file.camera and file.camera.is_float and suffix_of(target) == ".dng" and not self.dtype:
+            remark += "; " * bool(remark) + "in floats: RawTherapee 5.9 needs --depth 16"
         return remark
 
+    def _part(self, file: MosaicFile) -> MosaicFile:
+        return file.cropped(self.crop) if self.crop else file
+
     def _read(self, source: Path) -> tuple[MosaicFile, CFA]:
-        options, dump_type = self.options, DUMP_TYPES[self.options.type or "uint16"]
-        if suffix_of(source) in DUMP_SUFFIXES - CAMERA_SUFFIXES and not options.size:
+        if suffix_of(source) in DUMP_SUFFIXES - CAMERA_SUFFIXES and not self.size:
             raise ValueError(f"{source} has no header: give its --size, such as 1920x1080")
         given = self.array.cfa if self.array else None
         with console.native_errors_hidden():
             file = read_mosaic(
                 source,
                 given,
-                options.black,
-                options.white,
-                options.size,
-                dump_type,
-                balance=options.balance,
+                self.black,
+                self.white,
+                self.size,
+                self.dump_type,
+                balance=self.balance,
             )
         cfa = self.array.over(file.raw.shape) if self.array else file.cfa
         if cfa is None:
@@ -92,6 +91,17 @@ class Demosaic:
 def run(options: Namespace) -> int:
     if options.type and not options.size:
         raise ValueError("--type describes a dump with no header, which needs --size too")
-    array = None if options.cfa is None else ArrayChoice.parse(options.cfa)
-    job = Demosaic(options, array, method_of(options))
+    job = Demosaic(
+        Settings.of(method_of(options), options),
+        StatedNoise(options.sigma, options.gain),
+        None if options.cfa is None else ArrayChoice.parse(options.cfa),
+        options.black,
+        options.white,
+        options.balance,
+        options.size,
+        DUMP_TYPES[options.type or "uint16"],
+        options.crop and Crop(*options.crop),
+        options.linear,
+        DEPTHS[options.depth],
+    )
     return batch.run(job, options, DUMP_SUFFIXES if options.size else MOSAIC_SUFFIXES)

@@ -3,6 +3,8 @@
 from argparse import Namespace
 from pathlib import Path
 
+import numpy as np
+
 from lpdip.cli import paths
 from lpdip.cli.options import DEPTHS, ArrayChoice, check_units, names_file, noise_of
 from lpdip.io import Picture, depth, read_picture, write_picture
@@ -17,7 +19,7 @@ def run(options: Namespace) -> None:
     found = format_to_write(options.output, dtype)
     if found.name in ("JPEG", "WebP"):
         raise ValueError(f"{options.output} is no format for a mosaic: use NPY, TIFF or PNG")
-    picture = read_colour(options.input)
+    picture = read_colour(options.input, array.cfa.bands if array.cfa else 3)
     check_shape(options.output, picture.size, 1)
     check_units("--sigma", options.sigma, picture.white)
 
@@ -46,9 +48,13 @@ def _with_headroom(readings: Picture, headroom: float, dtype: str | None) -> Pic
     return depth.fit(readings.but(white=65535), None, "uint16").but(white=white)
 
 
-def read_colour(path: Path) -> Picture:
-    """One upright RGB image, without its alpha."""
-    picture = read_picture(path).upright().opaque()
-    if picture.channels != 3 or len(picture.size) != 2:
-        raise ValueError(f"{path} is not one colour image: its shape is {picture.pixels.shape}")
-    return picture
+def read_colour(path: Path, bands: int = 3) -> Picture:
+    """One upright image with that many bands, last. An alpha channel counts only if it must."""
+    picture = read_picture(path).upright().squeezed()
+    pixels = (picture if picture.channels == bands else picture.opaque()).pixels
+    if picture.axes in ("QYX", "IYX", "EYX") and pixels.shape[2] != bands:
+        pixels = np.moveaxis(pixels, 0, -1)  # a page, or a plane of a cube, for each band
+    if np.atleast_3d(pixels).shape[2:] != (bands,):
+        wanted = "colour image" if bands == 3 else f"image with the array's {bands} bands"
+        raise ValueError(f"{path} is not one {wanted}: its shape is {picture.pixels.shape}")
+    return picture.but(pixels=np.atleast_3d(pixels), has_channels=True, has_alpha=False)

@@ -113,6 +113,29 @@ def _brief(levels: float | np.ndarray) -> str:
     return ",".join(texts) if 1 < len(set(texts)) <= len(texts) <= 4 else f"{np.mean(levels):.3g}"
 
 
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The options that `demosaic` and `restore` share, by the names that those functions use."""
+
+    method: Method
+    strength: float | list[float]
+    keep_defects: bool
+    rng: int
+    device: str
+    tile: int | None
+
+    @classmethod
+    def of(cls, method: Method, options: Namespace) -> "Settings":
+        return cls(
+            method,
+            options.strength,
+            options.keep_hot_pixels,
+            options.seed,
+            options.device,
+            options.tile,
+        )
+
+
 def check_units(option: str, value: float | list[float] | None, white: float | None) -> None:
     """Catch a level that was meant for values from 0 to 1."""
     if value and white and white > 1 and 0 < (largest := float(np.max(value))) < 0.3:

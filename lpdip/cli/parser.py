@@ -83,7 +83,7 @@ def _demosaic(command: Parser) -> None:
         "--balance",
         type=values.several(values.positive, 3),
         metavar="R,G,B",
-        help="camera raw: the white balance, as multipliers such as 2.1,1,1.5 (default: as shot)",
+        help="the white balance, as multipliers such as 2.1,1,1.5 (default: a camera's own)",
     )
     add("--size", type=values.size, metavar="WxH", help="read the input as a dump with no header")
     add("--type", choices=values.DUMP_TYPES, help="of a dump's values (default: uint16)")
@@ -146,7 +146,7 @@ def _learn(command: Parser) -> None:
 
 def _mosaic(command: Parser) -> None:
     add = command.add_argument
-    add("input", type=Path, metavar="IN", help="a colour image")
+    add("input", type=Path, metavar="IN", help="a colour image, or one with the bands of --cfa")
     add(
         "-o",
         "--output",

@@ -33,8 +33,8 @@ class Parts:
             space.append(rest[-1])  # the user says that these are not the channels
 
         given = next((len(each) for each in (spacing, skew) if isinstance(each, list)), None)
+        depth = unnamed if len(unnamed) == 1 and "Z" not in axes else []
         if given is None:
-            depth = unnamed if len(unnamed) == 1 and "Z" not in axes else []
             smoothed = sorted(depth + space) or rest
         elif given > len(rest):
             raise ValueError(f"--spacing and --skew take at most {len(rest)} values for this image")
@@ -50,7 +50,7 @@ class Parts:
             apart=tuple(axis for axis in range(len(axes)) if axis not in kept),
             channel_axis=kept.index(channel) - len(kept) if channel in kept else None,
             spacing=spacing,
-            guessed_depth=given is None and any(axis in unnamed for axis in smoothed),
+            guessed_depth=given is None and any(picture.pixels.shape[x] > 1 for x in depth),
         )
 
     def views(self, pixels: np.ndarray) -> list[np.ndarray]:

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from lpdip.io import Picture, fits, read_pictures
+import numpy as np
+
+from lpdip import checks
+from lpdip.io import Picture, fits, geotiff, read_pictures
 from lpdip.io.files import suffix_of
 from lpdip.io.formats import FORMATS, JPEG, READABLE, TIFF
-from lpdip.io.geometry import Crop, cropped
+from lpdip.io.geometry import Crop, cropped, regridded
 
 
 def read_images(path: Path, crop: list[int] | None = None) -> list[Picture]:
@@ -18,12 +22,37 @@ def read_images(path: Path, crop: list[int] | None = None) -> list[Picture]:
     return [cropped(picture, Crop(*crop)) for picture in pictures] if crop else pictures
 
 
+def as_floats(picture: Picture) -> Picture:
+    """A copy to work on, with NaN for a GeoTIFF's no-data value."""
+    dtype = np.result_type(picture.pixels, np.float32)
+    checks.require_memory(picture.pixels.size * dtype.itemsize, "the result")
+    pixels = picture.pixels.astype(dtype)
+    if (missing := geotiff.gaps(picture)) is not None:
+        pixels[missing] = np.nan
+    return picture.but(pixels=pixels)
+
+
+def result_of(source: Picture, pixels: np.ndarray, software: str, factor: int = 1) -> Picture:
+    """Restored `pixels`, `factor` times as dense, with the source's type, metadata and gaps."""
+    if (missing := geotiff.gaps(source)) is not None:
+        rows = len(source.size) - 2
+        pixels[missing.repeat(factor, rows).repeat(factor, rows + 1)] = np.nan
+    result = regridded(source, pixels, factor=factor)
+    metadata = result.metadata.but(software=software)
+    return result.but(stored_as=source.pixels.dtype, metadata=metadata)
+
+
 def suffix_for(source: Path) -> str:
     """The source's own, unless that format loses detail or cannot be written."""
     suffix = suffix_of(source).removesuffix(".fz")
     if FORMATS.get(suffix, JPEG) is not JPEG:
         return suffix
     return ".tif" if READABLE.get(suffix) is TIFF else ".png"
+
+
+def on_step(report: Callable[[float], None]) -> Callable[[Any], None]:
+    """The `callback` of `demosaic` and `restore`."""
+    return lambda step: report(step.fraction)
 
 
 def part_of(report: Callable[[float], None], index: int, count: int) -> Callable[[float], None]:

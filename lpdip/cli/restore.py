@@ -10,27 +10,21 @@ import numpy as np
 
 import lpdip
 from lpdip.cli import batch, values
-from lpdip.cli.options import DEPTHS, StatedNoise, check_units, method_of
-from lpdip.cli.pictures import part_of, read_images, suffix_for
+from lpdip.cli.options import DEPTHS, Settings, StatedNoise, check_units, method_of
+from lpdip.cli.pictures import as_floats, on_step, part_of, read_images, result_of, suffix_for
 from lpdip.io import Picture, read_picture, write_pictures
 from lpdip.io.formats import READABLE, check_pictures
-from lpdip.io.geometry import regridded
-from lpdip.methods.protocol import Method
-from lpdip.operators import Blur, Downsample, Operator
+from lpdip.io.geometry import plane_of
+from lpdip.operators import Blur, Downsample
 
 
 @dataclasses.dataclass(frozen=True)
 class Restore:
-    operator: Operator
-    method: Method
+    operator: Blur | Downsample
+    settings: Settings
     noise: StatedNoise
-    strength: float | list[float]
-    keep_defects: bool
     crop: list[int] | None
     depth: str | None
-    seed: int
-    device: str
-    tile: int | None
 
     suffix_for = staticmethod(suffix_for)
 
@@ -46,12 +40,8 @@ class Restore:
         check_units("--sigma", self.noise.sigma, pictures[0].white)
         results, remarks = [], []
         for index, picture in enumerate(pictures):
-            pixels, said = self._restored(picture, part_of(report, index, len(pictures)))
-            metadata = regridded(picture.metadata, factor=self.operator.stride)
-            metadata = metadata.but(software=software())
-            results.append(
-                picture.but(pixels=pixels, stored_as=picture.pixels.dtype, metadata=metadata)
-            )
+            pixels, said = self._restored(as_floats(picture), part_of(report, index, len(pictures)))
+            results.append(result_of(picture, pixels, software(), self.operator.stride))
             remarks += said
         write_pictures(target, results, DEPTHS[self.depth])
         return remarks[0] if len(remarks) == 1 else ""
@@ -60,28 +50,20 @@ class Restore:
         self, picture: Picture, report: Callable[[float], None]
     ) -> tuple[np.ndarray, list[str]]:
         """Red, green and blue are restored together, and any other channels apart."""
-        if len(picture.size) < 2:
-            raise ValueError(f"an image needs rows and columns, not the shape {picture.size}")
-        pixels = picture.pixels.reshape(*picture.size, picture.channels)
+        pixels = picture.pixels.reshape(*picture.size[:-2], *plane_of(picture), picture.channels)
         count, stride = picture.channels - picture.has_alpha, self.operator.stride
         groups = np.split(pixels[..., :count], 1 if picture.is_rgb else count, axis=-1)
         results, remarks = [], []
         for index, group in enumerate(groups):
             estimate = functools.partial(lpdip.estimate_noise, group, channel_axis=-1)
             noise, remark = self.noise.completed(group.shape[-1], estimate)
-            advance = part_of(report, index, len(groups))
             restored = lpdip.restore(
                 group,
                 self.operator,
-                method=self.method,
                 sigma=noise,
-                strength=self.strength,
-                keep_defects=self.keep_defects,
                 channel_axis=-1,
-                rng=self.seed,
-                device=self.device,
-                tile=self.tile,
-                callback=lambda step, advance=advance: advance(step.fraction),
+                callback=on_step(part_of(report, index, len(groups))),
+                **vars(self.settings),
             )
             results.append(restored)
             remarks.append(remark)
@@ -97,7 +79,7 @@ def _blur(text: str) -> Blur:
             return Blur.gaussian(values.positive(text))
         except ArgumentTypeError as error:
             raise ValueError(f"--blur takes a file or a number of pixels: {error}") from None
-    picture = read_picture(text).upright().opaque()
+    picture = read_picture(text).upright().opaque().squeezed()
     kernel = picture.pixels.mean(axis=-1) if picture.has_channels else picture.pixels
     if not (total := kernel.sum(dtype=float)) > 0:
         raise ValueError(f"{text} is no point spread function: its values add up to {total:g}")
@@ -107,14 +89,9 @@ def _blur(text: str) -> Blur:
 def run(options: Namespace) -> int:
     job = Restore(
         _blur(options.blur) if options.blur else Downsample(options.enlarge),
-        method_of(options),
+        Settings.of(method_of(options), options),
         StatedNoise(options.sigma, options.gain),
-        options.strength,
-        options.keep_hot_pixels,
         options.crop,
         options.depth,
-        options.seed,
-        options.device,
-        options.tile,
     )
     return batch.run(job, options, READABLE)

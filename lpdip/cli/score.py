@@ -15,7 +15,8 @@ SMALLEST_SIDE = 11  # that holds the window of SSIM
 
 def run(options: Namespace) -> None:
     image, reference = (
-        read_picture(p).upright().opaque() for p in (options.image, options.reference)
+        read_picture(path).upright().opaque().squeezed()
+        for path in (options.image, options.reference)
     )
     if image.pixels.shape != reference.pixels.shape:
         raise ValueError(

@@ -9,6 +9,7 @@ import gzip
 import hashlib
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,8 +93,11 @@ def digest(path: Path) -> bytes:
 
 
 def mentions(path: Path, job: str) -> bool:
-    with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as file:
-        ends = file.read(SEARCHED_BYTES)
-        file.seek(max(0, file.seek(0, os.SEEK_END) - SEARCHED_BYTES))
-        ends += file.read()
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as file:
+            ends = file.read(SEARCHED_BYTES)
+            file.seek(max(0, file.seek(0, os.SEEK_END) - SEARCHED_BYTES))
+            ends += file.read()
+    except (EOFError, gzip.BadGzipFile, zlib.error):  # a damaged file is not finished work
+        return False
     return re.search(rb"lpdip \S+ " + job.encode(), ends) is not None

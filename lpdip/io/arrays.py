@@ -21,7 +21,7 @@ def read(path: Path) -> Picture:
         shape, _, dtype = header(file)
         if dtype.kind not in "buif" or not shape:
             raise Refused(f"holds {dtype} of shape {shape}, not an array of real numbers")
-        colour = len(shape) > 2 and shape[-1] in (3, 4)
+        colour = len(shape) > 2 and shape[-1] in (1, 3, 4)
         check_claim(shape[: len(shape) - colour], dtype.itemsize * (shape[-1] if colour else 1))
         file.seek(0)
         pixels = npy.read_array(file, allow_pickle=False)

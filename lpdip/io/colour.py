@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lpdip.io.files import require
 from lpdip.strips import for_each_strip
 
 SRGB_TO_XYZ = np.array(
@@ -134,20 +133,6 @@ def srgb_curve(linear: np.ndarray) -> np.ndarray:
     """The sRGB encoding of values from 0 to 1."""
     power = np.exp(np.log(np.maximum(linear, 0.0031308)) / 2.4)  # twice as fast as `**`
     return np.minimum(12.92 * linear, 1.055 * power - 0.055)
-
-
-def srgb_profile(linear: bool = False) -> bytes:
-    """The ICC profile of sRGB, or of its primaries with no curve."""
-    codecs = require("imagecodecs", "a colour profile")
-    if linear:
-        primaries = (0.64, 0.33, 1, 0.30, 0.60, 1, 0.15, 0.06, 1)
-        profile = codecs.cms_profile(
-            "rgb", whitepoint=(0.3127, 0.3290, 1), primaries=primaries, gamma=1.0
-        )
-    else:
-        profile = codecs.cms_profile("srgb")
-    # A fixed date of creation, so that the same job writes the same bytes.
-    return profile[:24] + np.array([2000, 1, 1, 0, 0, 0], ">u2").tobytes() + profile[36:]
 
 
 def square_pixels(image: np.ndarray, aspect: float) -> np.ndarray:

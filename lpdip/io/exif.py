@@ -20,6 +20,7 @@ PHOTO_TAGS = (
     "OffsetTimeOriginal",
     "SubsecTimeOriginal",
     "ExposureBiasValue",
+    "SubjectDistance",
     "MeteringMode",
     "Flash",
     "FocalLength",
@@ -42,7 +43,7 @@ def of_page(page: Any) -> Metadata:
     # A raw file may keep any of them in its main directory.
     main = {name: page.tags.valueof(TAG[name]) for name in (*MAIN_TAGS, *PHOTO_TAGS, "Orientation")}
     found = main | (photo if isinstance(photo, dict) else {})
-    for name in ("ExposureTime", "FNumber", "ExposureBiasValue", "FocalLength"):
+    for name in ("ExposureTime", "FNumber", "ExposureBiasValue", "SubjectDistance", "FocalLength"):
         if isinstance(fraction := found.get(name), tuple):
             found[name] = fraction[0] / fraction[1] if fraction[1] else None
     return _metadata(found)
@@ -65,7 +66,7 @@ def _metadata(found: Mapping[Any, Any]) -> Metadata:
     space = _plain(found.get("ColorSpace"))
     return Metadata(
         exif={name: value for name, value in tags.items() if value is not None},
-        orientation=int(turn) if isinstance(turn := found.get("Orientation"), int) else 1,
+        orientation=int(turn) if (turn := found.get("Orientation", 1)) in range(1, 9) else 1,
         colour={"ColorSpace": space} if isinstance(space, int) else {},
     )
 

@@ -16,6 +16,7 @@ from lpdip.io.colour import camera_name
 from lpdip.io.files import Refused, require
 from lpdip.io.limits import check_claim
 from lpdip.io.picture import Metadata, Picture, white_of
+from lpdip.io.stacks import Stack
 from lpdip.sensor import CFA
 from lpdip_kernels.files import open_output
 
@@ -34,6 +35,11 @@ EXIF_KEYS = {
     "LensModel": "TELESCOP",
     "Artist": "OBSERVER",
 }
+# Values of CTYPE, as the standard and its forerunners spell them.
+TIMES = re.compile("TIME|UTC|TAI|TT|TDB|M?JD", re.IGNORECASE)
+SPECTRA = re.compile(
+    "FREQ|ENER|WAV|AWAV|LAMBDA|V(RAD|OPT|ELO)|FELO|ZOPT|BETA|STOKES", re.IGNORECASE
+)
 CARD = 80  # characters
 BLOCK = 2880 * 512  # bytes that are read at a time
 
@@ -65,12 +71,28 @@ def read(path: Path) -> Picture:
                 stacklevel=2,
             )
         _check_sums(file, unit.fileinfo(), path)
+        last = units[-1].fileinfo()
+        file.seek(last["datLoc"] + last["datSpan"])
+        if file.read(8) == b"XTENSION":  # astropy passes over a header that it cannot read
+            warnings.warn(f"{path.name}: a damaged extension at its end is left out", stacklevel=2)
         while file.read(BLOCK):  # gzip checks its CRC only at the end
             pass
     if pixels.ndim > 2 and max(pixels.shape[:-2]) == 1:
         pixels = pixels.reshape(pixels.shape[-2:])
     pixels = np.moveaxis(pixels, 0, -1) if colour else pixels
-    return Picture(pixels, colour, white=white_of(pixels.dtype), metadata=Metadata(header=header))
+    metadata = Metadata(header=header, stack=Stack(_axes(header, pixels.ndim, colour)))
+    return Picture(pixels, colour, white=white_of(pixels.dtype), metadata=metadata)
+
+
+def _axes(header: Any, count: int, colour: bool) -> str:
+    """A cube's planes are times or channels if the header says so, and otherwise unknown."""
+    letters = ""
+    for number in range(count, 2, -1):
+        kind = str(header.get(f"CTYPE{number}", "")).strip()
+        letters += "T" if TIMES.match(kind) else "E" if SPECTRA.match(kind) else "Q"
+    if not letters.strip("Q"):
+        return ""
+    return "CYX" if colour else f"{letters}YX"
 
 
 @contextlib.contextmanager
@@ -176,27 +198,28 @@ def without_pattern(header: Any) -> Any:
 
 
 def of_camera(picture: Picture) -> Picture:
-    """A camera's picture as stacking programs expect it: never turned, and bottom row first.
-
-    An exposure, date or camera that the file does not give is there, with no value.
-    """
-    tags, date = picture.metadata.exif, None
-    with contextlib.suppress(KeyError, ValueError):
-        taken = tags.get("DateTimeOriginal") or tags["DateTime"]
-        time = datetime.strptime(taken, "%Y:%m:%d %H:%M:%S")
-        time = datetime.fromisoformat(time.isoformat() + tags.get("OffsetTimeOriginal", ""))
-        date = (time.replace(tzinfo=None) - (time.utcoffset() or timedelta())).isoformat()
-    values = {
-        "ROWORDER": "BOTTOM-UP",
-        "INSTRUME": camera_name(tags) or None,
-        "EXPTIME": tags.get("ExposureTime"),
-        "DATE-OBS": date,
-    } | {key: tags[name] for name, key in EXIF_KEYS.items() if name in tags}
-    with _astropy() as fits:
-        header = fits.Header({k: _ascii(v) if isinstance(v, str) else v for k, v in values.items()})
+    """A camera's picture as stacking programs expect it: never turned, and bottom row first."""
+    header = _of_exif(picture.metadata.exif, "BOTTOM-UP")
     header.extend(picture.metadata.header or [])
     metadata = picture.metadata.but(header=header, orientation=1)
     return picture.but(pixels=picture.pixels[::-1], metadata=metadata)
+
+
+def _of_exif(tags: dict[str, Any], row_order: str) -> Any:
+    """An exposure, date or camera that the tags do not give is there, with no value."""
+    date = None
+    with contextlib.suppress(KeyError, ValueError):
+        taken = str(tags.get("DateTimeOriginal") or tags["DateTime"])
+        date = datetime.strptime(taken, "%Y:%m:%d %H:%M:%S")
+        date -= datetime.strptime(str(tags["OffsetTimeOriginal"]), "%z").utcoffset() or timedelta()
+    values = {
+        "ROWORDER": row_order,
+        "INSTRUME": camera_name(tags) or None,
+        "EXPTIME": tags.get("ExposureTime"),
+        "DATE-OBS": date and date.isoformat(),
+    } | {key: tags[name] for name, key in EXIF_KEYS.items() if name in tags}
+    with _astropy() as fits:
+        return fits.Header({k: _ascii(v) if isinstance(v, str) else v for k, v in values.items()})
 
 
 def of_stack(header: Any, exposures: dict[str, float | None]) -> Any:
@@ -215,7 +238,8 @@ def of_stack(header: Any, exposures: dict[str, float | None]) -> Any:
 def write(path: Path, picture: Picture) -> None:
     pixels = np.moveaxis(picture.pixels, -1, 0) if picture.has_channels else picture.pixels
     with _astropy() as fits:
-        header = fits.Header(picture.metadata.header or [], copy=True)
+        header, tags = picture.metadata.header, picture.metadata.exif
+        header = fits.Header(header or (_of_exif(tags, "TOP-DOWN") if tags else []), copy=True)
         for key in STORAGE_KEYS:
             header.remove(key, ignore_missing=True, remove_all=True)
         # Siril takes floats for 0 to 1, without looking, in a file that names it as its maker.

@@ -45,17 +45,17 @@ TIFF = Format("TIFF", "tiff")
 PNM = Format("PNM", "netpbm", INTEGERS, (1, 3), package="netpbmfile", animates=True)
 FORMATS = {
     ".png": PNG,
-    **dict.fromkeys((".tif", ".tiff", ".btf", ".tf8"), TIFF),
+    **dict.fromkeys((".tif", ".tiff", ".btf", ".tf2", ".tf8"), TIFF),
     **dict.fromkeys((".jpg", ".jpeg"), JPEG),
     ".webp": Format("WebP", "photo", ("uint8",), (1, 3, 4), longest_side=16383, animates=True),
     ".pgm": dataclasses.replace(PNM, name="PGM", channels=(1,)),
     ".ppm": dataclasses.replace(PNM, name="PPM", channels=(3,)),
     ".pnm": PNM,
     ".npy": Format("NPY", "arrays", for_data=True),
-    **dict.fromkeys((".fits", ".fit", ".fts", ".fits.gz", ".fit.gz"), FITS),
+    **dict.fromkeys((".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz"), FITS),
 }
 READABLE = FORMATS | {
-    **dict.fromkeys((".fits.fz", ".fit.fz"), FITS),
+    **dict.fromkeys((".fits.fz", ".fit.fz", ".fts.fz"), FITS),
     **dict.fromkeys((".lsm", ".stk"), TIFF),
     **dict.fromkeys((".jfif", ".mpo"), JPEG),
     **{".apng": PNG, ".pbm": PNM, ".gif": Format("GIF", "photo"), ".bmp": Format("BMP", "photo")},
@@ -99,7 +99,7 @@ def check_shape(path: Path, size: tuple[int, ...], channels: int) -> None:
 
 def check_pictures(path: Path, pictures: Sequence[Picture]) -> None:
     """Refuse what the format of `path` cannot hold, or would take for something else."""
-    found, first = format_to_write(path), pictures[0]
+    found, first = format_to_write(path), pictures[0].squeezed()
     if pictures[1:] and found is not TIFF:
         raise ValueError(f"a {found.name} file cannot hold images of different sizes: use TIFF")
     if found.channels and first.axes[-1] == "C" and first.channels in (2, 4):

@@ -1,14 +1,19 @@
-"""Cropping and enlarging a picture, so that its calibration and sky coordinates stay true."""
+"""Cropping and enlarging a picture, so that its calibration and coordinates stay true."""
 
 import dataclasses
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpdip.io.picture import Metadata, Picture, Resolution
+from lpdip.io import geotiff
+from lpdip.io.picture import TURNS, Picture, Resolution
+from lpdip.io.stacks import Origin
 
-# FITS keys that are lengths of a pixel, on the sky or on the sensor.
-PIXEL_SIZES = ("CDELT1", "CDELT2", "CD1_1", "CD1_2", "CD2_1", "CD2_2", "XPIXSZ", "YPIXSZ")
+# FITS keys. A last letter names a further system of coordinates.
+REFERENCE_PIXEL = re.compile(r"CRPIX([12])[A-Z]?")
+PIXEL_SIZE = re.compile(r"(CDELT|CD\d_)[12][A-Z]?|[XY]PIXSZ|PIXSIZE[12]|PIXSCALE|SECPIX[12]?")
+DISTORTION = re.compile(r"[AB]P?_(\d+)_(\d+)")  # SIP's polynomials, in pixels
 
 
 class Crop(NamedTuple):
@@ -21,51 +26,73 @@ class Crop(NamedTuple):
 
     def within(self, shape: tuple[int, ...], orientation: int = 1) -> tuple[slice, slice]:
         """The rows and columns of pixels that are stored with this `shape` and `orientation`."""
-        spans, metadata = [], Metadata(orientation=orientation)
-        for places in np.broadcast_arrays(*np.ogrid[: shape[0], : shape[1]]):
-            upright = Picture(places, metadata=metadata).upright().pixels
-            if self.y + self.height > len(upright) or self.x + self.width > upright.shape[1]:
-                raise ValueError(
-                    f"the crop {','.join(map(str, self))} does not lie within the picture, "
-                    f"which is {upright.shape[1]} wide and {len(upright)} high"
-                )
-            ends = (
-                upright[self.y, self.x],
-                upright[self.y + self.height - 1, self.x + self.width - 1],
+        transpose, down, across = TURNS.get(orientation, (False, 1, 1))
+        height, width = shape[::-1] if transpose else shape
+        below, right = height - self.y - self.height, width - self.x - self.width
+        if min(below, right) < 0:
+            raise ValueError(
+                f"the crop {','.join(map(str, self))} does not lie within the picture, "
+                f"which is {width} wide and {height} high"
             )
-            spans.append(slice(int(min(ends)), int(max(ends)) + 1))
-        return spans[0], spans[1]
+        top, left = self.y if down > 0 else below, self.x if across > 0 else right
+        rows, columns = slice(top, top + self.height), slice(left, left + self.width)
+        return (columns, rows) if transpose else (rows, columns)
 
 
 def cropped(picture: Picture, crop: Crop) -> Picture:
-    if len(picture.size) < 2:
-        raise ValueError(f"a crop needs rows and columns, not the shape {picture.size}")
-    rows, columns = crop.within(picture.size[-2:], picture.metadata.orientation)
+    rows, columns = crop.within(plane_of(picture), picture.metadata.orientation)
     pixels = picture.pixels[(..., rows, columns, *[slice(None)] * picture.has_channels)]
-    return picture.but(
-        pixels=pixels, metadata=regridded(picture.metadata, rows.start, columns.start)
+    return regridded(picture, pixels, rows.start, columns.start)
+
+
+def plane_of(picture: Picture) -> tuple[int, ...]:
+    """The height and width, if they are the last axes but for the channels."""
+    if not picture.axes[: len(picture.size)].endswith("YX"):
+        raise ValueError(f"the last axes must be rows and columns (YX), not {picture.axes}")
+    return picture.size[-2:]
+
+
+def regridded(
+    picture: Picture, pixels: np.ndarray, top: int = 0, left: int = 0, factor: int = 1
+) -> Picture:
+    """With `pixels` that start at another place in the picture, or are `factor` times as dense."""
+    if pixels.shape == picture.pixels.shape:
+        return picture.but(pixels=pixels)
+    old, grid = picture.metadata, (top, left, factor)
+    voxel = {axis: size / (factor if axis in "XY" else 1) for axis, size in old.stack.voxel.items()}
+    origin = dataclasses.replace(
+        picture.origin, shape=pixels.shape, description=_description(picture.origin, *grid)
     )
+    dots = old.resolution
+    metadata = old.but(
+        header=old.header and _header(old.header, *grid),
+        stack=dataclasses.replace(old.stack, voxel=voxel, origin=origin),
+        resolution=dots and Resolution(factor * dots.across, factor * dots.down, dots.unit),
+        geo=geotiff.regridded(old.geo, *grid),
+    )
+    return picture.but(pixels=pixels, metadata=metadata)
 
 
-def regridded(metadata: Metadata, top: int = 0, left: int = 0, factor: int = 1) -> Metadata:
-    """The metadata of a picture that starts at another pixel, or has `factor` times as many."""
-    header, stack, resolution = metadata.header, metadata.stack, metadata.resolution
-    if header is not None:
-        header = header.copy()
-        numbers = {key for key, value in header.items() if isinstance(value, int | float)}
-        for key, start in (("CRPIX1", left), ("CRPIX2", top)):
-            if key in numbers:  # counted from 1, at the middle of a pixel
-                header[key] = factor * (header[key] - start - 0.5) + 0.5
-        for key in numbers if factor > 1 else ():
-            kind, *powers = key.split("_")
-            if key in PIXEL_SIZES:
-                header[key] /= factor
-            elif kind in ("A", "B", "AP", "BP") and len(powers) == 2:  # SIP's distortion, in pixels
-                header[key] *= float(factor) ** (1 - sum(map(int, powers)))
-    voxel = {axis: size / factor if axis in "XY" else size for axis, size in stack.voxel.items()}
-    if resolution:
-        resolution = Resolution(
-            factor * resolution.across, factor * resolution.down, resolution.unit
-        )
-    stack = dataclasses.replace(stack, voxel=voxel)
-    return metadata.but(header=header, stack=stack, resolution=resolution)
+def _description(origin: Origin, top: int, left: int, factor: int) -> Any:
+    """Without the regions that were drawn on the old grid."""
+    if origin.kind == "ome":
+        from lpdip.io import ome
+
+        return ome.regridded(origin.description, factor)
+    if origin.kind != "imagej":
+        return origin.description
+    entries = {k: v for k, v in origin.description.items() if k not in ("ROI", "Overlays")}
+    starts = {"xorigin": left, "yorigin": top}
+    return entries | {k: factor * (entries[k] - starts[k]) for k in starts if k in entries}
+
+
+def _header(header: Any, top: int, left: int, factor: int) -> Any:
+    header = header.copy()
+    for key in {key for key, value in header.items() if isinstance(value, int | float)}:
+        if axis := REFERENCE_PIXEL.fullmatch(key):  # counted from 1, at the middle of a pixel
+            header[key] = factor * (header[key] - (left if axis[1] == "1" else top) - 0.5) + 0.5
+        elif PIXEL_SIZE.fullmatch(key):
+            header[key] /= factor
+        elif powers := DISTORTION.fullmatch(key):
+            header[key] *= float(factor) ** (1 - int(powers[1]) - int(powers[2]))
+    return header

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip import checks
-from lpdip.io import depth, profiles
+from lpdip.io import depth, geotiff, profiles
 from lpdip.io.files import FilePath, reading
 from lpdip.io.formats import FITS, Format, check_pictures, format_to_read, format_to_write
 from lpdip.io.picture import Metadata, Picture, contiguous
@@ -92,8 +92,19 @@ def _prepared(picture: Picture, found: Format, dtype: DTypeLike | None) -> Pictu
         picture = picture.straight()
     if found.for_data:
         picture = picture.but(stored_as=None)
-    picture = depth.fit(picture, found.types, dtype).upright()
+    if found.channels:
+        picture = picture.squeezed()
+    picture = _fitted(picture, found, dtype).upright()
     return picture.but(pixels=contiguous(picture.pixels))
+
+
+def _fitted(picture: Picture, found: Format, dtype: DTypeLike | None) -> Picture:
+    """Missing pixels get the picture's no-data value, unless the format says it with NaN."""
+    missing = geotiff.gaps(picture) if picture.pixels.dtype.kind == "f" else None
+    if missing is None or (found.for_data and np.dtype(dtype).kind == "f"):
+        return depth.fit(picture, found.types, dtype)
+    filled = picture.but(pixels=np.where(missing, 0, picture.pixels))
+    return geotiff.with_gaps(depth.fit(filled, found.types, dtype), missing)
 
 
 def imread(path: FilePath) -> np.ndarray:
@@ -156,9 +167,9 @@ def imwrite(
     pixels = np.atleast_1d(pixels if isinstance(pixels, np.ndarray) else pixels.get())
     if white is not None and not 0 < white < np.inf:
         raise ValueError(f"white must be a positive number, not {white!r}")
-    if pixels.shape[2:] == (1,) and format_to_write(Path(path)).channels:
-        pixels = pixels[..., 0]
     picture = Picture.of(pixels, metadata)
     if format_to_write(Path(path)) is FITS:  # which tells colour from a cube by its three planes
         picture = picture.but(has_channels=pixels.shape[2:] == (3,), has_alpha=False)
+    elif pixels.shape[2:] == (1,) and format_to_write(Path(path)).channels:
+        picture = picture.but(has_channels=True)
     write_picture(path, picture.but(white=white or picture.white), dtype)

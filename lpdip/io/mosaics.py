@@ -1,6 +1,7 @@
 """A mosaic from any kind of file, and its restored image back to a file."""
 
 import dataclasses
+import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip import checks
-from lpdip.io import arrays, colour, fits, formats, geometry, images
+from lpdip.io import arrays, colour, fits, formats, geometry, images, profiles
 from lpdip.io.files import FilePath, reading, suffix_of
 from lpdip.io.levels import black_tile, subtract_black
 from lpdip.io.picture import Metadata, Picture
@@ -78,12 +79,13 @@ class MosaicFile:
         return file._part(*crop.within(file.raw.shape, self.metadata.orientation))
 
     def _part(self, rows: slice, columns: slice) -> "MosaicFile":
+        raw, whole = self.raw[rows, columns], Picture(self.raw, metadata=self.metadata)
         return dataclasses.replace(
             self,
-            raw=self.raw[rows, columns],
+            raw=raw,
             cfa=self.cfa and self.cfa.for_shape(self.raw.shape)[rows, columns],
             camera=self.camera and _without_geometry(self.camera),
-            metadata=geometry.regridded(self.metadata, rows.start or 0, columns.start or 0),
+            metadata=geometry.regridded(whole, raw, rows.start, columns.start).metadata,
             noise=self.noise and self.noise.crop(self.raw.shape, rows, columns),
         )
 
@@ -94,13 +96,15 @@ class MosaicFile:
         """
         if self.cfa is None:
             raise ValueError("the file does not name its filter array: give cfa")
-        sigma = options.get("sigma")
+        sigma: Any = options.get("sigma")
         if self.noise is not None and sigma is None:
-            options["sigma"] = self.estimate_noise()
+            if _leaves_open(demosaic, "sigma"):
+                options["sigma"] = self.estimate_noise()
         elif self.noise is not None and not isinstance(sigma, Noise) and np.ndim(sigma) < 2:
             read = as_noise(sigma, self.cfa).sigma
             options["sigma"] = dataclasses.replace(self.noise, sigma=read, gain=0)
-        if (balance := self.camera.balance if self.camera else self.balance) is not None:
+        balance = self.camera.balance if self.camera else self.balance
+        if balance is not None and _leaves_open(demosaic, "balance"):
             options.setdefault("balance", balance)
         return demosaic(self.raw, self.cfa, **options)
 
@@ -167,7 +171,7 @@ class MosaicFile:
             warnings.warn(message, stacklevel=3)
         rgb = rgb[camera.crop or ()]
         rgb = camera.develop(rgb, linear, rgb if overwrite else None)
-        metadata = self.metadata.but(profile=colour.srgb_profile(linear))
+        metadata = self.metadata.but(profile=profiles.srgb(linear))
         return Picture(
             colour.square_pixels(rgb, camera.pixel_aspect), True, white=1, metadata=metadata
         )
@@ -244,6 +248,14 @@ def read_mosaic(
     return dataclasses.replace(found, cfa=cfa, noise=found.noise if cfa == found.cfa else None)
 
 
+def _leaves_open(function: Callable[..., Any], option: str) -> bool:
+    """Whether a caller's own function takes this option, and has not settled it."""
+    parameters = inspect.signature(function).parameters
+    if option in parameters:
+        return any(parameters[option].default is x for x in (None, inspect.Parameter.empty))
+    return any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
 def _without_geometry(camera: colour.Camera) -> colour.Camera:
     """For a part of the frame, to which the tags that span the whole frame do not apply."""
     from lpdip.io.camera.tags import OVER_ACTIVE_AREA
@@ -268,13 +280,12 @@ def _read_bare(
     path: Path, shape: tuple[int, int] | None, dtype: DTypeLike, wants_cfa: bool
 ) -> MosaicFile:
     if shape is None:
-        picture = images.read_picture(path).opaque()
+        picture = images.read_picture(path).opaque().squeezed()
     else:
         with reading(path, "sensor dump"):
             picture = arrays.read_dump(path, shape, dtype)
     raw, header, cfa = picture.pixels, picture.metadata.header, None
-    raw = raw[..., 0] if raw.shape[2:] == (1,) else raw
-    if picture.has_channels and raw.ndim == 3:
+    if picture.has_channels:
         raise ValueError(
             f"{path} is a colour image, not a mosaic: `lpdip mosaic` makes a mosaic from it, "
             "and `lpdip denoise` denoises it"

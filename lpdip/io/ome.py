@@ -48,6 +48,17 @@ def _calibration(pixels: Any) -> dict[str, Any]:
     return voxel_of(sizes) | {"interval": interval or None, "channel_names": names * any(names)}
 
 
+def regridded(xml: str, factor: int) -> str:
+    """For a crop, or for pixels `factor` times as dense. Regions would be in the wrong place."""
+    tree = minidom.parseString(xml)
+    for node in _named(tree, "ROI") + _named(tree, "ROIRef"):
+        node.parentNode.removeChild(node)
+    for pixels in _named(tree, "Pixels"):
+        for name in filter(pixels.hasAttribute, ("PhysicalSizeX", "PhysicalSizeY")):
+            pixels.setAttribute(name, str(float(pixels.getAttribute(name)) / factor))
+    return tree.toxml()
+
+
 def holds(picture: Picture) -> bool:
     return picture.pixels.dtype.name in TYPES and {"X", "Y"} <= set(picture.axes)
 
@@ -72,15 +83,17 @@ def document(pictures: Sequence[Picture]) -> tuple[bytes, list[np.ndarray]]:
     for picture, array, images in zip(pictures, arrays, numbers, strict=True):
         plane = math.prod(array.shape[-3 if picture.axes[-1] == "S" else -2 :])
         count = array.size // plane // len(images)
+        sizes = dict(zip(picture.axes, map(str, picture.pixels.shape), strict=True))
+        form = {"Type": TYPES[array.dtype.name], "SizeX": sizes["X"], "SizeY": sizes["Y"]}
         for number in images:
-            places[number], page = (page, count, TYPES[array.dtype.name]), page + count
+            places[number], page = (page, count, form), page + count
     for number, pixels in enumerate(_named(tree, "Pixels")):
         if _named(pixels, "TiffData"):
             _point(pixels, places.get(number))
     return tree.toxml("utf-8"), arrays
 
 
-def _point(pixels: Any, place: tuple[int, int, str] | None) -> None:
+def _point(pixels: Any, place: tuple[int, int, dict[str, str]] | None) -> None:
     """Say where an image's pages now are and what they hold, or that it has none here."""
     old = _named(pixels, "TiffData")
     prefix = old[0].tagName.removesuffix("TiffData")
@@ -89,11 +102,13 @@ def _point(pixels: Any, place: tuple[int, int, str] | None) -> None:
     stale = set(old)
     pixels.childNodes[:] = [node for node in pixels.childNodes if node not in stale]
     if place:
-        new.setAttribute("IFD", str(place[0]))
-        new.setAttribute("PlaneCount", str(place[1]))
-        if pixels.getAttribute("Type") != place[2] and pixels.hasAttribute("SignificantBits"):
+        page, count, form = place
+        new.setAttribute("IFD", str(page))
+        new.setAttribute("PlaneCount", str(count))
+        if pixels.getAttribute("Type") != form["Type"] and pixels.hasAttribute("SignificantBits"):
             pixels.removeAttribute("SignificantBits")
-        pixels.setAttribute("Type", place[2])
+        for name, value in form.items():
+            pixels.setAttribute(name, value)
         for name, value in (("BigEndian", "false"), ("Interleaved", "true")):
             if pixels.hasAttribute(name):
                 pixels.setAttribute(name, value)

@@ -44,10 +44,9 @@ def read(path: Path) -> Picture:
         info: dict[Any, Any] = {}
         if is_png := data.startswith(png.SIGNATURE):
             # Not from imageio, which would decode the pixels to look for more.
-            chunks, info = (
-                png.colour_chunks(data),
-                PngImagePlugin.PngImageFile(io.BytesIO(data)).info,
-            )
+            chunks, info = png.notes(data), PngImagePlugin.PngImageFile(io.BytesIO(data)).info
+            if "eXIf" in chunks:
+                info["exif"] = chunks.pop("eXIf")
         if is_png and png.is_beyond_pillow(data, "transparency" in info):
             if frames > 1:
                 raise Refused("is an animation of 16 bits: save it as a TIFF stack")

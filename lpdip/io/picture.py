@@ -12,7 +12,7 @@ from lpdip.io.stacks import Origin, Stack
 from lpdip.strips import strips
 
 # EXIF orientation: whether to transpose, and then the step along rows and along columns.
-_TURNS = {
+TURNS = {
     2: (False, 1, -1),
     3: (False, -1, -1),
     4: (False, -1, 1),
@@ -61,6 +61,8 @@ class Metadata:
         The axes, voxel size and channel names.
     colour : dict
         What names the colour space besides a profile: PNG's chunks, and EXIF's ColorSpace.
+    geo : dict
+        A GeoTIFF's tags, by number.
     """
 
     exif: dict[str, Any] = field(default_factory=dict)
@@ -71,6 +73,7 @@ class Metadata:
     software: str = "lpdip"
     stack: Stack = field(default_factory=Stack)
     colour: dict[str, Any] = field(default_factory=dict)
+    geo: dict[int, Any] = field(default_factory=dict)
 
     def but(self, **changes: Any) -> Metadata:
         return dataclasses.replace(self, **changes)
@@ -163,6 +166,19 @@ class Picture:
         axes = self.metadata.stack.axes
         return np.moveaxis(self.pixels, -1, axes.index("C")), axes
 
+    def squeezed(self) -> Picture:
+        """This picture without a lone channel, or any other axis of length 1 but Y and X."""
+        shape, axes = self.pixels.shape, self.axes
+        lone = tuple(
+            axis for axis, name in enumerate(axes) if shape[axis] == 1 and name not in "YX"
+        )
+        if not lone:
+            return self
+        left = "".join(name for axis, name in enumerate(axes) if axis not in lone)
+        metadata = self.metadata.but(stack=dataclasses.replace(self.metadata.stack, axes=left))
+        pixels = self.pixels.squeeze(lone)
+        return self.but(pixels=pixels, has_channels=self.channels > 1, metadata=metadata)
+
     def opaque(self) -> Picture:
         """This picture without its alpha channel."""
         if not self.has_alpha:
@@ -183,9 +199,9 @@ class Picture:
 
     def upright(self) -> Picture:
         """This picture turned as its orientation says, without a copy."""
-        if self.metadata.orientation not in _TURNS:
+        if self.metadata.orientation not in TURNS:
             return self
-        transpose, down, across = _TURNS[self.metadata.orientation]
+        transpose, down, across = TURNS[self.metadata.orientation]
         rows = len(self.size) - 2
         pixels = self.pixels.swapaxes(rows, rows + 1) if transpose else self.pixels
         steps = (*[slice(None)] * rows, slice(None, None, down), slice(None, None, across))

@@ -14,9 +14,12 @@ HEADER_BYTES = 33  # the signature and the IHDR chunk
 DEPTH, COLOUR_TYPE = 24, 25  # their places in that header
 
 
-def colour_chunks(data: bytes) -> dict[str, bytes]:
-    """Raises if any chunk is damaged. Pillow does not check those that hold the pixels."""
-    return {name: body for name, body in _chunks(data) if name in COLOUR_CHUNKS}
+def notes(data: bytes) -> dict[str, bytes]:
+    """The colour chunks and EXIF, before or after the pixels.
+
+    Raises if any chunk is damaged. Pillow does not check those that hold the pixels.
+    """
+    return {name: body for name, body in _chunks(data) if name in (*COLOUR_CHUNKS, "eXIf")}
 
 
 def _chunks(data: bytes) -> Iterator[tuple[str, bytes]]:

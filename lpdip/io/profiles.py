@@ -1,7 +1,8 @@
-"""ICC profiles for the files that name their colour space in some other way."""
+"""ICC profiles: for developed images, and for files that name their colour space otherwise."""
 
 import struct
 import warnings
+from typing import Any
 
 from lpdip.io.files import require
 from lpdip.io.picture import Metadata
@@ -12,6 +13,11 @@ ADOBE_RGB = (0.3127, 0.329, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06)
 ADOBE_GAMMA = 563 / 256
 SRGB_CODES = b"\x01\x0d\x00\x01"  # as a cICP chunk spells it
 PNG_UNIT = 100_000
+
+
+def srgb(linear: bool = False) -> bytes:
+    """Or with `linear`, its primaries with no curve."""
+    return _profile(SRGB, 1.0, colour=True) if linear else _created("srgb")
 
 
 def adobe_rgb() -> bytes:
@@ -38,8 +44,11 @@ def outside_png(metadata: Metadata, colour: bool) -> bytes | None:
 
 
 def _profile(places: tuple[float, ...], gamma: float, colour: bool) -> bytes:
-    profile = require("imagecodecs", "a colour profile").cms_profile(
-        "rgb" if colour else "gray", whitepoint=places[:2], primaries=places[2:], gamma=gamma
-    )
+    kind = "rgb" if colour else "gray"
+    return _created(kind, whitepoint=places[:2], primaries=places[2:], gamma=gamma)
+
+
+def _created(kind: str, **settings: Any) -> bytes:
+    profile = require("imagecodecs", "a colour profile").cms_profile(kind, **settings)
     # A fixed date of creation, so that the same job gives the same bytes.
     return profile[:24] + struct.pack(">6H", 2000, 1, 1, 0, 0, 0) + profile[36:]

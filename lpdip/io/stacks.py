@@ -32,7 +32,8 @@ class Stack:
     ----------
     axes : str
         A letter an axis, in the file's order: X, Y and Z for space, T for time, C for channels,
-        S for a pixel's samples (RGB), R for separate images such as wells, and Q or I if unknown.
+        E for a spectrum, S for a pixel's samples (RGB), R for separate images such as wells, and
+        Q or I if unknown.
     voxel : dict
         The distance between samples along "X", "Y" and "Z", where the file gives it.
     unit : str

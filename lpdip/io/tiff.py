@@ -10,7 +10,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from lpdip.io import exif, imagej, ome
+from lpdip.io import exif, geotiff, imagej, ome
 from lpdip.io.files import Refused
 from lpdip.io.limits import check_claim
 from lpdip.io.picture import Picture, Resolution, white_of
@@ -21,8 +21,6 @@ from lpdip_kernels.host import thread_count
 __all__ = ["read", "write"]
 
 MICROSCOPES = ("ome", "imagej", "lsm", "stk")  # to these, a palette is only a way to show values
-# GeoTIFF's scale, tie points, transformation and keys, and GDAL's notes and missing value.
-GEO_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113)
 
 
 def read(path: Path) -> list[Picture]:
@@ -35,20 +33,22 @@ def read(path: Path) -> list[Picture]:
         groups: dict[Hashable, list[tuple[Any, Stack]]] = {}
         for part, stack in zip(series, _stacks(tiff, series), strict=True):
             page = part.keyframe
-            place = repr((stack.voxel, _resolution(page), _geo_tags(page)))
+            place = repr((stack.voxel, _resolution(page), geotiff.of_page(page)))
             key = part.shape, part.dtype, stack.axes, page.photometric, place
             groups.setdefault(key, []).append((part, stack))
         return [_picture(*zip(*group, strict=True)) for group in groups.values()]
 
 
 def _full_size_series(tiff: tifffile.TiffFile) -> list[Any]:
-    """Without thumbnails and the levels of a pyramid."""
+    """Without thumbnails, masks and the levels of a pyramid."""
     series = []
     for part in tiff.series:
         # Among plain pages, tifffile takes any image of half the size for a level.
         others = [x for x in part.levels[1:] if part.kind == "generic" and not x.keyframe.is_subifd]
         series += [each for each in (part, *others) if not each.keyframe.is_reduced]
-    if not (series := series or tiff.series):
+    if any(part.keyframe.is_mask for part in series):
+        warnings.warn(f"{tiff.filename}: its mask of valid pixels is left out", stacklevel=2)
+    if not (series := [part for part in series or tiff.series if not part.keyframe.is_mask]):
         raise ValueError("no image found")
     return series
 
@@ -81,6 +81,7 @@ def _stacks(tiff: tifffile.TiffFile, series: list[Any]) -> list[Stack]:
     kind = series[0].kind
     fields: list[dict[str, Any]] = [{}] * len(series)
     origins, axes = [Origin(kind)] * len(series), [part.axes.upper() for part in series]
+    axes = [letters.replace("YXQ", "YXS") for letters in axes]  # a last axis of length 1
     if kind == "ome":
         xml = tiff.ome_metadata or ""
         found, absent = ome.describe(xml, series)
@@ -126,12 +127,14 @@ def _picture(parts: tuple[Any, ...], stacks: tuple[Stack, ...]) -> Picture:
     white = 2**page.bitspersample - 1 if known else None
     extras = page.extrasamples if stack.channel == "S" else ()
     last = extras[-1] if extras else EXTRASAMPLE.UNSPECIFIED
+    geo = geotiff.of_page(page)
     alpha, premultiplied = last != EXTRASAMPLE.UNSPECIFIED, last == EXTRASAMPLE.ASSOCALPHA
     if meaning == PHOTOMETRIC.PALETTE:
         if stack.channel:
             raise Refused("has a palette and further samples: convert it to RGB first")
         pixels, axes, meaning = _expanded(pixels, parts), f"{axes}S", PHOTOMETRIC.RGB
         white = white_of(pixels.dtype)
+        geo.pop(geotiff.NO_DATA, None)  # it was an index
     elif meaning == PHOTOMETRIC.MINISWHITE and white:
         greys = pixels[..., : pixels.shape[-1] - len(extras)]
         greys ^= pixels.dtype.type(white)
@@ -146,7 +149,7 @@ def _picture(parts: tuple[Any, ...], stacks: tuple[Stack, ...]) -> Picture:
     )
     stack = dataclasses.replace(stack, axes=axes, origin=origin)
     metadata = exif.of_page(page).but(
-        profile=page.iccprofile, resolution=_resolution(page), stack=stack
+        profile=page.iccprofile, resolution=_resolution(page), stack=stack, geo=geo
     )
     return Picture(pixels, bool(stack.channel), alpha, white, None, metadata, premultiplied)
 
@@ -192,7 +195,7 @@ def _photometric(page: Any, stack: Stack) -> int:
 
 def _options(page: Any, stack: Stack, meaning: int) -> dict[str, Any]:
     """How to write a result so that it is shown and placed as this page is."""
-    options = {"photometric": meaning, "extratags": _geo_tags(page)}
+    options: dict[str, Any] = {"photometric": meaning}
     if stack.channel == "S" and page.extrasamples:
         options["extrasamples"] = page.extrasamples
     if stack.origin.kind == "imagej" and stack.channel != "S":
@@ -203,17 +206,9 @@ def _options(page: Any, stack: Stack, meaning: int) -> dict[str, Any]:
     return options
 
 
-def _geo_tags(page: Any) -> list[tuple]:
-    values = ((tag, tag.value) for tag in page.tags if tag.code in GEO_TAGS)
-    return [
-        (tag.code, tag.dtype, tag.count, value.encode() if isinstance(value, str) else value, True)
-        for tag, value in values
-    ]
-
-
 def _resolution(page: Any) -> Resolution | None:
     fractions = [page.tags.valueof(f"{axis}Resolution") for axis in "XY"]
     if not all(isinstance(each, tuple) and len(each) == 2 and min(each) > 0 for each in fractions):
         return None
     across, down = (above / below for above, below in fractions)
-    return Resolution(across, down, int(page.resolutionunit))
+    return Resolution(across, down, int(page.resolutionunit) or 1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from lpdip.io import exif, imagej, ome
+from lpdip.io import exif, geotiff, imagej, ome
 from lpdip.io.picture import RGB, Picture, contiguous
 from lpdip.strips import strips
 from lpdip_kernels.files import open_output
@@ -35,7 +35,7 @@ def write(path: Path, *pictures: Picture) -> None:
 
     # ImageJ does not read BigTIFF, and has a way of its own past 4 GB.
     large = sum(picture.pixels.nbytes for picture in pictures) > MOST_BYTES and not as_imagej
-    big = large or name.endswith((".btf", ".tf8"))
+    big = large or name.endswith((".btf", ".tf2", ".tf8"))
     with (
         open_output(path) as file,
         tifffile.TiffWriter(
@@ -73,7 +73,7 @@ def _plain(pictures: Sequence[Picture]) -> list[Series]:
             notes = {name: notes[name] for name in notes if name not in ("shape", "truncated")}
             notes["axes"] = axes.removeprefix("R")
             # For a lone photograph, photo managers would show the note as a caption.
-            lone = axes in ("YX", "YXS") and len(notes) == len(pictures) == 1
+            lone = axes == "YX" + "S" * (picture.channels > 1) and len(notes) == len(pictures) == 1
             numbered.append((number, (picture, part, {"metadata": None if lone else notes})))
     return [series for _, series in sorted(numbered, key=lambda entry: entry[0])]
 
@@ -81,7 +81,7 @@ def _plain(pictures: Sequence[Picture]) -> list[Series]:
 def _options(picture: Picture, as_imagej: bool) -> dict[str, Any]:
     metadata = picture.metadata
     options: dict[str, Any] = {"iccprofile": metadata.profile, "software": metadata.software}
-    options |= {"photometric": "rgb" if picture.is_rgb else "minisblack", "extratags": []}
+    options |= {"photometric": "rgb" if picture.is_rgb else "minisblack"}
     if picture.axes[-1] == "S" and picture.channels > 1:
         rgb = picture.is_rgb or picture.origin.options.get("photometric") == RGB
         unnamed = picture.channels - picture.has_alpha - (3 if rgb else 1)
@@ -94,4 +94,4 @@ def _options(picture: Picture, as_imagej: bool) -> dict[str, Any]:
     if not as_imagej and picture.origin.kind == "imagej" and picture.axes[-1] != "S":
         options |= {"photometric": "minisblack", "colormap": None}  # only ImageJ keeps the counts
     white = [("WhiteLevel", "I", 1, picture.unusual_white, True)] if picture.unusual_white else []
-    return options | {"extratags": [*options["extratags"], *white]}
+    return options | {"extratags": geotiff.tiff_tags(metadata.geo) + white}

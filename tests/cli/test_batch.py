@@ -146,3 +146,10 @@ def test_denoise_reports_its_progress_within_a_file(lpdip, photo, monkeypatch):
     monkeypatch.setattr("tqdm.tqdm.update", lambda bar, step: shown.append(step))
     lpdip("denoise photo.png --alpha 60 --tol 0.01 -o out.png")
     assert any(0 < share < 1 for share in shown)
+
+
+def test_a_damaged_gzip_output_is_not_taken_for_finished_work(lpdip, photo, tmp_path):
+    lpdip(line := "denoise photo.png -o out/ --format fits.gz --alpha 0")
+    output = tmp_path / "out" / "photo.fits.gz"
+    output.write_bytes(output.read_bytes()[:-100])
+    assert "--overwrite" in lpdip(line, status=2).err

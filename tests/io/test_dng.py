@@ -280,7 +280,9 @@ def test_the_command_measures_the_noise_that_is_not_given(source, monkeypatch, w
     assert (
         main(["demosaic", str(source), "-o", str(source.with_name("b.tif")), *words.split()]) == 0
     )
-    np.testing.assert_allclose((told[0].sigma.mean(), told[0].gain.mean()), (sigma, gain), rtol=0.2)
+    np.testing.assert_allclose(
+        (np.mean(told[0].sigma), np.mean(told[0].gain)), (sigma, gain), rtol=0.2
+    )
     assert told[0].shading.max() == pytest.approx(1.1, abs=0.01)
 
 

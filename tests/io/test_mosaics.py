@@ -1,9 +1,11 @@
+import functools
+
 import numpy as np
 import pytest
 
 from lpdip import CFA, mosaic
 from lpdip.cli.demo import interpolate
-from lpdip.io import imread, imwrite, read_mosaic
+from lpdip.io import Metadata, imread, imwrite, read_mosaic
 from tests.reference.cameras import centres, patches, write_dng
 
 fits = pytest.importorskip("astropy.io.fits")
@@ -189,3 +191,33 @@ def test_a_cameras_frame_is_unturned_and_bottom_up_with_its_exposure(tmp_path, o
     keys = ("ROWORDER", "EXPTIME", "DATE-OBS", "ISOSPEED", "INSTRUME", "OBSERVER")
     expected = ["BOTTOM-UP", 30, "2024-02-29T23:30:00", 6400, "Synthetic Pinhole 1", "Jose"]
     assert [header[key] for key in keys] == expected
+
+
+def test_an_extension_cut_short_in_its_header_is_named(tmp_path):
+    fits.HDUList([fits.PrimaryHDU(np.ones((4, 4))), fits.ImageHDU(np.ones((4, 4)))]).writeto(
+        path := tmp_path / "a.fits"
+    )
+    path.write_bytes(path.read_bytes()[: 2 * 2880 + 400])
+    with pytest.warns(UserWarning, match="damaged extension"):
+        imread(path)
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("+02:00", 19), (":", 21)])
+def test_a_photographs_exposure_goes_into_a_fits_header(tmp_path, zone, hour):
+    tags = {"ExposureTime": 30.0, "DateTimeOriginal": "2020:01:02 21:04:05"}
+    metadata = Metadata(tags | {"OffsetTimeOriginal": zone})
+    imwrite(tmp_path / "a.fits", np.ones((4, 4)), metadata=metadata)
+    header = fits.getheader(tmp_path / "a.fits")
+    assert (header["EXPTIME"], header["ROWORDER"]) == (30, "TOP-DOWN")
+    assert header["DATE-OBS"] == f"2020-01-02T{hour}:04:05"
+
+
+def test_restore_gives_a_callers_function_only_what_it_leaves_open(tmp_path):
+    file = read_mosaic(write_dng(tmp_path / "a.dng", patches()))
+
+    def own(raw, cfa, sigma=None, balance=None):
+        return sigma, balance
+
+    assert file.restore(lambda raw, cfa: cfa) == file.cfa
+    sigma, balance = file.restore(functools.partial(own, sigma=3))
+    assert sigma == 3 and balance is file.camera.balance

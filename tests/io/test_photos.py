@@ -225,3 +225,12 @@ def test_a_white_of_12_bits_is_remembered(tmp_path, name):
     imwrite(tmp_path / name, np.uint16([[4095, 819]]), white=4095, metadata=Metadata())
     picture = read_picture(tmp_path / name)
     assert picture.pixels.tolist() == [[4095, 819]] and picture.white == 4095
+
+
+def test_exif_after_the_pixels_of_a_16_bit_colour_png_turns_it(tmp_path):
+    tags, path = Image.Exif(), tmp_path / "a.png"
+    tags[274] = 6
+    handmade_png(path, 2, 16, 2, bytes(12))
+    data = path.read_bytes()
+    path.write_bytes(data[:-12] + chunk(b"eXIf", tags.tobytes()[6:]) + data[-12:])
+    assert imread(path).shape == (2, 1, 3)

@@ -265,3 +265,19 @@ def test_a_failed_checksum_is_refused(path):
     path.write_bytes(data[:-500] + struct.pack("B", data[-500] ^ 1) + data[-499:])
     with pytest.raises(ValueError, match="corrupt"):
         imread(path)
+
+
+def test_a_geotiffs_mask_is_named_and_not_taken_for_an_image(path):
+    with tifffile.TiffWriter(path) as file:
+        file.write(noise(5, 7), metadata=None)
+        file.write(np.ones((5, 7), bool), subfiletype=4, photometric="mask", metadata=None)
+    with pytest.warns(UserWarning, match="mask"):
+        np.testing.assert_array_equal(imread(path), noise(5, 7))
+
+
+def test_a_resolution_with_a_unit_of_zero_has_none(path):
+    tifffile.imwrite(path, noise(5, 7), resolution=(3, 3))
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages[0].tags["ResolutionUnit"].overwrite(0)
+    with rewritten(path) as file:
+        assert (file.pages[0].resolution, file.pages[0].resolutionunit) == ((3, 3), 1)

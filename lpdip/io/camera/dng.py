@@ -19,6 +19,7 @@ from lpdip.io.limits import check_claim
 from lpdip_kernels.host import thread_count
 
 NEWEST = (1, 7, 1, 0)
+GOPRO_VC5 = 9  # the compression of a GPR file
 
 
 def is_dng(path: Path) -> bool:
@@ -130,6 +131,8 @@ def _decode(page: Any, tags: Tags, first: list[opcodes.Opcode], planes: np.ndarr
         raise EOFError("some of its data is missing")
     if tags.numbers("SubTileBlockSize", 1).max() > 1:
         raise Refused("is stored in sub-tile blocks, which lpdip does not handle")
+    if page.compression == GOPRO_VC5:
+        raise Refused("has GoPro's own compression: convert it to DNG first")
     if page.bitspersample == 24 and page.predictor != 1:
         raise Refused("holds compressed 24-bit floats: save it with 16 or 32 bits")
     values = page.asarray(maxworkers=thread_count())
@@ -156,7 +159,7 @@ def _less_black(
         return subtract_black(stored, given), given.max()
     tile = tags.numbers("BlackLevel", 0)
     tile = tile.reshape(
-        tags.numbers("BlackLevelRepeatDim", (1, 1)).astype(int) if tile.size > 1 else (1, 1)
+        tags.numbers("BlackLevelRepeatDim", (2, 2)).astype(int) if tile.size > 1 else (1, 1)
     )
     readings, highest = subtract_black(stored, tile), tile
     for axis, name in enumerate(("BlackLevelDeltaV", "BlackLevelDeltaH")):

@@ -1,0 +1,76 @@
+"""A GeoTIFF's place on the Earth, and the value that marks its missing pixels."""
+
+from typing import Any
+
+import numpy as np
+
+from lpdip.io.picture import Picture
+
+SCALE, TIE_POINTS, MATRIX, KEYS, NO_DATA, RPC = 33550, 33922, 34264, 34735, 42113, 50844
+# The type of each tag. The unnamed ones are the keys' values, and GDAL's notes.
+TYPES = {KEYS: "H"} | dict.fromkeys((SCALE, TIE_POINTS, MATRIX, RPC, 34736), "d")
+TYPES |= dict.fromkeys((NO_DATA, 34737, 42112), "s")
+PIXEL_IS_POINT = (1025, 0, 1, 2)  # a key: places count from a pixel's middle, not its corner
+
+
+def of_page(page: Any) -> dict[int, Any]:
+    found = {tag.code: tag.value for tag in page.tags if tag.code in TYPES}
+    return {
+        code: value if TYPES[code] == "s" else np.ravel(value).tolist()
+        for code, value in found.items()
+    }
+
+
+def tiff_tags(geo: dict[int, Any]) -> list[tuple]:
+    """The `extratags` of `tifffile.imwrite`."""
+    values = {code: v.encode() if isinstance(v, str) else v for code, v in geo.items()}
+    return [(code, TYPES[code], len(value), value, True) for code, value in values.items()]
+
+
+def regridded(geo: dict[int, Any], top: int, left: int, factor: int) -> dict[int, Any]:
+    """For a picture that starts at another pixel, or has `factor` times as many."""
+    keys = geo.get(KEYS, ())
+    half = 0.5 * any(tuple(keys[k : k + 4]) == PIXEL_IS_POINT for k in range(4, len(keys), 4))
+    start = np.array([left, top]) + half / factor - half  # the old place of the new (0, 0)
+    moved = {code: np.array(geo[code]) for code in (SCALE, TIE_POINTS, MATRIX, RPC) if code in geo}
+    for code, values in moved.items():
+        if code == SCALE:
+            values[:2] /= factor
+        elif code == TIE_POINTS:
+            places = values.reshape(-1, 6)[:, :2]
+            places[:] = factor * (places - start)
+        elif code == MATRIX:
+            matrix = values.reshape(4, 4)
+            matrix[:, 3] += matrix[:, :2] @ start
+            matrix[:, :2] /= factor
+        else:  # the offsets and scales of rows and columns, which count from a pixel's middle
+            values[2:4] = factor * (values[2:4] - (top, left) + 0.5) - 0.5
+            values[7:9] *= factor
+    return geo | {code: values.tolist() for code, values in moved.items()}
+
+
+def no_data(picture: Picture) -> float | None:
+    try:
+        return float(picture.metadata.geo[NO_DATA])
+    except (KeyError, ValueError):
+        return None
+
+
+@np.errstate(over="ignore")
+def gaps(picture: Picture) -> np.ndarray | None:
+    """Where the pixels are missing, or None if the file has no value for that."""
+    value = no_data(picture)
+    return None if value is None else np.isnan(picture.pixels) | (picture.pixels == value)
+
+
+@np.errstate(over="ignore")
+def with_gaps(picture: Picture, missing: np.ndarray) -> Picture:
+    """With the no-data value, or the nearest that the type holds, at `missing` and nowhere else."""
+    pixels, value, geo = picture.pixels, no_data(picture), picture.metadata.geo
+    if pixels.dtype.kind in "iu":
+        limits = np.iinfo(pixels.dtype)
+        value = int(np.clip(np.nan_to_num(value, nan=limits.min), limits.min, limits.max))
+        pixels = np.where(pixels == value, value + (1 if value < limits.max else -1), pixels)
+        geo = geo | {NO_DATA: str(value)}
+    pixels = np.where(missing, pixels.dtype.type(value), pixels)
+    return picture.but(pixels=pixels, metadata=picture.metadata.but(geo=geo))
