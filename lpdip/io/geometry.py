@@ -41,7 +41,8 @@ class Crop(NamedTuple):
 
 def cropped(picture: Picture, crop: Crop) -> Picture:
     rows, columns = crop.within(plane_of(picture), picture.metadata.orientation)
-    pixels = picture.pixels[(..., rows, columns, *[slice(None)] * picture.has_channels)]
+    whole = picture.pixels
+    pixels = whole[..., rows, columns, :] if picture.has_channels else whole[..., rows, columns]
     return regridded(picture, pixels, rows.start, columns.start)
 
 

@@ -49,24 +49,21 @@ def regridded(geo: dict[int, Any], top: int, left: int, factor: int) -> dict[int
     return geo | {code: values.tolist() for code, values in moved.items()}
 
 
-def no_data(picture: Picture) -> float | None:
-    try:
-        return float(picture.metadata.geo[NO_DATA])
-    except (KeyError, ValueError):
-        return None
-
-
 @np.errstate(over="ignore")
 def gaps(picture: Picture) -> np.ndarray | None:
     """Where the pixels are missing, or None if the file has no value for that."""
-    value = no_data(picture)
-    return None if value is None else np.isnan(picture.pixels) | (picture.pixels == value)
+    try:
+        value = float(picture.metadata.geo[NO_DATA])
+    except (KeyError, ValueError):
+        return None
+    return np.isnan(picture.pixels) | (picture.pixels == value)
 
 
 @np.errstate(over="ignore")
 def with_gaps(picture: Picture, missing: np.ndarray) -> Picture:
     """With the no-data value, or the nearest that the type holds, at `missing` and nowhere else."""
-    pixels, value, geo = picture.pixels, no_data(picture), picture.metadata.geo
+    pixels, geo = picture.pixels, picture.metadata.geo
+    value = float(geo[NO_DATA])
     if pixels.dtype.kind in "iu":
         limits = np.iinfo(pixels.dtype)
         value = int(np.clip(np.nan_to_num(value, nan=limits.min), limits.min, limits.max))
