@@ -75,7 +75,7 @@ def estimate_case(name, **rival):
         functools.partial(readings, name),
         lambda raw, cfa: functools.partial(lpdip.estimate_noise, raw, cfa),
         sizes=ESTIMATED,
-        threaded=name == "random",  # a tile that repeats leaves milliseconds of work at any size
+        threaded=False,
         **rival,
     )
 

@@ -61,7 +61,7 @@ def prepare(
                 sizes = abs(home.to_host(raw[places]).astype(float))
                 hidden = defects[:, is_kept & (sizes < max(LEAST_FILL_VALUE, BRIGHTEST * white))]
                 raw[places] = np.nan
-        if noise.limits[0] > -np.inf:
+        if noise.limits[0] > -np.inf or (cfa is None and noise.limits[1] < np.inf):
             raw = _unclipped(raw, cfa, noise, home)
         if cfa is not None:
             raw = _without_patterns(raw, cfa, noise, home)

@@ -1,4 +1,4 @@
-"""Estimating read and shot noise from one image."""
+"""Estimating the noise of one image."""
 
 import dataclasses
 from typing import Any
@@ -7,13 +7,42 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.sensor.bands import measure
 from lpdip.sensor.blocks import sample_blocks
+from lpdip.sensor.cells import Cells, find_cells
 from lpdip.sensor.cfa import CFA, as_cfa
-from lpdip.sensor.envelope import fit_noise
-from lpdip.sensor.noise import Noise
+from lpdip.sensor.fit import GRID, Given, expected_quiet, fit_noise
+from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic
+from lpdip.sensor.shading import shading_at
+from lpdip.sensor.texture import Verdict, judge
 from lpdip_kernels import Array
+
+SURE = 0.5  # the log odds beyond which an image is taken to have no noise
+CLEARLY = 2.0  # errors by which most cells must exceed a profile to overrule it
+LEAST_ROOM = 0.25  # of a profile's variance, which the flatter cells must hold at the coarse scale
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plane:
+    """What was measured in a mosaic or in one channel."""
+
+    colours: slice  # its place among the image's filters or channels
+    centres: np.ndarray  # of its blocks
+    cells: Cells
+    verdict: Verdict
+
+    def own(self, values: Any) -> np.ndarray:
+        """This plane's part of (..., colours). An array of many filters counts as one colour."""
+        values = np.atleast_1d(values)
+        values = values[..., self.colours] if values.shape[-1] > 1 else values
+        return values if self.cells.levels.shape[1] > 1 else values.mean(axis=-1, keepdims=True)
+
+    def shading(self, noise: Noise) -> np.ndarray | None:
+        """(cells, colours or 1): the root mean square of a noise's shading."""
+        if noise.shading is None:
+            return None
+        squares = self.cells.mean(self.own(shading_at(noise.shading, self.centres)) ** 2)
+        return np.sqrt(squares).clip(1e-6 * np.sqrt(squares.max()) or 1)
 
 
 def estimate_noise(
@@ -25,30 +54,30 @@ def estimate_noise(
     gain: ArrayLike | None = None,
     known: Noise | None = None,
 ) -> Noise:
-    """Estimate read and shot noise from a mosaic, or a plain image, alone.
+    """Estimate the noise of a mosaic, or of a plain image, from the image alone.
 
-    The noise must be independent from pixel to pixel, as in raw data. It is measured where the
-    image is flattest at each brightness, on a sample of at most half a megapixel.
+    It is measured on a sample of at most a quarter of a megapixel.
 
     Parameters
     ----------
     raw : array_like
-        A mosaic with black at zero, whose non-finite readings are ignored. Without `cfa`, a
-        plain image with any number of axes.
+        A mosaic or, without `cfa`, a plain image with any number of axes. Non-finite readings are
+        ignored.
     cfa : CFA or str, optional
         The filter array.
     channel_axis : int, optional
-        The axis of a plain image's channels, which are estimated separately.
+        The axis of a plain image's channels.
     sigma, gain : float or sequence of float, optional
         A read noise or a gain to hold fixed, as in `Noise`.
     known : Noise, optional
-        What a file or a calibration says. Its shading and limits are kept.
+        What a file or a calibration says. Its offset, shading, limits and correlation are kept
+        where it has them. Its sigma and gain are used unless the image contradicts them.
 
     Returns
     -------
     Noise
-        `sigma` and `gain` in the units of `raw`, for each of `cfa.filters` or each channel. The
-        gain is zero, and colours share a value, unless the image shows otherwise.
+        In the units of `raw`, for each of `cfa.filters` or each channel. It has a gain, an offset,
+        a shading, limits, a correlation, or colours that differ, only if the image shows them.
 
     Examples
     --------
@@ -58,23 +87,37 @@ def estimate_noise(
     >>> noise.sigma.round(-1), noise.gain.round()
     (array([10., 10., 10.]), array([2., 2., 2.]))
     """
-    if cfa is None:
-        fits = [_estimate(plane, None, shot=True) for plane in _planes(raw, "raw", channel_axis)]
-        found = np.concatenate(fits, axis=1)
-        found = found[:, 0] if channel_axis is None else found
-    elif channel_axis is not None:
+    if not isinstance(known, Noise | None):
+        raise TypeError(f"known must be a Noise, not {known!r}")
+    if cfa is not None and channel_axis is not None:
         raise ValueError("channel_axis is for plain images: a mosaic has one channel")
+    cfa = None if cfa is None else as_cfa(cfa)
+    images = _channels(raw, "raw", channel_axis) if cfa is None else [as_mosaic(raw)]
+    colours = len(images) if cfa is None else cfa
+    known = as_noise(known or Noise(), colours)
+    held = as_noise(Noise(*(0 if v is None else v for v in (sigma, gain))), colours)
+    fixed = None if sigma is None else held.sigma, None if gain is None else held.gain
+
+    planes = _measured(images, cfa, may_be_shared=cfa is None)
+    if _bears_out(planes, known):
+        found = _fitted([], *fixed, known)
     else:
-        readings, cfa = as_mosaic(raw), as_cfa(cfa)
-        found = np.broadcast_to(_estimate(readings, cfa, shot=True), (2, len(cfa.filters)))
-    sigma, gain = found[0] if sigma is None else sigma, found[1] if gain is None else gain
-    return dataclasses.replace(known or Noise(), sigma=sigma, gain=gain)
+        if planes and np.mean([plane.verdict.noiseless for plane in planes]) > SURE:
+            planes = []
+        blank = np.zeros_like(known.sigma)
+        found = _fitted(planes, *fixed, dataclasses.replace(known, sigma=blank, gain=blank))
+    found = dataclasses.replace(found, limits=_limits(planes, known.limits))
+    if known.correlation == (1, 1) and cfa is None:
+        found = dataclasses.replace(found, correlation=_correlation(planes, len(images)))
+    if cfa is None and channel_axis is None:
+        return dataclasses.replace(found, sigma=found.sigma[0], gain=found.gain[0])
+    return found
 
 
 def estimate_sigma(image: ArrayLike, channel_axis: int | None = None) -> float:
     """The standard deviation of white noise in a plain image with any number of axes.
 
-    Channels are estimated separately, and give their root mean square.
+    Channels give their root mean square.
 
     Examples
     --------
@@ -82,13 +125,14 @@ def estimate_sigma(image: ArrayLike, channel_axis: int | None = None) -> float:
     >>> round(estimate_sigma(signal), 2)
     0.1
     """
-    planes = _planes(image, "image", channel_axis)
+    images = _channels(image, "image", channel_axis)
     checks.require_finite(checks.real_array(image, "image"), "image")
-    sigmas = [_estimate(plane, None, shot=False)[0, 0] for plane in planes]
+    planes, even = _measured(images, None, may_be_shared=False), Noise(shading=[[1]])
+    sigmas = _fitted(planes, None, np.zeros(len(images)), as_noise(even, len(images))).sigma
     return float(np.hypot.reduce(sigmas) / np.sqrt(len(sigmas)))
 
 
-def _planes(values: Any, name: str, channel_axis: int | None) -> list[Array]:
+def _channels(values: Any, name: str, channel_axis: int | None) -> list[Array]:
     image = checks.real_array(values, name)
     if image.ndim < 1 + (channel_axis is not None):
         raise ValueError(f"{name} needs an axis besides its channels, but has shape {image.shape}")
@@ -98,10 +142,78 @@ def _planes(values: Any, name: str, channel_axis: int | None) -> list[Array]:
         return [image] if channel_axis is None else list(xp.moveaxis(image, channel_axis, 0))
 
 
-def _estimate(image: Array, cfa: CFA | None, shot: bool) -> np.ndarray:
-    """(2, colours): sigma and gain."""
-    with checks.array_module(image):  # which selects its GPU
-        blocks = sample_blocks(image, cfa)
-        if blocks is None:
-            raise ValueError("raw has too few finite readings to estimate its noise; give sigma")
-        return fit_noise(measure(blocks), shot)
+def _measured(images: list[Array], cfa: CFA | None, may_be_shared: bool) -> list[Plane]:
+    """The planes that are not blank. Three channels are a colour image, and are seen together."""
+    planes = []
+    with checks.array_module(images[0]) as xp:  # which selects its GPU
+        # Only pixels with all three can be seen together, so the channels must lack the same ones.
+        steps = tuple(slice(None, None, 1 + length // 64) for length in images[0].shape)
+        counts = sum(xp.isfinite(image[steps]).astype(int) for image in images)
+        together = 3 if len(images) == 3 and (counts == 3).sum() >= 0.9 * (counts > 0).sum() else 1
+        for first in range(0, len(images), together):
+            blocks = sample_blocks(images[first : first + together], cfa, may_be_shared)
+            for index, cells in enumerate(find_cells(blocks), first):
+                colours = slice(index, index + 1) if cfa is None else slice(None)
+                if cells is not None:
+                    planes.append(Plane(colours, blocks.centres, cells, judge(cells)))
+    return planes
+
+
+def _bears_out(planes: list[Plane], known: Noise) -> bool:
+    """Whether a file's profile fits the image.
+
+    It fails if the image is clearly noisier, or if it lacks that much noise even at the coarse
+    scale. Less noise at the fine scale proves nothing, since lossy compression removes it there.
+    """
+    if not (planes and (known.sigma.any() or known.gain.any())):
+        return False
+    excess, room = [], []
+    for plane in planes:
+        cells, shading = plane.cells, plane.shading(known)
+        own = Noise(*map(plane.own, (known.sigma, known.gain)), offset=plane.own(known.offset))
+        own, directions = own.scaled(1 / cells.unit), cells.mixing.sum(axis=(1, 2))
+        variance = own.variance(cells.levels, 1 if shading is None else shading)
+        claimed = expected_quiet(cells, variance).sum(axis=1) / directions + 1e-30
+        excess.extend(np.log(plane.verdict.variance / claimed) / plane.verdict.error)
+        room.extend(cells.coarse / claimed)
+    return bool(np.median(excess) < CLEARLY and np.quantile(room, 0.25) > LEAST_ROOM)
+
+
+def _fitted(
+    planes: list[Plane], sigma: np.ndarray | None, gain: np.ndarray | None, known: Noise
+) -> Noise:
+    """`known`, with its levels and shading measured. `sigma` and `gain` are held, unless None."""
+    levels = np.array(np.broadcast_arrays(known.sigma, known.gain, known.offset))
+    shading = np.ones((GRID, GRID, len(known.sigma)))
+    for plane in planes:
+        unit, given = plane.cells.unit, (sigma, gain, known.offset)
+        given = (None if level is None else plane.own(level) / unit for level in given)
+        found = fit_noise(plane.cells, plane.verdict, Given(*given, plane.shading(known)))
+        found = found.scaled(unit)
+        levels[:, plane.colours] = np.broadcast_arrays(found.sigma, found.gain, found.offset)
+        shading[..., plane.colours] = 1 if found.shading is None else found.shading
+    sigma, gain = levels[0] if sigma is None else sigma, levels[1] if gain is None else gain
+    offset = levels[2] if np.ptp(levels[2]) else levels[2, 0]
+    if (shading != 1).any():
+        shading = shading if np.ptp(shading, axis=2).any() else shading[..., 0]
+        known = dataclasses.replace(known, shading=shading)
+    return dataclasses.replace(known, sigma=sigma, gain=gain, offset=offset)
+
+
+def _limits(planes: list[Plane], known: tuple[float, float]) -> tuple[float, float]:
+    """The known floor and ceiling, or else the extreme readings, if they were clipped."""
+    floor, ceiling = known
+    if planes and floor == -np.inf:
+        low = min(planes, key=lambda plane: (plane.cells.extremes[0], -plane.verdict.clipped[0]))
+        if low.verdict.clipped[0] > 0 and not low.cells.is_counted:
+            floor = low.cells.extremes[0]
+    if planes and ceiling == np.inf:
+        high = max(planes, key=lambda plane: (plane.cells.extremes[1], plane.verdict.clipped[1]))
+        if high.verdict.clipped[1] > 0:
+            ceiling = high.cells.extremes[1]
+    return (floor, ceiling) if floor < ceiling else known
+
+
+def _correlation(planes: list[Plane], channels: int) -> np.ndarray:
+    factors = np.median([plane.verdict.correlation for plane in planes] or [[1, 1]], axis=0)
+    return factors if channels == 3 else factors[[0, 0]]

@@ -125,9 +125,10 @@ class Noise:
         def spread(values: np.ndarray) -> Array:
             """From (colours,) or (rows, columns, colours), where an axis may have length 1."""
             values = values.astype(dtype, copy=False)
-            if cfa is not None and values.shape[-1] > 1:
-                which = cfa.indices(frame)[..., None]
-                values = np.take_along_axis(np.array(values, ndmin=3, copy=None), which, axis=2)
+            if cfa is not None and values.ndim == 1:
+                values = cfa.per_pixel(values, frame)[..., None] if np.ptp(values) else values[:1]
+            elif cfa is not None and values.shape[2] > 1:
+                values = np.take_along_axis(values, cfa.indices(frame)[..., None], axis=2)
             full = xp.broadcast_to(xp.asarray(values), (1, *shape, colours))[0]
             return full[..., 0] if channel_axis is None else xp.moveaxis(full, -1, channel_axis)
 
@@ -216,5 +217,5 @@ def _brief(values: Any) -> str:
         return (
             f"<{values.shape[0]}×{values.shape[1]} map, {values.min():.3g} to {values.max():.3g}>"
         )
-    text = ", ".join(f"{value:.6g}" for value in np.ravel(values))
+    text = ", ".join(f"{value:.4g}" for value in np.ravel(values))
     return f"({text})" if np.ndim(values) else text

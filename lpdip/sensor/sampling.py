@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.sensor.cfa import CFA, as_cfa
-from lpdip.sensor.noise import Noise, as_noise
+from lpdip.sensor.noise import UNLIMITED, Noise, as_noise
 from lpdip.strips import strips
 from lpdip_kernels import Array
 from lpdip_kernels.host import in_threads
@@ -48,7 +48,7 @@ def mosaic(
     sigma : float, (float, float, float) or Noise
         The noise, in the units of `rgb`. One value is the standard deviation of each reading.
         Three are added to red, green and blue before the filter. A `Noise` with a gain adds
-        Poisson noise too.
+        Poisson noise too, and its offset, shading and limits apply. The noise is always white.
     rng : int or numpy.random.Generator, optional
         Seeds the noise.
     channel_axis : int, optional
@@ -57,8 +57,8 @@ def mosaic(
     Returns
     -------
     ndarray
-        The readings, (height, width), unclipped, on the device of `rgb`. They are float64 if
-        `rgb` is, and float32 if not.
+        The readings, (height, width), on the device of `rgb`. They are float64 if `rgb` is,
+        and float32 if not.
 
     Examples
     --------
@@ -81,21 +81,19 @@ def mosaic(
         random = xp.random.default_rng(seed + stream) if has_shot or has_read else None
         for rows in bands[stream * BANDS_A_STREAM :][:BANDS_A_STREAM]:
             band, top = raw[rows], rows.start
-            band[...] = sample(scene[rows], over(band, top, filters))
+            band[...] = sample(scene[rows], xp.asarray(cfa.per_pixel(filters, band.shape, top)))
             if not math.isfinite(float(band.sum())):  # a response of zero passes a NaN on too
                 checks.require_finite(scene, "rgb")
-            if random and has_shot:
-                step = over(band, top, noise.gain)
-                electrons = (band / xp.where(step > 0, step, np.inf)).clip(0, MOST_ELECTRONS)
-                band += (random.poisson(electrons) - electrons) * step
-            if random and has_read:
-                read = over(band, top, noise.sigma)
-                band += random.standard_normal(band.shape, dtype=np.float32) * read
-
-    def over(band: Array, top: int, values: np.ndarray) -> Array:
-        if values.ndim == 1 and len(set(values.tolist())) == 1:
-            return xp.asarray(values[0])
-        return xp.asarray(cfa.per_pixel(values, band.shape, top))
+            if random:
+                sigma, gain, offset = noise.crop(raw.shape, rows, slice(None)).maps(band, cfa[top:])
+                if has_shot:
+                    electrons = (band - offset) / xp.where(gain > 0, gain, np.inf)
+                    electrons = electrons.clip(0, MOST_ELECTRONS)
+                    band += (random.poisson(electrons) - electrons) * gain
+                if has_read:
+                    band += random.standard_normal(band.shape, dtype=np.float32) * sigma
+            if noise.limits != UNLIMITED:
+                band[...] = band.clip(*noise.limits)
 
     with checks.array_module(scene) as xp:
         raw = xp.empty((height, width), filters.dtype)

@@ -17,7 +17,7 @@ def as_shading(values: Any, name: str = "shading") -> np.ndarray:
             f"a map of {name} must be (rows, columns) or (rows, columns, colours), "
             f"not of shape {array.shape}"
         )
-    shading = np.atleast_3d(array if isinstance(array, np.ndarray) else array.get())
+    shading = np.atleast_3d(checks.on_host(array))
     if shading.flags.writeable or shading.dtype.kind != "f":
         shading = shading.astype(checks.result_type(shading))
     checks.require_finite(shading, name)
@@ -43,6 +43,17 @@ def stretch(
                 shading.take(below, axis) * (1 - share) + shading.take(below + 1, axis) * share
             )
     return shading
+
+
+def shading_at(shading: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """(places, colours): a map at (places, 2), which run from 0 to 1 down and across it."""
+    last = np.array(shading.shape[:2]) - 1
+    below, share = np.divmod(places * last, 1)
+    return sum(
+        shading[tuple(np.minimum(below + corner, last).astype(int).T)]
+        * np.where(corner, share, 1 - share).prod(axis=1, keepdims=True)
+        for corner in np.ndindex(2, 2)
+    )
 
 
 def _neighbours(pixels: np.ndarray, length: int, samples: int) -> tuple[np.ndarray, np.ndarray]:

@@ -188,3 +188,129 @@ def test_bad_input_is_explained():
         estimate_sigma([0, 1, np.nan])
     with pytest.raises(ValueError, match="channel_axis"):
         estimate_sigma(PHOTO, channel_axis=3)
+
+
+def deviations(noise, signal, cfa=None):
+    sigma, gain, offset = noise.maps(signal, cfa and CFA(cfa))
+    return np.sqrt(sigma**2 + gain * (signal - offset).clip(0))
+
+
+def assert_alike(found, true, signal, cfa="RGGB", within=0.12):
+    """In 95% of the frame."""
+    ratios = deviations(found, signal, cfa) / deviations(true, signal, cfa)
+    assert np.quantile(abs(ratios - 1), 0.95) < within
+
+
+@pytest.mark.parametrize("offset", [200, 30000, -1500])
+def test_an_offset_is_found(offset):
+    y, x = np.indices((256, 256))
+    moon = ((np.hypot(y - 128, x - 128) < 90) * (2500 + 2 * x))[..., None] + np.full(3, offset)
+    true = Noise(5, 2, offset=offset)
+    found = estimate_noise(mosaic(moon, "RGGB", true, rng=0).round(), "RGGB")
+    assert_alike(found, true, mosaic(moon, "RGGB"), within=0.2)
+
+
+@pytest.mark.parametrize("peak", [0.2, 1, 5])
+def test_a_fraction_of_a_photon(peak):
+    scene = peak * PHOTO / 255
+    found = estimate_noise(mosaic(scene, "RGGB", Noise(0, 1), rng=0), "RGGB")
+    assert found.variance(scene.mean()) == pytest.approx([scene.mean()] * 3, rel=0.25)
+    assert found.limits[0] == -np.inf  # a count of zero is not clipped
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [(np.s_[50:82, 50:82], 65535), (np.s_[:, :100], 4000), (np.s_[:40], 0)],
+    ids=["saturated star", "saturated side", "overscan"],
+)
+def test_a_quiet_patch_does_not_speak_for_the_frame(where, value):
+    raw = mosaic(np.full((256, 256, 3), 3000.0), "RGGB", Noise(5, 2), rng=0)
+    raw[where] = value
+    found = estimate_noise(raw - np.random.default_rng(1).normal(0, 2, raw.shape), "RGGB")
+    assert np.median(deviations(found, np.full(raw.shape, 3000.0), "RGGB")[128:, 128:]) == (
+        pytest.approx(77.6, rel=0.1)
+    )
+
+
+RADIUS = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, 21)] * 2))
+
+
+@pytest.mark.parametrize(
+    "shading", [1 / (1 - 0.25 * RADIUS**2), [[1, 2.5]]], ids=["flat-fielded", "slope"]
+)
+def test_shading_is_found_or_kept(shading):
+    sky, true = np.ones((320, 384, 3)) * (60, 80, 45), Noise(3, 1, shading=shading)
+    raw = mosaic(sky, "RGGB", true, rng=0)
+    assert_alike(estimate_noise(raw, "RGGB"), true, mosaic(sky, "RGGB"))
+    found = estimate_noise(raw, "RGGB", known=Noise(shading=shading))
+    assert np.array_equal(found.shading, true.shading)
+    assert_alike(found, true, mosaic(sky, "RGGB"), within=0.06)
+
+
+def test_clipping_at_black_is_found_and_allowed_for():
+    scene = np.where(np.arange(256) < 128, 10, 1000)[:, None, None] * np.ones((256, 3))
+    true = Noise(40, 20, limits=(0, np.inf))
+    found = estimate_noise(mosaic(scene, "RGGB", true, rng=0).round(), "RGGB")
+    assert found.limits == true.limits
+    assert_alike(found, true, mosaic(scene, "RGGB"), within=0.2)
+
+
+def test_bands_are_not_counted_as_noise():
+    raw = noisy_ramp() + np.random.default_rng(1).normal(0, 7, (256, 1))
+    assert np.sqrt(estimate_noise(raw, "RGGB").variance(200)) == pytest.approx([10] * 3, rel=0.06)
+
+
+def test_what_is_given_is_held_and_the_rest_measured():
+    raw = mosaic(ramp(3000), "RGGB", Noise(12, 2), rng=0)
+    found = estimate_noise(raw, "RGGB", sigma=12)
+    assert found.sigma.tolist() == [12] * 3
+    assert found.gain == pytest.approx(2, rel=0.1)
+    assert estimate_noise(raw, "RGGB", gain=2).gain.tolist() == [2] * 3
+    assert not estimate_noise(noisy_ramp(), "RGGB", sigma=10).gain.any()
+    sky = mosaic(np.full((128, 128, 3), 900.0), "RGGB", Noise(5, 2, offset=500), rng=0)
+    assert estimate_noise(sky, "RGGB", sigma=5).variance(900) == pytest.approx(825, rel=0.1)
+
+
+@pytest.mark.parametrize(("factor", "is_used"), [(1.05, True), (0.3, False), (5, False)])
+def test_a_profile_is_used_unless_the_image_contradicts_it(factor, is_used):
+    true, claim = Noise(4, 1), Noise(4 * factor, factor**2)
+    found = estimate_noise(mosaic(PHOTO, "RGGB", true, rng=0), "RGGB", known=claim)
+    expected = (claim if is_used else true).variance(100)
+    assert found.variance(100) == pytest.approx(expected, rel=1e-9 if is_used else 0.2)
+
+
+@pytest.mark.parametrize("scene", [np.full((256, 256, 3), 100.0), PHOTO], ids=["sky", "photograph"])
+def test_noise_that_neighbours_share(scene):
+    grain = gaussian_filter(np.random.default_rng(0).normal(0, 25, scene.shape), (0.8, 0.8, 0))
+    found = estimate_noise(gaussian_filter(scene, (0.8, 0.8, 0)) + grain, channel_axis=2)
+    assert np.sqrt(found.variance(100)) == pytest.approx([grain.std()] * 3, rel=0.2)
+    assert all(15 < factor * grain.std() < 30 for factor in found.correlation)
+    white = scene + np.random.default_rng(0).normal(0, 8, scene.shape)
+    assert estimate_noise(white, channel_axis=2).correlation == (1, 1)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.8])
+def test_a_plain_image_may_lack_readings(share):
+    rng = np.random.default_rng(0)
+    noisy = PHOTO + rng.normal(0, 15, PHOTO.shape)
+    noisy[rng.random(PHOTO.shape[: 2 + (share == 0.5)]) < share] = np.nan
+    found = estimate_noise(noisy, channel_axis=2)
+    assert np.sqrt(found.variance(100)) == pytest.approx([15] * 3, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "responses",
+    [np.eye(16).reshape(4, 4, 16), [[(1, 1, 0), (1, 0, 1)], [(1, 0, -1), (1, -1, 0)]], [[(1,)]]],
+    ids=["16 bands", "polarisers", "one band"],
+)
+def test_any_bands(responses):
+    cfa = CFA(responses)
+    scene = PHOTO.mean(axis=2, keepdims=True) * np.linspace(1, 0.3, cfa.bands)
+    found = estimate_noise(mosaic(scene, cfa, Noise(12), rng=0), cfa)
+    assert np.sqrt(found.variance(100)) == pytest.approx(12, rel=0.12)
+
+
+def test_a_few_scattered_readings_are_enough_for_a_smooth_scene():
+    rng = np.random.default_rng(0)
+    noisy = np.where(rng.random((256, 256)) < 0.95, np.nan, rng.normal(ramp(100)[..., 0], 10))
+    assert np.sqrt(estimate_noise(noisy).variance(50)) == pytest.approx(10, rel=0.25)

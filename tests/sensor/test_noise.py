@@ -60,3 +60,25 @@ def test_clipped_shadows_come_out_unbiased(level):
     mended = unclip(raw.clip(0), noise, cfa)
     for part in (np.s_[::2, ::2], np.s_[::2, 1::2]):
         assert mended[part].mean() == pytest.approx(raw[part].mean(), abs=1.5)
+
+
+@pytest.mark.parametrize("shape", [(9000,), (100, 90), (3, 50, 60)])
+def test_plain_images_are_unclipped_at_both_ends(shape, kernels):
+    levels = np.array([5.0, 128, 250])
+    image = np.random.default_rng(0).normal(levels, 25, (*shape, 3)).astype(np.float32)
+    clipped = kernels.asarray(image.clip(0, 255))
+    mended = kernels.to_host(unclip(clipped, Noise(25, limits=(0, 255)), channel_axis=-1))
+    assert (mended - image).reshape(-1, 3).mean(axis=0) == pytest.approx([0] * 3, abs=1.5)
+
+
+def test_blank_and_saturated_regions_keep_their_value():
+    image = np.kron([[0, 255]], np.ones((30, 30), np.uint8))
+    mended = unclip(image, Noise(25, limits=(0, 255)))
+    assert np.array_equal(mended[:, [*range(20), *range(40, 60)]], image[:, 10:50])
+
+
+def test_mosaic_simulates_the_offset_the_shading_and_the_limits():
+    noise = Noise(3, 2, offset=100, shading=[[1, 3]], limits=(-np.inf, 250))
+    scene = np.ones((3000, 2, 3)) * 108
+    assert mosaic(scene, "RGGB", noise, rng=0).var(axis=0) == pytest.approx([25, 129], rel=0.1)
+    assert mosaic(scene + 140, "RGGB", noise, rng=0).max() == 250
