@@ -20,7 +20,6 @@ from lpdip.sensor.texture import Verdict
 UNKNOWN, BETWEEN_COLOURS, OF_FALLOFF, OF_BUMPS = 3.0, 0.7, 0.5, 0.25
 BUMPS = 4  # along each side of the frame
 GRID = 17  # samples along each side of a measured shading
-CAUTION = 1.5  # widens the network's errors, since those of neighbouring cells are alike
 ODDS = 4.0  # in χ², against each of gain, offset, separate colours, falloff and bumps
 KEPT = (18, 18, 18, 8, 5, 3, 2, 2, 2, 1)  # the best candidates that go on, at each step
 ABSENT = -100.0  # the logarithm of a zero
@@ -55,16 +54,16 @@ def fit_noise(cells: Cells, verdict: Verdict, given: Given) -> Noise:
     """The noise in the units of the cells, with a sigma and a gain for each colour."""
     equations = _Equations(cells, verdict, given)
     means, spreads, odds = _candidates(cells, verdict, given)
-    # Gauss-Newton, reweighted for the loss 2 sqrt(1 + misfit²), which no one cell can drag far.
+    # Gauss-Newton, reweighted for Cauchy's loss, so that a stray cell has no pull.
     # The unknowns are the parameters' distances from their priors' means, in spreads.
     unknowns = np.zeros(means.shape)
     for count in KEPT:
         misfits, jacobian = equations.at(means + spreads * unknowns)
         jacobian *= spreads[:, None]
-        sizes = np.hypot(1, misfits)
+        sizes = 1 + np.square(misfits)
         weighted = (jacobian / sizes[..., None]).mT
         curvature = weighted @ jacobian + np.eye(means.shape[1])
-        costs = odds + 2 * sizes.sum(axis=1) + np.square(unknowns).sum(axis=1)
+        costs = odds + np.log(sizes).sum(axis=1) + np.square(unknowns).sum(axis=1)
         slope = weighted @ misfits[..., None] + unknowns[..., None]
         unknowns -= np.linalg.solve(curvature, slope)[..., 0].clip(-0.7, 0.7)
         if count < len(means):
@@ -88,7 +87,7 @@ class _Equations:
         self.basis = _basis(cells.places[:, :2])
         self.share = verdict.variance / cells.energy
         self.measured = (self.share * cells.quiet.sum(axis=1))[:, None]
-        self.errors = CAUTION * np.column_stack([verdict.error, *[verdict.colour_error] * colours])
+        self.errors = np.column_stack([verdict.error, *[verdict.colour_error] * colours])
         even = _parts(cells.mixing.sum(axis=2)).clip(1e-9)
         self.to_colours = (np.minimum(self.share, 1)[:, None] / np.sqrt(even))[..., None]
 
