@@ -6,6 +6,8 @@ python bench/denoising.py DATA operators   # beside total variation, on crops
 python bench/denoising.py DATA speed       # beside BM3D, and FFDNet's layers in PyTorch
 """
 
+import itertools
+
 import common
 import numpy as np
 
@@ -73,7 +75,7 @@ def speed(data):
 
     def ffdnet(channels, width, depth):
         sizes = [4 * channels + 1, *[width] * (depth - 1), 4 * channels]
-        convs = [nn.Conv2d(a, b, 3, padding=1) for a, b in zip(sizes, sizes[1:], strict=False)]
+        convs = [nn.Conv2d(a, b, 3, padding=1) for a, b in itertools.pairwise(sizes)]
         layers = [layer for conv in convs for layer in (conv, nn.ReLU(inplace=True))][:-1]
         network = nn.Sequential(*layers, nn.PixelShuffle(2)).to(memory_format=torch.channels_last)
         given = torch.rand(1, sizes[0], 192, 192).to(memory_format=torch.channels_last)

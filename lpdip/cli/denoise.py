@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 import lpdip
-from lpdip import checks
 from lpdip.cli import batch
 from lpdip.cli.options import DEPTHS, StatedNoise, check_units, method_of
 from lpdip.cli.parts import Numbers, Parts
-from lpdip.cli.pictures import part_of, read_images, suffix_for
+from lpdip.cli.pictures import as_floats, part_of, read_images, result_of, suffix_for
 from lpdip.io import Picture, write_pictures
 from lpdip.io.formats import READABLE, check_pictures
 from lpdip.methods.protocol import Method
@@ -53,11 +52,12 @@ class Denoise:
         check_pictures(target, pictures)
         check_units("--alpha", self.alpha, pictures[0].white)
         check_units("--sigma", self.noise.sigma, pictures[0].white)
-        results, remarks, guessed = [], [], False
+        remarks: list[str] = []
+        results, guessed = [], False
         for index, picture in enumerate(pictures):
             parts = Parts.of(picture.opaque(), self.channel_axis, self.spacing, self.skew)
             result, said = self._denoised(picture, parts, part_of(report, index, len(pictures)))
-            results.append(result.but(metadata=result.metadata.but(software=software())))
+            results.append(result_of(picture, result.pixels, software()))
             remarks, guessed = remarks + said, guessed or parts.guessed_depth
         write_pictures(target, results, DEPTHS[self.depth])
         remarks = list(filter(None, remarks))
@@ -68,10 +68,7 @@ class Denoise:
         self, picture: Picture, parts: Parts, report: Report
     ) -> tuple[Picture, list[str]]:
         """The result, and a remark on what was chosen for each part."""
-        stored_as = picture.pixels.dtype
-        dtype = np.result_type(stored_as, np.float32)
-        checks.require_memory(picture.pixels.size * dtype.itemsize, "the result")
-        result = picture.but(pixels=picture.pixels.astype(dtype), stored_as=stored_as)
+        result = as_floats(picture)
         views, remarks = parts.views(result.opaque().pixels), []
         for index, view in enumerate(views):
             advance = part_of(report, index, len(views))

@@ -85,8 +85,9 @@ def defect_places(raw: Array, cfa: CFA | None, noise: Noise, kernels: Kernels) -
         wider = slice(max(rows.start - radius, 0), min(rows.stop + radius, height))
         rim = (radius - rows.start + wider.start, radius - wider.stop + rows.stop), (radius, radius)
         colours = np.pad(array[wider].indices(raw[wider].shape), rim)
-        values = kernels.asarray(raw[wider]).reshape(-1, width, channels)
-        values = kernels.xp.pad(values.astype(float), (*rim, (0, 0)), constant_values=np.nan)
+        values = kernels.xp.full((*colours.shape, channels), np.nan)
+        inside = values[rim[0][0] : len(values) - rim[0][1], radius:-radius]
+        inside[...] = raw[wider].reshape(inside.shape)
         marks, first = kernels.xp.zeros(values.shape, np.uint8), int(offsets.max())
         given = (
             values,

@@ -49,6 +49,8 @@ def test_no_data_is_kept_and_does_not_bleed(lpdip, dtype, value):
     pixels = np.full((12, 14), 100, dtype)
     pixels[3:7, 4:9] = float(value)
     geotiff("in.tif", pixels, SCALED | {42113: value})
+    lpdip("denoise in.tif -o same.tif --alpha 50 -p 2")
+    np.testing.assert_allclose(imread("same.tif"), pixels, atol=0.1, strict=True)
     options = "--enlarge 2 --method tvp --sigma 1 --gain 0"
     lpdip(f"restore in.tif -o out.tif {options}")
     lpdip(f"restore in.tif -o out.npy {options}")
