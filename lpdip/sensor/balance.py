@@ -8,7 +8,7 @@ from lpdip.sensor.cfa import CFA
 from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array, Kernels
 
-SHORTEST_CELL, BLOCKS_A_SIDE = 6, 20  # a block is 2×2 cells, each of which holds every colour
+SHORTEST_CELL, BLOCKS_A_SIDE = 6, 16  # a block is 2×2 cells, each of which holds every colour
 WEAKEST = 0.25
 SURELY_A_CAST, USUAL = 0.7, 0.9  # between these shares of green, the guess fades out
 
