@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 import lpdip
+from lpdip import checks
 from lpdip.cli import batch, values
 from lpdip.cli.options import DEPTHS, Settings, StatedNoise, check_units, method_of
+from lpdip.cli.parts import Parts
 from lpdip.cli.pictures import as_floats, on_step, part_of, read_images, result_of, suffix_for
 from lpdip.io import Picture, read_picture, write_pictures
 from lpdip.io.formats import READABLE, check_pictures
@@ -49,27 +51,30 @@ class Restore:
     def _restored(
         self, picture: Picture, report: Callable[[float], None]
     ) -> tuple[np.ndarray, list[str]]:
-        """Red, green and blue are restored together, and any other channels apart."""
-        pixels = picture.pixels.reshape(*picture.size[:-2], *plane_of(picture), picture.channels)
-        count, stride = picture.channels - picture.has_alpha, self.operator.stride
-        groups = np.split(pixels[..., :count], 1 if picture.is_rgb else count, axis=-1)
-        results, remarks = [], []
-        for index, group in enumerate(groups):
-            estimate = functools.partial(lpdip.estimate_noise, group, channel_axis=-1)
-            noise, remark = self.noise.completed(group.shape[-1], estimate)
-            restored = lpdip.restore(
-                group,
+        """The pixels, and a remark on each part's noise."""
+        stride, pixels = self.operator.stride, picture.pixels
+        rows = len(picture.size) - 2
+        large = (*picture.size[:rows], *(stride * side for side in plane_of(picture)))
+        checks.require_pixel_limit(large, "the result")
+        checks.require_memory(pixels.nbytes * stride**2, "the result")
+        result = picture.but(pixels=pixels.repeat(stride, rows).repeat(stride, rows + 1))
+        parts, remarks = Parts.of(picture.opaque(), None, None, None), []
+        sources, targets = (parts.views(each.opaque().pixels) for each in (picture, result))
+        for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
+            if parts.channel_axis is None:
+                source, target = source[..., None], target[..., None]
+            estimate = functools.partial(lpdip.estimate_noise, source, channel_axis=-1)
+            noise, remark = self.noise.completed(source.shape[-1], estimate)
+            target[...] = lpdip.restore(
+                source,
                 self.operator,
                 sigma=noise,
                 channel_axis=-1,
-                callback=on_step(part_of(report, index, len(groups))),
+                callback=on_step(part_of(report, index, len(sources))),
                 **vars(self.settings),
             )
-            results.append(restored)
             remarks.append(remark)
-        opacity = pixels[..., count:].repeat(stride, -3).repeat(stride, -2)
-        result = np.concatenate([*results, opacity], axis=-1, dtype=results[0].dtype)
-        return result if picture.has_channels else result[..., 0], remarks
+        return result.pixels, remarks
 
 
 def _blur(text: str) -> Blur:

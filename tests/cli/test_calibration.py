@@ -146,3 +146,15 @@ def test_a_scene_may_have_as_many_bands_as_the_array(lpdip, name, bands):
     np.testing.assert_array_equal(np.load("raw.npy"), mosaic(scene, CFA(responses)))
     np.save("rgb.npy", scene[..., :3])
     assert f"{bands} bands" in lpdip("mosaic rgb.npy --cfa tile.npy -o b.npy", status=2).err
+
+
+def test_each_time_point_is_restored_as_if_alone_and_opacity_is_carried(lpdip):
+    rng = np.random.default_rng(0)
+    frames = rng.normal(100, np.reshape([2, 20], (2, 1, 1, 1)), (2, 24, 24, 4)).astype(np.float32)
+    tifffile.imwrite("both.tif", frames, photometric="rgb", metadata={"axes": "TYXS"})
+    tifffile.imwrite("one.tif", frames[0], photometric="rgb")
+    for name in ("both", "one"):
+        lpdip(f"restore {name}.tif -o {name}.npy --enlarge 2 --method tvp")
+    both = np.load("both.npy")
+    np.testing.assert_array_equal(both[0], np.load("one.npy"))
+    np.testing.assert_array_equal(both[:, ::2, 1::2, 3], frames[..., 3])
