@@ -16,6 +16,7 @@ from lpdip.cli.parts import Numbers, Parts
 from lpdip.cli.pictures import as_floats, part_of, read_images, result_of, suffix_for
 from lpdip.io import Picture, write_pictures
 from lpdip.io.formats import READABLE, check_pictures
+from lpdip.methods import DEFAULT_METHOD
 from lpdip.methods.protocol import Method
 
 Report = Callable[[float], None]
@@ -62,7 +63,8 @@ class Denoise:
         write_pictures(target, results, DEPTHS[self.depth])
         remarks = list(filter(None, remarks))
         remarks[MOST_REMARKS:] = ["..."] * (len(remarks) > MOST_REMARKS)
-        return "; ".join(remarks + ["as a volume: --spacing 1,1 keeps planes apart"] * guessed)
+        apart = "--spacing 1,1" if self.method is None else "--spacing 1,1 with --method"
+        return "; ".join(remarks + [f"as a volume: {apart} keeps planes apart"] * guessed)
 
     def _denoised(
         self, picture: Picture, parts: Parts, report: Report
@@ -125,7 +127,9 @@ class Denoise:
 def _method(options: Namespace) -> Method | None:
     """None for TV_p, which its own options imply."""
     implied = [name for name in TV_OPTIONS if getattr(options, name) is not None]
-    if (options.method or "").strip().lower() != "tvp" and (options.method or not implied):
+    # Another method takes only the number of axes from --spacing.
+    usual = "tvp" if implied or options.spacing is not None else DEFAULT_METHOD
+    if (options.method or usual).strip().lower() != "tvp":
         if implied:
             raise ValueError(f"--{implied[0]} is for the method tvp, not {options.method}")
         return method_of(options)

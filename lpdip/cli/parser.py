@@ -120,7 +120,7 @@ def _restoring(command: Parser, group: Any) -> None:
 def _denoise(command: Parser) -> None:
     _files(command)
     group = _variation(command)
-    group.description = "--alpha, -p, --skew and --tol imply --method tvp"
+    group.description = "without --method, each of these but --channel-axis means tvp"
     group.add_argument(
         "--alpha",
         type=values.amount,
