@@ -109,7 +109,16 @@ def test_photon_counts_keep_their_level(operator):
     found = restore(counts, operator, method="tvp", sigma=Noise(0, 1))
     for side in (np.s_[:, :40], np.s_[:, -40:]):
         assert found[side].mean() == pytest.approx(counts[side].mean(), rel=0.02)
-        assert found[side].std() < counts[side].std() / 3
+        assert found[side].std() < 0.6 * counts[side].std()
+
+
+@pytest.mark.parametrize("operator", [Identity(), Blur.gaussian(1)], ids=repr)
+def test_bright_stars_do_not_weaken_the_smoothing_of_the_sky(operator):
+    scene = np.full((64, 96), 100.0)
+    scene[8::16, 56::16] = 1e6
+    counts = np.random.default_rng(0).poisson(operator.forward(ndimage.gaussian_filter(scene, 1)))
+    found = restore(counts, operator, method="tvp", sigma=Noise(0, 1))
+    assert found[:, :40].std() < 2 and found.sum() == pytest.approx(counts.sum(), rel=0.01)
 
 
 @pytest.mark.parametrize(

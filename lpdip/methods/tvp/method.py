@@ -11,7 +11,7 @@ from lpdip import checks
 from lpdip.methods.protocol import Layout, Observation, Report, Restorer
 from lpdip.methods.tvp.mosaic import window_for
 from lpdip.methods.tvp.solve import Plan, demosaic, restore
-from lpdip.methods.tvp.weights import choose_weights
+from lpdip.methods.tvp.weights import choose_weights, noise_and_contrast
 from lpdip.tv.checks import checked_p
 from lpdip_kernels import Kernels
 
@@ -44,7 +44,7 @@ class TVp:
     ----------
     luminance, chrominance : float, optional
         The weights. Larger ones smooth more. By default they follow the operator and the noise.
-        A three-colour mosaic's are 0.71 and 1.13, and so is either if only the other is given.
+        A three-colour mosaic's are 0.65 and 1.05, and so is either if only the other is given.
     p : float, optional
         The norm of the gradient, from 1 to `numpy.inf`: by default 1.5 for a mosaic, and otherwise
         2. Of these, 1, 2 and infinity are the quickest.
@@ -102,7 +102,10 @@ class TVp:
         p, tol = (P, TOL) if observation.cfa is None else (MOSAIC_P, MOSAIC_TOL)
         stops_early = self.steps is None or self.tol is not None
         most = self.steps or MOST_ITERATIONS
-        plan = Plan(chosen, self.p or p, most, self.tol or tol, stops_early)
+        sigma, contrast = noise_and_contrast(observation)
+        plan = Plan(
+            chosen, self.p or p, most, self.tol or tol, stops_early, contrast if sigma else np.inf
+        )
         if observation.cfa is None:
             return functools.partial(restore, plan)
         return functools.partial(demosaic, plan, window_for(observation.cfa), self.recolour)

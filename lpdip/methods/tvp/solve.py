@@ -35,6 +35,7 @@ class Plan(NamedTuple):
     most: int  # iterations
     tol: float
     stops_early: bool
+    contrast: float  # of most readings
 
 
 def restore(
@@ -106,7 +107,9 @@ def _converge(
         report(solver.iterations, math.ceil(solver.iterations / share) + ROUND, image)
 
     aim = plan.tol if plan.stops_early else 0
-    standing = solver.solve(plan.p, lambda objective: aim * objective, most, tell)
+    # The variation of a few bright stars must not loosen the goal for the sky.
+    ceiling = plan.contrast * solver.weights.sum() * solver.u[0].size
+    standing = solver.solve(plan.p, lambda objective: aim * min(objective, ceiling), most, tell)
     if not standing.converged and not standing.gap <= plan.tol * standing.objective:
         warnings.warn(
             f"TVp ran out of steps with its objective an estimated "

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lpdip import checks
 from lpdip.observation import Observation, Tile
 from lpdip.operators import Identity, Operator
 from lpdip.smoothing import gaussian, smoothed
@@ -23,25 +24,27 @@ class Rule(NamedTuple):
     exponent: float
 
 
-MOSAIC_LUMINANCE, MOSAIC_CHROMINANCE = 0.71, 1.13
+MOSAIC_LUMINANCE, MOSAIC_CHROMINANCE = 0.65, 1.05
 BANDS_EXPONENT = 0.25  # beyond three bands, each reading sees less of the luminance
 
-# For an operator of norm 1, the luminance's weight is `strength (σ / USUAL_NOISE) ** exponent`,
-# times a power of the share of white noise that its adjoint lets through.
+# For an operator of norm 1, the luminance's weight is `strength (noise / USUAL_NOISE) ** exponent`,
+# times a power of the share of white noise that its adjoint lets through. The noise is relative to
+# the contrast of most readings, and not to white, which in a night sky only a few stars reach.
 POINTWISE, MIXING = Rule(strength=0.84, exponent=0.3), Rule(strength=0.62, exponent=0.58)
-USUAL_NOISE, PASSED_EXPONENT, CHROMINANCE_RATIO = 0.015, 0.78, 1.5
+USUAL_NOISE, PASSED_EXPONENT, CHROMINANCE_RATIO = 0.06, 0.78, 1.5
 DENSITY_WINDOW = 3.0  # in readings
 # Readings said to be exact seldom are, and their rounding would be amplified.
 LEAST_NOISE = 5e-4
-PROBE_SIDE = 128  # in readings
+PROBE_SIDE, SAMPLES = 128, 1 << 14  # in readings
+NOISE_CONTRAST = 1.35  # the contrast of Gaussian noise, in deviations
 
 
 @dataclass(frozen=True)
 class Weights:
     luminance: float
     chrominance: float
-    exponent: float = 0.0  # the weights grow as this power of each reading's noise
     least_noise: float = 0.0
+    by_density: bool = False  # smooth less where readings are sparse
 
     def of_planes(self, tile: Tile) -> np.ndarray:
         """The solver's weights c."""
@@ -52,10 +55,8 @@ class Weights:
         """What divides each reading's squared misfit, given an estimate of the readings."""
         xp = tile.kernels.xp
         spread = xp.sqrt(tile.variance(signal) + self.least_noise**2)
-        if self.exponent:
-            spread *= (spread / USUAL_NOISE) ** self.exponent
-            if not tile.present.all():
-                spread *= _density(tile) ** DENSITY_EXPONENT
+        if self.by_density and not tile.present.all():
+            spread *= _density(tile) ** DENSITY_EXPONENT
         return xp.where(tile.present > 0, spread, np.float32("inf"))
 
 
@@ -80,10 +81,26 @@ def choose_weights(
     norm = operator.norm(kernels, shape)
     passed = _passed_noise(operator, kernels, shape) / norm
     strength, exponent = rule = POINTWISE if isinstance(operator, Identity) else MIXING
-    alpha = strength * norm ** (1 - exponent) * passed**PASSED_EXPONENT
     least = 0 if rule is POINTWISE or np.all(observation.noise.sigma) else LEAST_NOISE * norm
+    sigma, contrast = noise_and_contrast(observation, least)
+    noise = sigma / contrast if sigma else USUAL_NOISE  # exact readings leave the weight free
+    alpha = strength * norm * passed**PASSED_EXPONENT * (noise / USUAL_NOISE) ** exponent
     luma, chroma = luma ** (1 + exponent), chroma ** (1 + exponent)
-    return Weights(alpha * luma, CHROMINANCE_RATIO * alpha * chroma, exponent, least)
+    return Weights(alpha * luma, CHROMINANCE_RATIO * alpha * chroma, least, by_density=True)
+
+
+def noise_and_contrast(observation: Observation, least: float = 0.0) -> tuple[float, float]:
+    """The noise of the median reading, and the readings' interquartile range, in working units."""
+    raw, noise = observation.raw, observation.noise
+    places = np.unravel_index(np.random.default_rng(0).integers(raw.size, size=SAMPLES), raw.shape)
+    with checks.array_module(raw) as xp:
+        sample = checks.on_host(raw[tuple(map(xp.asarray, places))]).astype(float)
+    sample = sample[np.isfinite(sample)] / observation.scale
+    low, median, high = np.quantile(sample if len(sample) else 0, [0.25, 0.5, 0.75])
+    shading = 1.0 if noise.shading is None else float(np.median(noise.shading))
+    variance = np.mean(noise.scaled(1 / observation.scale).variance(median, shading))
+    sigma = math.sqrt(variance + least**2)
+    return sigma, max(float(high - low), NOISE_CONTRAST * sigma)
 
 
 def _density(tile: Tile) -> Array:
