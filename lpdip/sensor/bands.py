@@ -54,16 +54,17 @@ def measure(blocks: Blocks, values: Array) -> Bands:
     labels = which if colours > 1 else np.zeros_like(which)
     members = (labels == np.arange(colours)) & present & np.take(filters.any(axis=1), which)
 
-    with array_module(values) as xp:
-        values = xp.where(xp.isnan(values), 0, values)
     # From here on, the axes are the layout, the reading, and the blocks that have this layout.
-    values, members = values.reshape(size, layouts, -1).swapaxes(0, 1), members.astype(values.dtype)
+    values, read = values.reshape(size, layouts, -1).swapaxes(0, 1), members.sum(axis=2) > 0
+    with array_module(values) as xp:
+        values = xp.where(beside(values, read[..., None]) & ~xp.isnan(values), values, 0)
+    members = members.astype(values.dtype)
 
     means = beside(values, members.mT / members.sum(axis=1)[..., None].clip(1)) @ values
     values -= beside(values, members) @ means  # so that a flat block leaves exactly nothing
     levels = on_host(means).astype(float).mT.reshape(count, colours)
     seen = responses * _white(levels, filters) / abs(responses).max(initial=1e-300)
-    is_whole = layouts == 1 and members.any(axis=2).all()
+    is_whole = layouts == 1 and read.all()
     readings = round(members.sum() / layouts)
     free = max(readings - max(colours, min(filters.shape)), 0)
     ends = [int(end * free + 0.5) for end in BAND_ENDS]
@@ -79,7 +80,7 @@ def measure(blocks: Blocks, values: Array) -> Bands:
     mixing = members.mT @ np.square(projector, out=projector) @ members
     mixing = np.where(mixing < LEAST_RESPONSE, 0.0, mixing).astype(float)
     quiet = on_host(beside(values, members.mT) @ squares).astype(float).mT
-    quiet = (quiet * mixing.any(axis=2)[:, None]).reshape(count, colours)
+    quiet = (quiet * (mixing.sum(axis=2) > 0)[:, None]).reshape(count, colours)
     mixing = np.broadcast_to(mixing, (count, colours, colours))
 
     total = quiet.sum(axis=1)

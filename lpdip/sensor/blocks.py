@@ -15,6 +15,8 @@ PATCH = 4  # blocks along each side of a patch, whose bins show the coarser scal
 MOST_BLOCKS = 4096
 MOST_IRREGULAR_BLOCKS = 768  # each has its own filters, and so its own bands
 FEWEST_READINGS = 12  # in a usual block: a sparser image is packed first
+MOST_STRAYS = 6  # in a block: more are a feature of the scene
+LEAST_FILL_VALUE = 1e19  # a reading beyond this, and far beyond the typical one, marks a gap
 LONGEST_PERIOD = 16
 LEAST_WHOLE = 0.25  # if this share of the blocks lacks no reading, the others are not needed
 
@@ -48,8 +50,11 @@ def sample_blocks(planes: Sequence[Array], cfa: CFA | None, binned: bool = False
     def sample(corners: np.ndarray) -> tuple[Array, np.ndarray]:
         with checks.array_module(planes[0]) as xp:
             values = xp.stack([_gather(plane, corners, offsets) for plane in planes])
-            absent = ~xp.isfinite(values).all(axis=0)
+            limit = max(LEAST_FILL_VALUE, 1e12 * np.median(abs(_some(values))))
+            absent = ~(abs(values) < np.float64(limit)).all(axis=0)
             values[:, absent] = np.nan
+            for plane in values:
+                _replace_strays(plane)
         return values, checks.on_host(absent)
 
     def centres(corners: np.ndarray) -> np.ndarray:
@@ -61,7 +66,7 @@ def sample_blocks(planes: Sequence[Array], cfa: CFA | None, binned: bool = False
         most = MOST_BLOCKS if len(planes) == 1 else MOST_BLOCKS // 2
         corners = _in_patches(size, most) if binned else _corners(size, shape, tile.shape, most)
         values, missing = sample(corners)
-        whole = ~missing.any(axis=0)
+        whole = missing.sum(axis=0) == 0
         if whole.sum() > LEAST_WHOLE * (~missing.all(axis=0)).sum():
             which = tile[tuple(offsets % period)]
             layout = which, np.zeros(which.shape, bool), centres(corners)[whole]
@@ -82,6 +87,24 @@ def sample_blocks(planes: Sequence[Array], cfa: CFA | None, binned: bool = False
     which = tile[tuple((corners + offsets) % period)]
     layout = which[:, full], missing[:, full], centres(corners)[full]
     return Blocks(shape, filters, _kept(values, full), *layout)
+
+
+def _some(values: Array) -> np.ndarray:
+    """A few of the finite values, on the host, or else a zero."""
+    some = checks.on_host(values.reshape(-1)[::61]).astype(float)
+    return some[np.isfinite(some)] if np.isfinite(some).any() else np.zeros(1)
+
+
+def _replace_strays(values: Array) -> None:
+    """In (readings, blocks), give hot pixels and fill values the reading of the block before."""
+    low, high = np.quantile(_some(values), (0.02, 0.98)).tolist()
+    least, most = np.array([low - 3 * (high - low), high + 3 * (high - low)])
+    strays = (values < least) | (values > most)
+    if high > low and strays.any():
+        strays &= strays.sum(axis=0) <= MOST_STRAYS
+        with checks.array_module(values) as xp:
+            others = xp.roll(values, 1, axis=1)[strays]
+            values[strays] = xp.where((least <= others) & (others <= most), others, high)
 
 
 def _packed(image: Array) -> Array:

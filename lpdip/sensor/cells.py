@@ -18,6 +18,7 @@ BRIGHTNESS = 0.4  # a factor of e in brightness sets blocks as far apart as this
 ROUNDING = 100  # times the precision of the readings' type: a quieter block is blank
 MOST_SATURATED = 0.1  # of a block's readings
 IMPULSE = 12.0  # a kurtosis: noise has 3, and one hot pixel over 20
+FARTHEST = 150  # deviations: the network has met no reading further outside a scene's range
 MOST_ODD = 0.5  # of the blocks
 
 
@@ -108,7 +109,8 @@ def _cells(blocks: Blocks, plane: Array, others: np.ndarray) -> Cells | None:
     ]
     energies = np.column_stack(columns)
     flattest, energies[:, 0] = energies[:, 0].copy(), energy
-    low, high = np.divide(ties.extremes, unit)
+    margin = brightest - darkest + FARTHEST * grain
+    low, high = np.divide(ties.extremes, unit).clip(darkest - margin, brightest + margin)
     spans = mean - darkest, brightest - mean, mean - low, high - mean, brightest - darkest
     steps = flat(_log(ties.steps[used] / unit)), *map(_log, np.broadcast_arrays(*spans))
     by_colour = np.sort(_log(quiet / mixing.sum(axis=2).clip(1e-9)))[:, [0, -1]]

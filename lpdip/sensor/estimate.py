@@ -148,7 +148,7 @@ def _measured(images: list[Array], cfa: CFA | None, may_be_shared: bool) -> list
     with checks.array_module(images[0]) as xp:  # which selects its GPU
         # Only pixels with all three can be seen together, so the channels must lack the same ones.
         steps = tuple(slice(None, None, 1 + length // 64) for length in images[0].shape)
-        counts = sum(xp.isfinite(image[steps]).astype(int) for image in images)
+        counts = xp.stack([xp.isfinite(image[steps]) for image in images]).sum(axis=0)
         together = 3 if len(images) == 3 and (counts == 3).sum() >= 0.9 * (counts > 0).sum() else 1
         for first in range(0, len(images), together):
             blocks = sample_blocks(images[first : first + together], cfa, may_be_shared)
@@ -186,9 +186,10 @@ def _fitted(
     levels = np.array(np.broadcast_arrays(known.sigma, known.gain, known.offset))
     shading = np.ones((GRID, GRID, len(known.sigma)))
     for plane in planes:
-        unit, given = plane.cells.unit, (sigma, gain, known.offset)
-        given = (None if level is None else plane.own(level) / unit for level in given)
-        found = fit_noise(plane.cells, plane.verdict, Given(*given, plane.shading(known)))
+        unit = plane.cells.unit
+        read, shot = (None if level is None else plane.own(level) / unit for level in (sigma, gain))
+        given = Given(read, shot, plane.own(known.offset) / unit, plane.shading(known))
+        found = fit_noise(plane.cells, plane.verdict, given)
         found = found.scaled(unit)
         levels[:, plane.colours] = np.broadcast_arrays(found.sigma, found.gain, found.offset)
         shading[..., plane.colours] = 1 if found.shading is None else found.shading
@@ -215,5 +216,5 @@ def _limits(planes: list[Plane], known: tuple[float, float]) -> tuple[float, flo
 
 
 def _correlation(planes: list[Plane], channels: int) -> np.ndarray:
-    factors = np.median([plane.verdict.correlation for plane in planes] or [[1, 1]], axis=0)
+    factors = np.median([plane.verdict.correlation for plane in planes] or [np.ones(2)], axis=0)
     return factors if channels == 3 else factors[[0, 0]]

@@ -119,7 +119,7 @@ class Noise:
         dtype, shape = checks.result_type(readings), list(readings.shape)
         colours = 1 if channel_axis is None else shape.pop(channel_axis)
         self._require_colours(colours if cfa is None else len(cfa.filters))
-        frame = (1, *shape)[-2:]
+        frame = (1, *shape)[-2], shape[-1]
         shading = np.ones(1, dtype) if self.shading is None else stretch(self.shading, frame)
 
         def spread(values: np.ndarray) -> Array:
@@ -156,7 +156,12 @@ class Noise:
         return hash((*np.ravel(self.sigma), *np.ravel(self.gain)))
 
     def __repr__(self) -> str:
-        usual = {"offset": 0, "shading": None, "limits": UNLIMITED, "correlation": 1}
+        usual: dict[str, Any] = {
+            "offset": 0,
+            "shading": None,
+            "limits": UNLIMITED,
+            "correlation": 1,
+        }
         parts = [
             f"{name}={_brief(value)}"
             for name, value in vars(self).items()

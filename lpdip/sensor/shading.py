@@ -49,11 +49,12 @@ def shading_at(shading: np.ndarray, places: np.ndarray) -> np.ndarray:
     """(places, colours): a map at (places, 2), which run from 0 to 1 down and across it."""
     last = np.array(shading.shape[:2]) - 1
     below, share = np.divmod(places * last, 1)
-    return sum(
+    corners = [
         shading[tuple(np.minimum(below + corner, last).astype(int).T)]
         * np.where(corner, share, 1 - share).prod(axis=1, keepdims=True)
         for corner in np.ndindex(2, 2)
-    )
+    ]
+    return np.sum(corners, axis=0)
 
 
 def _neighbours(pixels: np.ndarray, length: int, samples: int) -> tuple[np.ndarray, np.ndarray]:

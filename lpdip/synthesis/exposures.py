@@ -37,7 +37,8 @@ def expose(scene: np.ndarray, cfa: CFA | None, rng: np.random.Generator) -> Expo
     truth = scene if cfa is None else scene @ cfa.filters.T.astype(np.float32)
     colours = np.ones(truth.shape[2])
     if rng.random() < 0.72:
-        gain = 1 / log_uniform(*((0.1, 10) if rng.random() < 0.15 else (10, 3e4)), rng)
+        fewest, most = (0.1, 10) if rng.random() < 0.15 else (10, 3e4)  # photons at white
+        gain = 1 / log_uniform(fewest, most, rng)
         sigma = gain * log_uniform(0.2, 15, rng) * (rng.random() < 0.8) * colours
         sigma = sigma.clip(0, max(0.25, 0.3 * gain))
         faults.append(f"{1 / gain:.3g} photons, read {sigma[0] / gain:.2g}")
@@ -118,7 +119,7 @@ def _vignetting(rng: np.random.Generator) -> np.ndarray:
 def _strip(exposed: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Takes a strip along one edge out of `exposed`, and returns its mask."""
     strip = np.zeros_like(exposed)
-    turned = np.rot90(strip, rng.integers(4))
+    turned = np.rot90(strip, int(rng.integers(4)))
     turned[: round(len(turned) * log_uniform(0.03, 0.4, rng))] = True
     exposed &= ~strip
     return strip

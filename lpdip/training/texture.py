@@ -13,7 +13,9 @@ BATCH, CELLS = 24, 32  # frames a step, and the cells drawn from each
 RATE, MOMENTUM, DECAY = 0.02, 0.9, 0.06
 LEAST_ERROR = 0.01  # no cell can earn more by being more exact than this
 PLAIN = 3.0  # the weight of the plain error: a likelihood alone would give up on hard frames
-FRAME_WEIGHTS = np.float32([3, 1.5, 0.7, 4, 2])  # of the frame's labels, beside the cells' mean
+FRAME_WEIGHTS = np.array(
+    [3, 1.5, 0.7, 4, 2], np.float32
+)  # of the frame's labels, beside the cells' mean
 
 
 def train(

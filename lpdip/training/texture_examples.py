@@ -92,8 +92,10 @@ def _scene(pictures: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarr
     side = log_uniform(*[(6, 64), (64, 300), (300, 560)][rng.choice(3, p=(0.1, 0.83, 0.07))], rng)
     shape = round(side * rng.uniform(0.8, 1.25)), round(side)
     if rng.random() < 0.38 or not pictures:
-        return (subjects.sky, subjects.cells, subjects.chart)[min(rng.integers(4), 2)](shape, rng)
-    picture = np.rot90(pictures[rng.integers(len(pictures))], rng.integers(4))
+        return (subjects.sky, subjects.cells, subjects.chart)[min(int(rng.integers(4)), 2)](
+            shape, rng
+        )
+    picture = np.rot90(pictures[int(rng.integers(len(pictures)))], int(rng.integers(4)))
     if rng.random() < 0.15:  # so that a small frame can hold a whole picture, in fine detail
         picture = _bins(picture, 2)
     scene = subjects.photograph(picture, shape, rng)
@@ -204,7 +206,7 @@ def _interpolated(grain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rgb = blurred(rgb, 0.7) + rng.uniform(0.2, 1) * own[..., None]
     if rng.random() < 0.4:  # stacked, at other phases of the array
         shifts = np.ndindex(2, 2)
-        rgb = sum(np.roll(rgb, (y + 14 * x, x + 22 * y), (0, 1)) for y, x in shifts)
+        rgb = np.sum([np.roll(rgb, (y + 14 * x, x + 22 * y), (0, 1)) for y, x in shifts], axis=0)
     return rgb if grain.shape[2] == 3 else rgb @ rng.dirichlet((1, 2, 1))[:, None]
 
 
@@ -224,4 +226,4 @@ def _correlation(grain: np.ndarray, scene: np.ndarray, sides: Sequence[int]) -> 
 def _bins(image: np.ndarray, side: int) -> np.ndarray:
     rows, columns = image.shape[0] // side, image.shape[1] // side
     whole = image[: rows * side, : columns * side].astype(np.float32)
-    return sum(whole[y::side, x::side] for y, x in np.ndindex(side, side)) / side**2
+    return np.mean([whole[y::side, x::side] for y, x in np.ndindex(side, side)], axis=0)

@@ -314,3 +314,19 @@ def test_a_few_scattered_readings_are_enough_for_a_smooth_scene():
     rng = np.random.default_rng(0)
     noisy = np.where(rng.random((256, 256)) < 0.95, np.nan, rng.normal(ramp(100)[..., 0], 10))
     assert np.sqrt(estimate_noise(noisy).variance(50)) == pytest.approx(10, rel=0.25)
+
+
+@pytest.mark.parametrize("value", [65535, -9999, 3e38, -3e38])
+@pytest.mark.parametrize("share", [0.001, 0.01, "corner"])
+def test_hot_pixels_and_fill_values_in_a_plain_image(value, share):
+    rng = np.random.default_rng(0)
+    image = rng.normal(100, 5, (96, 96, 3))
+    image[np.s_[:20, :30] if share == "corner" else rng.random(image.shape) < share] = value
+    found = estimate_noise(image.astype(np.float32), channel_axis=2)
+    assert np.sqrt(found.variance(100)) == pytest.approx([5] * 3, rel=0.15)
+
+
+def test_a_dead_filter_is_ignored():
+    cfa = CFA([[(1, 0, 0), (0, 1, 0)], [(0, 0, 0), (0, 0, 1)]])
+    found = estimate_noise(np.random.default_rng(0).normal(100, 5, (96, 96)), cfa)
+    assert np.sqrt(found.variance(100))[cfa.filters.any(axis=1)] == pytest.approx(5, rel=0.1)
