@@ -1,6 +1,6 @@
 """What estimating the noise costs on simulated sensors, against being given the true model.
 
-    python bench/noise_sweep.py DATA [--seeds 1000000 1000120] [--subsets kodak mcmaster]
+    python bench/noise_sweep.py DATA [--seeds 1001000 1001080] [--subsets kodak mcmaster]
 
 Each seed draws a photograph, a sky or cells, a filter array, and a sensor with some of: an offset,
 shot noise, vignetting, clipping, bands, defects, borders and saturated patches. The loss is in the
@@ -45,7 +45,7 @@ def loss(exposure, cfa, device):
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(1_000_000, 1_000_120))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(1_001_000, 1_001_080))
     parser.add_argument("--subsets", nargs="+", default=["kodak", "mcmaster"])
     options = parser.parse_args()
     pictures = [p for s in options.subsets for p in common.photographs(options.data, s).values()]
