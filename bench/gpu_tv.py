@@ -8,7 +8,7 @@ from gpu_tools import carrying_on
 
 import lpdip
 from lpdip_kernels import open_kernels
-from lpdip_kernels.tv.contract import TVBatch
+from lpdip_kernels.tv.contract import Schedule, TVBatch
 
 ALPHA, TOL = 0.15, 1e-3  # near the best alpha for noise of 0.1, and about the default tol
 ORDERS = (2, 1, np.inf, 1.5)
@@ -46,7 +46,7 @@ def bandwidth(setting):
             source=kernels.asarray([0], np.int64),
             p=np.array([p], float),
             weights=kernels.asarray([[ALPHA / 2] * 2], np.float32),
-            schedules=kernels.asarray([[2, 0, 0.5 / ALPHA**2, 1.5]], np.float32),
+            schedules=kernels.asarray([Schedule(2, 0, 0.5 / ALPHA**2, 1.5)], np.float32),
             u=noisy.copy(),
             dual=xp.zeros((1, 2, *shape), np.float32),
         )

@@ -70,7 +70,7 @@ def choose_parameters(
         levels = [_mixed(matrix**2, sigma**2) ** 0.5 for sigma in sigmas[some]]
         alpha, p = search(planes, levels, correlation, p)
         alphas.append(alpha)
-    return tuple(alphas), p
+    return tuple(alphas), p or 2.0
 
 
 def noise_weights(noise: Noise, signal: Callable[[], Array]) -> Array | None:

@@ -46,7 +46,7 @@ class DenoiseInfo:
     alpha: Any  # as given; or as chosen, which for opponent colours is (luminance, chrominance)
     p: float
     tol: float
-    distance: float  # a proved bound on the RMS distance from the exact minimiser
+    distance: float  # bounds the RMS distance from the minimiser; proved unless pixels are missing
     gap: float  # the duality gap: the objective is at most this far above its minimum
     iterations: int  # on the image's own grid, for the slowest channel
     converged: bool
@@ -208,8 +208,8 @@ def denoise_tvp(
         return result
     if weights is not None:
         weights = weights[0] if len(weights) == 1 else np.moveaxis(weights, 0, channel_axis or 0)
-    extras = {"colour": colour, "weights": weights}
-    return result, DenoiseInfo(_scaled(alpha, 1), p, **found._asdict(), **extras)
+    fields = found._asdict() | {"colour": colour, "weights": weights}
+    return result, DenoiseInfo(_scaled(alpha, 1), p, **fields)
 
 
 def _channels(kernels: Kernels, found: Result, colour: bool) -> Array:

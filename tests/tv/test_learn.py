@@ -255,7 +255,7 @@ IMAGE = np.arange(12.0).reshape(3, 4)
         ({"search": "random"}, ValueError, "search must be"),
         ({"sigma": 0.1}, ValueError, "sigma or clean"),
         ({"sigma": -1, "clean": None}, ValueError, "sigma must be"),
-        ({"sigma": (1, 2), "clean": None}, ValueError, "sigma needs one value"),
+        ({"sigma": (1, 2), "clean": None}, ValueError, "sigma has 2 values"),
         ({"skew": "yes"}, ValueError, "skew must be"),
         ({"skew": (1, 0)}, ValueError, "skew must be positive"),
         ({"spacing": -1}, ValueError, "spacing"),

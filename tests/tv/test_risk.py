@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from lpdip import Noise, denoise_tvp, learn_tvp
 from lpdip.tv import automatic
+from lpdip_kernels import open_kernels
 from tests.tv.examples import error_at, rms, shape_of_norm, with_noise
 
 CAMERA = with_noise(skimage.data.camera()[::4, ::4] / 255, 0.1)
@@ -125,3 +126,14 @@ def test_alpha_is_chosen_around_missing_pixels():
     noisy[:, 100:] = np.nan
     errors = [rms((denoise_tvp(noisy, a) - CAMERA[1])[:, :100]) for a in (None, 0.08, 0.12, 0.17)]
     assert errors[0] < 1.04 * min(errors)
+
+
+@pytest.mark.cuda
+def test_a_gpu_makes_the_same_choices():
+    counts = np.random.default_rng(0).poisson(skimage.data.astronaut()[100:112, 180:190] / 4)
+    image, kernels = counts.astype(np.float32), open_kernels("cuda")
+    image[3, 4] = np.nan
+    options = {"p": 2, "channel_axis": -1, "sigma": Noise(0, 1), "colour": True}
+    cpu = denoise_tvp(image, device="cpu", **options)
+    assert rms(kernels.to_host(denoise_tvp(kernels.asarray(image), **options)) - cpu) < 0.1
+    assert automatic.shares_detail(kernels, kernels.asarray(np.moveaxis(image, -1, 0)))
