@@ -1,21 +1,31 @@
 """The plain deep image prior of Ulyanov, Vedaldi and Lempitsky: the VDIP paper's baseline."""
 
-import sys
 from dataclasses import dataclass
 
-import numpy as np
+from lpdip import checks
+from lpdip.methods.prior import units
+from lpdip.methods.prior.loss import Loss
+from lpdip.methods.prior.preset import Preset, default_steps, default_width
+from lpdip.methods.prior.recipe import Architecture, Recipe
+from lpdip.methods.prior.statistics import Statistics
+from lpdip.operators import Operator
 
-from lpdip.methods.protocol import Layout, Observation, Report, Restorer
-from lpdip.methods.vdip import VDIP
-from lpdip_kernels import Kernels
+RATE = 0.01
 
 
 @dataclass(frozen=True)
-class DIP:
+class DIP(Preset):
     """A U-Net fitted to the readings themselves, with no jitter, penalty or mean.
 
-    It ends by learning the noise too, and is here for comparison. `width`, `skip` and `steps` are
-    as in `VDIP`, with the same defaults.
+    All that keeps it from learning the noise is stopping early.
+
+    Parameters
+    ----------
+    width, skip : int, optional
+        Of the `nn.UNet`. By default the width follows the image's size, and there are 8 skip
+        channels for a mosaic and none for other readings.
+    steps : int, optional
+        By default it stops once the misfit is no more than the noise explains.
 
     Examples
     --------
@@ -24,20 +34,27 @@ class DIP:
     (8, 8, 3)
     """
 
-    width: int | None = VDIP.width
-    skip: int = VDIP.skip
-    steps: int | None = VDIP.steps
+    width: int | None = None
+    skip: int | None = None
+    steps: int | None = None
 
     def __post_init__(self) -> None:
-        self._as_endless_warmup()
+        for name, least in {"width": 1, "skip": 0, "steps": 1}.items():
+            if getattr(self, name) is not None:
+                checks.whole_number(getattr(self, name), name, least)
 
-    def layout(self, mosaic: Observation) -> Layout:
-        return self._as_endless_warmup().layout(mosaic)
+    def architecture(self, pixels: int, operator: Operator) -> Architecture:
+        # The top skip connection carries the code's grain to whatever the readings do not see. A
+        # mosaic needs it all the same, for its detail.
+        skip = (0 if operator.cfa is None else 8) if self.skip is None else self.skip
+        return Architecture(32, self.width or default_width(pixels), skip, levels=5)
 
-    def prepare(
-        self, mosaic: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
-    ) -> Restorer:
-        return self._as_endless_warmup().prepare(mosaic, kernels, rng, report)
-
-    def _as_endless_warmup(self) -> VDIP:
-        return VDIP.paper(width=self.width, skip=self.skip, steps=self.steps, warmup=sys.maxsize)
+    def recipe(self, statistics: Statistics) -> Recipe:
+        return Recipe(
+            self.architecture(statistics.pixels, statistics.tile.operator),
+            self.steps or default_steps(statistics),
+            RATE,
+            units.sigmoid,
+            Loss(),
+            stop=0 if self.steps else statistics.noise_share,
+        )

@@ -2,45 +2,63 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import numpy as np
+from typing import Any, Literal, NamedTuple
 
 from lpdip import checks
-from lpdip.methods.prior.bm3d_finish import finish, require_bm3d
-from lpdip.methods.protocol import Layout, Observation, Report, Restorer, Tile
+from lpdip.methods.prior import bm3d_finish, units
+from lpdip.methods.prior.loss import Loss
+from lpdip.methods.prior.penalty import TotalVariation
+from lpdip.methods.prior.preset import Preset, default_steps, default_width
+from lpdip.methods.prior.recipe import Architecture, Recipe
+from lpdip.methods.prior.statistics import Statistics, is_pointwise
+from lpdip.methods.prior.target import MovingTarget
+from lpdip.methods.protocol import Layout, Observation
+from lpdip.operators import Operator
 from lpdip.tv.checks import checked_p
-from lpdip_kernels import Array, Kernels
+from lpdip_kernels import Array
 
-TILE_SIDE, MARGIN = 768, 16
+TARGET_RATE = 0.01  # the paper's α + β
+LEAST_NOISE = 0.05  # over the signal: a little jitter helps even without noise
+PAPERS_LOW_NOISE = 0.045  # of white: between its lowest level and the next
+ROBUST = Loss(weighted=True, limit=4.0)
+
+
+class Schedule(NamedTuple):
+    """The settings that follow the readings."""
+
+    steps: int
+    warmup: int
+    jitter: float
+    alpha: float  # how fast the target returns to the readings
 
 
 @dataclass(frozen=True)
-class VDIP:
-    """A U-Net fitted to this one mosaic, with no training data.
+class VDIP(Preset):
+    """A U-Net fitted to this one image's readings, with no training data.
 
     The network turns a fixed random code into an image whose readings are to match a target.
     After a warm-up the code is jittered afresh at each step, and the target drifts from the
     readings towards the network's own. Both keep it from learning the noise. Our form adds
 
-        noise × (chroma × mean |∇ chrominance|_p + luma × mean |∇ luminance|_p)
+        noise × (chroma × mean |∇ chrominance|_p + luma × mean |∇ luminance|_p),
 
-    to the mean squared error, and returns a running mean. `VDIP.paper()` is the published one.
+    eased at the image's edges, to the squared error, and returns a running mean. `VDIP.paper()`
+    is the published one.
 
     Parameters
     ----------
     width, skip, levels, upsample
         Of the `nn.UNet`. By default the width follows the image's size.
     steps, warmup : int, optional
-        In all, and before the jitter starts. By default they follow the image's size.
+        In all, and before the jitter starts. By default they follow the image's size and the
+        operator.
     jitter : float, optional
         Its standard deviation, where the code's is 0.1. More smooths more. By default it follows
-        the noise and the image's size.
+        the noise, the width and the number of readings.
     rate : float
-        Adam's.
+        Adam's, once it has warmed up.
     chroma, luma, p : float
         The TV_p penalty.
     average : float
@@ -50,7 +68,7 @@ class VDIP:
         The code's channels.
     plain : bool
         Fit as the paper does: through a sigmoid, with all readings weighted alike. Otherwise the
-        output is linear and centred, readings count by their noise, and stars are kept.
+        output is linear and centred, readings count by their noise, and outliers count for less.
     bm3d : bool
         Finish with the `bm3d` package, whose licence is non-commercial.
 
@@ -67,9 +85,9 @@ class VDIP:
     steps: int | None = None
     warmup: int | None = None
     jitter: float | None = None
-    rate: float = 0.005
-    chroma: float = 0.13
-    luma: float = 0.02
+    rate: float = 0.025
+    chroma: float = 0.45
+    luma: float = 0.07
     p: float = 1.5
     average: float = 0.1
     inputs: int = 16
@@ -91,49 +109,84 @@ class VDIP:
         if self.upsample not in ("nearest", "transposed"):
             raise ValueError(f"upsample must be 'nearest' or 'transposed', not {self.upsample!r}")
 
-    @classmethod
-    def paper(cls, **changes: Any) -> VDIP:
-        """The published method, with any `changes`. At its lowest noise it has `warmup=1200`.
+    @staticmethod
+    def paper(**changes: Any) -> VDIP:
+        """The published method, with any `changes`.
 
-        The paper does not give the jitter, the rate or the number of steps.
+        Its warm-up is 1200 steps at its lowest noise, and otherwise 500. The paper does not give
+        the rate, the jitter or the number of steps; the last two follow the image's size.
         """
-        network = cls(width=128, skip=128, inputs=32, levels=5, plain=True)
-        loop = dataclasses.replace(network, steps=3000, warmup=500, jitter=0.04, rate=0.01)
-        published = dataclasses.replace(loop, chroma=0, luma=0, average=0)
-        return dataclasses.replace(published, **changes)
+        return PaperVDIP(**changes)
 
-    def settled(self, pixels: int, noise: float) -> VDIP:
-        """With every default chosen, for `noise` as a fraction of the scene's contrast."""
-        size = pixels / 256**2
-        steps = self.steps or max(500, 50 * round(24 * size**0.4))
-        # The fewer the pixels, the more easily the network learns their noise.
-        jitter = min(0.125 * noise / size**0.42, 0.5)
-        return dataclasses.replace(
-            self,
-            width=self.width or (32 if size <= 0.25 else 48 if size <= 0.6 else 64),
-            steps=steps,
-            warmup=steps * 3 // 10 if self.warmup is None else self.warmup,
-            jitter=jitter if self.jitter is None else self.jitter,
+    def architecture(self, pixels: int, operator: Operator) -> Architecture:
+        width = self.width or default_width(pixels)
+        return Architecture(self.inputs, width, self.skip, self.levels, self.upsample)
+
+    def recipe(self, statistics: Statistics) -> Recipe:
+        operator = statistics.tile.operator
+        architecture = self.architecture(statistics.pixels, operator)
+        steps, warmup, jitter, alpha = self._schedule(statistics, architecture.width)
+        jitter = jitter if self.jitter is None else self.jitter
+        output, loss = (units.sigmoid, Loss()) if self.plain else (units.linear, ROBUST)
+        penalty = TotalVariation(self.chroma, self.luma, self.p, *_edge_and_smoothing(operator))
+        return Recipe(
+            architecture,
+            steps,
+            self.rate,
+            output,
+            loss,
+            (penalty,) if self.chroma or self.luma else (),
+            MovingTarget(warmup, jitter, alpha, TARGET_RATE - alpha, second_pass=not self.average),
+            self.average,
         )
 
-    def layout(self, mosaic: Observation) -> Layout:
+    def _schedule(self, statistics: Statistics, width: int) -> Schedule:
+        steps = self.steps or max(default_steps(statistics) // statistics.tile.operator.stride, 100)
+        warmup = steps // 10 if self.warmup is None else self.warmup
+        noise = max(statistics.noise_to_signal, LEAST_NOISE)
+        # The more weights for each reading, the more easily the network learns their noise.
+        capacity = (width / 32 * 128**2 / max(statistics.count, 1)) ** 0.42
+        jitter = min(0.28 * noise * capacity, 0.5)
+        return Schedule(steps, warmup, jitter, min(0.003 * (0.19 / noise) ** 0.6, 0.005))
+
+    def layout(self, observation: Observation) -> Layout:
         if self.bm3d:
-            require_bm3d()
-        width = self.settled(min(math.prod(mosaic.shape), TILE_SIDE**2), 0).width or 0
-        per_pixel = 36 * width + 24 * self.skip + 12 * self.inputs + 400
-        return Layout(TILE_SIDE, MARGIN, per_pixel, blend=True)
+            bm3d_finish.require_bm3d(observation.operator)
+        return super().layout(observation)
 
-    def prepare(
-        self, mosaic: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
-    ) -> Restorer:
-        return self._restore
+    def _finish(self, image: Array, statistics: Statistics) -> Array:
+        return bm3d_finish.finish(image, statistics) if self.bm3d else image
 
-    def _restore(
-        self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
-    ) -> Array:
-        from lpdip.methods.prior.fit import Fit
-        from lpdip.methods.prior.loop import run
 
-        fit = Fit(self, tile, kernels, rng)
-        run(fit, report)
-        return finish(fit.image(), tile, fit.units.variance, kernels) if self.bm3d else fit.image()
+@dataclass(frozen=True)
+class PaperVDIP(VDIP):
+    """What `VDIP.paper` returns."""
+
+    width: int | None = 128
+    skip: int = 128
+    rate: float = 0.01
+    chroma: float = 0.0
+    luma: float = 0.0
+    average: float = 0.0
+    inputs: int = 32
+    levels: int = 5
+    plain: bool = True
+
+    def _schedule(self, statistics: Statistics, width: int) -> Schedule:
+        warmup = self.warmup
+        if warmup is None:
+            warmup = 1200 if statistics.noise < PAPERS_LOW_NOISE else 500
+        # Chosen on training photographs. A stronger jitter does its good, and then harm, sooner.
+        size = max(statistics.count, 1) / 128**2
+        breadth = (width / 32) ** 0.25
+        noise = min(max(statistics.noise_to_signal, 0.1), 1)
+        jitter = min(0.3 * noise**0.35 * breadth / size ** (1 / 3), 0.5)
+        steps = self.steps or warmup + max(100, 10 * round(20 * size**0.4 / breadth))
+        return Schedule(steps, warmup, jitter, alpha=0.003)
+
+
+def _edge_and_smoothing(operator: Operator) -> tuple[float, float]:
+    """Of the penalty. The less the readings say of where an edge is, the less it is sharpened."""
+    if is_pointwise(operator):
+        return 0.11, 0.001
+    return (0.5, 0.15) if operator.stride == 1 else (math.inf, 0.3)

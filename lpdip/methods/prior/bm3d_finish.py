@@ -4,13 +4,17 @@ import importlib.util
 
 import numpy as np
 
-from lpdip.methods.protocol import Tile
-from lpdip_kernels import Array, Kernels
+from lpdip.methods.prior.statistics import Statistics, is_pointwise
+from lpdip.operators import Operator
+from lpdip_kernels import Array
 
 SMALLEST_SIDE = 16  # it needs room for its blocks
+LEAST_WEIGHT = 1e-6
 
 
-def require_bm3d() -> None:
+def require_bm3d(operator: Operator) -> None:
+    if not is_pointwise(operator):
+        raise ValueError("vdip+bm3d needs readings of single pixels; use vdip with this operator")
     if importlib.util.find_spec("bm3d") is None:
         raise ModuleNotFoundError(
             "vdip+bm3d needs the bm3d package, whose licence is non-commercial: pip install bm3d",
@@ -18,15 +22,23 @@ def require_bm3d() -> None:
         )
 
 
-def finish(image: Array, tile: Tile, variance: Array, kernels: Kernels) -> Array:
+def finish(image: Array, statistics: Statistics) -> Array:
     """Keep the chrominance, and denoise the luminance that the readings then imply."""
     import bm3d
 
-    gains = tile.responses.sum(axis=2).clip(np.float32(1e-3), None)
-    residual = kernels.to_host(tile.residual(image) / gains)
-    noise = np.sqrt(kernels.to_host(variance / (gains * gains)))
-    sigma = float(np.median(noise))
-    if sigma == 0:
+    tile, kernels = statistics.tile, statistics.tile.kernels
+    white = tile.predicted(kernels.xp.ones_like(statistics.colour))
+
+    def by_pixel(values: Array) -> np.ndarray:
+        return kernels.to_host(values.reshape(*tile.shape, -1).sum(axis=2))
+
+    # The grey that best explains each pixel's residuals, and its noise.
+    weight = by_pixel(white * white)
+    is_read = weight > LEAST_WEIGHT
+    weight = weight.clip(LEAST_WEIGHT)
+    residual = by_pixel(white * tile.residual(image)) / weight
+    noise = np.sqrt(by_pixel(white * white * statistics.variance)) / weight
+    if not is_read.any() or not (sigma := float(np.median(noise[is_read]))):
         return image
     luminance = kernels.to_host(image.mean(axis=2))
     # BM3D takes one noise level, so noisier readings are trusted less.

@@ -1,105 +1,142 @@
-"""One deep image prior and its training step, bound to a tile."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""One deep image prior and its steps, bound to a tile."""
 
 import numpy as np
 
 from lpdip import nn
-from lpdip.methods.prior.units import OUTLIER, Units, levelled
-from lpdip.methods.protocol import Tile
-from lpdip_kernels import Array, Chain, Kernels, Launch
+from lpdip.methods.prior.loss import bind_misfit
+from lpdip.methods.prior.recipe import Recipe
+from lpdip.methods.prior.statistics import Statistics
+from lpdip.methods.prior.target import MovingTarget
+from lpdip.operators import Identity
+from lpdip_kernels import Array, Chain, Launch
 from lpdip_kernels.elementwise.arithmetic import follow, increment, look_up
-from lpdip_kernels.elementwise.loss import misfit, move_target
 from lpdip_kernels.elementwise.noise import add_noise
-from lpdip_kernels.elementwise.penalty import add_penalty_gradient
-
-if TYPE_CHECKING:
-    from lpdip.methods.vdip import VDIP
 
 CODE_STD = 0.1
-ALPHA, BETA = 0.003, 0.007  # of the paper's equation (3)
+
+# A rare draw of the jitter throws one result far off, with a hundred times the usual gradient.
+# Adam clips that, and its short memory forgets the rest.
+BETAS, CLIP = (0.9, 0.95), 4.0
+RAMP = 0.0015  # the rate climbs by this much a step, since full first steps can kill the network
 
 
 class Fit:
     """A network whose result for a fixed random code is to explain a tile's readings.
 
-    A step never waits for the device.
+    A step never waits for the device, unless a user's own operator does.
+
+    Attributes
+    ----------
+    state : list of arrays
+        All that a step changes, and that a later one reads.
+    rates : array
+        Adam's rate at each step.
+    warmup : int
+        The steps before the target starts to move, which may be all of them.
     """
 
-    def __init__(
-        self, settings: VDIP, tile: Tile, kernels: Kernels, rng: np.random.Generator
-    ) -> None:
-        xp, self.kernels, self.tile = kernels.xp, kernels, tile
-        self.units = units = (Units.of_sigmoid if settings.plain else Units.centred)(tile, kernels)
-        self.settings = settings = settings.settled(tile.readings.size, units.noise_to_signal())
-        assert settings.width and settings.steps
-        shape = settings.width, settings.skip, settings.levels, settings.upsample
-        network = nn.UNet(settings.inputs, 3, *shape, settings.plain, rng, kernels)
-        self.adam = nn.Adam(network, settings.rate)
-        self.plan = plan = network.plan((1, *tile.shape, settings.inputs))
+    def __init__(self, recipe: Recipe, statistics: Statistics, rng: np.random.Generator) -> None:
+        self.recipe, self.statistics, self.tile = recipe, statistics, statistics.tile
+        self.kernels = kernels = self.tile.kernels
+        self.units = recipe.units(statistics)
+        self.counter = kernels.xp.zeros(1, np.int64)
+        self.state = [self.counter]
+        self._bind_network(rng)
 
-        readings = units.readings(tile)
-        self.target, self.mean = readings.copy(), xp.zeros_like(plan.output)
-        self.counter = xp.zeros(1, np.int64)
-        self.state = [network.parameters, self.adam.moments, self.adam.totals]
-        self.state += [self.target, self.mean, self.counter]
+        self.readings = self.units.readings(self.tile)
+        self.target, self.predicted = self.readings.copy(), kernels.xp.empty_like(self.readings)
+        self._read = self.tile.operator.bind_forward(kernels, self.predicted, self.result)
+        self.mean = kernels.xp.zeros_like(self.result) if recipe.average else self.result
+        self.state += [self.target, self.mean]
 
-        code = xp.empty_like(plan.input)
-        code_seed, jitter_seed = rng.integers(2**63, size=2).tolist()
-
-        def noisy(out: Array, base: Array, std: float | None, seed: int) -> Launch:
-            level = kernels.asarray([std], np.float32)
-            return add_noise(kernels, out, base, level, seed, self.counter)
-
-        noisy(code, xp.zeros_like(code), CODE_STD, code_seed)()
-        self._without_jitter, jittered = (
-            Chain([noisy(plan.input, code, std, jitter_seed), plan.forward])
-            for std in (0, settings.jitter)
-        )
-        losses, self._loss = xp.empty_like(readings), xp.empty(1, np.float32)
-        self._sum_losses = kernels.reduce(self._loss, losses)
-        learn = self._objective(kernels, losses)
-        learn += [plan.backward, self.adam.launch]
-        if settings.average:
-            shares = 1 / (1 + settings.average * np.arange(settings.steps))
-            share, schedule = xp.empty(1, np.float32), kernels.asarray(shares, np.float32)
-            learn.append(look_up(kernels, share, schedule, self.counter))
-            learn.append(follow(kernels, self.mean, plan.output, share))
+        learn = [*self._objective(), *self._descent(), *self._averaging()]
         learn.append(increment(kernels, self.counter))
+        self.warmup = recipe.steps
+        self._warm_step = kernels.graph([self._without_jitter, self._read, *learn])
+        if recipe.target:
+            self.warmup = min(recipe.target.warmup, recipe.steps)
+            self._variational_step = kernels.graph([*self._variation(recipe.target), *learn])
 
-        move = move_target(kernels, self.target, readings, plan.output, tile.responses, ALPHA, BETA)
-        # The target is a slow mean, so the jittered result can stand in for a pass without.
-        passes = (jittered, move) if settings.average else (self._without_jitter, move, jittered)
-        self.warm_step = kernels.graph([self._without_jitter, *learn])
-        self.variational_step = kernels.graph([*passes, *learn])
+    def _bind_network(self, rng: np.random.Generator) -> None:
+        kernels, xp, (height, width, channels) = (
+            self.kernels,
+            self.kernels.xp,
+            self.tile.image_shape,
+        )
+        architecture = self.recipe.architecture
+        shape = architecture._asdict() | {"levels": architecture.most_levels(height * width)}
+        self.network = nn.UNet(
+            **shape, outputs=channels, sigmoid=self.units.sigmoid, rng=rng, device=kernels
+        )
+        self.plan = plan = self.network.plan((1, height, width, architecture.inputs))
+        self.result, self.code = plan.output[0], xp.empty_like(plan.input)
+        seed, self._jitter_seed = rng.integers(2**63, size=2).tolist()
+        std = kernels.asarray([CODE_STD], np.float32)
+        add_noise(kernels, self.code, xp.zeros_like(self.code), std, seed, self.counter)()
+        load = Identity().bind_forward(kernels, plan.input, self.code)
+        self._without_jitter = Chain([load, plan.forward])
 
-    def _objective(self, kernels: Kernels, losses: Array) -> list[Launch]:
-        """From the network's result to the gradient in it."""
-        settings, units = self.settings, self.units
-        result, gradient = self.plan.output, self.plan.output_gradient
-        weights, strengths = units.weights(kernels)
-        pixels = np.float32(weights.size)
-        weights = (kernels.xp.ones_like(weights) if settings.plain else weights) / pixels
-        limit = np.inf if settings.plain else OUTLIER * units.spread / units.unit
-        data = self.tile.responses, self.target, weights, limit
-        launches = [misfit(kernels, gradient, losses, result, *data)]
-        if settings.chroma or settings.luma:
-            both = kernels.asarray([settings.chroma, settings.luma], np.float32)
-            penalty = strengths / pixels, both, settings.p
-            launches.append(add_penalty_gradient(kernels, gradient, result, *penalty))
-        return launches
+    def _objective(self) -> list[Launch]:
+        """From the result and its readings to the gradient in the result."""
+        kernels, statistics, loss = self.kernels, self.statistics, self.recipe.loss
+        assert self.plan.output_gradient is not None
+        gradient, unit = self.plan.output_gradient[0], self.units.unit
+        pulls, losses = (kernels.xp.empty_like(self.readings) for _ in range(2))
+        self._loss = kernels.xp.empty(1, np.float32)
+        self._sum_losses = kernels.reduce(self._loss, losses)
+        terms = self.predicted, self.target, loss.weights(statistics)
+        return [
+            bind_misfit(kernels, pulls, losses, *terms, loss.limit * statistics.spread / unit),
+            self.tile.operator.bind_adjoint(kernels, gradient, pulls),
+            *(
+                penalty.bind(statistics, unit, gradient, self.result, self.mean)
+                for penalty in self.recipe.penalties
+            ),
+        ]
+
+    def _descent(self) -> list[Launch]:
+        """From that gradient to the next parameters."""
+        adam = nn.Adam(self.network, self.recipe.rate, BETAS, clip=CLIP)
+        rates = np.minimum(RAMP * np.arange(1, self.recipe.steps + 1), self.recipe.rate)
+        self.rates = self.kernels.asarray(rates, np.float32)
+        self.state += [self.network.parameters, adam.moments, adam.totals]
+        set_rate = look_up(self.kernels, adam.rate, self.rates, self.counter)
+        return [self.plan.backward, set_rate, adam.launch]
+
+    def _averaging(self) -> list[Launch]:
+        if not self.recipe.average:
+            return []
+        shares = 1 / (1 + self.recipe.average * np.arange(self.recipe.steps))
+        share, set_share = self._scheduled(shares)
+        return [set_share, follow(self.kernels, self.mean, self.result, share)]
+
+    def _variation(self, rule: MovingTarget) -> list[Launch]:
+        """Move the target, and get the result for a jittered code, and its readings."""
+        std, set_std = self._scheduled(rule.jitters(self.recipe.steps))
+        noisy = self.plan.input, self.code, std, self._jitter_seed, self.counter
+        jittered = [set_std, add_noise(self.kernels, *noisy), self.plan.forward, self._read]
+        move = rule.bind(self.kernels, self.target, self.readings, self.predicted)
+        if rule.second_pass:
+            return [self._without_jitter, self._read, move, *jittered]
+        return [*jittered, move]
+
+    def _scheduled(self, values: np.ndarray) -> tuple[Array, Launch]:
+        """An array of one number, and the launch that sets it to the current step's value."""
+        now, table = self.kernels.xp.empty(1, np.float32), self.kernels.asarray(values, np.float32)
+        return now, look_up(self.kernels, now, table, self.counter)
+
+    def step(self, index: int) -> None:
+        """Take the step after `index` earlier ones."""
+        (self._warm_step if index < self.warmup else self._variational_step)()
 
     def loss(self) -> float:
-        """The last step's mean squared error, as a fraction of a flat colour's."""
+        """The last step's loss, without its penalties, as a fraction of a flat colour's."""
         self._sum_losses()
-        return float(self._loss[0]) * (self.units.unit / self.units.spread) ** 2
+        statistics = self.statistics
+        flat = (statistics.contrast / self.units.unit) ** 2 * max(statistics.count, 1)
+        return float(self._loss[0]) * statistics.pixels / flat
 
     def image(self) -> Array:
-        if not self.settings.average:
+        if not self.recipe.average:
             self._without_jitter()
-        image = self.units.image((self.mean if self.settings.average else self.plan.output)[0])
-        if self.settings.plain:
-            return image
-        return levelled(self.units.with_outliers(image, self.tile), self.tile, self.kernels)
+        return self.units.image(self.mean)

@@ -7,9 +7,9 @@ from skimage import data
 
 import lpdip
 from lpdip import CFA, DIP, VDIP, mosaic
-from lpdip.methods.prior import fit as fit_module
 from lpdip.methods.prior import loop
-from lpdip.methods.prior.units import levelled
+from lpdip.methods.prior.fit import Fit
+from lpdip.methods.prior.statistics import Statistics
 from lpdip.methods.protocol import Observation, unreported
 from lpdip.metrics import cpsnr
 from lpdip.operators import Mosaic
@@ -20,7 +20,7 @@ PHOTO = data.astronaut()[80:128, 190:238] / 255
 ARRAY = CFA.random(PHOTO.shape[:2], (1, 2, 1), rng=0)
 SIGMA = 0.06
 RAW = mosaic(PHOTO, ARRAY, SIGMA, rng=0)
-SMALL = {"width": 16, "steps": 400}
+SMALL = {"width": 16, "steps": 250}
 
 
 def restore(method, raw=RAW, sigma=SIGMA):
@@ -35,12 +35,25 @@ def score(method):
 def bound_fit(method):
     kernels = open_kernels("cpu")
     tile = Observation(RAW, Mosaic(ARRAY), as_noise(SIGMA, ARRAY), 1.0).load(kernels)
-    return fit_module.Fit(method, tile, kernels, np.random.default_rng(0))
+    statistics = Statistics.of(tile)
+    return Fit(method.recipe(statistics), statistics, np.random.default_rng(0))
 
 
 def test_it_beats_the_noise_and_the_plain_prior():
     assert score(VDIP(**SMALL)) > -20 * np.log10(SIGMA) + 3
-    assert score(VDIP(**SMALL)) > score(DIP(**SMALL)) + 1.5
+    assert score(VDIP(**SMALL)) > score(DIP(width=16)) + 1.5
+
+
+def test_the_plain_prior_stops_before_it_learns_the_noise():
+    seen = []
+    lpdip.demosaic(RAW, ARRAY, DIP(width=16), SIGMA, rng=0, device="cpu", callback=seen.append)
+    assert seen[-1].step == seen[-1].total < SMALL["steps"]
+    assert seen[-1].fraction == 1
+    assert score(DIP(width=16)) > score(DIP(**SMALL)) + 1
+
+
+def test_the_papers_loop_unlearns_the_noise():
+    assert score(VDIP.paper(width=16, skip=8, warmup=150)) > score(DIP(**SMALL)) + 2
 
 
 def test_the_penalty_gains():
@@ -62,13 +75,13 @@ def test_a_missing_bm3d_is_named_before_the_fit(monkeypatch):
 def test_the_paper_moves_its_target_by_the_result_without_jitter_after_the_warmup():
     fit = bound_fit(VDIP.paper(width=8, skip=4, steps=4, warmup=2))
     readings = fit.units.readings(fit.tile)
-    for _ in range(2):
-        fit.warm_step()
+    for index in (0, 1):
+        fit.step(index)
         np.testing.assert_array_equal(fit.target, readings)
-    for _ in range(2):
-        own = (fit.tile.responses * fit.image()).sum(axis=2) / fit.units.unit
+    for index in (2, 3):
+        own = (fit.tile.responses * (fit.image() - fit.units.origin)).sum(axis=2) / fit.units.unit
         expected = 0.99 * fit.target + 0.003 * readings + 0.007 * own
-        fit.variational_step()
+        fit.step(index)
         np.testing.assert_allclose(fit.target, expected, atol=1e-6)
 
 
@@ -94,7 +107,7 @@ def test_a_hot_pixel_harms_only_its_surroundings():
 @pytest.mark.parametrize("make", [VDIP, functools.partial(VDIP.paper, skip=8, warmup=200)])
 def test_a_rate_far_too_high_gives_no_grey_image(make, rate):
     flat = cpsnr(np.broadcast_to(PHOTO.mean(axis=(0, 1)), PHOTO.shape), PHOTO)
-    assert score(make(**SMALL, rate=rate)) > flat + 6
+    assert score(make(width=16, steps=400, rate=rate)) > flat + 6
 
 
 def test_a_fit_resumes_from_its_last_good_state():
@@ -104,18 +117,18 @@ def test_a_fit_resumes_from_its_last_good_state():
     def spoil_once(step, total, image):
         seen.append(step)
         if step == 120:
-            fit.state[0][:] = np.nan
+            fit.network.parameters[:] = np.nan
 
     loop.run(fit, spoil_once)
     assert seen == list(range(1, 201))
     assert fit.counter[0] == 200
-    assert fit.adam.rate[0] == pytest.approx(VDIP.rate / 2)
+    assert fit.rates[-1] == pytest.approx(VDIP.rate / 2)
     assert cpsnr(fit.image(), PHOTO) > 22
 
 
 def test_a_fit_that_cannot_recover_raises():
     fit = bound_fit(VDIP(width=8, steps=3))
-    fit.state[0][:] = np.nan
+    fit.network.parameters[:] = np.nan
     with pytest.raises(FloatingPointError, match="diverged"):
         loop.run(fit, unreported)
 
@@ -129,14 +142,26 @@ def test_bad_settings_are_named(setting):
         VDIP(**setting)
 
 
-def test_a_result_that_has_drifted_is_brought_back_to_its_readings(kernels):
-    clean = np.linspace(0.1, 0.9, 96)[:, None] * np.ones((40, 1, 3), np.float32)
-    raw, drift = lpdip.mosaic(clean, "RGGB", 0.02, rng=0), np.linspace(0.1, -0.1, 96)[:, None]
-    raw[5:9, 40:44] = np.nan
-    with kernels:
-        tile = Observation(
-            raw, Mosaic(lpdip.CFA("RGGB")), lpdip.Noise([0.02] * 3, [0] * 3), 1
-        ).load(kernels)
-        drifted = kernels.asarray(clean + drift, np.float32)
-        error = kernels.to_host(levelled(drifted, tile, kernels)) - clean
-    assert abs(error).max() < 0.02
+@pytest.mark.parametrize("when", [100, 190])
+def test_one_freak_gradient_leaves_no_trace(when):
+    scores = []
+    for size in (1, 100):
+        fit = bound_fit(VDIP(width=16, steps=200))
+        for index in range(200):
+            if index == when:  # a patch of the code that dwarfs the rest, for this step alone
+                usual = fit.code.copy()
+                fit.code[:, :16] *= size
+            fit.step(index)
+            if index == when:
+                fit.code[...] = usual
+        scores.append(cpsnr(fit.image(), PHOTO))
+    assert scores[1] > scores[0] - 0.3
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_a_fit_that_is_prone_to_bursts_has_none(seed):
+    """With a sudden jitter, single losses here are many times the usual, and shadows drift."""
+    raw = np.random.default_rng(0).poisson(np.linspace(1, 30, 64) * np.ones((32, 1)))
+    method, noise = VDIP(width=16, steps=200), lpdip.Noise(0, 1.133)
+    rgb = lpdip.demosaic(raw, "RGGB", method, noise, rng=seed, device="cpu")
+    assert rgb[:, :12].mean() == pytest.approx(raw[:, :12].mean(), rel=0.025)

@@ -1,0 +1,68 @@
+"""The misfit of a result's readings to their target."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy import float32
+
+from lpdip.methods.prior.statistics import Statistics, local_mean
+from lpdip_kernels import Array, Kernels, Launch
+from lpdip_kernels.jit import formula
+
+LEAST_NOISE = 0.04  # of the spread: what is not read needs a penalty even without noise
+MOST_WEIGHT = 4  # and the least is its inverse
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Huber's loss of the readings, summed and divided by the image's pixels.
+
+    Attributes
+    ----------
+    weighted : bool
+        Whether a reading that is noisier than its neighbours counts for less.
+    limit : float
+        The residual, in units of the readings' spread, beyond which the square goes on straight,
+        so that a few very bright readings cannot steer the fit.
+    """
+
+    weighted: bool = False
+    limit: float = np.inf
+
+    def weights(self, statistics: Statistics) -> Array:
+        """For each reading. They take its residual to the image's units."""
+        tile = statistics.tile
+        weights = tile.present / np.float32(statistics.pixels * statistics.response**2)
+        if self.weighted:
+            variance = floored_variance(statistics)
+            weights *= (local_mean(variance, tile) / variance).clip(1 / MOST_WEIGHT, MOST_WEIGHT)
+        return weights
+
+
+def floored_variance(statistics: Statistics) -> Array:
+    return statistics.variance + np.float32((LEAST_NOISE * statistics.spread) ** 2)
+
+
+def bind_misfit(
+    kernels: Kernels,
+    gradient: Array,
+    losses: Array,
+    predicted: Array,
+    target: Array,
+    weights: Array,
+    limit: float,
+) -> Launch:
+    """Each reading's `weight * huber(predicted − target)`, and its gradient in `predicted`."""
+    arrays = gradient, losses, predicted, target, weights
+    return kernels.each(_misfit, target.size, *arrays, float(limit))
+
+
+@formula
+def _misfit(
+    i: int, gradient: Any, losses: Any, predicted: Any, target: Any, weights: Any, limit: Any
+) -> None:
+    residual = predicted[i] - target[i]
+    bounded = min(max(residual, -limit), limit)
+    gradient[i] = float32(2) * weights[i] * bounded
+    losses[i] = weights[i] * bounded * (float32(2) * residual - bounded)

@@ -1,0 +1,59 @@
+"""What turns a recipe into a method."""
+
+import abc
+import math
+
+import numpy as np
+
+from lpdip.methods.prior import loop
+from lpdip.methods.prior.fit import Fit
+from lpdip.methods.prior.recipe import Architecture, Recipe
+from lpdip.methods.prior.statistics import Statistics
+from lpdip.methods.protocol import Layout, Observation, Report, Restorer, Tile
+from lpdip.operators import Operator
+from lpdip_kernels import Array, Kernels
+
+TILE_SIDE, MARGIN = 768, 16
+
+
+class Preset(abc.ABC):
+    """A method that fits a network to each tile, by a recipe that it settles from that tile."""
+
+    @abc.abstractmethod
+    def architecture(self, pixels: int, operator: Operator) -> Architecture:
+        """The network for a tile of this size."""
+
+    @abc.abstractmethod
+    def recipe(self, statistics: Statistics) -> Recipe:
+        """The parts, with every default chosen."""
+
+    def layout(self, observation: Observation) -> Layout:
+        network = self.architecture(math.prod(observation.shape), observation.operator)
+        activations = 36 * network.width + 24 * network.skip + 12 * network.inputs + 208
+        return Layout(TILE_SIDE, MARGIN, activations + 64 * observation.image_shape[2], blend=True)
+
+    def prepare(
+        self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
+    ) -> Restorer:
+        return self._restore
+
+    def _restore(
+        self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
+    ) -> Array:
+        statistics = Statistics.of(tile)
+        fit = Fit(self.recipe(statistics), statistics, rng)
+        loop.run(fit, report)
+        return self._finish(fit.image(), statistics)
+
+    def _finish(self, image: Array, statistics: Statistics) -> Array:
+        return image
+
+
+def default_width(pixels: int) -> int:
+    return 32 if pixels <= 128**2 else 48 if pixels < 200**2 else 64
+
+
+def default_steps(statistics: Statistics) -> int:
+    steps = max(500, 50 * round(24 * (statistics.pixels / 256**2) ** 0.4))
+    # Readings that overlap hold fine detail only faintly, so it is slow to come.
+    return steps if statistics.tile.operator.reach == 0 else 2 * steps

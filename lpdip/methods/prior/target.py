@@ -1,0 +1,53 @@
+"""The variational rule: jitter the code, and let the target drift towards the fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lpdip_kernels import Array, Kernels, Launch
+from lpdip_kernels.jit import formula
+
+ONSET = 50  # steps
+
+
+@dataclass(frozen=True)
+class MovingTarget:
+    """After `warmup` steps, `target ← (1 − α − β) target + α readings + β operator(result)`.
+
+    That minimises equation (3) of Park, Lee, Jeong and Yoon.
+
+    Attributes
+    ----------
+    warmup : int
+    jitter : float
+        The standard deviation of the noise that is added to the code from then on.
+    alpha, beta : float
+        In the end the readings are `α / (α + β)` of the target.
+    second_pass : bool
+        Whether the result that moves the target is for the code without jitter. Otherwise it is
+        the jittered one, which is at hand.
+    """
+
+    warmup: int
+    jitter: float
+    alpha: float
+    beta: float
+    second_pass: bool
+
+    def jitters(self, steps: int) -> np.ndarray:
+        """The jitter at each step.
+
+        A network that has never met jitter is thrown far off by it, and a target that follows
+        those results would remember them for `1 / α` steps. So for such a target it sets in slowly.
+        """
+        onset = 1 if self.second_pass else ONSET
+        return self.jitter * ((np.arange(1, steps + 1) - self.warmup) / onset).clip(0, 1)
+
+    def bind(self, kernels: Kernels, target: Array, readings: Array, predicted: Array) -> Launch:
+        return kernels.each(_move, target.size, target, readings, predicted, self.alpha, self.beta)
+
+
+@formula
+def _move(i: int, target: Any, readings: Any, predicted: Any, alpha: Any, beta: Any) -> None:
+    target[i] += alpha * (readings[i] - target[i]) + beta * (predicted[i] - target[i])
