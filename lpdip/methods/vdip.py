@@ -22,6 +22,7 @@ from lpdip_kernels import Array
 TARGET_RATE = 0.01  # the paper's α + β
 LEAST_NOISE = 0.05  # over the signal: a little jitter helps even without noise
 PAPERS_LOW_NOISE = 0.045  # of white: between its lowest level and the next
+MOST_RISK = 0.7  # beyond it, no jitter makes the network forget noise that it has learned
 ROBUST = Loss(weighted=True, limit=4.0)
 
 
@@ -32,6 +33,7 @@ class Schedule(NamedTuple):
     warmup: int
     jitter: float
     alpha: float  # how fast the target returns to the readings
+    stop: float = 0.0  # as in `Recipe`
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class VDIP(Preset):
         Of the `nn.UNet`. By default the width follows the image's size.
     steps, warmup : int, optional
         In all, and before the jitter starts. By default they follow the image's size and the
-        operator.
+        operator, and in deep noise the warm-up ends once the misfit is down to that noise.
     jitter : float, optional
         Its standard deviation, where the code's is 0.1. More smooths more. By default it follows
         the noise, the width and the number of readings.
@@ -125,10 +127,10 @@ class VDIP(Preset):
     def recipe(self, statistics: Statistics) -> Recipe:
         operator = statistics.tile.operator
         architecture = self.architecture(statistics.pixels, operator)
-        steps, warmup, jitter, alpha = self._schedule(statistics, architecture.width)
+        steps, warmup, jitter, alpha, stop = self._schedule(statistics, architecture.width)
         jitter = jitter if self.jitter is None else self.jitter
         output, loss = (units.sigmoid, Loss()) if self.plain else (units.linear, ROBUST)
-        penalty = TotalVariation(self.chroma, self.luma, self.p, *_edge_and_smoothing(operator))
+        penalty = TotalVariation(self.chroma, self.luma, self.p, *_edge_and_smoothing(statistics))
         return Recipe(
             architecture,
             steps,
@@ -138,16 +140,19 @@ class VDIP(Preset):
             (penalty,) if self.chroma or self.luma else (),
             MovingTarget(warmup, jitter, alpha, TARGET_RATE - alpha, second_pass=not self.average),
             self.average,
+            stop,
         )
 
     def _schedule(self, statistics: Statistics, width: int) -> Schedule:
         steps = self.steps or max(default_steps(statistics) // statistics.tile.operator.stride, 100)
         warmup = steps // 10 if self.warmup is None else self.warmup
         noise = max(statistics.noise_to_signal, LEAST_NOISE)
-        # The more weights for each reading, the more easily the network learns their noise.
-        capacity = (width / 32 * 128**2 / max(statistics.count, 1)) ** 0.42
-        jitter = min(0.28 * noise * capacity, 0.5)
-        return Schedule(steps, warmup, jitter, min(0.003 * (0.19 / noise) ** 0.6, 0.005))
+        # How tempting the noise is to learn: more so with more weights for each reading.
+        risk = noise * (width / 32 * 128**2 / max(statistics.count, 1)) ** 0.42
+        # The less the readings pull on the target, the more the jitter and the penalty count.
+        alpha = min(0.003 * (0.19 / noise) ** 0.6, 0.005)
+        stop = statistics.noise_share if risk > MOST_RISK and self.warmup is None else 0
+        return Schedule(steps, warmup, min(0.28 * risk, 0.3), alpha, stop)
 
     def layout(self, observation: Observation) -> Layout:
         if self.bm3d:
@@ -185,8 +190,11 @@ class PaperVDIP(VDIP):
         return Schedule(steps, warmup, jitter, alpha=0.003)
 
 
-def _edge_and_smoothing(operator: Operator) -> tuple[float, float]:
+def _edge_and_smoothing(statistics: Statistics) -> tuple[float, float]:
     """Of the penalty. The less the readings say of where an edge is, the less it is sharpened."""
-    if is_pointwise(operator):
-        return 0.11, 0.001
-    return (0.5, 0.15) if operator.stride == 1 else (math.inf, 0.3)
+    operator = statistics.tile.operator
+    if operator.stride > 1:
+        return math.inf, 0.3
+    edge, smoothing = (0.11, 0.001) if is_pointwise(operator) else (0.5, 0.15)
+    # In deep noise, grain that the fit has learned must not pass for edges and so protect itself.
+    return edge + 1.8 * statistics.noise_share**2, smoothing

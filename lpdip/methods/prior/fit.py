@@ -31,8 +31,8 @@ class Fit:
         All that a step changes, and that a later one reads.
     rates : array
         Adam's rate at each step.
-    warmup : int
-        The steps before the target starts to move, which may be all of them.
+    steps, warmup : int
+        In all, and before the target starts to move, which may be never.
     """
 
     def __init__(self, recipe: Recipe, statistics: Statistics, rng: np.random.Generator) -> None:
@@ -51,7 +51,7 @@ class Fit:
 
         learn = [*self._objective(), *self._descent(), *self._averaging()]
         learn.append(increment(kernels, self.counter))
-        self.warmup = recipe.steps
+        self.steps = self.warmup = recipe.steps
         self._warm_step = kernels.graph([self._without_jitter, self._read, *learn])
         if recipe.target:
             self.warmup = min(recipe.target.warmup, recipe.steps)
@@ -107,12 +107,13 @@ class Fit:
         if not self.recipe.average:
             return []
         shares = 1 / (1 + self.recipe.average * np.arange(self.recipe.steps))
-        share, set_share = self._scheduled(shares)
+        share, set_share = self._scheduled(self.kernels.asarray(shares, np.float32))
         return [set_share, follow(self.kernels, self.mean, self.result, share)]
 
     def _variation(self, rule: MovingTarget) -> list[Launch]:
         """Move the target, and get the result for a jittered code, and its readings."""
-        std, set_std = self._scheduled(rule.jitters(self.recipe.steps))
+        self._jitters = self.kernels.asarray(rule.jitters(self.steps, self.warmup), np.float32)
+        std, set_std = self._scheduled(self._jitters)
         noisy = self.plan.input, self.code, std, self._jitter_seed, self.counter
         jittered = [set_std, add_noise(self.kernels, *noisy), self.plan.forward, self._read]
         move = rule.bind(self.kernels, self.target, self.readings, self.predicted)
@@ -120,14 +121,26 @@ class Fit:
             return [self._without_jitter, self._read, move, *jittered]
         return [*jittered, move]
 
-    def _scheduled(self, values: np.ndarray) -> tuple[Array, Launch]:
+    def _scheduled(self, table: Array) -> tuple[Array, Launch]:
         """An array of one number, and the launch that sets it to the current step's value."""
-        now, table = self.kernels.xp.empty(1, np.float32), self.kernels.asarray(values, np.float32)
+        now = self.kernels.xp.empty(1, np.float32)
         return now, look_up(self.kernels, now, table, self.counter)
 
     def step(self, index: int) -> None:
         """Take the step after `index` earlier ones."""
         (self._warm_step if index < self.warmup else self._variational_step)()
+
+    def end_warmup(self, done: int) -> None:
+        """The fit explains the readings as well as their noise allows, after `done` steps.
+
+        More of them would learn that noise, and so would a target that is slow to leave it.
+        """
+        self.warmup = done
+        if (rule := self.recipe.target) is None:
+            self.steps = done
+        else:
+            self._jitters[...] = self.kernels.asarray(rule.jitters(self.steps, done), np.float32)
+            self.target[...] = rule.settled(self.readings, self.predicted, self.tile)
 
     def loss(self) -> float:
         """The last step's loss, without its penalties, as a fraction of a flat colour's."""

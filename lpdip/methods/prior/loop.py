@@ -13,22 +13,24 @@ MOST_RETRIES = 10
 
 def run(fit: Fit, report: Report) -> None:
     """Take every step. After a divergence, resume from the last good state at half the rate."""
-    steps, stop, warmup = fit.recipe.steps, fit.recipe.stop, fit.warmup
-    interval = CHECK_TO_STOP_EVERY if stop else CHECK_EVERY
     saved = [array.copy() for array in fit.state]
     done, reported, retries, best = 0, 0, 0, math.inf
-    while done < steps:
-        end = min(done + interval, warmup if done < warmup else steps)
+    while done < fit.steps:
+        is_warming = done < fit.warmup
+        stop = fit.recipe.stop if is_warming else 0
+        interval = CHECK_TO_STOP_EVERY if stop else CHECK_EVERY
+        end = min(done + interval, fit.warmup if is_warming else fit.steps)
         for step in range(done + 1, end + 1):
             fit.step(step - 1)
             if reported < step < end:
-                report(reported := step, steps, fit.image)
+                report(reported := step, fit.steps, fit.image)
         loss = fit.loss()
         if is_good := loss < SETBACK * best + SETBACK_FLOOR:
+            if loss < stop:
+                fit.end_warmup(end)
             # The jitter raises the loss, so its first value is a new reference.
-            done, best = end, math.inf if end == warmup else min(best, loss)
-            steps = end if loss < stop else steps
-            report(reported := end, steps, fit.image)
+            done, best = end, math.inf if end == fit.warmup else min(best, loss)
+            report(reported := end, fit.steps, fit.image)
         elif (retries := retries + 1) > MOST_RETRIES:
             raise FloatingPointError(
                 f"the fit diverged {retries} times, last at step {end}, though its rate of "

@@ -78,17 +78,19 @@ def bind_penalty(
     form = min(penalty.p, LARGEST_P), 1 / penalty.edge, penalty.smoothing**2
     settings = *map(float, (penalty.chroma, penalty.luma, *form)), *bands_of(image)
 
-    def fluxes(rows: slice, count: int, below: int) -> Launch:
+    def fluxes(first_row: int, count: int, below: int) -> Launch:
         arrays = down[1:], across[1:], image, guide, noise, has_right
-        return kernels.each(_flux, count, *(array[rows] for array in arrays), below, *settings)
+        return kernels.each(
+            _flux, count, *(array[first_row:] for array in arrays), below, *settings
+        )
 
     row = width * channels
     return Chain(
         [
             # No kernel reads past the image: the last row looks at itself for the row below, and
             # the last pixel, whose flux is zero, is left out.
-            fluxes(np.s_[:-1], (height - 1) * width, row),
-            fluxes(np.s_[-1:], width - 1, 0),
+            fluxes(0, (height - 1) * width, row),
+            fluxes(height - 1, width - 1, 0),
             kernels.each(_subtract_divergence, image.size, gradient, down, across, row, channels),
         ]
     )

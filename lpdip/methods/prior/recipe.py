@@ -49,7 +49,8 @@ class Recipe:
         The fraction of the steps so far that a running mean of the results remembers. With 0, the
         image is the last result for the code without jitter.
     stop : float
-        End early once the loss is below this fraction of a flat colour's.
+        Once the loss is below this fraction of a flat colour's, stop fitting the readings
+        themselves. That ends the warm-up, or without a `target` the fit.
     """
 
     architecture: Architecture

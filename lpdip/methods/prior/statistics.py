@@ -106,6 +106,13 @@ def local_mean(values: Array, tile: Tile) -> Array:
     return smoothed(tile.kernels, values, WINDOW, "edge")
 
 
+def best_multiple(direction: Array, residual: Array, tile: Tile) -> Array:
+    """The multiple of the image `direction` whose readings are nearest to `residual`."""
+    seen = tile.predicted(direction).astype(float)
+    squares = float((seen * seen).sum())
+    return direction * np.float32(float((seen * residual).sum()) / squares if squares else 0)
+
+
 def _flat_colour(tile: Tile, readings: Array) -> Array:
     """By the normal equations. What the operator does not see of a flat image is left at zero."""
     kernels = tile.kernels

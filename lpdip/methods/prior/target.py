@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from lpdip.methods.prior.statistics import best_multiple
+from lpdip.observation import Tile
+from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array, Kernels, Launch
 from lpdip_kernels.jit import formula
 
 ONSET = 50  # steps
+BROAD, ROUNDS = gaussian(8.0), 3  # of steepest descent among smooth images
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,25 @@ class MovingTarget:
     beta: float
     second_pass: bool
 
-    def jitters(self, steps: int) -> np.ndarray:
-        """The jitter at each step.
+    def jitters(self, steps: int, warmup: int) -> np.ndarray:
+        """The jitter at each step, for a warm-up that ends after `warmup` of them.
 
         A network that has never met jitter is thrown far off by it, and a target that follows
         those results would remember them for `1 / α` steps. So for such a target it sets in slowly.
         """
         onset = 1 if self.second_pass else ONSET
-        return self.jitter * ((np.arange(1, steps + 1) - self.warmup) / onset).clip(0, 1)
+        return self.jitter * ((np.arange(1, steps + 1) - warmup) / onset).clip(0, 1)
+
+    def settled(self, readings: Array, predicted: Array, tile: Tile) -> Array:
+        """A target that has already forgotten the noise: where it would end for this result.
+
+        It keeps what the result misses at broad scales, which is not noise.
+        """
+        missed = readings - predicted
+        for _ in range(ROUNDS):
+            broad = smoothed(tile.kernels, tile.backprojected(missed), BROAD, "symmetric")
+            missed -= tile.predicted(best_multiple(broad, missed, tile))
+        return readings - np.float32(self.beta / (self.alpha + self.beta)) * missed
 
     def bind(self, kernels: Kernels, target: Array, readings: Array, predicted: Array) -> Launch:
         return kernels.each(_move, target.size, target, readings, predicted, self.alpha, self.beta)

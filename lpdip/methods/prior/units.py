@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.methods.prior.statistics import Statistics, is_pointwise
+from lpdip.methods.prior.statistics import Statistics, best_multiple, is_pointwise
 from lpdip.observation import Tile
 from lpdip_kernels import Array
 
@@ -42,15 +42,7 @@ def sigmoid(statistics: Statistics) -> Units:
         ceilings = tile.readings + SURELY * tile.kernels.xp.sqrt(statistics.variance)
         low, high = min(float(ceilings.min()), 0.0), max(float(tile.readings.max()), 1.0)
         return Units(0 * colour + np.float32(low), high - low, sigmoid=True)
-    reach = max(HEADROOM * statistics.contrast, 2 * _peak_of_first_guess(tile, colour))
+    residual = tile.residual(colour)
+    first_guess = best_multiple(tile.backprojected(residual), residual, tile)
+    reach = max(HEADROOM * statistics.contrast, 2 * float(abs(first_guess).max()))
     return Units(colour - np.float32(reach), 2 * reach, sigmoid=True)
-
-
-def _peak_of_first_guess(tile: Tile, colour: Array) -> float:
-    """How far one step of steepest descent on the squared error takes a pixel from `colour`."""
-    direction = tile.backprojected(tile.residual(colour))
-    along, seen = (
-        float((values.astype(float) ** 2).sum())
-        for values in (direction, tile.predicted(direction))
-    )
-    return float(abs(direction).max()) * along / seen if seen else 0.0
