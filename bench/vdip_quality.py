@@ -1,4 +1,4 @@
-"""`VDIP()` beside `DIP()`, with no clean image to stop by, and their CPSNR against steps.
+"""`VDIP()` beside a `DIP` that is not stopped early, and their CPSNR against steps.
 
 The images are the 256×256 centres of Kodak 1, 5, 15, 19 and 23, through the paper's Random2 array
 at its middle noise level. The plot answers to the paper's Figure 9.
@@ -15,6 +15,7 @@ from lpdip.metrics import cpsnr
 NAMES = [f"kodim{number:02}" for number in (1, 5, 15, 19, 23)]
 SIGMA = common.LEVELS["middle"]
 POINTS = 40
+METHODS = {"VDIP": lpdip.VDIP(), "DIP": lpdip.DIP(steps=1200)}  # as many steps as VDIP takes
 
 
 def fit(method, clean, device):
@@ -47,7 +48,7 @@ def plot(results, path):
 def main():
     parser = common.parser(__doc__)
     parser.add_argument("--images", nargs="+", default=NAMES)
-    parser.add_argument("--methods", nargs="+", choices=["VDIP", "DIP"], default=["VDIP", "DIP"])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--store", type=Path, default=Path("results/vdip_quality.json"))
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
@@ -55,7 +56,7 @@ def main():
     names = options.images if options.data else list(crops)
     store, results = common.Store(options.store), {}
     for label in options.methods:
-        method = getattr(lpdip, label)()
+        method = METHODS[label]
         results[label] = [
             store.get(
                 f"{method} {name} {options.device}",
