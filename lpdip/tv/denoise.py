@@ -208,7 +208,7 @@ def denoise_tvp(
         return result
     if weights is not None:
         weights = weights[0] if len(weights) == 1 else np.moveaxis(weights, 0, channel_axis or 0)
-    fields = found._asdict() | {"colour": colour, "weights": weights}
+    fields: dict[str, Any] = found._asdict() | {"colour": colour, "weights": weights}
     return result, DenoiseInfo(_scaled(alpha, 1), p, **fields)
 
 
