@@ -22,7 +22,7 @@ from lpdip.sensor.greens import green_gains
 from lpdip.strips import for_each_strip
 from lpdip_kernels import Array, Kernels
 
-NOISELESS_DEFECT = 0.03  # of white: what a defect is judged against, where there is no noise
+NOISELESS_DEFECT = 0.1  # of white: what a defect is judged against, where there is no noise
 
 
 class Prepared(NamedTuple):

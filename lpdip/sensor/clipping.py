@@ -63,6 +63,13 @@ def unclip(
     return result
 
 
+def mean_before_clipping(mean: np.ndarray, deviation: np.ndarray, floor: float) -> np.ndarray:
+    """The mean of a Gaussian that has this `mean` once it is clipped. Light is never negative."""
+    normal, before = NormalDist(), np.linspace(0, 4, 41)
+    after = [normal.pdf(height) + height * normal.cdf(height) for height in before]
+    return np.minimum(floor + deviation * np.interp((mean - floor) / deviation, after, before, right=np.inf), mean)
+
+
 def _local_share(marks: Array, present: Array, cfa: CFA | None, channel_axis: int | None) -> Array:
     """Around each reading, the share of those of its own colour that are marked."""
     from lpdip.smoothing import smoothed  # imports the compiler

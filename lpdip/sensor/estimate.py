@@ -10,6 +10,7 @@ from lpdip import checks
 from lpdip.sensor.blocks import sample_blocks
 from lpdip.sensor.cells import Cells, find_cells
 from lpdip.sensor.cfa import CFA, as_cfa
+from lpdip.sensor.clipping import mean_before_clipping
 from lpdip.sensor.fit import GRID, Given, expected_quiet, fit_noise
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic
@@ -36,6 +37,14 @@ class Plane:
         values = np.atleast_1d(values)
         values = values[..., self.colours] if values.shape[-1] > 1 else values
         return values if self.cells.levels.shape[1] > 1 else values.mean(axis=-1, keepdims=True)
+
+    def unclipped(self, floor: float) -> "Plane":
+        """With the levels that a floor has lifted put back, lest read noise pass for shot noise."""
+        if floor == -np.inf:
+            return self
+        cells, deviation = self.cells, np.sqrt(self.verdict.variance)[:, None]
+        levels = mean_before_clipping(cells.levels, deviation, floor / cells.unit)
+        return dataclasses.replace(self, cells=dataclasses.replace(cells, levels=levels))
 
     def shading(self, noise: Noise) -> np.ndarray | None:
         """(cells, colours or 1): the root mean square of a noise's shading."""
@@ -104,7 +113,8 @@ def estimate_noise(
     else:
         if planes and np.mean([plane.verdict.noiseless for plane in planes]) > SURE:
             planes = []
-        blank = np.zeros_like(known.sigma)
+        floor = _limits(planes, known.limits)[0]
+        planes, blank = [plane.unclipped(floor) for plane in planes], np.zeros_like(known.sigma)
         found = _fitted(planes, *fixed, dataclasses.replace(known, sigma=blank, gain=blank))
     found = dataclasses.replace(found, limits=_limits(planes, known.limits))
     if known.correlation == (1, 1) and cfa is None:
