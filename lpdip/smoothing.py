@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from lpdip_kernels.jit import formula
 # What lies beyond an edge, as `numpy.pad` names it. With None, the edges are left undefined.
 Edges = Literal["constant", "symmetric", "edge"] | None
 
+RUN = 16  # neighbouring values that one call filters near an edge
 TAPS_A_PASS = 16  # the compiler unrolls this many, and only then vectorises over the values
 
 
@@ -57,8 +58,9 @@ def bind_separable(
         )
         if edges and len(line) > 1:
             rows = _edge_rows(values.shape[axis], line, spacing, edges, adjoint)
-            count = values.size // values.shape[axis] * len(rows[0])
-            sides = len(rows[0]), values.shape[axis], inner
+            runs = -(-inner // RUN)
+            count = math.prod(values.shape[:axis]) * runs
+            sides = len(rows.places), values.shape[axis], inner, runs
             tables = map(kernels.asarray, rows)
             launches.append(kernels.each(_near_edges, count, result, source, *tables, *sides))
     return Chain(launches)
@@ -88,10 +90,16 @@ def _add_taps(i: int, out: Any, values: Any, step: int, taps_before: int, *taps:
     out[i] = out[i] + total if taps_before else total
 
 
-def _edge_rows(
-    length: int, taps: np.ndarray, spacing: int, edges: str, adjoint: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The rows of the filter's matrix that feel an edge: their places, and the rows in CSR form."""
+class _EdgeRows(NamedTuple):
+    """The rows of a filter's matrix that feel an edge. Each is zero but for a stretch."""
+
+    places: np.ndarray
+    firsts: np.ndarray  # the column at which each stretch starts
+    starts: np.ndarray  # of each stretch in `weights`, and the end of the last
+    weights: np.ndarray
+
+
+def _edge_rows(length: int, taps: np.ndarray, spacing: int, edges: str, adjoint: bool) -> _EdgeRows:
     radius = len(taps) // 2 * spacing
     distance = np.minimum(np.arange(length), np.arange(length)[::-1])
     places, near = np.flatnonzero(distance < radius), np.flatnonzero(distance < 2 * radius)
@@ -103,9 +111,10 @@ def _edge_rows(
     if adjoint:
         rows, columns = columns, rows
     kept = inside & (distance[rows] < radius)
-    order = np.argsort(rows[kept], kind="stable")
-    starts = np.searchsorted(rows[kept][order], [*places, length])
-    return places, starts, columns[kept][order], weights[kept][order]
+    firsts, ends = (places - radius).clip(0), (places + radius + 1).clip(max=length)
+    starts, which = np.cumsum([0, *(ends - firsts)]), np.searchsorted(places, rows[kept])
+    sums = np.bincount(starts[which] + columns[kept] - firsts[which], weights[kept], starts[-1])
+    return _EdgeRows(places, firsts, starts, sums.astype(taps.dtype))
 
 
 @formula
@@ -114,18 +123,29 @@ def _near_edges(
     out: Any,
     values: Any,
     places: Any,
+    firsts: Any,
     starts: Any,
-    columns: Any,
     weights: Any,
     place_count: int,
     length: int,
     inner: int,
+    runs: int,
 ) -> None:
-    """The arrays are (outer, length, inner), and `i` runs over (outer, places, inner)."""
-    line = i // inner
-    outer = line // place_count
-    row, first = line - outer * place_count, outer * length * inner + i - line * inner
-    total = np.float32(0) * weights[0]
-    for k in range(starts[row], starts[row + 1]):
-        total += weights[k] * values[first + columns[k] * inner]
-    out[first + places[row] * inner] = total
+    """The arrays are (outer, length, inner), and `i` counts (outer, runs of the inner axis)."""
+    outer = i // runs
+    skipped = (i - outer * runs) * RUN
+    origin, run = outer * length * inner + skipped, min(RUN, inner - skipped)
+    for row in range(place_count):
+        target, source = origin + places[row] * inner, origin + (firsts[row] - starts[row]) * inner
+        if run < RUN:
+            for j in range(run):
+                total = np.float32(0) * weights[0]
+                for k in range(starts[row], starts[row + 1]):
+                    total += weights[k] * values[source + k * inner + j]
+                out[target + j] = total
+        else:  # the same sums, side by side in vector registers
+            for j in range(RUN):
+                out[target + j] = 0
+            for k in range(starts[row], starts[row + 1]):
+                for j in range(RUN):
+                    out[target + j] += weights[k] * values[source + k * inner + j]

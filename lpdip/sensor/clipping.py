@@ -67,7 +67,9 @@ def mean_before_clipping(mean: np.ndarray, deviation: np.ndarray, floor: float) 
     """The mean of a Gaussian that has this `mean` once it is clipped. Light is never negative."""
     normal, before = NormalDist(), np.linspace(0, 4, 41)
     after = [normal.pdf(height) + height * normal.cdf(height) for height in before]
-    return np.minimum(floor + deviation * np.interp((mean - floor) / deviation, after, before, right=np.inf), mean)
+    return np.minimum(
+        floor + deviation * np.interp((mean - floor) / deviation, after, before, right=np.inf), mean
+    )
 
 
 def _local_share(marks: Array, present: Array, cfa: CFA | None, channel_axis: int | None) -> Array:

@@ -330,3 +330,10 @@ def test_a_dead_filter_is_ignored():
     cfa = CFA([[(1, 0, 0), (0, 1, 0)], [(0, 0, 0), (0, 0, 1)]])
     found = estimate_noise(np.random.default_rng(0).normal(100, 5, (96, 96)), cfa)
     assert np.sqrt(found.variance(100))[cfa.filters.any(axis=1)] == pytest.approx(5, rel=0.1)
+
+
+def test_read_noise_in_shadows_that_are_clipped_at_black_does_not_pass_for_shot_noise():
+    scene = np.linspace(0, 1, 256)[:, None, None] ** 4 * np.full((256, 256, 3), 20.0)
+    noise = estimate_noise(mosaic(scene, "RGGB", 10, rng=0).clip(0), "RGGB")
+    assert noise.limits[0] == 0
+    assert np.sqrt(noise.variance(0)) == pytest.approx(10, rel=0.12)
