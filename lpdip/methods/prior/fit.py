@@ -64,11 +64,10 @@ class Fit:
             self.tile.image_shape,
         )
         architecture = self.recipe.architecture
-        shape = architecture._asdict() | {"levels": architecture.most_levels(height * width)}
-        self.network = nn.UNet(
-            **shape, outputs=channels, sigmoid=self.units.sigmoid, rng=rng, device=kernels
-        )
-        self.plan = plan = self.network.plan((1, height, width, architecture.inputs))
+        inputs, features, skip, _, upsample = architecture
+        shape = inputs, channels, features, skip, architecture.most_levels(height * width), upsample
+        self.network = nn.UNet(*shape, self.units.sigmoid, rng, kernels)
+        self.plan = plan = self.network.plan((1, height, width, inputs))
         self.result, self.code = plan.output[0], xp.empty_like(plan.input)
         seed, self._jitter_seed = rng.integers(2**63, size=2).tolist()
         std = kernels.asarray([CODE_STD], np.float32)
@@ -115,11 +114,11 @@ class Fit:
         self._jitters = self.kernels.asarray(rule.jitters(self.steps, self.warmup), np.float32)
         std, set_std = self._scheduled(self._jitters)
         noisy = self.plan.input, self.code, std, self._jitter_seed, self.counter
-        jittered = [set_std, add_noise(self.kernels, *noisy), self.plan.forward, self._read]
+        jittered = Chain([set_std, add_noise(self.kernels, *noisy), self.plan.forward, self._read])
         move = rule.bind(self.kernels, self.target, self.readings, self.predicted)
         if rule.second_pass:
-            return [self._without_jitter, self._read, move, *jittered]
-        return [*jittered, move]
+            return [self._without_jitter, self._read, move, jittered]
+        return [jittered, move]
 
     def _scheduled(self, table: Array) -> tuple[Array, Launch]:
         """An array of one number, and the launch that sets it to the current step's value."""
