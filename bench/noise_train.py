@@ -9,7 +9,7 @@ import common
 import numpy as np
 from tqdm import tqdm
 
-from lpdip.sensor.texture import WEIGHTS
+from lpdip.sensor.estimation.texture import WEIGHTS
 from lpdip.training.texture import train
 from lpdip.training.texture_examples import examples
 

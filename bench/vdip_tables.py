@@ -5,8 +5,8 @@
 
 Each restoration is saved as it ends, so the command can be stopped and run again. The noise level
 is given, results are clipped to [0, 1], and no fit sees the clean image. The paper instead chose
-each result by its best PSNR. The method `paper` is `VDIP.paper()`, and `one-pass` is
-`Pretrained(steps=0)`.
+each result by its best PSNR. The method `paper` is `VDIP.paper()`, and `best` is
+`Pretrained.best()`.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from lpdip.methods import METHODS, as_method
 from lpdip_kernels import open_kernels
 
 RATIOS = {"random1": (1, 1, 1), "random2": (1, 2, 1)}
-SETTINGS = {"paper": lpdip.VDIP.paper(), "one-pass": lpdip.Pretrained(steps=0)}
+SETTINGS = {"paper": lpdip.VDIP.paper(), "best": lpdip.Pretrained.best()}
 MEASURES = {
     2: ("CPSNR", "PSNR-R", "PSNR-G", "PSNR-B"),
     3: ("SSIM-R", "SSIM-G", "SSIM-B"),

@@ -15,10 +15,10 @@ from lpdip.observation import BRIGHTEST, Observation
 from lpdip.operators import Operator
 from lpdip.pipeline.units import LEAST_FILL_VALUE, Units, in_working_units
 from lpdip.sensor import CFA, Noise, as_noise, clipping, estimate_noise
-from lpdip.sensor.balance import guessed_gains
-from lpdip.sensor.banding import column_offsets, row_offsets
-from lpdip.sensor.defects import defect_places
-from lpdip.sensor.greens import green_gains
+from lpdip.sensor.faults.balance import guessed_gains
+from lpdip.sensor.faults.banding import column_offsets, row_offsets
+from lpdip.sensor.faults.defects import defect_places
+from lpdip.sensor.faults.greens import green_gains
 from lpdip.strips import for_each_strip
 from lpdip_kernels import Array, Kernels
 

@@ -2,8 +2,8 @@
 
 from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.clipping import unclip
-from lpdip.sensor.defects import find_defects
-from lpdip.sensor.estimate import estimate_noise, estimate_sigma
+from lpdip.sensor.estimation.estimate import estimate_noise, estimate_sigma
+from lpdip.sensor.faults.defects import find_defects
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic, mosaic, sample
 

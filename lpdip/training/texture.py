@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lpdip.sensor.texture import LAYERS, Weights, forward, neighbours
+from lpdip.sensor.estimation.texture import LAYERS, Weights, forward, neighbours
 from lpdip.training.texture_examples import Example
 from lpdip_kernels import open_kernels
 

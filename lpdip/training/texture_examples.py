@@ -9,9 +9,9 @@ import numpy as np
 from scipy import ndimage
 
 from lpdip.sensor import CFA, Noise, as_noise
-from lpdip.sensor.blocks import sample_blocks
-from lpdip.sensor.cells import Cells, find_cells
-from lpdip.sensor.fit import colour_misfit, expected_quiet
+from lpdip.sensor.estimation.blocks import sample_blocks
+from lpdip.sensor.estimation.cells import Cells, find_cells
+from lpdip.sensor.estimation.fit import colour_misfit, expected_quiet
 from lpdip.sensor.opponent import opponent_basis
 from lpdip.sensor.shading import shading_at
 from lpdip.synthesis import subjects

@@ -15,8 +15,8 @@ import lpdip
 from lpdip import nn
 from lpdip.operators import Blur, Downsample, Identity, Mosaic
 from lpdip.sensor import as_cfa, find_defects
+from lpdip.sensor.faults.profiles import row_profiles
 from lpdip.sensor.local_colour import local_colour
-from lpdip.sensor.profiles import row_profiles
 from lpdip.training import Design, train
 from lpdip_kernels import open_kernels
 from lpdip_kernels.cuda.backend import CudaKernels

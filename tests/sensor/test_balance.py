@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lpdip import CFA, Noise, mosaic
-from lpdip.sensor.balance import guessed_gains
+from lpdip.sensor.faults.balance import guessed_gains
 from lpdip_kernels import open_kernels
 
 GREY = np.linspace(0.1, 1, 90)[:, None, None] * np.ones((70, 3))

@@ -4,8 +4,8 @@ from skimage import data
 
 from lpdip import CFA, Noise, mosaic
 from lpdip.sensor import as_noise
-from lpdip.sensor.banding import column_offsets, row_offsets
-from lpdip.sensor.greens import green_gains
+from lpdip.sensor.faults.banding import column_offsets, row_offsets
+from lpdip.sensor.faults.greens import green_gains
 from lpdip_kernels import open_kernels
 
 SIGMA, SIDE = 4.0, 384

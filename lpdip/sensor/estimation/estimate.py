@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.sensor.blocks import sample_blocks
-from lpdip.sensor.cells import Cells, find_cells
 from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.clipping import mean_before_clipping
-from lpdip.sensor.fit import GRID, Given, expected_quiet, fit_noise
+from lpdip.sensor.estimation.blocks import sample_blocks
+from lpdip.sensor.estimation.cells import Cells, find_cells
+from lpdip.sensor.estimation.fit import GRID, Given, expected_quiet, fit_noise
+from lpdip.sensor.estimation.texture import Verdict, judge
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic
 from lpdip.sensor.shading import shading_at
-from lpdip.sensor.texture import Verdict, judge
 from lpdip_kernels import Array
 
 SURE = 0.5  # the log odds beyond which an image is taken to have no noise

@@ -7,7 +7,7 @@ offsets are the least-squares ones under those priors.
 
 import numpy as np
 
-from lpdip.sensor.profiles import Profiles, running_sum
+from lpdip.sensor.faults.profiles import Profiles, running_sum
 
 SCALE = 6  # rows, over which curvature is measured
 SMOOTHEST = 0.1  # the least curvature, as a share of what noise alone would show

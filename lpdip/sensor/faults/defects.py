@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.sensor.cfa import CFA, as_cfa
-from lpdip.sensor.estimate import estimate_noise
+from lpdip.sensor.estimation.estimate import estimate_noise
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic
 from lpdip.strips import strips

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.sensor.bands import Bands, measure, normalised
-from lpdip.sensor.blocks import Blocks, beside
+from lpdip.sensor.estimation.bands import Bands, measure, normalised
+from lpdip.sensor.estimation.blocks import Blocks, beside
+from lpdip.sensor.estimation.partition import Means, partition, stratify
+from lpdip.sensor.estimation.ties import find_ties
 from lpdip.sensor.opponent import opponent_basis
-from lpdip.sensor.partition import Means, partition, stratify
-from lpdip.sensor.ties import find_ties
 from lpdip_kernels import Array
 
 BRIGHTNESS = 0.4  # a factor of e in brightness sets blocks as far apart as this share of the frame

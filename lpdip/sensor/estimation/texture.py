@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lpdip.sensor.cells import Cells
+from lpdip.sensor.estimation.cells import Cells
 
 WEIGHTS = Path(__file__).with_name("texture.npz")
 LAYERS = 3

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip import checks
-from lpdip.sensor.blocks import SIDE
+from lpdip.sensor.estimation.blocks import SIDE
 from lpdip_kernels import Array
 
 

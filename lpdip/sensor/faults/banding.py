@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip.sensor.cfa import CFA
+from lpdip.sensor.faults.profiles import Profiles, row_profiles, running_sum
+from lpdip.sensor.faults.row_offsets import fit_offsets
 from lpdip.sensor.noise import Noise
-from lpdip.sensor.profiles import Profiles, row_profiles, running_sum
-from lpdip.sensor.row_offsets import fit_offsets
 from lpdip_kernels import Array, Kernels
 
 SMALLEST_SIDE, STUDIED_SIDE = 128, 1024  # of a frame, and of the part that gives the evidence

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.sensor.cells import Cells
+from lpdip.sensor.estimation.cells import Cells
+from lpdip.sensor.estimation.texture import Verdict
 from lpdip.sensor.noise import Noise
-from lpdip.sensor.texture import Verdict
 
 # The priors' standard deviations, in natural logarithms.
 UNKNOWN, BETWEEN_COLOURS, OF_FALLOFF, OF_BUMPS = 3.0, 0.7, 0.5, 0.25

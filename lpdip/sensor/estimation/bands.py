@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.checks import array_module, on_host
-from lpdip.sensor.blocks import SIDE, Blocks, beside
+from lpdip.sensor.estimation.blocks import SIDE, Blocks, beside
 from lpdip.sensor.opponent import opponent_basis
 from lpdip_kernels import Array
 
