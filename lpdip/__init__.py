@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lpdip.methods.vdip import VDIP
     from lpdip.pipeline.demosaic import demosaic
     from lpdip.pipeline.denoise import denoise
+    from lpdip.pipeline.merge import merge
     from lpdip.pipeline.restore import restore
     from lpdip.sensor import CFA, Noise, estimate_noise, mosaic
     from lpdip.tv import denoise_tvp, learn_tvp, total_variation
@@ -30,6 +31,7 @@ __all__ = [
     "estimate_noise",
     "io",
     "learn_tvp",
+    "merge",
     "metrics",
     "mosaic",
     "nn",
@@ -51,6 +53,7 @@ _HOMES = {
     "denoise_tvp": "tv",
     "estimate_noise": "sensor",
     "learn_tvp": "tv",
+    "merge": "pipeline.merge",
     "mosaic": "sensor",
     "restore": "pipeline.restore",
     "total_variation": "tv",

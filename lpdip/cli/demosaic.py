@@ -25,50 +25,30 @@ DUMP_SUFFIXES = {".raw", ".bin", ".dat"}
 
 
 @dataclass(frozen=True)
-class Demosaic:
-    settings: Settings
-    noise: StatedNoise
+class Reader:
+    """The options that describe a sensor. It reads a mosaic by them."""
+
     array: ArrayChoice | None
     black: float | list[float] | None
     white: float | None
     balance: list[float] | None
     size: tuple[int, int] | None
     dump_type: str
-    crop: Crop | None
-    linear: bool
-    dtype: str | None
 
-    def suffix_for(self, source: Path) -> str:
-        suffix = suffix_of(source).removesuffix(".fz")
-        return suffix if suffix in (".png", ".npy") or FORMATS.get(suffix) is FITS else ".tif"
+    @classmethod
+    def of(cls, options: Namespace) -> "Reader":
+        if options.type and not options.size:
+            raise ValueError("--type describes a dump with no header, which needs --size too")
+        return cls(
+            None if options.cfa is None else ArrayChoice.parse(options.cfa),
+            options.black,
+            options.white,
+            options.balance,
+            options.size,
+            DUMP_TYPES[options.type or "uint16"],
+        )
 
-    def __call__(
-        self,
-        source: Path,
-        target: Path,
-        software: Callable[[], str],
-        report: Callable[[float], None],
-    ) -> str:
-        file, cfa = self._read(source)
-        self._part(file).check_output(target, self.dtype)
-        check_units("--sigma", self.noise.sigma, file.white)
-        # From the whole frame, so that a crop is a true preview.
-        noise, remark = self.noise.completed(cfa, file.estimate_noise, file.noise)
-        if file.camera and not (self.settings.keep_defects or np.any(noise.variance(file.white))):
-            file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
-        file = self._part(replace(file, noise=noise))
-        options = vars(self.settings)
-        rgb = file.restore(demosaic, sigma=file.noise, callback=on_step(report), **options)
-        file = replace(file, metadata=file.metadata.but(software=software()))
-        file.write(target, rgb, self.linear, self.dtype, overwrite_rgb=True)
-        if file.camera and file.camera.is_float and suffix_of(target) == ".dng" and not self.dtype:
-            remark += "; " * bool(remark) + "in floats: RawTherapee 5.9 needs --depth 16"
-        return remark
-
-    def _part(self, file: MosaicFile) -> MosaicFile:
-        return file.cropped(self.crop) if self.crop else file
-
-    def _read(self, source: Path) -> tuple[MosaicFile, CFA]:
+    def __call__(self, source: Path) -> tuple[MosaicFile, CFA]:
         if suffix_of(source) in DUMP_SUFFIXES - CAMERA_SUFFIXES and not self.size:
             raise ValueError(f"{source} has no header: give its --size, such as 1920x1080")
         given = self.array.cfa if self.array else None
@@ -88,18 +68,51 @@ class Demosaic:
         return replace(file, cfa=cfa), cfa
 
 
+@dataclass(frozen=True)
+class Demosaic:
+    settings: Settings
+    noise: StatedNoise
+    read: Reader
+    crop: Crop | None
+    linear: bool
+    dtype: str | None
+
+    def suffix_for(self, source: Path) -> str:
+        suffix = suffix_of(source).removesuffix(".fz")
+        return suffix if suffix in (".png", ".npy") or FORMATS.get(suffix) is FITS else ".tif"
+
+    def __call__(
+        self,
+        source: Path,
+        target: Path,
+        software: Callable[[], str],
+        report: Callable[[float], None],
+    ) -> str:
+        file, cfa = self.read(source)
+        self._part(file).check_output(target, self.dtype)
+        check_units("--sigma", self.noise.sigma, file.white)
+        # From the whole frame, so that a crop is a true preview.
+        noise, remark = self.noise.completed(cfa, file.estimate_noise, file.noise)
+        if file.camera and not (self.settings.keep_defects or np.any(noise.variance(file.white))):
+            file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
+        file = self._part(replace(file, noise=noise))
+        options = vars(self.settings)
+        rgb = file.restore(demosaic, sigma=file.noise, callback=on_step(report), **options)
+        file = replace(file, metadata=file.metadata.but(software=software()))
+        file.write(target, rgb, self.linear, self.dtype, overwrite_rgb=True)
+        if file.camera and file.camera.is_float and suffix_of(target) == ".dng" and not self.dtype:
+            remark += "; " * bool(remark) + "in floats: RawTherapee 5.9 needs --depth 16"
+        return remark
+
+    def _part(self, file: MosaicFile) -> MosaicFile:
+        return file.cropped(self.crop) if self.crop else file
+
+
 def run(options: Namespace) -> int:
-    if options.type and not options.size:
-        raise ValueError("--type describes a dump with no header, which needs --size too")
     job = Demosaic(
         Settings.of(method_of(options), options),
         StatedNoise(options.sigma, options.gain),
-        None if options.cfa is None else ArrayChoice.parse(options.cfa),
-        options.black,
-        options.white,
-        options.balance,
-        options.size,
-        DUMP_TYPES[options.type or "uint16"],
+        Reader.of(options),
         options.crop and Crop(*options.crop),
         options.linear,
         DEPTHS[options.depth],

@@ -28,6 +28,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     for name, add_options, summary in (
         ("demo", _demo, "mosaic a scene, add noise, restore it, and write a comparison"),
         ("demosaic", _demosaic, "restore colour images from camera raw, FITS or bare mosaics"),
+        ("merge", _merge, "align the frames of a night or a burst, and merge them into one image"),
         ("denoise", _denoise, "denoise grey images, colour images or stacks"),
         ("restore", _restore, "deblur or enlarge images, and denoise them"),
         ("learn", _learn, "find the alpha and p that denoise an image best"),
@@ -60,6 +61,24 @@ def _demo(command: Parser) -> None:
 
 def _demosaic(command: Parser) -> None:
     _files(command)
+    _sensor(command)
+    _restoring(command, _method(command, mosaics=True))
+
+
+def _merge(command: Parser) -> None:
+    add = command.add_argument
+    add("inputs", nargs="+", metavar="IN", help="files, folders, or @LIST with one path a line")
+    add("-o", "--output", required=True, metavar="OUT", help="a file")
+    add("--dark", type=Path, metavar="FILE", help="a master dark, to subtract from each frame")
+    add("--flat", type=Path, metavar="FILE", help="a master flat, less its own dark")
+    add("--reference", type=values.whole(0), metavar="N", help="the frame to align to, from 0")
+    _depth(command)
+    _overwrite(command)
+    _sensor(command)
+    _restoring(command, _method(command))
+
+
+def _sensor(command: Parser) -> None:
     command.add_argument(
         "--linear", action="store_true", help="camera raw: keep scene-linear values, as floats"
     )
@@ -87,7 +106,6 @@ def _demosaic(command: Parser) -> None:
     )
     add("--size", type=values.size, metavar="WxH", help="read the input as a dump with no header")
     add("--type", choices=values.DUMP_TYPES, help="of a dump's values (default: uint16)")
-    _restoring(command, _method(command, mosaics=True))
 
 
 def _restore(command: Parser) -> None:

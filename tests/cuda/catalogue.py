@@ -95,6 +95,7 @@ def _measure_and_prepare():
     local_colour(kernels, raw, image, [0.25, 0.5, 0.25])
     row_profiles(raw, cfa, lpdip.Noise(0.1), kernels)
     find_defects(raw, cfa, 0.1)
+    lpdip.merge(np.ones((2, 16, 16)), cfa, sigma=0.1, strength=0)
 
 
 def _bind_tv():

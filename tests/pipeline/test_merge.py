@@ -1,0 +1,151 @@
+"""Merging is tested at strength 0 wherever the network would only add time."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from scipy import ndimage
+
+import lpdip
+from lpdip.cli import main
+
+SIDE, SKY, SIGMA = 128, 100.0, 5.0
+PIXELS = np.add.outer(1j * np.arange(SIDE), np.arange(SIDE))
+STARS = np.array([24 + 30j, 90 + 22j, 60 + 58j, 104 + 80j, 30 + 96j, 72 + 104j])
+FAINT, COLOUR = 98 + 50j, np.array([1.3, 1.0, 0.7])
+
+
+def sky(turn=1, shift=0, seeing=1.3):
+    centre = (SIDE - 1) / 2 * (1 + 1j)
+    places = (np.append(STARS, FAINT) - centre) * turn + centre + shift
+    spots = np.exp(-0.5 * (abs(PIXELS[..., None] - places) / seeing) ** 2)
+    return (spots @ [9e4, 6e4, 4e4, 2e4, 1e4, 1e4, 150] / (2 * np.pi * seeing**2))[
+        ..., None
+    ] * COLOUR
+
+
+def night(count, cfa="RGGB"):
+    """With drift, rotation, a meridian flip, and changes of seeing, exposure and sky."""
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        turn = np.exp(1j * (0.003 * index + np.pi * (index % 3 == 2)))
+        x, y, seeing, exposure, level = rng.uniform(-1, 1, 5) * (index > 0)
+        scene = sky(turn, 4 * (x + 1j * y), 1.3 + 0.2 * seeing) * (1 + 0.3 * exposure)
+        scene += SKY + 30 * level
+        yield lpdip.mosaic(scene, cfa, SIGMA, rng=rng) if cfa else rng.normal(scene, SIGMA)
+
+
+def flux(image, place):
+    return (image[abs(PIXELS - place) < 5] - SKY).sum(axis=0)
+
+
+def burst():
+    """A textured scene, through which a square moves."""
+    rng = np.random.default_rng(0)
+    texture = 0.5 + ndimage.gaussian_filter(rng.normal(size=(SIDE, SIDE)), 2)
+    scenes, frames = np.tile(texture[..., None], (6, 1, 1, 3)), []
+    for index, scene in enumerate(scenes):
+        scene[50:66, 10 + 18 * index :][:, :16] = (1, 0.1, 0.1)
+        moved = ndimage.shift(scene, (*rng.uniform(-4, 4, 2) * (index > 0), 0), mode="mirror")
+        frames.append(lpdip.mosaic(moved, "RGGB", 0.03, rng=rng))
+    return frames, scenes[0]
+
+
+@pytest.mark.parametrize("cfa", ["RGGB", "xtrans", "kodak-rgbw", None])
+def test_the_plain_stack_keeps_fluxes_and_averages_the_noise(cfa):
+    image = lpdip.merge(night(16, cfa), cfa, strength=0)
+    kept = sum(flux(image, star) for star in STARS) / sum(flux(sky() + SKY, star) for star in STARS)
+    assert kept == pytest.approx(1, abs=0.03)
+    assert image[70:90, 10:80].mean() == pytest.approx(SKY, abs=0.3)
+    assert image[70:90, 10:80, 1].std() < 0.65 * SIGMA
+
+
+def test_satellites_cosmic_rays_and_hot_pixels_are_rejected_even_from_the_reference():
+    frames = np.stack(list(night(12)))
+    frames[0, 78:81] += 60
+    frames[10, 40, 44] += 500
+    frames[:, 12, 60] += 800
+    error = lpdip.merge(frames, "RGGB", strength=0) - sky() - SKY
+    assert abs(error[78:81, 8:90].mean()) < 0.5
+    assert abs(error[ndimage.maximum_filter(sky()[..., 0], 9) < 1]).max() < 5 * SIGMA
+
+
+def test_a_faint_star_survives_the_denoising():
+    frames = list(night(16, None))
+    plain, image = (lpdip.merge([f[..., 1] for f in frames], strength=s) for s in (0, 1))
+    assert flux(image, FAINT) == pytest.approx(flux(plain, FAINT), rel=0.15)
+    assert image[70:90, 10:80].std() < 0.4 * plain[70:90, 10:80].std()
+
+
+def test_a_burst_gains_and_its_moving_subject_leaves_no_ghost():
+    frames, truth = burst()
+    one, merged = lpdip.demosaic(frames[0], "RGGB"), lpdip.merge(frames, "RGGB")
+    assert np.mean((merged - truth)[80:] ** 2) < 0.6 * np.mean((one - truth)[80:] ** 2)
+    assert np.mean((merged - truth)[50:66] ** 2) < 1.1 * np.mean((one - truth)[50:66] ** 2)
+
+
+def test_a_dark_and_a_flat_are_taken_out():
+    flat = 1 - 0.4 * (abs(PIXELS - 64 - 64j) / 90) ** 2
+    dark = 500 + 40 * np.random.default_rng(1).random(flat.shape)
+    frames = (frame * flat / flat.mean() + dark for frame in night(8))
+    image = lpdip.merge(frames, "RGGB", dark=dark, flat=3e4 * flat, strength=0)
+    assert [image[:12, :60].mean(), image[70:90, 50:80].mean()] == pytest.approx([SKY] * 2, abs=1)
+
+
+def test_one_frame_gives_what_demosaic_gives():
+    raw = next(night(1))[:48, :48]
+    assert np.array_equal(lpdip.merge([raw], "RGGB"), lpdip.demosaic(raw, "RGGB"))
+
+
+def test_bad_frames_are_named_and_change_nothing():
+    frames, cloud = list(night(4)), np.random.default_rng(0).normal(SKY, SIGMA, (SIDE, SIDE))
+    options = {"strength": 0, "keep_defects": True}
+    with pytest.warns(UserWarning) as said:
+        image = lpdip.merge([frames[0][1:], *frames, cloud], "RGGB", **options)
+    assert [str(each.message)[:19] for each in said] == [f"frame {n} is left out" for n in (0, 5)]
+    assert np.array_equal(image, lpdip.merge(frames, "RGGB", **options))
+
+
+def test_a_late_reference_from_an_iterator_on_an_executor():
+    frames, steps = list(night(11)), []
+    with ThreadPoolExecutor(2) as pool:
+        image = lpdip.merge(
+            iter(frames), "RGGB", reference=9, strength=0, executor=pool, callback=steps.append
+        )
+    assert np.array_equal(image, lpdip.merge([frames.pop(9), *frames], "RGGB", strength=0))
+    fractions = [step.fraction for step in steps]
+    assert fractions == sorted(fractions) and fractions[-1] == 1
+
+
+def test_memory_does_not_grow_with_the_frames():
+    frames, peaks = list(night(4)), []
+    for count in (12, 36):
+        tracemalloc.start()
+        lpdip.merge((frames[n % 4] for n in range(count)), "RGGB", sigma=SIGMA, strength=0)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.25 * peaks[0]
+
+
+@pytest.mark.cuda
+def test_a_gpu_sums_as_the_cpu_does():
+    frames = [frame[16:80, 16:112] for frame in night(2)]
+    ours, theirs = (lpdip.merge(frames, "RGGB", strength=0, device=d) for d in ("cpu", "cuda"))
+    assert theirs == pytest.approx(ours, rel=1e-4)
+
+
+def test_the_command_records_its_frames_and_passes_over_a_broken_one(tmp_path, capsys):
+    for index, frame in enumerate(night(3), 1):
+        header = fits.Header({"BAYERPAT": "RGGB", "EXPTIME": 10.0})
+        fits.writeto(tmp_path / f"{index}.fits", frame.astype(np.uint16), header)
+    (tmp_path / "0.fits").write_text("broken")
+    target = tmp_path / "out" / "stack.fits"
+    target.parent.mkdir()
+    assert main(["merge", tmp_path, "-o", target, "--strength", "0"]) == 1
+    said = capsys.readouterr()
+    image, header = fits.getdata(target, header=True)
+    assert "0.fits is left out" in said.err and "3 of 4 frames" in said.out
+    assert (header["NCOMBINE"], header["LIVETIME"], image.shape) == (3, 30, (3, SIDE, SIDE))
+    assert "BAYERPAT" not in header
