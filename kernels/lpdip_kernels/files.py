@@ -52,19 +52,19 @@ def open_output(path: Path) -> Iterator[Any]:
             yield output
         finally:
             if output.failure:  # whatever the library made of it
-                raise output.failure
+                raise OSError(*output.failure)
 
 
 class _WithoutDescriptor(io.BufferedIOBase):
     def __init__(self, file: io.BufferedWriter) -> None:
         self._file = file
-        self.failure: OSError | None = None
+        self.failure: tuple[Any, ...] = ()  # not the error, whose frames would hold the data
 
     def write(self, data: Any) -> int:
         try:
             return self._file.write(data)
         except OSError as error:
-            self.failure = error
+            self.failure = error.args
             raise
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:

@@ -150,4 +150,6 @@ def append_to_tiff(path: Path, metadata: Metadata) -> None:
         if offset < 2**32:  # the reach of the pointer
             file.seek(offset)
             file.write(_directory(photo, header, offset))
-            tiff.pages.first.tags["ExifTag"].overwrite(offset)
+            # Not by `overwrite`, which in some releases writes where the pointer points.
+            file.seek(tiff.pages.first.tags["ExifTag"].offset + 4 + tiff.tiff.offsetsize)
+            file.write(offset.to_bytes(4, "little"))

@@ -58,4 +58,4 @@ def write(path: Path, picture: Picture) -> None:
                 maxval=maxval,
                 comment=comment,
             )
-            file.write(encoded.getbuffer())
+            file.write(encoded.getvalue())
