@@ -33,11 +33,16 @@ def describe(xml: str, series: Sequence[Any]) -> tuple[list[tuple[int, dict[str,
             if pixels.parentNode.getAttribute("Name") in (part.name, "")
             and int(pixels.getAttribute("SizeX")) == part.keyframe.imagewidth
         )
-        found.append((number, _calibration(pixels)))
+        found.append(
+            (
+                number,
+                _calibration(pixels, dict(zip(part.axes, part.shape, strict=True)).get("C", 1)),
+            )
+        )
     return found, len(stored) - len(found)
 
 
-def _calibration(pixels: Any) -> dict[str, Any]:
+def _calibration(pixels: Any, channels: int) -> dict[str, Any]:
     get = pixels.getAttribute
     sizes = {
         axis: (float(get(f"PhysicalSize{axis}") or 0), get(f"PhysicalSize{axis}Unit") or "µm")
@@ -45,6 +50,8 @@ def _calibration(pixels: Any) -> dict[str, Any]:
     }
     interval = float(get("TimeIncrement") or 0) * SECONDS.get(get("TimeIncrementUnit") or "s", 0)
     names = tuple(channel.getAttribute("Name") for channel in _named(pixels, "Channel"))
+    if (repeats := len(names) // channels) > 1 and channels > 1:
+        names = names[::repeats]  # a further axis, such as lifetime, is folded into each channel
     return voxel_of(sizes) | {"interval": interval or None, "channel_names": names * any(names)}
 
 

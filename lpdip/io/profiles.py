@@ -44,8 +44,9 @@ def outside_png(metadata: Metadata, colour: bool) -> bytes | None:
 
 
 def _profile(places: tuple[float, ...], gamma: float, colour: bool) -> bytes:
-    kind = "rgb" if colour else "gray"
-    return _created(kind, whitepoint=places[:2], primaries=places[2:], gamma=gamma)
+    if not colour:
+        return _created("gray", whitepoint=places[:2], gamma=gamma)
+    return _created("rgb", whitepoint=places[:2], primaries=places[2:], gamma=gamma)
 
 
 def _created(kind: str, **settings: Any) -> bytes:

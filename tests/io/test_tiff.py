@@ -69,13 +69,15 @@ def test_an_ome_file_comes_back_as_it_was(path, axes, shape, dtype):
     assert picture.metadata.stack.channel_names == tuple(names)
     assert picture.metadata.stack.spacing("ZYX") == pytest.approx([7.5, 1, 1])
     assert picture.is_rgb == ("S" in axes)
+    with tifffile.TiffFile(path) as file:
+        channels = elements(file, "Channel")
     with rewritten(path, dtype=dtype) as file:
         (series,), (pixels,) = file.series, elements(file, "Pixels")
         assert (series.kind, series.axes) == ("ome", axes)
         np.testing.assert_array_equal(series.asarray(), noise(*shape))
         assert pixels["Type"] == ("float" if dtype else "uint16")
         assert all(pixels[name] == str(value) for name, value in sizes.items())
-        assert [each["Name"] for each in elements(file, "Channel")] == names
+        assert elements(file, "Channel") == channels
         assert "Mine" in file.ome_metadata
 
 
