@@ -66,19 +66,23 @@ class Reference:
         return Placed(values, motion, ratio, levels, noise, everywhere), guide - levels
 
     def _shows_sky(self, others: list[np.ndarray]) -> bool:
-        """The first frame that can be aligned settles it, since a satellite can disguise one."""
+        """Whether some frame looks like one, and none needs the flow to be aligned.
+
+        A satellite can disguise a sky, and a scene's highlights can pass for stars.
+        """
+        is_sky = self.stars.is_sky
         for values in others:
             guide = guides.guide_of(values, self.sensor.colours, self.sensor.count)
             grey = guides.filled(guides.grey_of(guide, self.sensor.shares))
             found = stars.find_stars(grey)
-            if not (self.stars.is_sky or found.is_sky):
+            if not (is_sky or found.is_sky):
                 return False
             motion = stars.motion_by_stars(self.stars, found, grey.shape)
             if motion is not None and len(self.stars.places) > 2:  # fewer match anything
-                return True
-            if flow.motion_by_flow(self.grey, grey) is not None:
+                is_sky = True
+            elif flow.motion_by_flow(self.grey, grey) is not None:
                 return False
-        return self.stars.is_sky
+        return is_sky
 
     def _motion(self, grey: np.ndarray) -> np.ndarray:
         if self.is_blank:

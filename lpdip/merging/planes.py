@@ -8,7 +8,9 @@ from lpdip.merging import guides
 FINE_DETAIL = 2.5  # how much a discrete Laplacian understates the finest detail: π²/4
 WINDOWS = (24.0, 6.0, 1.5)  # pixels, over which a colour is sought where it was not read
 NEIGHBOURHOOD = 4.0  # pixels, over which coverage and the colour of detail are averaged
-MOST_MISFIT = 1.5  # the guess's squared error, in variances of the noise, if it is to be relied on
+# The guess's squared error, in variances of the noise: that up to which it is relied on at a pixel,
+# and that beyond which a frame's gaps are left to the method, at ten times the work.
+MISFIT, MOST_MISFIT, MOST_GAPS = 3.0, 5.0, 0.02
 
 
 def interpolated(plane: np.ndarray, is_read: np.ndarray, finest: float = 0.7) -> np.ndarray:
@@ -44,13 +46,14 @@ def evened(means: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarr
     """
     guess, total = sharp_guess(means, weights), weights.sum(axis=0)
     misfits = (weights * (means - guess) ** 2).clip(0, 25)
-    if misfits.sum() > MOST_MISFIT * np.count_nonzero(weights):
+    read = np.count_nonzero(weights)
+    if read < (1 - MOST_GAPS) * weights.size and misfits.sum() > MOST_MISFIT * read:
         return means, weights
     even = np.empty_like(weights)
     for colour, weight in enumerate(weights):
         share = guides.blurred(weight / total.clip(1e-30), NEIGHBOURHOOD)
         even[colour] = np.where(share > 0.02 / len(weights), share * total, weight)
-        misfit = guides.blurred(misfits[colour], 1.5) / (2 * MOST_MISFIT)
+        misfit = guides.blurred(misfits[colour], 1.5) / MISFIT
         factor = weight / even[colour].clip(1e-30)
         factor = np.where(weight > 0, 1 + (factor - 1) / misfit.clip(1) ** 2, 0)
         guess[colour] += factor * (means[colour] - guess[colour])

@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # merging needs an extra, so it is imported on use
 RESTORING = 20  # about as many frames are merged in the time that restoring takes
 # Between these shares of the weight in the reference's own filters, readings become a mosaic.
 MIXED, MOSAIC = 0.75, 0.92
+RIM = 0.05  # the share of a sky that is not worth a pass of its own: the edge that few frames saw
 MOSAIC_WINDOW = 2.5
 
 
@@ -193,6 +194,8 @@ def _restored(
     # Where the camera did not move, or other frames were rejected, what was read is one mosaic,
     # which every method restores better as such.
     share, own = _mosaic_share(weights, sensor), sensor.colours.transpose(2, 0, 1)
+    if stack.is_sky and share.mean() < RIM:
+        share[:] = 0
     planes, middle = np.zeros_like(means), 0.9 * bool(share.any()) * bool(share.min() < 1)
     if share.min() < 1:
         pair = evened(means, weights) if cfa else (means, weights)
