@@ -148,7 +148,7 @@ class Observation:
             return [self]
         side = -(-side // unit) * unit
         rows = min(height, max(side, side**2 // width // unit * unit))
-        columns = min(width, side**2 // rows // unit * unit or unit)
+        columns = min(width, -(-(side**2 // rows) // unit) * unit)
         count, golden, parts = max(pixels // side**2, 1), (5**0.5 - 1) / 2, []
         for place in range(count):
             top = unit * int((place + 0.5) / count * (height - rows) / unit)

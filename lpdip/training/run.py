@@ -130,4 +130,4 @@ def _require_memory(
     stored = sum(width * (2 * (down + up) + 5) / 4 ** (n + 1) for n, (width, down, up) in levels)
     needed = settings.batch * settings.patch**2 * (4 * stored + 600)
     needed += sum(image.nbytes for image in photographs)
-    checks.require_memory(needed, "training with this batch, patch and set of images", kernels)
+    checks.require_memory(needed, "training (lower batch or patch, or give fewer images)", kernels)

@@ -36,7 +36,9 @@ def test_convolutions_on_three_threads(three_threads, window, size, kind, addend
 
 @pytest.mark.parametrize(("size", "resample", "role"), winograd.ALGORITHMS)
 def test_a_large_image_takes_winograds_algorithm(size, resample, role):
-    plan = plans.plan(plans.Job(Window(size, resample), role, (1, 24, 40), 16, 16), threads=1)
+    plan = plans.plan(
+        plans.Convolution(Window(size, resample), role, (1, 24, 40), 16, 16), threads=1
+    )
     assert plan.weight_matrix != transforms.NO_MATRIX
 
 
