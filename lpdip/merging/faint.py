@@ -24,7 +24,7 @@ def restore_faint_light(image: np.ndarray, means: np.ndarray, weights: np.ndarra
     is_read = (weights > 0).astype(np.float32)
     # Each colour less its sky, lest their different skies and uneven weights make a pattern.
     above = sum(w * (m - _sky(m)) for m, w in zip(means, weights, strict=True))
-    scores = np.float32(above / np.sqrt(total.clip(1e-30)))  # whose noise is white, and 1
+    scores = above / np.sqrt(total.clip(1e-30))  # whose noise is white, and 1
     for scale in (*SCALES, ALWAYS):
         share: np.ndarray | float = 1.0
         if scale != ALWAYS:

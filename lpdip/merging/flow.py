@@ -35,7 +35,8 @@ def motion_by_flow(reference: np.ndarray, other: np.ndarray) -> np.ndarray | Non
     for start in (still, None):
         if start is None:  # further than the flow can reach
             window = cv2.createHanningWindow(reference.shape[::-1], cv2.CV_32F)
-            start = still + np.float32(cv2.phaseCorrelate(reference * window, other * window)[0])
+            shift = cv2.phaseCorrelate(reference * window, other * window)[0]
+            start = still + np.array(shift, np.float32)
         if (matrix := _homography(reference, other, start)) is None:
             continue
         rigid = cv2.perspectiveTransform(still, matrix)
@@ -46,7 +47,7 @@ def motion_by_flow(reference: np.ndarray, other: np.ndarray) -> np.ndarray | Non
             squares = np.nan_to_num((np.stack([moved, local]) - reference) ** 2)
             squares[:, np.isnan(moved + local)] = 0
             before, after = (guides.blurred(each, WINDOW) for each in squares)
-            share = guides.blurred(np.float32(after < BETTER * before), WINDOW / 2)
+            share = guides.blurred((after < BETTER * before).astype(np.float32), WINDOW / 2)
             flow *= share[..., None]
             motion = cv2.perspectiveTransform(still + flow, matrix)
             motion[guides.local_range(flow, 3).max(axis=2) > TORN] = np.nan
@@ -63,7 +64,7 @@ def _homography(reference: np.ndarray, other: np.ndarray, start: np.ndarray) -> 
     if (matrix := cv2.findHomography(*pairs, cv2.RANSAC, NEAR)[0]) is None:  # type: ignore[call-overload]
         return None
     misses = np.linalg.norm(cv2.perspectiveTransform(still, matrix) - motion, axis=2)
-    agrees = np.uint8(misses < NEAR)
+    agrees = (misses < NEAR).view(np.uint8)
     best, least = None, np.inf
     for kind, rows, handicap in MODELS:
         try:

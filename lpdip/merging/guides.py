@@ -80,7 +80,7 @@ def local_range(plane: np.ndarray, radius: int) -> np.ndarray:
 
 def stillness(shape: tuple[int, ...]) -> np.ndarray:
     """The motion of a frame that has not moved."""
-    return np.dstack(np.indices(shape, np.float32)[::-1])
+    return np.dstack(list(np.indices(shape, np.float32)[::-1]))
 
 
 def warped(plane: np.ndarray, motion: np.ndarray) -> np.ndarray:

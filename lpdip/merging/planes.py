@@ -7,6 +7,7 @@ from lpdip.merging import guides
 
 FINE_DETAIL = 2.5  # how much a discrete Laplacian understates the finest detail: π²/4
 WINDOWS = (24.0, 6.0, 1.5)  # pixels, over which a colour is sought where it was not read
+PROPORTION = 1.4  # how far a colour's weight may depart from its usual share, for one pass to serve
 NEIGHBOURHOOD = 4.0  # pixels, over which coverage and the colour of detail are averaged
 # The guess's squared error, in variances of the noise: that up to which it is relied on at a pixel,
 # and that beyond which a frame's gaps are left to the method, at ten times the work.
@@ -57,6 +58,9 @@ def evened(means: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarr
         factor = weight / even[colour].clip(1e-30)
         factor = np.where(weight > 0, 1 + (factor - 1) / misfit.clip(1) ** 2, 0)
         guess[colour] += factor * (means[colour] - guess[colour])
+        usual = guides.median(share) * total
+        own = even[colour]
+        np.clip(own, usual / PROPORTION, usual * PROPORTION, out=own, where=(own > 0) & (usual > 0))
     return guess, even
 
 

@@ -108,8 +108,8 @@ def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> n
         shift = new_centre - turn * centre
         for axis, rest in enumerate(_xy(there - turn * here - shift).T):
             bend[..., axis] = polynomials.fitted(_xy(here), rest, weights, shape, 3)
-    rigid = np.complex64(turn * np.arange(shape[1]) + shift)
-    rigid = rigid + np.complex64(1j * turn * np.arange(shape[0]))[:, None]
+    along, down = turn * np.arange(shape[1]) + shift, 1j * turn * np.arange(shape[0])
+    rigid = np.add.outer(down, along, dtype=np.complex64)
     return bend + rigid.view(np.float32).reshape(bend.shape)
 
 
