@@ -20,7 +20,7 @@ def main():
     rows = []
     methods = [("default", lpdip.Pretrained()), ("best", lpdip.Pretrained.best())]
     for name, method in methods:
-        seconds = common.best_time(partial(restore, raw, method=method), 3, False)
+        seconds = common.best_time(partial(restore, raw, method=method), 2, False)
         rows.append([name, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20])
     print(common.table([f"{width}×{height}", "Seconds", "Peak GiB so far"], rows))
 
