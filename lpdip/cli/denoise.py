@@ -13,7 +13,7 @@ import lpdip
 from lpdip.cli import batch
 from lpdip.cli.options import DEPTHS, StatedNoise, check_units, method_of
 from lpdip.cli.parts import Numbers, Parts
-from lpdip.cli.pictures import as_floats, part_of, read_images, result_of, suffix_for
+from lpdip.cli.pictures import as_floats, on_step, part_of, read_images, result_of, suffix_for
 from lpdip.io import Picture, write_pictures
 from lpdip.io.formats import READABLE, check_pictures
 from lpdip.methods import DEFAULT_METHOD
@@ -99,7 +99,7 @@ class Denoise:
             rng=self.seed,
             device=self.device,
             tile=self.tile,
-            callback=lambda step: report(step.fraction),
+            callback=on_step(report),
         )
         return remark
 

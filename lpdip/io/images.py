@@ -163,8 +163,7 @@ def imwrite(
     ...     imread(f"{folder}/a.tif")
     array([[  0,  51, 255]], dtype=uint8)
     """
-    pixels = checks.real_array(image, "image")
-    pixels = np.atleast_1d(pixels if isinstance(pixels, np.ndarray) else pixels.get())
+    pixels = np.atleast_1d(checks.on_host(checks.real_array(image, "image")))
     if white is not None and not 0 < white < np.inf:
         raise ValueError(f"white must be a positive number, not {white!r}")
     picture = Picture.of(pixels, metadata)

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lpdip.checks import on_host
 from lpdip.nn.tape import Tape, Tensor
-from lpdip_kernels import Array, is_device_array
+from lpdip_kernels import Array
 
 Member = TypeVar("Member")
 
@@ -33,7 +34,7 @@ class Parameter:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy keeps the values, and is free to join another network."""
-        values = self.values.get() if is_device_array(self.values) else self.values
+        values = on_host(self.values)
         return {**vars(self), "values": values, "gradient": None, "in_network": False}
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:

@@ -28,7 +28,7 @@ Listener = Callable[[Step], object]
 
 @dataclass(frozen=True)
 class Job:
-    """The options that `demosaic` and `restore` share, checked before any work."""
+    """The options that `demosaic`, `restore` and `merge` share, checked before any work."""
 
     method: Method
     rng: np.random.Generator

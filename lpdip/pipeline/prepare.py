@@ -50,7 +50,7 @@ def prepare(
     with checks.kernels_beside(raw) as home:
         # With no noise to judge by, every reading is kept. But a defect would make a mosaic ring,
         # so it is hidden from the method all the same.
-        is_noisy = np.any(noise.sigma) or np.any(noise.gain)
+        is_noisy = not noise.is_zero
         is_kept = keep_defects or not is_noisy
         if cfa is not None or not is_kept:
             white = 0 if is_noisy else in_working_units(raw, operator, noise)[0].scale

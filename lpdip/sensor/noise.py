@@ -69,6 +69,11 @@ class Noise:
         if len(set(counts.values())) > 1:
             raise ValueError(f"{' and '.join(counts)} must hold the same number of values, or one")
 
+    @property
+    def is_zero(self) -> bool:
+        """Whether there is neither read noise nor shot noise."""
+        return not (np.any(self.sigma) or np.any(self.gain))
+
     def variance(self, signal: Any, shading: Any = 1.0) -> Any:
         """The variance at `signal`, before any clipping, where the shading is `shading`.
 

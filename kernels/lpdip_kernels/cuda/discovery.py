@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lpdip_kernels.contract import Array, Chain
+from lpdip_kernels.contract import Array, Chain, is_device_array
 
 if TYPE_CHECKING:
     from lpdip_kernels.cuda.runtime.driver import Runtime
@@ -52,7 +52,7 @@ def describe() -> dict[str, str]:
 
 def device_of(array: Any) -> int | None:
     """The index of the GPU that holds `array`, if one does."""
-    if not hasattr(array, "__cuda_array_interface__"):
+    if not is_device_array(array):
         return None
     import cupy
 

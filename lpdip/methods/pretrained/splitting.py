@@ -158,11 +158,9 @@ def _inner(first: Array, second: Array) -> float:
 
 def _local_mean(tile: Tile) -> Array:
     """Of the readings that are present, from as far around as it takes to find some."""
-    kernels, present = tile.kernels, tile.present
-    mean = (
-        0.0 if present.all() else tile.readings.sum(axis=(0, 1)) / present.sum(axis=(0, 1)).clip(1)
-    )
-    for deviation in (SIGNAL_WINDOW,) if present.all() else (6 * SIGNAL_WINDOW, SIGNAL_WINDOW):
+    kernels, present, is_whole = tile.kernels, tile.present, bool(tile.present.all())
+    mean = 0.0 if is_whole else tile.readings.sum(axis=(0, 1)) / present.sum(axis=(0, 1)).clip(1)
+    for deviation in (SIGNAL_WINDOW,) if is_whole else (6 * SIGNAL_WINDOW, SIGNAL_WINDOW):
         total, count = (
             smoothed(kernels, each, gaussian(deviation), "symmetric")
             for each in (tile.readings, present)

@@ -175,7 +175,7 @@ def _bears_out(planes: list[Plane], known: Noise) -> bool:
     It fails if the image is clearly noisier, or if it lacks that much noise even at the coarse
     scale. Less noise at the fine scale proves nothing, since lossy compression removes it there.
     """
-    if not (planes and (known.sigma.any() or known.gain.any())):
+    if not planes or known.is_zero:
         return False
     excess, room = [], []
     for plane in planes:

@@ -38,8 +38,7 @@ class Halves(NamedTuple):
 
 def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
     """What to subtract from each row, or None if there is no clear evidence of offsets."""
-    is_noisy = np.any(noise.sigma) or np.any(noise.gain)
-    if not is_noisy or min(raw.shape) < SMALLEST_SIDE or len(cfa.filters) > MOST_FILTERS:
+    if noise.is_zero or min(raw.shape) < SMALLEST_SIDE or len(cfa.filters) > MOST_FILTERS:
         return None
     starts = [max(length - STUDIED_SIDE, 0) // 2 for length in raw.shape]
     rows, columns = (slice(start, start + STUDIED_SIDE) for start in starts)
