@@ -1,7 +1,4 @@
-"""What the benchmarks share: photographs, noise levels, a timer, tables and a store of results.
-
-A script in this folder gets it with `import common`.
-"""
+"""What the benchmarks share: photographs, noise levels, a timer, tables and a store of results."""
 
 import argparse
 import json

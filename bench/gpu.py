@@ -24,10 +24,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import common
-
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "kernels")]
+
+from bench import common  # noqa: E402
 
 TOTAL_SECONDS = 470
 
@@ -62,9 +62,9 @@ def short(section):
 
 def serve(section, options):
     """Run one section in this process, and add each row to its file at once."""
-    from gpu_tools import Setting
+    from bench.gpu.tools import Setting
 
-    module = importlib.import_module(f"gpu_{section.partition('.')[0]}")
+    module = importlib.import_module(f"bench.gpu.{section.partition('.')[0]}")
     function = getattr(module, short(section))
     setting = Setting(options.data, options.scratch, options.seconds, options.rehearse)
     with (options.scratch / f"{section}.rows").open("w", buffering=1) as rows:

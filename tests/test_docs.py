@@ -20,7 +20,7 @@ def containing(text, files):
     return [file for file in sorted(files) if text in file.read_text(encoding="utf-8")]
 
 
-PAGES = containing("```python", [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+PAGES = containing("```python", [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 MODULES = [
     ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
     for package in (ROOT / "lpdip", ROOT / "kernels/lpdip_kernels")
@@ -33,7 +33,7 @@ def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_pages_blocks_run_in_order(page):
     text, namespace = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     blocks = list(BLOCK.finditer(text))
@@ -51,7 +51,7 @@ def test_docstring_examples(name):
 
 def test_every_dotted_name_in_the_manual_needs_only_the_one_import():
     text = "".join(
-        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     )
     names = sorted(set(re.findall(r"(?<![\w/.-])lpdip(?:\.[A-Za-z_]\w*)+", text)))
     assert "lpdip.training.train" in names

@@ -1,6 +1,6 @@
 """The weights of `TVp`: as the caller states them, or from the operator and the noise.
 
-The constants were fitted on training photographs, by bench/tv_weights.py and bench/tv_rule.py.
+The constants were fitted on training photographs, by tv_weights.py and tv_rule.py in bench/quality.
 """
 
 from __future__ import annotations

@@ -1,0 +1,79 @@
+"""What the sections of gpu.py share."""
+
+import statistics
+import time
+import traceback
+
+import numpy as np
+
+import lpdip
+from bench import common
+from lpdip_kernels import open_kernels
+
+SIGMA = common.LEVELS["middle"]
+
+
+class Setting:
+    """Where a section runs, and for how long."""
+
+    def __init__(self, data, scratch, seconds, rehearsal):
+        self.data, self.scratch, self.rehearsal = data, scratch, rehearsal
+        self.deadline = time.monotonic() + seconds
+        if rehearsal:
+            import pytest
+
+            from tests import emulator
+
+            emulator.install(pytest.MonkeyPatch(), emulator.EmulatedRuntime(90))
+
+    def size(self, real, tiny):
+        return tiny if self.rehearsal else real
+
+    def photograph(self, shape):
+        """A name, and a photograph that is cut or mirrored to `shape`."""
+        kodak = "kodak" if self.data and (self.data / "kodak").is_dir() else ""
+        ((name, image),) = common.photographs(self.data, kodak, count=1).items()
+        more = [(0, max(wanted - had, 0)) for wanted, had in zip(shape, image.shape, strict=False)]
+        image = np.pad(image, [*more, (0, 0)], "symmetric")
+        return name, np.ascontiguousarray(image[: shape[0], : shape[1]])
+
+    def noisy_mosaic(self, shape):
+        """A photograph, the paper's Random2 array, and their mosaic at its middle noise level."""
+        _, rgb = self.photograph(shape)
+        cfa = lpdip.CFA.random(shape, ratio=(1, 2, 1), rng=0)
+        return rgb, cfa, lpdip.mosaic(rgb, cfa, SIGMA, rng=0)
+
+    def noisy_grey(self, shape, sigma=0.1):
+        clean = self.photograph(shape)[1].mean(axis=2)
+        noise = np.random.default_rng(0).standard_normal(shape, np.float32)
+        return clean, clean + np.float32(sigma) * noise
+
+    def seconds(self, work, repeats=5):
+        """The median time of `work` and of all that it launches, after a first call."""
+        synchronize = open_kernels("cuda").synchronize
+
+        def to_the_end():
+            work()
+            synchronize()
+
+        to_the_end()
+        return statistics.median(common.timed(to_the_end)[1] for _ in range(self.size(repeats, 1)))
+
+    def device_seconds(self, kernels, launch, batch_seconds=0.002):
+        """The time of a bound kernel, repeated within one graph so that the host drops out."""
+        once = self.seconds(kernels.graph([launch]), 2)
+        count = self.size(int(np.clip(batch_seconds / once, 3, 40)), 1)
+        return self.seconds(kernels.graph([launch] * count), 3) / count
+
+
+def rms(difference):
+    return float(np.sqrt(np.mean(np.square(difference, dtype=float))))
+
+
+def carrying_on(name, rows):
+    """The rows of one check, or a row that says why it broke off."""
+    try:
+        yield from rows
+    except Exception as error:
+        traceback.print_exc()
+        yield {"check": name, "error": f"{type(error).__name__}: {error}"[:200], "passed": False}

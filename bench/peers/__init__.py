@@ -1,0 +1,1 @@
+"""Other libraries' versions of our jobs, to compare with."""

@@ -1,0 +1,99 @@
+"""`lpdip.denoise` and `lpdip.restore` with default settings.
+
+python -m bench.quality.denoising DATA white       # white noise, on whole test sets
+python -m bench.quality.denoising DATA real        # real cameras and microscopes, with no options
+python -m bench.quality.denoising DATA operators   # beside total variation, on crops
+python -m bench.quality.denoising DATA speed       # beside BM3D, and FFDNet's layers in PyTorch
+"""
+
+import itertools
+
+import numpy as np
+
+import lpdip
+from bench import common
+from lpdip.metrics import cpsnr
+from lpdip.operators import Blur, Downsample, Identity
+
+SIGMA = 25 / 255
+
+
+def noisy(image, sigma, seed):
+    return image + np.random.default_rng(seed).normal(0, sigma, image.shape).astype(np.float32)
+
+
+def white(data):
+    print(common.table(["Set", "Noise given", "Noise estimated"], []))
+    for subset in ("set12", "kodak", "mcmaster"):
+        scores = []
+        for seed, image in enumerate(common.photographs(data, subset).values()):
+            clean = image[..., 0] if subset == "set12" else image
+            results = (lpdip.denoise(noisy(clean, SIGMA, seed), sigma=s) for s in (SIGMA, None))
+            scores.append([cpsnr(result.clip(0, 1), clean) for result in results])
+        print(common.line([subset, *np.mean(scores, axis=0)]), flush=True)
+
+
+def real(data):
+    """The first third of each set guided the noise estimate, so the rest is given apart."""
+    print(common.table(["Set", "Frames", "As given", "`denoise_tvp`", "`denoise`"], []))
+    for subset in ("photographs", "microscopy"):
+        scores = []
+        for path in sorted((data / "pairs" / subset / "noisy").iterdir()):
+            [reference] = (path.parents[1] / "clean").glob(f"{path.stem}.*")
+            frame, clean = lpdip.io.imread(path), lpdip.io.imread(reference)
+            axis, white = -1 if frame.ndim == 3 else None, np.iinfo(clean.dtype).max
+            results = [frame, lpdip.denoise_tvp(frame, channel_axis=axis), lpdip.denoise(frame)]
+            if subset == "microscopy":  # each file was scaled on its own
+                fits = (np.polyfit(each.ravel(), clean.ravel(), 1) for each in results)
+                results = [np.polyval(fit, each) for fit, each in zip(fits, results, strict=True)]
+            scores.append([cpsnr(each.clip(0, white), clean, white) for each in results])
+        for name, part in (("all", scores), ("last two thirds", scores[-(-len(scores) // 3) :])):
+            print(common.line([subset, name, *np.mean(part, axis=0)]), flush=True)
+
+
+def operators(data):
+    crops = list(common.photographs(data, "kodak", 6, 128).values())
+    lost = np.where(np.random.default_rng(0).random((128, 128, 1)) < 0.5, np.float32("nan"), 0)
+    print(common.table(["Readings", "`tvp`", "`pretrained`"], []))
+    for name, operator, holes in (
+        ("Blurred by a Gaussian of 1.6 pixels", Blur.gaussian(1.6), 0),
+        ("Halved", Downsample(2), 0),
+        ("Half of the pixels missing", Identity(), lost),
+    ):
+        scores = []
+        for seed, crop in enumerate(crops):
+            readings = noisy(operator.forward(crop), 0.01, seed) + holes
+            results = (lpdip.restore(readings, operator, method=m) for m in ("tvp", "pretrained"))
+            scores.append([cpsnr(result.clip(0, 1), crop) for result in results])
+        print(common.line([name, *np.mean(scores, axis=0)]), flush=True)
+
+
+def speed(data):
+    import bm3d
+    import torch
+    from torch import nn
+
+    def ffdnet(channels, width, depth):
+        sizes = [4 * channels + 1, *[width] * (depth - 1), 4 * channels]
+        convs = [nn.Conv2d(a, b, 3, padding=1) for a, b in itertools.pairwise(sizes)]
+        layers = [layer for conv in convs for layer in (conv, nn.ReLU(inplace=True))][:-1]
+        network = nn.Sequential(*layers, nn.PixelShuffle(2)).to(memory_format=torch.channels_last)
+        given = torch.rand(1, sizes[0], 192, 192).to(memory_format=torch.channels_last)
+        return torch.inference_mode()(lambda: network(given))
+
+    colour = noisy(next(iter(common.photographs(data, "kodak", 1, 384).values())), SIGMA, 0)
+    print(common.table(["384×384, seconds", "`denoise`", "BM3D", "FFDNet's layers"], []))
+    for name, image, classic, layers in (
+        ("Grey", colour[..., 1], bm3d.bm3d, ffdnet(1, 64, 15)),
+        ("Colour", colour, bm3d.bm3d_rgb, ffdnet(3, 96, 12)),
+    ):
+        ours = common.best_time(lambda image=image: lpdip.denoise(image), 3)
+        theirs = common.timed(lambda image=image, classic=classic: classic(image, SIGMA))[1]
+        print(common.line([name, ours, theirs, common.best_time(layers, 3)]), flush=True)
+
+
+if __name__ == "__main__":
+    parser = common.parser(__doc__)
+    parser.add_argument("part", choices=["white", "real", "operators", "speed"])
+    options = parser.parse_args()
+    globals()[options.part](options.data)

@@ -1,0 +1,221 @@
+"""What merging gains: on simulated bursts and nights, on a real night and on a real burst.
+
+    python -m bench.quality.merge DATA --parts burst subject night m94 phone --pictures FOLDER
+
+The real frames are in DATA/frames/m94 and DATA/frames/phone.
+"""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+import lpdip
+from bench import common
+from bench.quality import merge_simulations as simulated
+from lpdip.merging import guides
+from lpdip.merging.frames import Frame
+from lpdip.merging.placing import Reference
+from lpdip.merging.sensor import Sensor
+
+APERTURE, RING = 4, (9, 14)  # radii, in pixels
+REGION = 32
+
+
+def psnr(image, truth):
+    return -10 * np.log10(np.mean((image.clip(0, 1) - truth) ** 2))
+
+
+def save(options, name, images, stretch=lambda image: image):
+    if options.pictures:
+        sheet = stretch(np.hstack(images)).clip(0, 1)
+        lpdip.io.imwrite(options.pictures / f"{name}.png", sheet, np.uint8)
+
+
+def photographs(options):
+    return common.photographs(options.data, options.subset, options.count, options.crop).values()
+
+
+def burst(options):
+    rng, rows = np.random.default_rng(0), []
+    for photograph in photographs(options):
+        frames, truth = simulated.burst(photograph, rng)
+        results = lpdip.demosaic(frames[0], "RGGB"), lpdip.merge(frames, "RGGB")
+        rows.append([psnr(each, truth) for each in results])
+    gains = np.diff(rows)
+    header = ["One frame, dB", "Eight merged", "Gain", "Least gain"]
+    return header, [[*np.mean(rows, axis=0), gains.mean(), gains.min()]]
+
+
+def subject(options):
+    """The gain over one frame in each square of `REGION` pixels."""
+    rng, gains, images = np.random.default_rng(0), [], list(photographs(options))
+    for photograph, other in itertools.pairwise([*images, images[0]]):
+        frames, truth = simulated.burst(photograph, rng, subject=common.centre_crop(other, 56))
+        results = lpdip.demosaic(frames[0], "RGGB"), lpdip.merge(frames, "RGGB")
+        squares = np.stack([((each.clip(0, 1) - truth) ** 2).mean(axis=2) for each in results])
+        regions = squares.reshape(2, -1, REGION, truth.shape[1] // REGION, REGION).mean(axis=(2, 4))
+        gains += list(10 * np.log10(regions[0] / regions[1]).ravel())
+        save(options, f"subject{len(gains)}", [truth, *results])
+    row = [len(gains), np.median(gains), min(gains), int(np.less(gains, 0).sum())]
+    return ["Regions", "Median gain, dB", "Least gain", "Worse than one frame"], [row]
+
+
+def night(options):
+    """Sources whose flux in an aperture is 8 deviations of the plain stack's noise there."""
+    rng, side, count = np.random.default_rng(options.seed), 512, 24
+    grid = np.add.outer(1j * np.arange(40, 250, 26), np.arange(40, 480, 26)).ravel()
+    stars = grid + rng.uniform(-1, 1, (len(grid), 2)) @ [1, 1j]
+    is_bright = rng.permutation(len(stars)) < 24
+    middles = np.add.outer(1j * np.array([320, 420]), np.arange(70, 480, 92)).ravel()
+    angles = np.exp(1j * rng.uniform(0, np.pi, len(middles)))
+    threads = middles[:, None] + angles[:, None] * np.arange(-30, 30.0)
+    pixels = np.add.outer(1j * np.arange(side), np.arange(side))
+    apertures = [abs(pixels - star) <= APERTURE for star in stars]
+    for middle, angle in zip(middles, angles, strict=True):
+        turned = (pixels - middle) / angle
+        apertures.append((abs(turned.real) <= 33) & (abs(turned.imag) <= APERTURE))
+
+    # The noise of the mean of the three colours, in a pixel of the plain stack.
+    noise = np.sqrt(np.sum(1.4 * (simulated.SKY + simulated.READ**2) * [4, 2, 4] / count)) / 3
+    fluxes = simulated.colours(rng, len(apertures))
+    fluxes *= 8 * noise * np.sqrt([[each.sum()] for each in apertures]) / fluxes.mean(1)[:, None]
+    fluxes[: len(stars)][is_bright] *= np.geomspace(10, 300, is_bright.sum())[:, None]
+    parts = np.vstack([fluxes[: len(stars)], fluxes[len(stars) :].repeat(60, axis=0) / 60])
+    sky = simulated.Night((side, side), rng, np.append(stars, threads), parts)
+    frames, truth = list(sky.frames(count)), sky.scene()
+    is_blank = ~ndimage.maximum_filter(truth.max(axis=2) > 0.01, 9)
+    is_blank[:20] = is_blank[-20:] = is_blank[:, :20] = is_blank[:, -20:] = False
+
+    def measured(image):
+        return np.array([(image[each] - image[is_blank].mean(axis=0)).sum(0) for each in apertures])
+
+    results = {f"strength {s}": lpdip.merge(frames, "RGGB", strength=s) for s in (0, 1)}
+    kinds, true, rows = np.append(1 - is_bright, [2] * len(middles)), measured(truth), []
+    for name, image in results.items():
+        flux = measured(image)
+        kept = [100 * flux[kinds == kind].sum(0) / true[kinds == kind].sum(0) for kind in range(3)]
+        texts = [", ".join(f"{share:.1f}" for share in each) for each in kept]
+        rows.append([name, *texts, image[is_blank].std(axis=0).mean()])
+    images = [truth, *(each - simulated.SKY for each in results.values())]
+    save(options, "night", images, lambda image: np.arcsinh(image / 8 + 0.6) / 3)
+    return ["", "Bright stars, R, G, B %", "Faint stars", "Filaments", "Sky's noise"], rows
+
+
+def aligned(frames, cfa):
+    """For each frame, the rows and columns at which it shows the first one's pixels."""
+    sensor = Sensor(Frame(frames[0], cfa), None, None, None)
+    reference = Reference(sensor, sensor.working(Frame(frames[0], cfa)), [])
+    halves = np.indices(frames[0].shape) / 2
+    for frame in frames:
+        motion = reference.placed(sensor.working(Frame(frame, cfa)))[0].motion
+        flow = motion - guides.stillness(motion.shape[:2])
+        flow = np.where(np.isnan(flow), np.nanmedian(flow, axis=(0, 1)), flow)
+        flow = [
+            ndimage.map_coordinates(flow[..., k], halves, order=1, mode="nearest") for k in (1, 0)
+        ]
+        yield 2 * (halves + flow)
+
+
+def resampled(image, places, order):
+    planes = np.moveaxis(image, 2, 0)
+    return np.dstack(
+        [ndimage.map_coordinates(p, places, order=order, mode="mirror") for p in planes]
+    )
+
+
+def bilinear(raw, cfa):
+    masks, window = cfa.weights(raw.shape), np.outer([1, 2, 1], [1, 2, 1])[..., None]
+    means = ndimage.convolve(masks * raw[..., None], window) / ndimage.convolve(masks, window)
+    return np.where(masks, raw[..., None], means)
+
+
+def photometry(image, places):
+    """Fluxes, and the widths of the Gaussians that have the same share of them in their cores."""
+    distance = np.hypot(*(np.indices((2 * RING[1] + 1,) * 2) - RING[1]))
+    patches = np.lib.stride_tricks.sliding_window_view(image, distance.shape)
+    patches = patches[tuple((places - RING[1]).T)]
+    patches = (
+        patches - patches[:, (distance >= RING[0]) & (distance <= RING[1])].mean(1)[:, None, None]
+    )
+    flux = patches[:, distance <= APERTURE + 1].sum(axis=1)
+    core = (patches * np.exp(-(distance**2) / 8)).sum(axis=(1, 2))
+    return flux, 2.355 * np.sqrt((4 * flux / core - 4).clip(0))
+
+
+def m94(options):
+    """Stars are found in the even frames and measured in the odd ones, all on the first's grid."""
+    files = [lpdip.io.read_mosaic(path) for path in sorted(options.data.glob("frames/m94/*"))]
+    frames, cfa = [np.float32(file.raw) for file in files], files[0].cfa
+    places = list(aligned(frames, cfa))
+    plain = [resampled(bilinear(f, cfa), at, 1) for f, at in zip(frames, places, strict=True)]
+    ours = [lpdip.merge(frames[half::2], cfa) for half in (0, 1)]
+    ours[1] = resampled(ours[1], np.rint(places[1]), 0)  # whole pixels, so as not to blur it
+    stacks = {"bilinear": [np.mean(plain[half::2], axis=0) for half in (0, 1)], "merge": ours}
+    stacks = {name: [each.mean(axis=2) for each in pair] for name, pair in stacks.items()}
+    inside = np.zeros(frames[0].shape, bool)
+    inside[64:-64, 64:-64] = True
+    anywhere = np.random.default_rng(0).permutation(np.argwhere(inside))[:2000]
+    blank = photometry(stacks["bilinear"][1], anywhere)[0]
+    error = 1.4826 * np.median(abs(blank - np.median(blank)))
+
+    def found(image):
+        """The brightest peaks: as many for each method, since a smooth sky has no deviation."""
+        peaks = ndimage.gaussian_filter(image, 1.5) - ndimage.gaussian_filter(image, 6)
+        at = np.argwhere((peaks == ndimage.maximum_filter(peaks, 11)) & inside)
+        return at[np.argsort(-peaks[tuple(at.T)])[:100]]
+
+    stars, rows = found(stacks["bilinear"][0]), []
+    ratios = photometry(stacks["bilinear"][0], stars)[0] / error
+    usual = photometry(stacks["bilinear"][1], stars)[0]
+    for name, (first, second) in stacks.items():
+        real = int((photometry(stacks["bilinear"][1], found(first))[0] > 3 * error).sum())
+        flux, widths = photometry(second, stars)
+        bins = (ratios >= 8) & (ratios < 16), ratios >= 16
+        kept = [100 * flux[each].sum() / usual[each].sum() for each in bins]
+        worst = 100 * abs(flux / usual - 1)[ratios >= 8].max()
+        rows.append([name, real, np.median(widths[ratios >= 16]), *kept, worst])
+    if options.pictures:
+        images = np.mean(plain, axis=0), lpdip.merge(frames, cfa)
+        images = [each - np.median(each, axis=(0, 1)) for each in images]
+        save(options, "m94", images, lambda image: np.arcsinh(image / 10 + 0.7) / 4)
+    return ["", "Stars confirmed", "FWHM", "Flux % at 8 to 16", "Above 16", "Worst star %"], rows
+
+
+def phone(options):
+    """The error in the last frame's readings, which includes their own noise."""
+    frames = [
+        lpdip.io.read_mosaic(path).raw for path in sorted(options.data.glob("frames/phone/*"))
+    ]
+    cfa, rows = lpdip.CFA("GRBG"), []
+    *_, places = aligned([frames[-1], frames[0]], cfa)
+    results = {"one frame": lpdip.demosaic(frames[0], cfa), "eight": lpdip.merge(frames[:-1], cfa)}
+    for name, image in results.items():
+        errors = (lpdip.mosaic(resampled(image, places, 3), cfa) - frames[-1])[16:-16, 16:-16]
+        is_dark = ndimage.uniform_filter(frames[-1], 8)[16:-16, 16:-16] < 4000
+        rows.append([name, *(np.sqrt(np.mean(each**2)) for each in (errors, errors[is_dark]))])
+    if options.pictures:
+        images = [
+            each[100:500, 500:1000] for each in (results["one frame"], lpdip.merge(frames, cfa))
+        ]
+        save(options, "phone", images, lambda image: (image.clip(0) / 16000) ** 0.45)
+    return ["", "RMS error", "In the shadows"], rows
+
+
+def main():
+    parts = {part.__name__: part for part in (burst, subject, night, m94, phone)}
+    parser = common.parser(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--subset", default="kodak", help="the photographs' folder in DATA")
+    parser.add_argument("--count", type=int, help="of photographs (default: all)")
+    parser.add_argument("--crop", type=int, default=256, help=f"a multiple of {REGION}")
+    parser.add_argument("--seed", type=int, default=0, help="of the night")
+    parser.add_argument("--pictures", type=Path, help="a folder for comparisons")
+    options = parser.parse_args()
+    for name in options.parts:
+        print(name, common.table(*parts[name](options)), "", sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

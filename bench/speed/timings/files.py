@@ -1,0 +1,184 @@
+"""Reading and writing files, which the operating system has cached.
+
+Readers end with the same array, RGB and in the machine's byte order. Writers use the same settings
+where they have them, and flush the file to the disk, as lpdip does before it moves one into place.
+WebP is lossless in both, but lpdip asks for less effort, and its file is a few percent larger.
+Codecs have one thread, except TIFF's.
+"""
+
+import functools
+import os
+
+import numpy as np
+
+import lpdip
+from bench.speed.timings.case import Case, noisy, photograph
+
+
+def pixels(dtype, shape):
+    """A photograph with a little noise, so that its mirrored copies do not compress to nothing."""
+    image = noisy(photograph(shape), 0.01).clip(0, 1)
+    return (image * np.iinfo(dtype).max if dtype[0] == "u" else image).astype(dtype)
+
+
+def saved(suffix, dtype, shape, **options):
+    import tifffile
+
+    path = f"{shape[0]}{suffix}"
+    (tifffile.imwrite if options else lpdip.io.imwrite)(path, pixels(dtype, shape), **options)
+    return (path,)
+
+
+def opencv_read(path):
+    import cv2
+
+    return lambda: cv2.imread(path, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+
+
+def pillow_read(path):
+    from PIL import Image
+
+    return lambda: np.asarray(Image.open(path))
+
+
+def tifffile_read(path):
+    import tifffile
+
+    return lambda: tifffile.imread(path)
+
+
+def astropy_read(path):
+    from astropy.io import fits
+
+    return lambda: np.moveaxis(fits.getdata(path), 0, -1).astype(np.float32, order="C")
+
+
+def reading(name, suffix, dtype, peers, **options):
+    return Case(
+        f"imread, {name}",
+        functools.partial(saved, suffix, dtype, **options),
+        lambda path: functools.partial(lpdip.io.imread, path),
+        peers,
+        threaded="compression" in options,
+    )
+
+
+def flushed(write):
+    """A contender, from `write(path, image)`."""
+
+    def call(path, image):
+        write(path, image)
+        with open(path, "r+b") as file:
+            os.fsync(file.fileno())
+
+    return lambda *arguments: functools.partial(call, *arguments)
+
+
+def opencv_write(path, image):
+    import cv2
+
+    full_chroma = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    settings = full_chroma if path.endswith(".jpg") else []  # its quality is 95, like ours
+    cv2.imwrite(path, cv2.cvtColor(image, cv2.COLOR_RGB2BGR), settings)
+
+
+def tifffile_write(path, image):
+    import tifffile
+
+    tifffile.imwrite(path, image)
+
+
+def astropy_write(path, image):
+    from astropy.io import fits
+
+    fits.writeto(path, np.ascontiguousarray(np.moveaxis(image, -1, 0)), overwrite=True)
+
+
+def writing(name, suffix, dtype, peer, write, **options):
+    return Case(
+        f"imwrite, {name}",
+        lambda shape: (f"out{suffix}", pixels(dtype, shape)),
+        lambda path, image: functools.partial(lpdip.io.imwrite, path, image),
+        {peer: flushed(write)},
+        threaded=False,
+        **options,
+    )
+
+
+def camera_file(shape):
+
+    from tests.reference.cameras import write_dng
+
+    return (str(write_dng(f"{shape[0]}.dng", photograph(shape) ** 2.2, noise=8)),)
+
+
+def rawpy_read(path):
+    import rawpy
+
+    def read():
+        with rawpy.imread(path) as raw:
+            return raw.raw_image_visible - np.float32(raw.black_level_per_channel[0])
+
+    return read
+
+
+def fits_frame(shape):
+    from astropy.io import fits
+
+    path = f"frame{shape[0]}.fits"
+    fits.writeto(path, pixels("u2", shape)[..., 1], fits.Header({"BAYERPAT": "GRBG"}))
+    return (path,)
+
+
+def astropy_frame(path):
+    from astropy.io import fits
+
+    return lambda: fits.getdata(path, header=True)
+
+
+def our_mosaic(path):
+    return functools.partial(lpdip.io.read_mosaic, path)
+
+
+def our_development(path):
+    file = lpdip.io.read_mosaic(path)
+    rgb = file.raw[..., None].repeat(3, axis=2)
+    return lambda: file.write("out.tif", rgb)
+
+
+def rawpy_development(path):
+    """LibRaw cannot be handed a demosaiced image, so this includes its quickest interpolation."""
+    import rawpy
+
+    raw = rawpy.imread(path)
+    settings = {"use_camera_wb": True, "no_auto_bright": True, "gamma": (2.4, 12.92)}
+    settings |= {"output_bps": 16, "demosaic_algorithm": rawpy.DemosaicAlgorithm.LINEAR}
+    return lambda: flushed(tifffile_write)("out.tif", raw.postprocess(**settings))()
+
+
+OPENCV = {"OpenCV": opencv_read}
+BOTH = OPENCV | {"Pillow": pillow_read}
+WEBP_SHAPES = ((93, 131), (233, 307), (737, 971))  # lossless WebP takes a second a megapixel
+CASES = [
+    reading("8-bit PNG", ".png", "u1", BOTH),
+    reading("16-bit PNG", ".png", "u2", OPENCV),
+    reading("JPEG", ".jpg", "u1", BOTH),
+    reading("WebP", ".webp", "u1", OPENCV),
+    reading("float TIFF", ".tif", "f4", {"tifffile": tifffile_read}),
+    reading("LZW TIFF", ".tif", "u2", OPENCV | {"tifffile": tifffile_read}, compression="lzw"),
+    reading("16-bit PPM", ".ppm", "u2", OPENCV),
+    reading("NPY", ".npy", "f4", {"NumPy": lambda path: functools.partial(np.load, path)}),
+    reading("FITS", ".fits", "f4", {"astropy": astropy_read}),
+    writing("16-bit PNG", ".png", "u2", "OpenCV", opencv_write),
+    writing("JPEG", ".jpg", "u1", "OpenCV", opencv_write),
+    writing("WebP", ".webp", "u1", "OpenCV", opencv_write, sizes=WEBP_SHAPES),
+    writing("16-bit TIFF", ".tif", "u2", "tifffile", tifffile_write),
+    writing("16-bit PPM", ".ppm", "u2", "OpenCV", opencv_write),
+    writing("NPY", ".npy", "f4", "NumPy", np.save),
+    writing("FITS", ".fits", "f4", "astropy", astropy_write),
+    Case("read_mosaic, DNG", camera_file, our_mosaic, {"rawpy": rawpy_read}, threaded=False),
+    Case("read_mosaic, FITS", fits_frame, our_mosaic, {"astropy": astropy_frame}, threaded=False),
+    Case(
+        "develop and write a camera's", camera_file, our_development, {"rawpy": rawpy_development}
+    ),
+]
