@@ -1,12 +1,10 @@
 """Labelled frames for the network that tells noise from texture."""
 
 import dataclasses
-import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from lpdip.sensor import CFA, Noise, as_noise
 from lpdip.sensor.estimation.blocks import sample_blocks
@@ -16,6 +14,7 @@ from lpdip.sensor.opponent import opponent_basis
 from lpdip.sensor.shading import shading_at
 from lpdip.synthesis import subjects
 from lpdip.synthesis.exposures import expose
+from lpdip.synthesis.grain import bins, shared_grain, stored
 from lpdip.synthesis.sensors import invented_array
 from lpdip.synthesis.subjects import blurred, log_uniform
 
@@ -97,7 +96,7 @@ def _scene(pictures: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarr
         )
     picture = np.rot90(pictures[int(rng.integers(len(pictures)))], int(rng.integers(4)))
     if rng.random() < 0.15:  # so that a small frame can hold a whole picture, in fine detail
-        picture = _bins(picture, 2)
+        picture = bins(picture, 2)
     scene = subjects.photograph(picture, shape, rng)
     if rng.random() < 0.4:  # softened or sharpened
         scene = (scene + rng.uniform(-0.6, 1) * (blurred(scene, rng.uniform(0.6, 2)) - scene)).clip(
@@ -128,49 +127,13 @@ def _frame(
     return exposure.readings, cfa, exposure.noise
 
 
-def _stored(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """An image after a trip through an 8-bit file, which may be a JPEG."""
-    from PIL import Image
-
-    stored = (255 * image.clip(0, 1)).round().astype(np.uint8)
-    if rng.random() < 0.75:
-        file, picture = (
-            io.BytesIO(),
-            Image.fromarray(stored[..., 0] if stored.shape[2] == 1 else stored),
-        )
-        picture.save(
-            file,
-            "JPEG",
-            quality=int(rng.integers(70, 99)),
-            subsampling=int(rng.choice([0, 1, 2, 2])),
-        )
-        stored = np.atleast_3d(np.asarray(Image.open(file)))
-    return stored / np.float32(255)
-
-
 def _processed(scene: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, Noise]:
     """A scene under noise that neighbours share, as a camera or a stacking program leaves it."""
     shape, channels = scene.shape[:2], scene.shape[2]
     scene = blurred(scene, log_uniform(0.4, 3, rng))  # what spreads noise softens the scene too
     scene = scene * min(log_uniform(0.25, 2, rng), 1)
-    zoom = rng.uniform(1, 2.5) if rng.random() < 0.25 else 1.0
-    grain = rng.standard_normal((*(round(n / zoom) + 3 for n in shape), channels), np.float32)
-    if rng.random() < 0.5:
-        grain = _interpolated(grain, rng)
-    else:
-        grain = blurred(grain, rng.uniform(0.3, 1.1))
-    if zoom > 1:
-        order = rng.choice([1, 3])
-        grain = np.dstack([ndimage.zoom(g, zoom, order=order) for g in np.moveaxis(grain, 2, 0)])
-    grain, basis = grain[: shape[0], : shape[1]], opponent_basis(channels).T.astype(np.float32)
-    if is_developed := rng.random() < 0.3 + 0.15 * channels:
-        hues = grain @ basis
-        hues[..., 0] += rng.uniform(-0.8, 0.7) * (blurred(hues[..., 0], 1.5) - hues[..., 0])
-        hues[..., 1:] = blurred(hues[..., 1:], log_uniform(0.6, 4, rng))
-        hues /= hues.std(axis=(0, 1))
-        hues[..., 1:] *= log_uniform(0.15, 1, rng) * (rng.random() < 0.95)
-        grain = hues @ basis.T
-    grain = grain / grain.std(axis=(0, 1))
+    grain, is_developed = shared_grain(shape, channels, rng)
+    basis = opponent_basis(channels).T.astype(np.float32)
 
     level = log_uniform(0.007, 0.04 if is_developed else 0.12, rng)
     shot = rng.random() * (rng.random() < 0.6)
@@ -180,7 +143,7 @@ def _processed(scene: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray,
     if is_developed and rng.random() < 0.5:  # a tone curve flattens the noise of highlights
         readings -= deviation * grain * 0.6 * scene.clip(0, 1) ** 2
     if is_developed and scene.max() < 1.5 and rng.random() < 0.8:
-        scene, readings = scene.clip(0, 1), _stored(readings, rng)
+        scene, readings = scene.clip(0, 1), stored(readings, rng)
     grain = (readings - scene) / deviation
     strength = np.sqrt(np.square(grain).mean(axis=(0, 1)))
     noise = Noise(nominal.sigma * strength, nominal.gain * strength**2)
@@ -192,24 +155,6 @@ def _processed(scene: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray,
     return readings, dataclasses.replace(noise, correlation=(luminance, chrominance))
 
 
-def _interpolated(grain: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Noise through a Bayer array and a demosaicing that shares some detail between colours."""
-    weights = CFA("RGGB").weights(grain.shape[:2])
-    raw = grain[..., :1] * weights
-    tent, cross = (
-        np.outer((1, 2, 1), (1, 2, 1)) / 4,
-        np.array([(0, 1, 0), (1, 4, 1), (0, 1, 0)]) / 4,
-    )
-    rgb = np.dstack([ndimage.convolve(raw[..., c], k) for c, k in enumerate((tent, cross, tent))])
-    if rng.random() < 0.6:
-        own = (rgb * weights).sum(axis=2) - (blurred(rgb, 1.2) * weights).sum(axis=2)
-        rgb = blurred(rgb, 0.7) + rng.uniform(0.2, 1) * own[..., None]
-    if rng.random() < 0.4:  # stacked, at other phases of the array
-        shifts = np.ndindex(2, 2)
-        rgb = np.sum([np.roll(rgb, (y + 14 * x, x + 22 * y), (0, 1)) for y, x in shifts], axis=0)
-    return rgb if grain.shape[2] == 3 else rgb @ rng.dirichlet((1, 2, 1))[:, None]
-
-
 def _correlation(grain: np.ndarray, scene: np.ndarray, sides: Sequence[int]) -> float:
     """The white noise that is as strong as `grain`, in the least bins in which the scene shows.
 
@@ -217,13 +162,7 @@ def _correlation(grain: np.ndarray, scene: np.ndarray, sides: Sequence[int]) -> 
     those at which real camera JPEGs were best restored.
     """
     for side in sides:
-        left = _bins(grain, side).std()
-        if np.diff(_bins(scene, side), 2, axis=0).std() > np.sqrt(6) * left:
+        left = bins(grain, side).std()
+        if np.diff(bins(scene, side), 2, axis=0).std() > np.sqrt(6) * left:
             break
     return max(float(side * left), LEAST_CORRELATION)
-
-
-def _bins(image: np.ndarray, side: int) -> np.ndarray:
-    rows, columns = image.shape[0] // side, image.shape[1] // side
-    whole = image[: rows * side, : columns * side].astype(np.float32)
-    return np.mean([whole[y::side, x::side] for y, x in np.ndindex(side, side)], axis=0)
