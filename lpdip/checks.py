@@ -11,6 +11,7 @@ from lpdip_kernels import Array, Kernels, is_device_array, open_kernels
 
 MAX_PIXELS = 2**30  # over twice the largest single sensor
 SURELY_FREE = 2**25  # bytes; for less, asking how much memory is free costs more than the work
+LEAST_FILL_VALUE = 1e19  # a reading beyond this, and far beyond the typical one, marks a gap
 
 
 class TooLarge(MemoryError, ValueError):

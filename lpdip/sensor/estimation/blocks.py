@@ -16,7 +16,6 @@ MOST_BLOCKS = 4096
 MOST_IRREGULAR_BLOCKS = 768  # each has its own filters, and so its own bands
 FEWEST_READINGS = 12  # in a usual block: a sparser image is packed first
 MOST_STRAYS = 6  # in a block: more are a feature of the scene
-LEAST_FILL_VALUE = 1e19  # a reading beyond this, and far beyond the typical one, marks a gap
 LONGEST_PERIOD = 16
 LEAST_WHOLE = 0.25  # if this share of the blocks lacks no reading, the others are not needed
 
@@ -50,7 +49,7 @@ def sample_blocks(planes: Sequence[Array], cfa: CFA | None, binned: bool = False
     def sample(corners: np.ndarray) -> tuple[Array, np.ndarray]:
         with checks.array_module(planes[0]) as xp:
             values = xp.stack([_gather(plane, corners, offsets) for plane in planes])
-            limit = max(LEAST_FILL_VALUE, 1e12 * np.median(abs(_some(values))))
+            limit = max(checks.LEAST_FILL_VALUE, 1e12 * np.median(abs(_some(values))))
             absent = ~(abs(values) < np.float64(limit)).all(axis=0)
             values[:, absent] = np.nan
             for plane in values:
