@@ -17,7 +17,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, Protocol, Self
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -110,6 +110,15 @@ class Norm:
     shift: Array
 
 
+class Pair(NamedTuple):
+    """A 3×3 convolution of stride 1, a LeakyReLU, and a 1×1 convolution that keeps the width."""
+
+    weights: Array
+    window: Window
+    slope: float
+    mixing: Array
+
+
 class Kernels(Protocol):
     """One device, for one job in one thread. Use `xp` inside `with kernels:`."""
 
@@ -187,6 +196,12 @@ class Kernels(Protocol):
 
         `addend` is like `out`, and may be `out`. With neither `addend` nor `norm`, `out` may be
         float32 whatever the storage type, for a network's last layer.
+        """
+
+    def conv_pair(self, out: Array, x: Operand, pair: Pair, addend: Array | None = None) -> Launch:
+        """Both convolutions of `pair`, plus `addend`, for a pass that needs nothing between them.
+
+        `addend` may be `out` or `x.values`.
         """
 
     def conv_input_gradient(

@@ -1,12 +1,15 @@
 """Convolutions, and the residual blocks that add in their last one."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, cast
 
 from lpdip import checks
+from lpdip.nn.activation import LeakyReLU
 from lpdip.nn.combine import add, as_addend, stored
 from lpdip.nn.layer import Layer, Parameter, Sequential
 from lpdip.nn.memory import Buffer
 from lpdip.nn.tape import Shape, Tape, Tensor
+from lpdip_kernels.contract import Pair
 from lpdip_kernels.windows import Edge, Resample, Window
 
 
@@ -83,9 +86,23 @@ class Residual(Sequential):
         super().__init__(*layers)
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
-        *first, last = self.layers
         x = stored(tape, x)  # the sum needs it so, and the layers may then begin with LeakyReLU
-        inner = Sequential(*first).bind(tape, x)
+        pair = None if tape.training else _as_pair(self.layers[-3:])
+        inner, last = Sequential(*self.layers[: -3 if pair else -1]).bind(tape, x), self.layers[-1]
+        if pair:
+            shape = cast(Conv, self.layers[-3]).output_shape(inner)
+            addend = as_addend(tape, x, shape)
+            return tape.store(shape, tape.kernels.conv_pair, inner.operand, pair, addend=addend)
         if isinstance(last, Conv):
             return last.bind(tape, inner, addend=x)
         return add(tape, last.bind(tape, inner), x)
+
+
+def _as_pair(layers: Sequence[Layer]) -> Pair | None:
+    """The layers as one kernel's work, if they are what it does."""
+    match layers:
+        case (Conv(window=Window(3, "same")) as first, LeakyReLU(slope=slope), Conv() as second):
+            width = first.weights.shape[3]
+            if second.window.resample == "same" and second.weights.shape == (1, 1, width, width):
+                return Pair(first.weights.values, first.window, slope, second.weights.values)
+    return None

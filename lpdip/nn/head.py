@@ -4,6 +4,7 @@ from lpdip.nn.conv import Conv
 from lpdip.nn.layer import Parameter
 from lpdip.nn.tape import Tape, Tensor
 from lpdip_kernels.contract import Array, Operand
+from lpdip_kernels.windows import Window
 
 
 class Head:
@@ -17,13 +18,26 @@ class Head:
 
     def bind(self, tape: Tape, x: Tensor, out: Array) -> None:
         """Write the top left of the result into `out`."""
-        from lpdip_kernels.elementwise.output import emit
+        from lpdip_kernels.elementwise.output import (
+            FEW_CHANNELS,
+            emit,
+            emit_folded,
+            taps_as_outputs,
+        )
 
-        kernels, conv = tape.kernels, self.conv
-        logits = tape.buffer(conv.output_shape(x), "float32")
+        kernels, conv, shape = tape.kernels, self.conv, self.conv.output_shape(x)
         bias = self.bias.values if self.bias else kernels.xp.zeros(self.channels, "float32")
-        tape.forward(kernels.conv, logits, x.operand, conv.weights.values, conv.window)
-        tape.forward(emit, kernels, out, logits, bias, self.sigmoid)
+        weights, window, finish = conv.weights.values, conv.window, emit
+        if window == Window(4, "transposed") and self.channels <= FEW_CHANNELS:
+            # So few channels would leave most of a vector idle. Instead each tap gets channels of
+            # its own in a 1×1 convolution, and `emit_folded` adds up those of a pixel.
+            shape = *x.shape[:3], window.size**2 * self.channels
+            weights = kernels.empty((1, 1, x.shape[3], shape[3]), "float32")
+            tape.forward(taps_as_outputs, kernels, weights, conv.weights.values)
+            window, finish = Window(1), emit_folded
+        logits = tape.buffer(shape, "float32")
+        tape.forward(kernels.conv, logits, x.operand, weights, window)
+        tape.forward(finish, kernels, out, logits, bias, self.sigmoid)
 
     def bind_backward(
         self, tape: Tape, x: Tensor, out: Array, gradient: Array, factor: Array

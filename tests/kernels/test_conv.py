@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from lpdip_kernels.contract import Operand
+from lpdip_kernels.contract import Operand, Pair
 from lpdip_kernels.windows import SIZES, Window
 from tests.kernels.harness import Harness, addends, maps, seeds
 from tests.reference import network as reference
@@ -53,6 +53,16 @@ class Case(Harness):
         if norm:
             self.check_norm(norm, expected)
 
+    def check_pair(self, kind, addend, slope):
+        x, read = self.operand(self.x_shape, kind)
+        out, addend, added = self.output(self.y_shape, addend)
+        width = self.y_shape[-1]
+        mixing = self.normal((1, 1, width, width), spread=width**-0.5)
+        pair = Pair(self.weights, self.window, slope, self.floats(mixing))
+        self.kernels.conv_pair(out, x, pair, addend)()
+        middle = reference.leaky_relu(reference.conv(read, self.w, self.window), slope)
+        self.check_activations(out, reference.conv(middle, mixing, Window(1)) + added)
+
     def check_input_gradient(self, addend):
         gradient = self.normal(self.y_shape)
         out, addend, added = self.output(self.x_shape, addend)
@@ -78,6 +88,16 @@ class Case(Harness):
 @example(size=BATCH, kind="plain", addend="none", normalised=True, seed=0)
 def test_conv(backend, window, size, kind, addend, normalised, seed):
     Case(backend, window, size, seed).check_conv(kind, addend, normalised)
+
+
+@pytest.mark.parametrize("edge", ["zero", "reflect"])
+@few_examples
+@given(size=sizes, kind=maps, addend=addends, slope=st.sampled_from([0.1, 0, -2]), seed=seeds)
+@example(size=MANY_TILES, kind="full", addend="out", slope=0.1, seed=0)
+@example(size=MANY_CHANNELS, kind="full", addend="apart", slope=0.1, seed=0)
+@example(size=BATCH, kind="plain", addend="none", slope=0.1, seed=0)
+def test_conv_pair(backend, edge, size, kind, addend, slope, seed):
+    Case(backend, Window(3, edge=edge), size, seed).check_pair(kind, addend, slope)
 
 
 @every_window

@@ -190,3 +190,14 @@ def test_a_gradient_that_would_be_written_twice_is_refused():
     body = Sequential(conv(1), Bias(WIDTH), Sum(LeakyReLU(), conv(1)))
     with pytest.raises(ValueError, match="`stored` first"):
         nn.Network(body, nn.Head(conv(1)), device="cpu").plan((1, 4, 4, WIDTH))
+
+
+@pytest.mark.parametrize("second", [(1,), (3,)])
+def test_a_pass_without_training_gives_the_same_result(exact_kernels, second):
+    """It takes a block's 3×3 and 1×1 as one kernel, and leaves any other block as it is."""
+    block = Residual(LeakyReLU(), conv(3, "same", "reflect"), LeakyReLU(0.3), conv(*second))
+    head = nn.Head(Conv(WIDTH, 3, 4, "transposed"), sigmoid=True)
+    network = nn.Network(block, head, rng=0, device=exact_kernels)
+    x = np.random.default_rng(0).normal(size=(2, 9, 13, WIDTH))
+    expected = Reference(network, True)(x)
+    np.testing.assert_allclose(network.forward(x, training=False), expected, atol=1e-5)

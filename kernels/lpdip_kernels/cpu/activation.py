@@ -129,8 +129,8 @@ def _operand_gradient(
             ahead = (first + run) * channels + c * run
             for index in range(min(run, end - first)):
                 # This order defeats the hardware's prefetcher, so fetch the next run in order.
-                prefetch(x.values + ahead + index * STEP)
-                prefetch(gradient + ahead + index * STEP)
+                prefetch(x.values + ahead + index * STEP, STEP)
+                prefetch(gradient + ahead + index * STEP, STEP)
                 place = (first + index) * channels + c
                 value, outer = simd.load(x.values + place), simd.load(gradient + place)
                 inner = outer * leaky_relu_derivative(value * scale + shift, slope)

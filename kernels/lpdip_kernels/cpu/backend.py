@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lpdip_kernels import machine
-from lpdip_kernels.contract import Array, Launch, Norm, Operand, is_device_array
+from lpdip_kernels.contract import Array, Launch, Norm, Operand, Pair, is_device_array
 from lpdip_kernels.cpu import activation, reduce
 from lpdip_kernels.cpu.runtime import each, threads
 from lpdip_kernels.cpu.runtime.scratch import Scratch, aligned_array
@@ -74,6 +74,11 @@ class CpuKernels:
         from lpdip_kernels.cpu.conv import bindings
 
         return bindings.conv(self._scratch, out, x, weights, window, addend, norm)
+
+    def conv_pair(self, out: Array, x: Operand, pair: Pair, addend: Array | None = None) -> Launch:
+        from lpdip_kernels.cpu.conv import bindings
+
+        return bindings.conv_pair(self._scratch, out, x, pair, addend)
 
     def conv_input_gradient(
         self, out: Array, gradient: Array, weights: Array, window: Window, addend: Array | None

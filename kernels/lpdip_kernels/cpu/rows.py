@@ -40,7 +40,6 @@ class Target(NamedTuple):
     channels: int
     pitch: int
     has_addend: bool
-    adds_to_itself: bool
     addend: Any
     has_ring: bool
     ring: Any
@@ -88,20 +87,22 @@ def target(out: Array, addend: Array | None = None, ring: Array | None = None) -
     geometry = _geometry(out)
     values = geometry[0]
     added, outside = (values if each is None else Pointer(each) for each in (addend, ring))
-    adding = addend is not None, addend is not None and added.address == values.address, added
-    return Target(*geometry, *adding, ring is not None, outside)
+    return Target(*geometry, addend is not None, added, ring is not None, outside)
+
+
+@routine
+def offset_of(image: Source | Target, n: int, y: int, x: int) -> int:
+    return ((n * image.height + y) * image.width + x) * image.pitch
 
 
 @routine
 def pixel_at(image: Source | Target, n: int, y: int, x: int) -> Any:
-    return image.values + ((n * image.height + y) * image.width + x) * image.pitch
+    return image.values + offset_of(image, n, y, x)
 
 
 @routine
-def has_whole_rows(image: Source | Target, y: int, x: int, height: int, width: int) -> bool:
-    """Whether a rectangle lies inside the image, with no gaps between its pixels."""
-    inside = 0 <= y <= image.height - height and 0 <= x <= image.width - width
-    return inside and image.pitch == image.channels
+def is_inside(image: Source | Target, y: int, x: int, height: int, width: int) -> bool:
+    return 0 <= y <= image.height - height and 0 <= x <= image.width - width
 
 
 @routine
@@ -179,7 +180,7 @@ def write(
     for index in range(count):
         column, pixel = x + index * step, values + index * pitch
         if 0 <= y < height and 0 <= column < width:
-            place = ((n * height + y) * width + column) * image.pitch
+            place = offset_of(image, n, y, column)
             if image.has_addend:
                 addend = image.addend + place
                 for c in range(0, channels, STEP):

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lpdip_kernels.contract import Array, Chain, Launch, merge_runs
+from lpdip_kernels.contract import Array, Chain, Launch, Operand, Pair, merge_runs
 from lpdip_kernels.cuda import activation, orthogonal, reduce
 from lpdip_kernels.cuda.conv import conv, conv_weights
 from lpdip_kernels.cuda.runtime.driver import Runtime
 from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for
 from lpdip_kernels.cuda.runtime.programs import Call, NumbaProgram
 from lpdip_kernels.jit import typed
+from lpdip_kernels.windows import Window
 
 if TYPE_CHECKING:
     from lpdip_kernels.tv.contract import TVKernels
@@ -38,6 +40,7 @@ class CudaKernels(Launcher):
         self.device = f"cuda:{runtime.index}"
         self.xp = runtime.xp
         self._contexts: list[Any] = []
+        self._middles: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
 
     @functools.cached_property
     def tv(self) -> TVKernels:
@@ -70,6 +73,14 @@ class CudaKernels(Launcher):
 
     def graph(self, launches: Iterable[Launch]) -> Launch:
         return merge_runs(launches, Call, lambda calls: [self.runtime.capture(calls)])
+
+    def conv_pair(self, out: Array, x: Operand, pair: Pair, addend: Array | None = None) -> Launch:
+        """Two launches. Pairs of one shape share the image between them."""
+        if (middle := self._middles.get(out.shape)) is None:
+            middle = self._middles[out.shape] = self.scratch(out.shape, self.storage)
+        first = self.conv(middle, x, pair.weights, pair.window)
+        second = self.conv(out, Operand(middle, slope=pair.slope), pair.mixing, Window(1), addend)
+        return Chain([first, second])
 
     def each(self, body: Callable[..., None], count: int, *arguments: Any) -> Launch:
         if count == 0:

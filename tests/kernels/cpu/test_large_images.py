@@ -32,6 +32,8 @@ def test_convolutions_on_three_threads(three_threads, window, size, kind, addend
     case.check_conv(kind, addend, normalised=True)
     case.check_input_gradient(addend)
     case.check_weight_gradient(kind)
+    if (window.size, window.resample) == (3, "same"):
+        case.check_pair(kind, addend, 0.1)
 
 
 @pytest.mark.parametrize(("size", "resample", "role"), winograd.ALGORITHMS)

@@ -10,14 +10,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lpdip_kernels.contract import Array, Launch, Norm, Operand, padded
+from lpdip_kernels.contract import Array, Launch, Norm, Operand, Pair, padded
 from lpdip_kernels.cpu import batchnorm, rows
 from lpdip_kernels.cpu.conv import blocks, panels
-from lpdip_kernels.cpu.conv.blocks import Workspace
+from lpdip_kernels.cpu.conv.blocks import Mixing, Workspace
 from lpdip_kernels.cpu.conv.panels import Panels
-from lpdip_kernels.cpu.conv.plans import Convolution, Tiling, channel_shares, plan
+from lpdip_kernels.cpu.conv.plans import Convolution, Tiling, channel_shares, plan, row_sums
+from lpdip_kernels.cpu.conv.transforms import NO_MATRIX
 from lpdip_kernels.cpu.runtime import threads
-from lpdip_kernels.cpu.runtime.scratch import COMMON, Scratch
+from lpdip_kernels.cpu.runtime.scratch import COMMON, Scratch, aligned_array
 from lpdip_kernels.cpu.runtime.tasks import pointer
 from lpdip_kernels.windows import Window
 
@@ -43,6 +44,23 @@ def conv(
 
     convolution = Convolution(window, "forward", out.shape[:3], *weights.shape[2:])
     return threads.graph([*setup, *_shared(convolution, bind)])
+
+
+def conv_pair(scratch: Scratch, out: Array, x: Operand, pair: Pair, addend: Array | None) -> Launch:
+    """Threads share the tiles, since the second convolution needs every channel of the first."""
+    weights, window, slope, mixing = pair
+    setup: list[Launch] = []
+    source, target = rows.source(x, setup, window.stencil().edge), rows.target(out, addend)
+    convolution = Convolution(window, "forward", out.shape[:3], *weights.shape[2:], paired=True)
+    tiling, channels = plan(convolution, threads.count()), mixing.shape[2:]
+    values = pointer(aligned_array((target.channels**2,), np.float32))
+    packed = Panels(values, 1, 1, NO_MATRIX, *channels, *map(padded, channels), 0)
+    side = tiling.layout.outputs
+    after = Mixing(np.float32(slope), packed, row_sums(side, side.span))
+    totals = batchnorm.totals(False, tiling.parts, target.channels)
+    setup.append(threads.spread(panels.pack, 1, packed, panels.weights(mixing)))
+    launches = _convolve(scratch, tiling, 0, target, source, weights, totals, after)
+    return threads.graph([*setup, *launches])
 
 
 def input_gradient(
@@ -127,13 +145,15 @@ def _convolve(
     x: rows.Source,
     weights: Array,
     totals: batchnorm.Totals,
+    mixing: Mixing | None = None,
 ) -> list[Launch]:
     packed, workspace = _allot(scratch, tiling, thread, weights, common_panels=tiling.parts > 1)
+    # An idle `Mixing` in place of None lets one compiled kernel serve both.
+    mixing = mixing or Mixing(np.float32(1), packed, tiling.layout.sums._replace(size=0))
+    arguments = out, x, packed, mixing, totals, tiling.layout, workspace
     return [
         threads.spread(panels.pack, tiling.packers, packed, panels.weights(weights)),
-        threads.spread(
-            blocks.convolve, tiling.parts, out, x, packed, totals, tiling.layout, workspace
-        ),
+        threads.spread(blocks.convolve, tiling.parts, *arguments),
     ]
 
 
@@ -141,10 +161,11 @@ def _allot(
     scratch: Scratch, tiling: Tiling, thread: int, weights: Array, common_panels: bool
 ) -> tuple[Panels, Workspace]:
     sides = (tiling.layout.inputs, tiling.layout.outputs)
-    sizes = [side.points**2 * side.slot for side in sides]
+    sizes = [tiling.lead + sides[0].points ** 2 * sides[0].slot]
     sizes.append(max(max(side.points, side.span) * side.strip for side in sides))
     floats = tiling.weight_points**2 * tiling.weight_slot
-    inputs, outputs, strip, packed = map(pointer, scratch.take(thread, *sizes, floats))
+    slots, *rest = scratch.take(thread, *sizes, floats)
+    inputs, outputs, strip, packed = map(pointer, (slots[tiling.lead :], slots, *rest))
     if common_panels:
         packed = pointer(*scratch.take(COMMON, floats))
     size, _, depth, columns = weights.shape

@@ -2,13 +2,27 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lpdip_kernels.cpu.batchnorm import Totals, clear, tally
 from lpdip_kernels.cpu.conv.matmul import Sums, multiply_tile, panel_width, terms_of, tile_height
 from lpdip_kernels.cpu.conv.panels import Panels
-from lpdip_kernels.cpu.conv.tiles import Grid, Prefetch, Side, fetch, gather, plan_prefetch, scatter
-from lpdip_kernels.cpu.rows import Source, Target, inside, pixel_at, ring_place
+from lpdip_kernels.cpu.conv.tiles import (
+    Grid,
+    Prefetch,
+    Side,
+    fetch,
+    gather,
+    next_run,
+    plan_prefetch,
+    scatter,
+    transform_rows,
+)
+from lpdip_kernels.cpu.conv.transforms import transform_and_activate
+from lpdip_kernels.cpu.rows import Source, Target, inside, offset_of, pixel_at, ring_place, write
 from lpdip_kernels.cpu.runtime.compiler import native, routine
 from lpdip_kernels.cpu.runtime.simd import STEP, load, store
+from lpdip_kernels.jit import formula
 
 
 class Layout(NamedTuple):
@@ -27,6 +41,24 @@ class Workspace(NamedTuple):
     stride: int
 
 
+class Matrices(NamedTuple):
+    """Where products go: rows a `pitch` apart, in matrices a `slot` apart, and an addend alike."""
+
+    values: Any
+    pitch: int
+    slot: int
+    adds: bool
+    addend: Any
+
+
+class Mixing(NamedTuple):
+    """The LeakyReLU and the 1×1 convolution that end a pair."""
+
+    slope: np.float32
+    weights: Panels
+    rows: Sums  # one for each row of the strip, or none if the convolution stands alone
+
+
 @routine
 def _is_already_a_matrix(image: Source | Target, side: Side, grid: Grid) -> bool:
     """Whether each tile is one pixel, so that the image can be multiplied where it lies."""
@@ -35,23 +67,13 @@ def _is_already_a_matrix(image: Source | Target, side: Side, grid: Grid) -> bool
 
 @routine
 def _multiply(
-    out: Any,
-    out_pitch: int,
-    out_slot: int,
-    add: bool,
-    x: Any,
-    x_pitch: int,
-    weights: Panels,
-    sums: Sums,
-    tiles: int,
-    upcoming: tuple[Prefetch, Prefetch],
+    out: Matrices, x: Any, x_pitch: int, weights: Panels, sums: Sums, tiles: int, upcoming: Prefetch
 ) -> None:
     """Each output slot: the sum of (tiles, inputs) matrices of `x` times (inputs, outputs) weights.
 
     A panel of weights stays in the first-level cache while every tile passes over it. The fetching
     of the `upcoming` pixels is spread between the products, so that it never stalls them.
     """
-    share = 0
     for index in range(sums.size):
         terms, column = terms_of(sums, index), 0
         while column < weights.padded_columns:
@@ -60,13 +82,53 @@ def _multiply(
             tile = 0
             while tile < tiles:
                 height = tile_height(tiles - tile)
-                result = (out + index * out_slot + tile * out_pitch + column, out_pitch)
+                place = index * out.slot + tile * out.pitch + column
+                result, addend = (out.values + place, out.pitch), (out.adds, out.addend + place)
                 left = (x + tile * x_pitch, x_pitch, 1)
-                fetch(upcoming[0], share)
-                fetch(upcoming[1], share)
-                multiply_tile((height, width), result, add, left, right, weights.depth, terms)
-                tile, share = tile + height, share + 1
+                upcoming = fetch(upcoming)
+                multiply_tile((height, width), result, addend, left, right, weights.depth, terms)
+                tile += height
             column += width
+
+
+@formula
+def _in_scratch(values: Any, pitch: int, slot: int) -> Matrices:
+    return Matrices(values, pitch, slot, False, values)
+
+
+@formula
+def _in_image(image: Target, n: int, y: int, x: int) -> Matrices:
+    """A slot for each row of the image, from this pixel on."""
+    place, stride = offset_of(image, n, y, x), image.width * image.pitch
+    return Matrices(
+        image.values + place, image.pitch, stride, image.has_addend, image.addend + place
+    )
+
+
+@routine
+def _mix(
+    image: Target, mixing: Mixing, slots: Any, strip: Any, layout: Layout, tile: int, end: int
+) -> None:
+    """`scatter`, with a LeakyReLU and a 1×1 convolution of each run while it is in the strip."""
+    grid, _, side, _ = layout
+    channels, row, nothing = image.channels, side.strip, Prefetch(strip, 0, 1, 0, 0)
+    weights, (_, starts, terms) = mixing.weights, mixing.rows
+    while tile < end:
+        n, y, x, run = next_run(grid, side, tile, end)
+        pixels, rows = run * side.step, min(side.span, image.height - y)
+        transform_rows(strip, slots, side, run, channels)
+        transform_and_activate(side.matrix, strip, row, pixels * channels, mixing.slope)
+        if x + pixels <= image.width:
+            out = _in_image(image, n, y, x)
+            _multiply(out, strip, channels, weights, Sums(rows, starts, terms), pixels, nothing)
+        else:
+            spare = _in_scratch(strip + side.span * row, channels, 0)
+            for i in range(rows):
+                one = Sums(1, starts + i, terms)
+                _multiply(spare, strip, channels, weights, one, pixels, nothing)
+                write(image, n, y + i, x, 1, pixels, spare.values, channels)
+        slots += run * side.pitch
+        tile += run
 
 
 @native
@@ -76,6 +138,7 @@ def convolve(
     out: Target,
     x: Source,
     weights: Panels,
+    mixing: Mixing,
     totals: Totals,
     layout: Layout,
     workspace: Workspace,
@@ -95,37 +158,19 @@ def convolve(
             left, x_pitch = pixel_at(x, 0, 0, first), x.pitch
         else:
             gather(inputs, strip, x, x_side, grid, first, end)
-        # Nor any scattering, unless an addend has to be brought from another array.
-        results, out_pitch = outputs, out_side.pitch
-        in_place = (
-            whole
-            and _is_already_a_matrix(out, out_side, grid)
-            and (out.adds_to_itself or not out.has_addend)
-        )
+        # Nor any scattering.
+        results = _in_scratch(outputs, out_side.pitch, out_side.slot)
+        in_place = whole and _is_already_a_matrix(out, out_side, grid)
         if in_place:
-            results, out_pitch = pixel_at(out, 0, 0, first), out.pitch
-        # The next block's input, and the addend that will be read first.
-        upcoming = (
-            plan_prefetch(x.values, x, x_side, grid, end),
-            plan_prefetch(out.addend, out, out_side, grid, end if in_place else first),
-        )
-        add = in_place and out.has_addend
-        _multiply(
-            results,
-            out_pitch,
-            out_side.slot,
-            add,
-            left,
-            x_pitch,
-            weights,
-            sums,
-            end - first,
-            upcoming,
-        )
-        if not in_place:
+            results = _in_image(out, 0, 0, first)
+        upcoming = plan_prefetch(x, x_side, grid, end)
+        _multiply(results, left, x_pitch, weights, sums, end - first, upcoming)
+        if mixing.rows.size:
+            _mix(out, mixing, outputs, strip, layout, first, end)
+        elif not in_place:
             scatter(out, totals, part, outputs, strip, out_side, grid, first, end)
         elif totals.wanted:
-            tally(totals, part, results, out_pitch, end - first)
+            tally(totals, part, results.values, results.pitch, end - first)
 
 
 @native
@@ -147,9 +192,8 @@ def correlate(
         count = min(grid.block, last - first)
         gather(inputs, strip, x, x_side, grid, first, first + count)
         gather(outputs, strip, gradient, gradient_side, grid, first, first + count)
-        next_x = plan_prefetch(x.values, x, x_side, grid, first + count)
-        next_gradient = plan_prefetch(gradient.values, gradient, gradient_side, grid, first + count)
-        share = 0
+        next_x = plan_prefetch(x, x_side, grid, first + count)
+        next_gradient = plan_prefetch(gradient, gradient_side, grid, first + count)
         for index in range(sums.size):
             terms, column = terms_of(sums, index), 0
             while column < out.padded_columns:
@@ -162,10 +206,10 @@ def correlate(
                     # Swapped strides transpose the input, so the sum runs over the tiles. The
                     # first block overwrites the panel, and later ones add to it.
                     result, left = (panel + row * width, width), (inputs + row, 1, x_side.pitch)
-                    fetch(next_x, share)
-                    fetch(next_gradient, share)
-                    multiply_tile((height, width), result, first > begin, left, right, count, terms)
-                    row, share = row + height, share + 1
+                    next_x, next_gradient = fetch(next_x), fetch(next_gradient)
+                    addend = first > begin, result[0]
+                    multiply_tile((height, width), result, addend, left, right, count, terms)
+                    row += height
                 column += width
 
 

@@ -5,6 +5,7 @@ A panel is read in order, and stays in the first-level cache while the pixels pa
 """
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -14,16 +15,19 @@ from numba.extending import intrinsic
 
 from lpdip_kernels.cpu.runtime.compiler import routine
 from lpdip_kernels.cpu.runtime.simd import (
+    LINE,
     REGISTER_LANES,
     REGISTERS,
     STEP,
     emit_load,
     emit_loop,
     emit_multiply_add,
+    emit_prefetch,
     emit_splat,
     emit_step,
     emit_store,
 )
+from lpdip_kernels.jit import formula
 
 # The sums fill three quarters of the registers. A shorter tile finishes what six do not divide.
 TALL, SHORT = 6, 4
@@ -42,7 +46,7 @@ class Sums(NamedTuple):
     terms: Any
 
 
-@routine
+@formula
 def terms_of(sums: Sums, index: int) -> tuple[Any, int]:
     return sums.terms + 2 * sums.starts[index], sums.starts[index + 1] - sums.starts[index]
 
@@ -62,12 +66,17 @@ def tile_height(rows_left: int) -> int:
 
 
 def _emit_tile(builder: Any, height: int, width: int, arguments: list[Any]) -> None:
-    out, out_row, add, left, left_row, left_step, right, right_step, depth, terms, count = arguments
+    out, out_row, add, addend, *factors = arguments
+    left, left_row, left_step, right, right_step, depth, terms, count = factors
     word = depth.type
 
     at = functools.partial(emit_step, builder)
     zero = ir.Constant(ir.VectorType(ir.FloatType(), width), None)
     sums = [cgutils.alloca_once_value(builder, zero) for _ in range(height)]
+    with builder.if_then(add):  # these lines arrive while the sums are made
+        for i, column in itertools.product(range(height), range(0, width, LINE)):
+            for rows in out, addend:
+                emit_prefetch(builder, builder.gep(at(rows, out_row, i), [word(column)]), 1)
     # A row of `right` is loaded once, and meets one broadcast number of `left` for each sum.
     with emit_loop(builder, word(0), count) as term:
         offsets = at(terms, word(2), term)
@@ -81,7 +90,7 @@ def _emit_tile(builder: Any, height: int, width: int, arguments: list[Any]) -> N
                 builder.store(emit_multiply_add(builder, factor, row, builder.load(total)), total)
     with builder.if_then(add):
         for i, total in enumerate(sums):
-            before = emit_load(builder, at(out, out_row, i), width)
+            before = emit_load(builder, at(addend, out_row, i), width)
             builder.store(builder.fadd(builder.load(total), before), total)
     for i, total in enumerate(sums):
         emit_store(builder, at(out, out_row, i), builder.load(total))
@@ -89,12 +98,13 @@ def _emit_tile(builder: Any, height: int, width: int, arguments: list[Any]) -> N
 
 @intrinsic
 def multiply_tile(
-    _: Any, size: Any, out: Any, add: Any, left: Any, right: Any, depth: Any, terms: Any
+    _: Any, size: Any, out: Any, addend: Any, left: Any, right: Any, depth: Any, terms: Any
 ) -> Any:
-    """Store in `out`, or `add` to it, the sum over the terms of `left @ right`.
+    """Store in `out` the sum over the terms of `left @ right`, plus an addend laid out as `out`.
 
-    `size` is (height, width); `out` and `right` are (pointer, row stride); `left` is (pointer,
-    row stride, column stride); `terms` is (pointer, count).
+    `size` is (height, width); `out` and `right` are (pointer, row stride); `addend` is (whether
+    there is one, pointer); `left` is (pointer, row stride, column stride); `terms` is (pointer,
+    count).
     """
 
     def generate(_: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -109,4 +119,4 @@ def multiply_tile(
                     with builder.if_then(builder.icmp_signed("==", flat[1], flat[1].type(width))):
                         _emit_tile(builder, height, width, flat[2:])
 
-    return types.void(size, out, types.boolean, left, right, types.intp, terms), generate
+    return types.void(size, out, addend, left, right, types.intp, terms), generate

@@ -22,7 +22,7 @@ INPUTS_A_WEIGHT = 2  # what a weight from another core costs
 PRODUCTS_WORTH_A_THREAD = 250_000
 WEIGHTS_WORTH_A_THREAD = 8192
 BLOCK_FLOATS = 48 * 1024  # of slots, for the second-level cache
-STRIP_FLOATS = 16 * 1024
+STRIP_FLOATS = 12 * 1024
 MOST_TILES = 96
 CACHED_FLOATS = 2**20  # of images, above which they are fetched ahead
 FEWEST_TILES = {"forward": 24, "input gradient": 24, "weight gradient": 48}  # to repay the weights
@@ -36,6 +36,7 @@ class Convolution(NamedTuple):
     shape: tuple[int, int, int]  # of the image that the tiles must cover
     inputs: int
     outputs: int
+    paired: bool = False  # with a 1×1 convolution, which only Winograd's strips can feed
 
     @property
     def ring(self) -> bool:
@@ -67,6 +68,7 @@ class Tiling(NamedTuple):
     parts: int
     packers: int  # the parts that transform the weights
     layout: Layout
+    lead: int  # floats from the first output slot to the first input slot
     weight_points: int
     weight_matrix: int
     weight_slot: int
@@ -115,7 +117,7 @@ def _cheapest(convolution: Convolution) -> Scheme:
     schemes = [_direct(stencil.adjoint() if role == "input gradient" else stencil, ring)]
     algorithms = ALGORITHMS.get((window.size, window.resample, role), [])
     schemes += [_winograd(algorithm, ring) for algorithm in algorithms]
-    return min(schemes, key=lambda scheme: _cost(scheme, convolution.shape))
+    return min(schemes[convolution.paired :], key=lambda scheme: _cost(scheme, convolution.shape))
 
 
 def _pitch(channels: int) -> int:
@@ -133,6 +135,12 @@ def _sums(scheme: Scheme, role: Role, slots: tuple[int, int, int]) -> Sums:
     starts = np.cumsum([0] + [len(group) // 2 for group in groups], dtype=np.int64)
     terms = np.array([offset for group in groups for offset in group], np.int64)
     return Sums(len(groups), pointer(starts), pointer(terms))
+
+
+def row_sums(side: Side, rows: int) -> Sums:
+    """Each of the strip's first rows times one matrix of weights."""
+    terms = np.array([(row * side.strip, 0) for row in range(rows)], np.int64)
+    return Sums(rows, pointer(np.arange(rows + 1, dtype=np.int64)), pointer(terms))
 
 
 def _parts(convolution: Convolution, scheme: Scheme, most: int) -> int:
@@ -196,4 +204,10 @@ def plan(convolution: Convolution, threads: int) -> Tiling:
         Grid(tiles, rows, columns, block, run, shares * is_large), inputs, outputs, sums
     )
     packers = max(1, min(parts, scheme.weight_points**2 * weight_slot // WEIGHTS_WORTH_A_THREAD))
-    return Tiling(parts, packers, layout, scheme.weight_points, scheme.weight_matrix, weight_slot)
+    lead = outputs.points**2 * outputs.slot
+    if scheme.weight_matrix != NO_MATRIX and convolution.role != "weight gradient":
+        # Each point needs only its own input slot, so results can overwrite the earlier ones,
+        # which are still in the cache.
+        lead -= (outputs.points**2 - 1) * min(inputs.slot, outputs.slot)
+    weights = scheme.weight_points, scheme.weight_matrix, weight_slot
+    return Tiling(parts, packers, layout, lead, *weights)

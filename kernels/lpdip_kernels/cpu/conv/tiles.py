@@ -7,10 +7,11 @@ each pixel of a tile, and Winograd's has one for each point of the tile's transf
 from typing import Any, NamedTuple
 
 from lpdip_kernels.cpu.batchnorm import Totals, tally
-from lpdip_kernels.cpu.conv.transforms import NO_MATRIX, transform
-from lpdip_kernels.cpu.rows import Source, Target, has_whole_rows, pixel_at, read, write
+from lpdip_kernels.cpu.conv.transforms import NO_MATRIX, transform, transform_operand
+from lpdip_kernels.cpu.rows import Source, Target, is_inside, pixel_at, read, write
 from lpdip_kernels.cpu.runtime.compiler import routine
 from lpdip_kernels.cpu.runtime.simd import LINE, prefetch
+from lpdip_kernels.jit import formula
 
 
 class Grid(NamedTuple):
@@ -38,16 +39,17 @@ class Side(NamedTuple):
 
 
 class Prefetch(NamedTuple):
-    """Rows, `stride` floats apart, that are needed soon. A share is `portion` floats of each."""
+    """Rows, `stride` floats apart, that are needed soon. They take turns to give a `portion`."""
 
-    start: Any
+    start: Any  # of the next portion
+    row: int  # that it lies in
     rows: int
     stride: int
     portion: int
 
 
 @routine
-def _next_run(grid: Grid, side: Side, tile: int, end: int) -> tuple[int, int, int, int]:
+def next_run(grid: Grid, side: Side, tile: int, end: int) -> tuple[int, int, int, int]:
     """The image and first pixel of `tile`, and how many tiles of its row to take with it."""
     row, column = tile // grid.columns, tile % grid.columns
     y, x = row % grid.rows * side.step + side.origin, column * side.step + side.origin
@@ -55,22 +57,22 @@ def _next_run(grid: Grid, side: Side, tile: int, end: int) -> tuple[int, int, in
 
 
 @routine
-def plan_prefetch(
-    values: Any, image: Source | Target, side: Side, grid: Grid, tile: int
-) -> Prefetch:
-    """Roughly, the pixels of the block that starts at `tile`, in `values` laid out as `image`."""
-    n, y, x, _ = _next_run(grid, side, tile, tile)
-    start = values + ((n * image.height + y) * image.width + x) * image.pitch
-    portion = -(-grid.block * side.step * image.pitch // grid.shares) if grid.shares else 0
-    return Prefetch(start, side.span, image.width * image.pitch, portion)
+def plan_prefetch(image: Source, side: Side, grid: Grid, tile: int) -> Prefetch:
+    """Roughly, the pixels of the block that starts at `tile`."""
+    n, y, x, _ = next_run(grid, side, tile, tile)
+    floats = side.span * grid.block * side.step * image.pitch
+    portion = -(-floats // (grid.shares * LINE)) * LINE if grid.shares else 0
+    return Prefetch(pixel_at(image, n, y, x), 0, side.span, image.width * image.pitch, portion)
 
 
-@routine
-def fetch(upcoming: Prefetch, share: int) -> None:
-    """Start to bring a share of what is `upcoming` into the cache, while the arithmetic goes on."""
-    for place in range(share * upcoming.portion // LINE, (share + 1) * upcoming.portion // LINE):
-        for row in range(upcoming.rows):
-            prefetch(upcoming.start + row * upcoming.stride + place * LINE)
+@formula
+def fetch(upcoming: Prefetch) -> Prefetch:
+    """Start to bring a portion into the cache, while the arithmetic goes on. Returns the rest."""
+    start, row, rows, stride, portion = upcoming
+    prefetch(start, portion)
+    if row + 1 < rows:
+        return Prefetch(start + stride, row + 1, rows, stride, portion)
+    return Prefetch(start + (portion - row * stride), 0, rows, stride, portion)
 
 
 @routine
@@ -81,30 +83,35 @@ def gather(
     step, _, span, points, matrix, pitch, slot, row = side
     channels = image.channels
     while tile < end:
-        n, y, x, run = _next_run(grid, side, tile, end)
+        n, y, x, run = next_run(grid, side, tile, end)
         if matrix == NO_MATRIX:
             for i in range(span):
                 for j in range(span):
                     read(slots + (i * span + j) * slot, pitch, image, n, y + i, x + j, step, run)
         else:
             pixels = (run - 1) * step + span
-            # Copy the rows first if they need the operand's map or cross the edge.
-            if image.mapped or not has_whole_rows(image, y, x, span, pixels):
+            # Down the columns, once for the whole run, since neighbouring tiles overlap.
+            if is_inside(image, y, x, span, pixels):
+                transform_operand(matrix, strip, row, image, pixel_at(image, n, y, x), pixels)
+            else:
                 for i in range(span):
                     read(strip + i * row, channels, image, n, y + i, x, 1, pixels)
-                values, stride = strip, row
-            else:
-                values, stride = pixel_at(image, n, y, x), image.width * channels
-            # Down the columns, once for the whole run, since neighbouring tiles overlap.
-            transform(matrix, strip, row, 0, values, stride, 0, 1, pixels * channels)
-            # Then along each of the transformed rows, a tile at a time.
-            for i in range(points):
-                out, values = slots + i * points * slot, strip + i * row
-                transform(
-                    matrix, out, slot, pitch, values, channels, step * channels, run, channels
-                )
+                transform(matrix, strip, row, 0, strip, row, 0, 1, pixels * channels)
+            # Then along each tile's transformed rows.
+            for i in range(run):
+                out, values = slots + i * pitch, strip + i * step * channels
+                transform(matrix, out, slot, points * slot, values, channels, row, points, channels)
         slots += run * pitch
         tile += run
+
+
+@formula
+def transform_rows(strip: Any, slots: Any, side: Side, run: int, channels: int) -> None:
+    """The first half of Aᵀ m A. It leaves `points` rows of whole pixels in the strip."""
+    step, _, _, points, matrix, pitch, slot, row = side
+    for i in range(run):
+        out, values = strip + i * step * channels, slots + i * pitch
+        transform(matrix, out, channels, row, values, slot, points * slot, points, channels)
 
 
 @routine
@@ -120,30 +127,25 @@ def scatter(
     end: int,
 ) -> None:
     """Write the tiles from `tile` to `end`, for Winograd as Aᵀ m A, and gather their statistics."""
-    step, _, span, points, matrix, pitch, slot, row = side
+    step, _, span, _, matrix, pitch, slot, row = side
     channels = image.channels
     while tile < end:
-        n, y, x, run = _next_run(grid, side, tile, end)
+        n, y, x, run = next_run(grid, side, tile, end)
         if matrix == NO_MATRIX:
             for i in range(span):
                 for j in range(span):
                     write(image, n, y + i, x + j, step, run, slots + (i * span + j) * slot, pitch)
         else:
-            # Along the rows into the strip, which is then `points` rows of whole pixels.
-            for i in range(points):
-                out, values = strip + i * row, slots + i * points * slot
-                transform(
-                    matrix, out, channels, step * channels, values, slot, pitch, run, channels
-                )
-            # Then down the columns: straight into the image, unless `write` must add or crop.
+            transform_rows(strip, slots, side, run, channels)
+            # Down the columns: straight into the image, unless `write` must add or crop.
             pixels = run * step
-            if image.has_addend or not has_whole_rows(image, y, x, span, pixels):
+            if image.has_addend or not is_inside(image, y, x, span, pixels):
                 transform(matrix, strip, row, 0, strip, row, 0, 1, pixels * channels)
                 for i in range(span):
                     write(image, n, y + i, x, 1, pixels, strip + i * row, channels)
             else:
-                out, stride = pixel_at(image, n, y, x), image.width * channels
-                transform(matrix, out, stride, 0, strip, row, 0, 1, pixels * channels)
+                out, stride = pixel_at(image, n, y, x), image.width * image.pitch
+                transform(matrix, out, stride, image.pitch, strip, row, channels, pixels, channels)
         if totals.wanted:
             for i in range(min(span, image.height - y)):
                 tally(

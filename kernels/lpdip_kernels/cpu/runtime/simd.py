@@ -121,13 +121,18 @@ def widen(_: Any, vector: Any) -> Any:
     return Lanes(types.float64, STEP)(vector), generate
 
 
+def emit_prefetch(builder: Any, pointer: Any, level: int) -> None:
+    """Start to fetch a line into this level of the cache. The address need not be valid."""
+    address, read, data = builder.bitcast(pointer, cgutils.voidptr_t), INT32(0), INT32(1)
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, INT32(4 - level), data)
+
+
 @intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
-    """Start to fetch a cache line. The address need not be valid."""
+def prefetch(_: Any, pointer: Any, floats: Any) -> Any:
+    """Start to fetch so many floats into the second-level cache."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
-        address = builder.bitcast(values[0], cgutils.voidptr_t)
-        read, second_level, data = INT32(0), INT32(2), INT32(1)
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, second_level, data)
+        with emit_loop(builder, values[1].type(0), values[1], LINE) as index:
+            emit_prefetch(builder, builder.gep(values[0], [index]), 2)
 
-    return types.void(pointer), generate
+    return types.void(pointer, types.intp), generate
