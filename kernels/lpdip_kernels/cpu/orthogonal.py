@@ -46,8 +46,9 @@ def _multiply(
                 size = (height, panel_width(side - column))
                 result = (out + row * pitch + column, pitch)
                 panel = (right + level * pitch + column, pitch)
+                addend = (level > 0, result[0])
                 multiply_tile(
-                    size, result, level > 0, factors, panel, min(DEPTH, depth - level), (terms, 1)
+                    size, result, addend, factors, panel, min(DEPTH, depth - level), (terms, 1)
                 )
                 column += size[1]
             row += height
