@@ -1,4 +1,4 @@
-"""Demosaicing, deblurring and TV_p denoising on hand-written Numba and CUDA kernels."""
+"""Demosaicing, denoising, deblurring and merging on hand-written Numba and CUDA kernels."""
 
 import importlib.util
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lpdip.sensor import CFA, Noise, estimate_noise, mosaic
     from lpdip.tv import denoise_tvp, learn_tvp, total_variation
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CFA",

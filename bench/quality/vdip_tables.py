@@ -2,6 +2,7 @@
 
     python -m bench.quality.vdip_tables DATA --device cuda               # whole sets
     python -m bench.quality.vdip_tables DATA --crop 128 --images 6       # for a CPU
+    python -m bench.quality.vdip_tables DATA --brief                     # as the manual has them
 
 Each restoration is saved as it ends, so the command can be stopped and run again. The noise level
 is given, results are clipped to [0, 1], and no fit sees the clean image. The paper instead chose
@@ -13,6 +14,7 @@ import argparse
 import contextlib
 import functools
 import hashlib
+import itertools
 import zlib
 from pathlib import Path
 
@@ -34,7 +36,11 @@ MEASURES = {
 }
 
 
-def scores(image, clean):
+def cpsnr_alone(image, clean):
+    return {"CPSNR": metrics.cpsnr(image, clean)}
+
+
+def all_scores(image, clean):
     found = {"CPSNR": metrics.cpsnr(image, clean), "FSIMc": metrics.fsimc(image, clean)}
     for name, metric in (("PSNR", metrics.psnr), ("SSIM", metrics.ssim), ("FSIM", metrics.fsim)):
         for channel, letter in enumerate("RGB"):
@@ -52,18 +58,18 @@ class Experiment:
             lambda subset: common.photographs(options.data, subset, options.images, options.crop)
         )
 
-    def each(self, subset, method, array, level):
+    def each(self, subset, method, array, level, scores=all_scores):
         """Each measure, and the seconds, as an array over a set's images."""
         method = SETTINGS.get(method) or as_method(method)
         results = []
         for name, clean in self.photographs(subset).items():
             digest = hashlib.sha256(clean.tobytes()).hexdigest()[:8]
-            key = f"{name} {digest} {array} {level} {method} {self.device}"
-            work = functools.partial(self.restore, name, clean, method, array, level)
+            key = f"{name} {digest} {array} {level} {method} {self.device} {scores.__name__}"
+            work = functools.partial(self.restore, name, clean, method, array, level, scores)
             results.append(self.store.get(key, work))
         return {measure: np.array([each[measure] for each in results]) for measure in results[0]}
 
-    def restore(self, name, clean, method, array, level):
+    def restore(self, name, clean, method, array, level, scores):
         seed, sigma = zlib.crc32(name.encode()), common.LEVELS[level]
         cfa = lpdip.CFA.random(clean.shape, RATIOS[array], seed) if array in RATIOS else array
         raw = lpdip.mosaic(clean, cfa, sigma, rng=seed + 1)
@@ -147,6 +153,37 @@ def methods_table(experiment, number, subset):
     print(common.table(["Noise", "Measure", *methods, *yardstick], rows), flush=True)
 
 
+def brief_arrays_table(experiment):
+    """Bayer's CPSNR, and each other array's gain over it."""
+    rows, errors = [], []
+    for method, level in itertools.product(
+        experiment.options.array_methods, experiment.options.levels
+    ):
+        bayer, *others = (
+            experiment.each("kodak", method, array, level, cpsnr_alone)["CPSNR"]
+            for array in published.ARRAYS
+        )
+        gains, spreads = zip(*(gain(other - bayer).split(" ± ") for other in others), strict=True)
+        rows.append([f"`{method}`", level, bayer.mean(), *gains])
+        errors += spreads
+    print(common.table(["Method", "Noise", *published.ARRAYS], rows))
+    print(f"\nThe standard error of a gain is at most {max(errors)} dB.\n", flush=True)
+
+
+def brief_methods_table(experiment, subsets):
+    """Tables 2 to 4 as one: CPSNR / SSIM, averaged over the channels / FSIMc."""
+    methods, rows = experiment.options.methods, []
+    for subset, level in itertools.product(subsets, experiment.options.levels):
+        rows.append([subset, level])
+        for method in methods:
+            found = experiment.each(subset, method, "random2", level)
+            ssim = np.mean([found[measure] for measure in MEASURES[3]])
+            rows[-1].append(
+                f"{found['CPSNR'].mean():.2f} / {ssim:.3f} / {found['FSIMc'].mean():.3f}"
+            )
+    print(common.table(["Set", "Noise", *(f"`{method}`" for method in methods)], rows), flush=True)
+
+
 def times_table(experiment):
     methods, levels = experiment.options.methods, experiment.options.levels
     cells = []
@@ -167,6 +204,7 @@ def parse() -> argparse.Namespace:
     add("--levels", nargs="+", choices=common.LEVELS, default=list(common.LEVELS))
     add("--methods", nargs="+", choices=names, default=list(METHODS))
     add("--array-methods", nargs="+", choices=names, default=["vdip"], help="for Table 1")
+    add("--brief", action="store_true", help="print Tables 1 to 4 as two short ones")
     add(
         "--store", type=Path, default=Path("results/vdip_tables.json"), help="delete it to redo all"
     )
@@ -176,6 +214,13 @@ def parse() -> argparse.Namespace:
 def main():
     options = parse()
     experiment = Experiment(options)
+    subsets = ("kodak", "mcmaster") if options.data else ("kodak",)
+    if options.brief:
+        if 1 in options.tables:
+            brief_arrays_table(experiment)
+        if MEASURES.keys() & options.tables:
+            brief_methods_table(experiment, subsets)
+        return
     for number in options.tables:
         if number == 1:
             for method in options.array_methods:
@@ -183,7 +228,7 @@ def main():
         elif number == 5:
             times_table(experiment)
         else:
-            for subset in ("kodak", "mcmaster") if options.data else ("kodak",):
+            for subset in subsets:
                 methods_table(experiment, number, subset)
 
 

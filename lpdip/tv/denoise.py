@@ -41,18 +41,38 @@ class ConvergenceWarning(RuntimeWarning):
 
 @dataclass(frozen=True, eq=False)
 class DenoiseInfo:
-    """How `denoise_tvp` came to its result. Pass it back as `start` to go on from there."""
+    """How `denoise_tvp` came to its result. Pass it back as `start` to go on from there.
 
-    alpha: Any  # as given; or as chosen, which for opponent colours is (luminance, chrominance)
+    Attributes
+    ----------
+    alpha, p, tol
+        As given, or as chosen. A chosen alpha for opponent colours is (luminance, chrominance).
+    distance : float
+        A bound on the RMS distance from the minimiser. It is proved unless pixels are missing.
+    gap : float
+        The duality gap: the objective is at most this far above its minimum.
+    iterations : int
+        On the image's own grid, for the slowest channel.
+    converged : bool
+        Whether the run reached its tolerance.
+    state : (array, array)
+        The result and its dual field, by plane.
+    colour : bool
+        Whether the planes are opponent colours, or the channels.
+    weights : array or None
+        As given, or from the noise.
+    """
+
+    alpha: Any
     p: float
     tol: float
-    distance: float  # bounds the RMS distance from the minimiser; proved unless pixels are missing
-    gap: float  # the duality gap: the objective is at most this far above its minimum
-    iterations: int  # on the image's own grid, for the slowest channel
+    distance: float
+    gap: float
+    iterations: int
     converged: bool
-    state: tuple[Array, Array] = field(repr=False)  # u and its dual field, by plane
-    colour: bool = False  # whether the planes are opponent colours, or the channels
-    weights: Array | None = field(default=None, repr=False)  # as given, or from the noise
+    state: tuple[Array, Array] = field(repr=False)
+    colour: bool = False
+    weights: Array | None = field(default=None, repr=False)
 
 
 def denoise_tvp(
