@@ -21,6 +21,7 @@ from lpdip.cli import parser as command_line
 
 FOLDER = Path(__file__).with_name("reference")
 NOTICE = "<!-- Written by docs/make_reference.py. Edit the source, and run it again. -->"
+COMMENTED_FIELD = re.compile(r"^    ([a-z]\w*): .*?  # (?!type:|noqa)(.*)", re.MULTILINE)
 
 # A page for each of these modules, with the names in its `__all__`.
 MODULES = [
@@ -102,7 +103,7 @@ def signature(name, function):
     plain = [each.replace(annotation=each.empty) for each in found if each.name != "self"]
     text = name + str(inspect.Signature([each for each in plain if each.name[0] != "_"]))
     lines = [""]
-    for part in re.split(r"(?<=,) ", text):
+    for part in re.split(r"(?<=,) (?=[a-z*])", text):
         if len(lines[-1] + part) > 90:
             lines.append(" " * len(name))
         lines[-1] += f" {part}" if lines[-1] else part
@@ -126,7 +127,11 @@ def entry(path, thing):
     yield f"## {path.rpartition('.')[2]}"
     yield code(path if is_protocol else signature(path, thing))
     yield from described(thing)
-    for call, member in members(thing) if inspect.isclass(thing) else ():
+    if not inspect.isclass(thing):
+        return
+    if fields := COMMENTED_FIELD.findall(inspect.getsource(thing)):
+        yield table(["Attribute", "Comment"], [(f"`{name}`", text) for name, text in fields])
+    for call, member in members(thing):
         yield f"**`{thing.__name__}.{' '.join(call.split())}`**"
         yield from described(member)
 

@@ -52,7 +52,7 @@ def test_docstring_examples(name):
 
 
 def test_every_dotted_name_in_the_manual_needs_only_the_one_import():
-    names = sorted(set(re.findall(r"(?<![\w/.-])lpdip(?:\.[A-Za-z_]\w*)+", TEXT)))
+    names = sorted(set(re.findall(r"(?<![\w/.-])lpdip(?!\.md)(?:\.[A-Za-z_]\w*)+", TEXT)))
     assert "lpdip.training.train" in names
     # The package forgets its parts each time, lest one name's import make another work.
     forget = "[delattr(lpdip, n) for n, v in list(vars(lpdip).items()) if 'lpdip.' in repr(v)[:16]]"
