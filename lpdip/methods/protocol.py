@@ -47,7 +47,7 @@ class Report(Protocol):
 
 
 class Restorer(Protocol):
-    """Picklable, with no device arrays, and safe to call from several threads at once."""
+    """Restores one tile. It must be picklable, hold no device arrays, and be thread-safe."""
 
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
@@ -57,19 +57,19 @@ class Restorer(Protocol):
 
 @runtime_checkable
 class Method(Protocol):
-    """A frozen dataclass of settings, which checks them when it is made.
+    """A way to restore tiles. It is a frozen dataclass of settings, checked when it is made.
 
     One that has an attribute `slices` is given up to that many neighbouring slices of a plain grey
     stack at once, as channels.
     """
 
     def layout(self, observation: Observation) -> Layout:
-        """Quick. It is also the place to refuse a job, such as one that lacks a package."""
+        """Say quickly how the work may be cut into tiles, or refuse the job by raising."""
 
     def prepare(
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
-        """Whatever all tiles share, in time and memory that do not grow with the frame."""
+        """Do the work that all tiles share, at a cost that does not grow with the frame."""
 
 
 def unreported(step: int, total: int, image: Callable[[], Array] | None = None) -> None:

@@ -6,7 +6,7 @@ from lpdip_kernels.contract import Operand
 
 
 def add(tape: Tape, x: Tensor, addend: Tensor | None = None) -> Tensor:
-    """`x + addend`, stored."""
+    """The sum of two tensors, for a `Layer` with branches."""
     addend = as_addend(tape, addend, x.shape)
     out = tape.store(x.shape, tape.kernels.combine, x.operand, addend=addend)
     tape.on_backward(lambda: tape.share(out, x, addend))
@@ -20,7 +20,7 @@ def as_addend(tape: Tape, addend: Tensor | None, shape: Shape) -> Tensor | None:
 
 
 def stored(tape: Tape, x: Tensor) -> Tensor:
-    """`x` with no map left to apply."""
+    """`x` as an image in memory, with any pending normalisation, bias or LeakyReLU applied."""
     return x if x.operand.is_plain else add(tape, x)
 
 

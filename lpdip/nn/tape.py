@@ -17,7 +17,7 @@ Shape = tuple[int, int, int, int]  # batch, height, width, channels
 
 @dataclass(eq=False)
 class Tensor:
-    """Stored activations, and the map that the next kernel applies as it reads them."""
+    """Stored activations, and the scale, shift and LeakyReLU that the next kernel applies."""
 
     shape: Shape
     operand: Operand

@@ -12,7 +12,7 @@ BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """What `demosaic` and `restore` pass to their `callback`.
+    """What `demosaic`, `denoise`, `restore` and `merge` pass to their `callback`.
 
     Attributes
     ----------
