@@ -10,12 +10,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from lpdip import checks
 from lpdip.operators import Mosaic, Operator
 from lpdip.sensor import CFA, Noise
 from lpdip_kernels import Array, Kernels
+from lpdip_kernels.formulas import ONE, ZERO
+from lpdip_kernels.jit import formula
+from lpdip_kernels.primitives import select
 
 BRIGHTEST = 1e12  # in working units, so that squares stay finite in float32
 
@@ -158,18 +163,33 @@ class Observation:
 
     def load(self, kernels: Kernels) -> Tile:
         """All of this observation, at 16 bytes a reading: crop a large one first."""
-        xp, layout = kernels.xp, {"cfa": self.cfa, "channel_axis": self.operator.colour_axis}
-        readings = kernels.asarray(self.raw, float) / self.scale
-        present = abs(readings) < BRIGHTEST
-        if self.cfa is not None and not (sensitive := abs(self.cfa.filters).sum(axis=1) > 0).all():
-            present &= kernels.asarray(sensitive[self.cfa.indices(self.shape)])
+        raw = kernels.asarray(self.raw, checks.result_type(self.raw))
+        readings, present = (kernels.xp.empty(raw.shape, np.float32) for _ in range(2))
+        layout: dict[str, Any] = {"cfa": self.cfa, "channel_axis": self.operator.colour_axis}
         noise = self.noise.scaled(1 / self.scale)
-        sigma, gain, offset = noise.maps(readings, **layout)  # type: ignore[arg-type]
-        if np.any(noise.offset) or np.any(self.pedestal):
-            pedestal = Noise(offset=self.pedestal / self.scale).maps(readings, **layout)[2]  # type: ignore[arg-type]
-            readings -= pedestal
+        sigma, gain = (_dense(each, kernels) for each in noise.maps(readings, **layout)[:2])
+        if np.any(self.pedestal):
+            raw = raw - _dense(Noise(offset=self.pedestal).maps(raw, **layout)[2], kernels)
+        if np.any(abs(rest := self.pedestal / self.scale - noise.offset) > 1e-9):
             # A tile's shot noise starts at black, so the rest of the offset joins the read noise.
-            sigma = xp.sqrt((sigma * sigma + gain * (pedestal - offset)).clip(0, None))
-        arrays = xp.where(present, readings, 0), present, sigma, gain
-        floats = (array.astype(np.float32, order="C") for array in arrays)
-        return Tile(*floats, self.operator, kernels, self.noise.correlation)  # type: ignore[call-arg]
+            rest = Noise(offset=rest).maps(readings, **layout)[2]
+            sigma = kernels.xp.sqrt((sigma * sigma + gain * rest).clip(0, None))
+        if self.cfa is not None and not (sensitive := self.cfa.filters.any(axis=1)).all():
+            is_read = kernels.asarray(sensitive[self.cfa.indices(self.shape)])
+            raw = kernels.xp.where(is_read, raw, raw.dtype.type(np.nan))
+        kernels.each(_scaled, raw.size, readings, present, raw, np.float64(1 / self.scale))()
+        return Tile(readings, present, sigma, gain, self.operator, kernels, self.noise.correlation)
+
+
+def _dense(values: Array, kernels: Kernels) -> Array:
+    """A contiguous copy. NumPy is slow to broadcast over a few channels, and quick over rows."""
+    out = kernels.xp.empty(values.shape, values.dtype)
+    out[...] = values[:1].copy() if values.strides[0] == 0 else values
+    return out
+
+
+@formula
+def _scaled(i: int, readings: Any, present: Any, raw: Any, factor: Any) -> None:
+    value = np.float32(raw[i] * factor)
+    is_read = abs(value) < np.float32(BRIGHTEST)
+    readings[i], present[i] = select(is_read, value, ZERO), select(is_read, ONE, ZERO)

@@ -1,5 +1,6 @@
 """Separable filters, on either device."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -57,7 +58,7 @@ def bind_separable(
             kernels, result, source, line[::-1] if adjoint else line, spacing * inner
         )
         if edges and len(line) > 1:
-            rows = _edge_rows(values.shape[axis], line, spacing, edges, adjoint)
+            rows = _edge_rows(values.shape[axis], tuple(line), line.dtype, spacing, edges, adjoint)
             runs = -(-inner // RUN)
             count = math.prod(values.shape[:axis]) * runs
             sides = len(rows.places), values.shape[axis], inner, runs
@@ -99,13 +100,16 @@ class _EdgeRows(NamedTuple):
     weights: np.ndarray
 
 
-def _edge_rows(length: int, taps: np.ndarray, spacing: int, edges: str, adjoint: bool) -> _EdgeRows:
+@functools.lru_cache(maxsize=64)
+def _edge_rows(
+    length: int, taps: tuple[float, ...], dtype: np.dtype, spacing: int, edges: str, adjoint: bool
+) -> _EdgeRows:
     radius = len(taps) // 2 * spacing
     distance = np.minimum(np.arange(length), np.arange(length)[::-1])
     places, near = np.flatnonzero(distance < radius), np.flatnonzero(distance < 2 * radius)
     extended = np.pad(np.arange(1, length + 1), radius, edges) - 1  # type: ignore[call-overload]
     rows, columns, weights = np.broadcast_arrays(
-        near[:, None], extended[near[:, None] + spacing * np.arange(len(taps))], taps
+        near[:, None], extended[near[:, None] + spacing * np.arange(len(taps))], np.array(taps)
     )
     inside = columns >= 0
     if adjoint:
@@ -114,7 +118,7 @@ def _edge_rows(length: int, taps: np.ndarray, spacing: int, edges: str, adjoint:
     firsts, ends = (places - radius).clip(0), (places + radius + 1).clip(max=length)
     starts, which = np.cumsum([0, *(ends - firsts)]), np.searchsorted(places, rows[kept])
     sums = np.bincount(starts[which] + columns[kept] - firsts[which], weights[kept], starts[-1])
-    return _EdgeRows(places, firsts, starts, sums.astype(taps.dtype))
+    return _EdgeRows(places, firsts, starts, sums.astype(dtype))
 
 
 @formula

@@ -15,7 +15,6 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.observation import Tile
-from lpdip.operators import Identity, Mosaic
 from lpdip.pipeline import stars
 from lpdip.sensor import CFA
 from lpdip.sensor.local_colour import local_colour
@@ -55,13 +54,7 @@ class Strength:
 
 def finish(image: Array, tile: Tile, strength: Strength) -> Array:
     """Finish a method's result for `tile`, in place."""
-    if tile.responses is not None:
-        stars.conserve_flux(image, tile)
-    elif isinstance(tile.operator, Identity):
-        for channel in range(image.shape[2]):
-            plane = image[..., channel : channel + 1].copy()
-            stars.conserve_flux(plane, _as_mosaic(tile, channel))
-            image[..., channel] = plane[..., 0]
+    stars.conserve_flux(image, tile)
     if strength == Strength():
         return image
     if tile.responses is None:
@@ -72,14 +65,6 @@ def finish(image: Array, tile: Tile, strength: Strength) -> Array:
         image += colour * _lost_colour(image, tile)
     image += grain * _in_grey(tile.residual(image), tile.responses)
     return image
-
-
-def _as_mosaic(tile: Tile, channel: int) -> Tile:
-    """One channel of a plain image, as the readings of a sensor with a single filter."""
-    arrays = (
-        each[..., channel].copy() for each in (tile.readings, tile.present, tile.sigma, tile.gain)
-    )
-    return Tile(*arrays, Mosaic([[[1]]]), tile.kernels)  # type: ignore[call-arg]
 
 
 def _chrominance(image: Array) -> Array:

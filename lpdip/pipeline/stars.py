@@ -4,16 +4,17 @@ A denoiser shrinks a point of light and pulls it towards grey. The sum
 of the readings around it has no such bias, so it sets the flux, and the method only the shape.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy import float32
 
 from lpdip.observation import Tile
+from lpdip.operators import Identity
 from lpdip.sensor.reading import bands_of
 from lpdip_kernels import Array
 from lpdip_kernels.jit import formula
+from lpdip_kernels.primitives import larger, smaller
 
 RADIUS, TAPER = 9, 5  # of the aperture, and of its soft edge
 RING_PIXELS = 16  # at that radius, which give a star's sky
@@ -35,52 +36,76 @@ _TINY = 1e-100
 
 
 def conserve_flux(image: Array, tile: Tile) -> None:
-    """Correct each isolated star in the contiguous `image` by what its readings add up to."""
-    kernels, (rows, columns, heights) = tile.kernels, _find(image, tile)
-    if not len(rows):
+    """Correct each isolated star in the contiguous `image` by what its readings add up to.
+
+    A mosaic's stars are sought in its mean colour, and a plain image's in each channel apart.
+    """
+    kernels, cfa = tile.kernels, tile.operator.cfa
+    if min(tile.shape) <= 2 * RADIUS or (cfa is None and not isinstance(tile.operator, Identity)):
         return
-    places = (rows[:, None, None] + _DOWN) * tile.shape[1] + columns[:, None, None] + _ACROSS
-    is_near = np.zeros(tile.readings.size, bool)
-    is_near[places] = True
-    near = kernels.asarray(np.flatnonzero(is_near))
-    places = (is_near.cumsum() - 1)[places]  # from here on, among those pixels alone
-    colours, *read = (
-        kernels.to_host(values.reshape(-1, *values.shape[2:])[near])
-        for values in (image, tile.readings, tile.responses, tile.sigma, tile.gain)
+    planes = image  # in either case, with one value for each reading
+    if cfa is not None:
+        planes = kernels.xp.empty((*tile.shape, 1), np.float32)
+        kernels.each(_mean, planes.size, planes, image, *bands_of(image))()
+    centres, heights = _find(planes, tile)
+    if not len(centres):
+        return
+    around = centres[:, None, None] + _steps(planes, _DOWN, _ACROSS)
+    near, places = np.unique(around, return_inverse=True)
+    places = places.reshape(around.shape)  # from here on, among those readings alone
+    bands, index = image.reshape(planes.size, -1), kernels.asarray(near)
+    colours = kernels.to_host(bands[index]).astype(float)
+    readings, present, sigma, gain = (
+        _at(values, index, tile) for values in (tile.readings, tile.present, tile.sigma, tile.gain)
     )
+    responses = present[:, None]
+    if cfa is not None:
+        responses = responses * cfa.filters[cfa.indices_at(*np.divmod(near, tile.shape[1]))]
     batches = [slice(start, start + BATCH) for start in range(0, len(places), BATCH)]
 
     # Where apertures overlap, a pixel goes mostly to the nearer and brighter star.
-    covered, claimed, changes = np.zeros(len(near)), np.zeros(len(near)), np.zeros(colours.shape)
-    for batch in batches:
-        np.add.at(covered, places[batch], np.broadcast_to(_APERTURE, places[batch].shape))
-        np.add.at(claimed, places[batch], heights[batch, None, None] * _CLAIM)
-    shares = covered.clip(0, 1) / (claimed + _TINY)
+    claims = heights[:, None, None] * _CLAIM
+    covered, claimed = (
+        np.bincount(places.ravel(), np.broadcast_to(weights, places.shape).ravel())
+        for weights in (_APERTURE, claims)
+    )
+    shares, changes = covered.clip(0, 1) / (claimed + _TINY), np.zeros(colours.shape)
     for batch in batches:
         at = places[batch]
-        around = [values[at].astype(float) for values in read]
-        apertures = heights[batch, None, None] * _CLAIM * shares[at]
-        np.add.at(changes, at, _changes(colours[at].astype(float), around, apertures))
-    image.reshape(-1, image.shape[2])[near] += kernels.asarray(changes, np.float32)
+        read = [values[at] for values in (readings, responses, sigma, gain)]
+        np.add.at(changes, at, _changes(colours[at], read, claims[batch] * shares[at]))
+    bands[index] += kernels.asarray(changes, np.float32)
 
 
-def _find(image: Array, tile: Tile) -> list[np.ndarray]:
-    """The rows, columns and heights of the peaks that stand alone on an even sky."""
-    kernels, (height, width) = tile.kernels, tile.shape
-    if min(height, width) <= 2 * RADIUS:
-        return [np.empty(0, int)] * 3
-    grey, heights = (kernels.xp.zeros(tile.shape, np.float32) for _ in range(2))
-    kernels.each(_mean, grey.size, grey, image, *bands_of(image))()
-    given = grey, tile.sigma, tile.gain, kernels.asarray(_RING[0] * width + _RING[1]), width
-    kernels.each(_star_height, (height - 2 * RADIUS) * width, heights, *given)()
-    places = kernels.xp.flatnonzero(heights[:, RADIUS:-RADIUS])
-    rows, columns = np.divmod(kernels.to_host(places), width - 2 * RADIUS)
-    columns += RADIUS
-    return [
-        rows,
-        columns,
-        kernels.to_host(heights[kernels.asarray(rows), kernels.asarray(columns)]),
-    ]
+def _steps(planes: Array, down: Any, across: Any) -> Any:
+    """From a value of (height, width, channels) to those of its channel so far away."""
+    return (down * planes.shape[1] + across) * planes.shape[2]
+
+
+def _at(values: Array, index: Array, tile: Tile) -> np.ndarray:
+    return tile.kernels.to_host(values.reshape(-1)[index]).astype(float)
+
+
+def _find(planes: Array, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+    """The flat indices and the heights of the peaks that stand alone on an even sky."""
+    kernels, (_, width, channels) = tile.kernels, planes.shape
+    first, ring = _steps(planes, RADIUS, RADIUS), _steps(planes, *_RING)
+    marks = kernels.xp.empty(planes.size - 2 * first, np.uint8)
+    given = planes, tile.sigma, first, _steps(planes, 1, 0), channels, *ring.tolist()
+    kernels.each(_may_be_star, marks.size, marks, *given)()
+    centres = first + kernels.to_host(kernels.xp.flatnonzero(marks.view(bool)))
+    centres = centres[(centres // channels - RADIUS) % width < width - 2 * RADIUS]
+    if not len(centres):
+        return centres, np.empty(0)
+    # The ring's least, median and upper quartile: a neighbouring star may take a quarter of it.
+    ranked = np.sort(_at(planes, kernels.asarray(centres[:, None] + ring), tile))
+    least, sky, upper = ranked[:, [0, RING_PIXELS // 2, 3 * RING_PIXELS // 4]].T
+    index = kernels.asarray(centres)
+    own, sigma, gain = (_at(values, index, tile) for values in (planes, tile.sigma, tile.gain))
+    noise = np.sqrt(gain * sky.clip(0) + sigma**2)
+    needed = ISOLATION * (upper - least) + LEAST_SIGMAS * noise + LEAST_CONTRAST * abs(sky)
+    is_star = own - sky > needed
+    return centres[is_star], (own - sky)[is_star]
 
 
 @formula
@@ -92,31 +117,30 @@ def _mean(pixel: int, out: Any, image: Any, *bands: int) -> None:
 
 
 @formula
-def _star_height(
-    index: int, heights: Any, grey: Any, sigma: Any, gain: Any, ring: Any, width: int
+def _may_be_star(
+    i: int, marks: Any, planes: Any, sigma: Any, first: int, down: int, across: int, *ring: int
 ) -> None:
-    """Write a star's height over its sky. `index` counts pixels from the row `RADIUS` on."""
-    pixel = index + RADIUS * width
-    own, is_peak = grey[pixel], True
-    for step in (1, width - 1, width, width + 1):
-        is_peak &= (own > grey[pixel + step]) & (own >= grey[pixel - step])
-    if not is_peak or not RADIUS <= pixel % width < width - RADIUS:
-        return
-    # The ring's least, median and upper quartile: a neighbouring star may take a quarter of it.
-    least = sky = upper = own
-    for k in range(RING_PIXELS):
-        value, rank = grey[pixel + ring[k]], 0
-        for other in range(RING_PIXELS):
-            rival = grey[pixel + ring[other]]
-            rank += (rival < value) | ((rival == value) & (other < k))
-        least = value if rank == 0 else least
-        sky = value if rank == RING_PIXELS // 2 else sky
-        upper = value if rank == 3 * RING_PIXELS // 4 else upper
-        if rank <= RING_PIXELS // 2 and value >= own:
-            return
-    noise = math.sqrt(gain[pixel] * max(sky, float32(0)) + sigma[pixel] * sigma[pixel])
-    if own - sky > ISOLATION * (upper - least) + LEAST_SIGMAS * noise + LEAST_CONTRAST * abs(sky):
-        heights[pixel] = own - sky
+    """Mark the peaks that pass `_find`'s test with bounds for its quantiles. It has no branch."""
+    at = first + i
+    own = planes[at]
+    before = larger(
+        larger(planes[at - across], planes[at - down]),
+        larger(planes[at - down - across], planes[at - down + across]),
+    )
+    after = larger(
+        larger(planes[at + across], planes[at + down]),
+        larger(planes[at + down + across], planes[at + down - across]),
+    )
+    # The upper quartile is no less than the least of four groups' largest.
+    least = upper = own
+    for group in range(4):
+        most = planes[at + ring[group]]
+        for k in range(len(ring) // 4):
+            value = planes[at + ring[4 * k + group]]
+            least, most = smaller(least, value), larger(most, value)
+        upper = smaller(upper, most)
+    is_high = own - least > ISOLATION * (upper - least) + LEAST_SIGMAS * sigma[at]
+    marks[i] = (own > after) & (own >= before) & is_high
 
 
 def _changes(image: np.ndarray, around: list[np.ndarray], apertures: np.ndarray) -> np.ndarray:
@@ -136,7 +160,8 @@ def _changes(image: np.ndarray, around: list[np.ndarray], apertures: np.ndarray)
     filters = responses * over_white[..., None]
 
     def moments(weights: np.ndarray) -> np.ndarray:
-        return np.einsum("nyxc,nyxd->ncd", weights[..., None] * filters, filters, optimize=True)
+        rows = len(filters), -1, filters.shape[3]
+        return (weights[..., None] * filters).reshape(rows).swapaxes(1, 2) @ filters.reshape(rows)
 
     sums = np.einsum(
         "nyx,nyxc->nc", apertures * over_white * (readings - (responses * sky).sum(axis=3)), filters
@@ -144,9 +169,7 @@ def _changes(image: np.ndarray, around: list[np.ndarray], apertures: np.ndarray)
     variances = (gain * (responses * image).sum(axis=3).clip(0) + sigma**2) * over_white**2
     squares = fluxes.mean(axis=1, keepdims=True) ** 2
     errors = moments(apertures**2 * variances + SHAPE_ERROR**2 * squares * _EVENLY)
-    errors += (1e-12 * squares + _TINY) * np.eye(
-        image.shape[3]
-    )  # for colours with no reading at all
+    errors += (1e-12 * squares + _TINY) * np.eye(image.shape[3])  # for a colour with no reading
     seen, prior = moments(smooth), COLOUR_ERROR**2 * squares
     misses = np.linalg.solve(prior * seen @ seen + errors, sums[..., None] - seen @ fluxes)
     trust = 1 / (1 + (shapes.max(axis=(1, 2), keepdims=True) / SHARPEST) ** 8)

@@ -98,17 +98,25 @@ class CFA:
         indices = np.arange(len(self.filters), dtype=self.tile.dtype)
         return self.per_pixel(indices, _checked_shape(shape))
 
+    def indices_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The index in `filters` of the pixels at some rows and columns, which broadcast."""
+        down, across = self.tile.shape
+        # NumPy divides by one number many times faster than it takes a remainder.
+        return self.tile.take(
+            (rows - rows // down * down) * across + columns - columns // across * across
+        )
+
     def weights(self, shape: tuple[int, ...]) -> np.ndarray:
         """The response of each pixel of an image, as float32 (height, width, bands)."""
         return self.per_pixel(self.filters.astype(np.float32), _checked_shape(shape))
 
-    def per_pixel(self, values: np.ndarray, shape: tuple[int, int], top: int = 0) -> np.ndarray:
-        """From `values` for each of `filters`, those of each pixel from the row `top` on."""
+    def per_pixel(
+        self, values: np.ndarray, shape: tuple[int, int], top: int = 0, left: int = 0
+    ) -> np.ndarray:
+        """From `values` for each of `filters`, those of each pixel from `top` and `left` on."""
         (height, width), (down, across) = shape, self.tile.shape
-        rows = self.tile[:, :width][np.arange(top, top + min(height, down)) % down]
-        if width > across:
-            rows = rows.take(np.arange(width) % across, axis=1)
-        period = values.take(rows, axis=0)
+        rows = self.tile[np.arange(top, top + min(height, down)) % down]
+        period = values.take(rows.take(np.arange(left, left + width) % across, axis=1), axis=0)
         return period if height <= down else period.take(np.arange(height) % down, axis=0)
 
     def for_shape(self, shape: tuple[int, ...]) -> CFA:
@@ -231,3 +239,6 @@ def _one_period(tile: np.ndarray) -> np.ndarray:
         if repeats and np.array_equal(tile[period:], tile[:-period]):
             return tile[:period]
     return tile
+
+
+ONE_FILTER = CFA([[[1]]])  # each channel of a plain image is a mosaic of this

@@ -94,7 +94,9 @@ def _measure_and_prepare():
     raw = kernels.xp.ones((32, 32), np.float32)
     local_colour(kernels, raw, image, [0.25, 0.5, 0.25])
     row_profiles(raw, cfa, lpdip.Noise(0.1), kernels)
-    find_defects(raw, cfa, 0.1)
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr(arrays, "POISON", 1)  # so that the first kernel seems to have marked some
+        find_defects(kernels.xp.ones((4, 4), np.float32), cfa, 0.1)
     lpdip.merge(np.ones((2, 16, 16)), cfa, sigma=0.1, strength=0)
 
 

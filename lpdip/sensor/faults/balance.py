@@ -36,22 +36,26 @@ def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.nd
 
 def _cell_colours(raw: Array, cfa: CFA, noise: Noise, side: int, kernels: Kernels) -> np.ndarray:
     """The least-squares colours in blocks spread over the mosaic, as (blocks, 4 cells, 3)."""
-    down, across = (
-        np.linspace(0, length - 2 * side, min(BLOCKS_A_SIDE, length // (2 * side)), dtype=int)
-        for length in raw.shape
-    )
-    within = np.arange(2 * side).reshape(2, side)
-    # The axes are blocks down and across, cells down and across, and pixels down and across.
-    rows = down.reshape(-1, 1, 1, 1, 1, 1) + within.reshape(2, 1, side, 1)
-    columns = across.reshape(-1, 1, 1, 1, 1) + within.reshape(2, 1, side)
-    rows, columns = (each.reshape(-1, 4, side**2) for each in np.broadcast_arrays(rows, columns))
-    which = cfa.tile[rows % len(cfa.tile), columns % cfa.tile.shape[1]]
-    responses, offsets = cfa.filters[which], np.broadcast_to(noise.offset, len(cfa.filters))[which]
+    rows, columns = (_block_places(length, 2 * side) for length in raw.shape)
+
+    def by_cell(values: Array) -> Array:
+        blocks = values.reshape(len(rows) // (2 * side), 2, side, -1, 2, side)
+        return blocks.transpose(0, 3, 1, 4, 2, 5).reshape(-1, 4, side**2)
+
+    which = by_cell(cfa.indices_at(rows[:, None], columns))
+    responses, offsets = cfa.filters.take(which, 0), np.ravel(noise.offset).take(which, mode="clip")
     normal = responses.swapaxes(2, 3) @ responses
-    readings = raw[kernels.asarray(rows), kernels.asarray(columns)].astype(float)
+    readings = by_cell(raw[kernels.asarray(rows)][:, kernels.asarray(columns)]).astype(float)
     is_read = abs(readings) < min(noise.limits[1], 1e30)
     readings = kernels.xp.where(is_read, readings - kernels.asarray(offsets), 0)
     sums = readings[..., None, :] @ kernels.asarray(responses)
     usable = kernels.to_host(is_read.all(axis=(1, 2)))
     usable &= (np.linalg.det(normal) > 1e-6 * (normal.trace(axis1=2, axis2=3) / 3) ** 3).all(axis=1)
     return np.linalg.solve(normal[usable], kernels.to_host(sums)[usable].swapaxes(2, 3))[..., 0]
+
+
+def _block_places(length: int, side: int) -> np.ndarray:
+    """The pixels of evenly spread blocks, along one axis."""
+    count = min(BLOCKS_A_SIDE, length // side)
+    starts = np.arange(count) * (length - side) // max(count - 1, 1)
+    return (starts[:, None] + np.arange(side)).ravel()

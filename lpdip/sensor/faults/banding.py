@@ -6,6 +6,7 @@ stripes or wood grain are left alone. For columns, transpose the frame.
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -63,16 +64,16 @@ def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
 
 
 def column_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
-    shading = None if noise.shading is None else noise.shading.transpose(1, 0, 2)
-    return row_offsets(raw.T, cfa.T, dataclasses.replace(noise, shading=shading), kernels)
+    if noise.shading is not None:
+        noise = dataclasses.replace(noise, shading=noise.shading.transpose(1, 0, 2))
+    return row_offsets(raw.T, cfa.T, noise, kernels)
 
 
 def _lag(profiles: Profiles) -> int:
     """The nearest that rows with the same colours lie."""
     seen = profiles.weights > 0
-    pairs = np.array(
-        [(seen[..., lag:] & seen[..., :-lag]).mean() for lag in range(1, LONGEST_LAG + 1)]
-    )
+    both = (seen[..., lag:] & seen[..., :-lag] for lag in range(1, LONGEST_LAG + 1))
+    pairs = np.array([np.count_nonzero(each) / each.size for each in both])
     return 1 + int(np.argmax(pairs >= 0.8 * pairs.max()))
 
 
@@ -129,21 +130,20 @@ class Comb(NamedTuple):
 
 def _comb(steps: Halves, lag: int) -> Comb | None:
     """Evenly spaced single rows that are all high or all low, if there clearly are such."""
-    shared, rows = steps.shared_and_apart()[0], np.arange(len(steps.left))
+    shared = steps.shared_and_apart()[0]
     if not (spread := np.median(abs(shared)) / MAD):
         return None
 
-    ranked = np.sort(abs(shared))
-
-    def folded(period: int) -> np.ndarray:
-        """The mean at each phase, in standard errors. Edges fewer than its rows are clipped."""
-        cycles = len(rows) / period
-        limit = ranked[-int(cycles / 2)]
-        return np.bincount(rows % period, shared.clip(-limit, limit)) / (spread * np.sqrt(cycles))
-
-    periods = [period for period in PERIODS if 8 * period <= len(rows)]
-    period = max(periods, key=lambda period: abs(folded(period)).max())
-    scores = folded(period)
+    # The mean at each phase, in standard errors. Edges fewer than a period's rows are clipped.
+    periods, bins = _folding(len(shared))
+    cycles = len(shared) / periods[:, None]
+    limits = np.sort(abs(shared))[-(cycles / 2).astype(int)]
+    clipped = np.maximum(np.minimum(shared, limits), -limits)
+    sums = np.bincount(bins, clipped.ravel(), len(periods) * PERIODS.stop).reshape(len(periods), -1)
+    folded = sums / (spread * np.sqrt(cycles))
+    best = int(abs(folded).max(axis=1).argmax())
+    period = int(periods[best])
+    scores = folded[best, :period]
     place = int(abs(scores).argmax())
     # A row that is off moves its own step, and by half as much those `lag` above and below.
     others = np.delete(scores, np.array([place, place - lag, place + lag]) % period)
@@ -151,6 +151,14 @@ def _comb(steps: Halves, lag: int) -> Comb | None:
     if abs(scores[place]) < 2 * CLEAR or not is_single:  # twice, for the many tries
         return None
     return Comb(period, place + lag, float(shared[place::period].mean()))
+
+
+@functools.lru_cache(maxsize=8)
+def _folding(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The periods that repeat often enough; and for each period and row, the bin of that phase."""
+    periods = np.array([period for period in PERIODS if 8 * period <= rows])
+    phases = np.arange(rows) % periods[:, None]
+    return periods, (phases + PERIODS.stop * np.arange(len(periods))[:, None]).ravel()
 
 
 def _moves_most_readings(comb: Comb, raw: Array, cfa: CFA, kernels: Kernels) -> bool:

@@ -5,29 +5,35 @@ are then judged on the host, with their neighbours of every colour.
 """
 
 import enum
+import functools
 import math
 from typing import Any
 
 import numpy as np
+from numpy import float32
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.sensor.cfa import CFA, as_cfa
+from lpdip.sensor.cfa import CFA, ONE_FILTER, as_cfa
 from lpdip.sensor.estimation.estimate import estimate_noise
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic
+from lpdip.sensor.shading import shading_at
 from lpdip.strips import strips
 from lpdip_kernels import Array, Kernels
+from lpdip_kernels.formulas import HALF, INFINITY, ZERO
 from lpdip_kernels.jit import formula
-from lpdip_kernels.primitives import larger, smaller
+from lpdip_kernels.primitives import larger, like, select, smaller
 
 SIGMAS = 6  # noise alone goes this far once in some hundred million readings
 CONTRAST, RMS_CONTRAST = 4, 8  # times the neighbours' largest and RMS departure from their levels
 LEAST_SPILL = 0.03  # of a point of light, onto each pixel beside it
 RADII = range(2, 6)  # of the window, which is the smallest that holds enough of each colour
 SAMPLED_SIDE = 28
-ENOUGH, FEWEST = 6, 3  # others of its colour around a reading: as a rule, and at the least
+ENOUGH = 6  # others of its colour around a reading
 MANY_STARS = 10
+SCREENED = 8  # neighbours that every reading is compared with; few are left to meet the rest
+STRIP_VALUES = 2**19
 
 
 class Verdict(enum.IntEnum):
@@ -74,40 +80,15 @@ def find_defects(
 
 def defect_places(raw: Array, cfa: CFA | None, noise: Noise, kernels: Kernels) -> np.ndarray:
     """The defects' indices along each axis of `raw`, as (axes, count) on the host."""
-    array, (height, width) = cfa or CFA([[[1]]]), raw.shape[:2]
-    channels, (radius, steps, likeliest) = math.prod(raw.shape[2:]), _window(array)
-    offsets = steps[0] * (width + 2 * radius) + steps[1]
-    shading = 1.0 if noise.shading is None else float(noise.shading.min())
-    least = (shading * np.min(noise.sigma)) ** 2, shading * np.min(noise.gain), np.max(noise.offset)
-    found, verdicts = [np.empty((3, 0), int)], [np.empty(0, int)]
-    for rows in strips(raw.shape):
-        # With a rim of neighbouring rows, or else of NaN, no window needs to mind an edge.
-        wider = slice(max(rows.start - radius, 0), min(rows.stop + radius, height))
-        rim = (radius - rows.start + wider.start, radius - wider.stop + rows.stop), (radius, radius)
-        colours = np.pad(array[wider].indices(raw[wider].shape), rim)
-        values = kernels.xp.full((*colours.shape, channels), np.nan)
-        inside = values[rim[0][0] : len(values) - rim[0][1], radius:-radius]
-        inside[...] = raw[wider].reshape(inside.shape)
-        marks, first = kernels.xp.zeros(values.shape, np.uint8), int(offsets.max())
-        given = (
-            values,
-            kernels.asarray(colours),
-            kernels.asarray(offsets[likeliest]),
-            len(likeliest),
-        )
-        arguments = marks, *given, first, channels, *map(np.float64, least)
-        kernels.each(_mark_outliers, colours.size - 2 * first, *arguments)()
-        if not len(marked := kernels.to_host(kernels.xp.flatnonzero(marks))):
-            continue
-        around = values.reshape(-1)[kernels.asarray(marked[:, None] + channels * offsets)]
-        windows = kernels.to_host(around), colours.ravel()[marked[:, None] // channels + offsets]
-        places = np.subtract(np.unravel_index(marked, values.shape), [[radius], [radius], [0]])
-        local = noise.crop(raw.shape, rows, slice(None))
-        maps = local.maps(raw[rows], cfa and cfa[rows], channel_axis=-1 if raw.ndim == 3 else None)
-        index = tuple(map(kernels.asarray, places[: raw.ndim]))
-        at_places = [kernels.to_host(each[index]).astype(float) for each in maps]
-        verdicts.append(_judged(*windows, abs(array.filters).sum(axis=1), *at_places))
-        found.append(places + np.array([[rows.start], [0], [0]]))
+    array, found, verdicts = cfa or ONE_FILTER, [], []
+    for rows in strips(raw.shape, STRIP_VALUES):
+        if outliers := _outliers(raw, rows, array, noise, kernels):
+            places, around, colours = outliers
+            own = _noise_at(noise, raw.shape, places, places[2] if cfa is None else colours[:, 0])
+            verdicts.append(_judged(around, colours, abs(array.filters).sum(axis=1), *own))
+            found.append(places)
+    if not found:
+        return np.empty((raw.ndim, 0), int)
     verdict = np.concatenate(verdicts)
     counts = np.bincount(verdict, minlength=len(Verdict))
     # Where the frame shows that its stars are nearly as sharp as defects, doubt goes their way.
@@ -116,12 +97,69 @@ def defect_places(raw: Array, cfa: CFA | None, noise: Noise, kernels: Kernels) -
     return np.concatenate(found, axis=1)[: raw.ndim, verdict >= least_verdict]
 
 
-def _window(cfa: CFA) -> tuple[int, np.ndarray, np.ndarray]:
+def _outliers(
+    raw: Array, rows: slice, cfa: CFA, noise: Noise, kernels: Kernels
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The (3, count) places of the outliers in some rows, and their windows' values and colours."""
+    (height, width), channels = raw.shape[:2], math.prod(raw.shape[2:])
+    corner = cfa.per_pixel(np.arange(len(cfa.filters)), (SAMPLED_SIDE, SAMPLED_SIDE))
+    radius, steps, likeliest = _window(corner.tobytes())
+    # With a rim of neighbouring rows, or else of NaN, no window needs to mind an edge.
+    top, shape = rows.start - radius, (rows.stop - rows.start + 2 * radius, width + 2 * radius)
+    values = kernels.xp.full((*shape, channels), np.nan, checks.result_type(raw))
+    read = raw[max(top, 0) : min(rows.stop + radius, height)]
+    values[max(-top, 0) :][: len(read), radius:-radius] = read.reshape(len(read), width, channels)
+    indices = np.arange(len(cfa.filters), dtype=cfa.tile.dtype)
+    colours = cfa.per_pixel(indices, (shape[0], shape[1] * channels), top, -radius)
+
+    offsets = (steps[0] * shape[1] + steps[1]) * channels
+    first, others = int(offsets.max()), offsets[likeliest]
+    marks = kernels.xp.empty(values.size - 2 * first, np.uint8)
+    given = values, kernels.asarray(colours), first, *map(values.dtype.type, _least(noise))
+    kernels.each(_screen, marks.size, marks, *given, *others[:SCREENED].tolist())()
+    if not len(suspects := kernels.xp.flatnonzero(marks.view(bool))):
+        return None
+    marks = marks[: len(suspects)]
+    given += suspects, kernels.asarray(others), len(others)
+    kernels.each(_confirm, marks.size, marks, *given)()
+    if not len(marked := first + kernels.to_host(suspects[marks.view(bool)])):
+        return None
+    windows = marked[:, None] + offsets
+    around = kernels.to_host(values.reshape(-1)[kernels.asarray(windows)]).astype(float)
+    places = np.add(np.unravel_index(marked, values.shape), [[top], [-radius], [0]])
+    return places, around, colours.take(windows)
+
+
+def _least(noise: Noise) -> tuple[float, float, float, float]:
+    """A factor that keeps squares in range; the least read variance and gain; and the offset."""
+    shading = 1.0 if noise.shading is None else float(noise.shading.min())
+    sigma, gain = shading * np.min(noise.sigma), shading * np.min(noise.gain)
+    factor = 1 / max(sigma, gain, 1e-37)
+    return factor, (factor * sigma) ** 2, factor * gain, np.max(noise.offset)
+
+
+def _noise_at(
+    noise: Noise, shape: tuple[int, ...], places: np.ndarray, colours: np.ndarray
+) -> list[np.ndarray]:
+    """The sigma, gain and offset of some readings."""
+    shading: Any = 1.0
+    if noise.shading is not None:
+        maps = shading_at(noise.shading, places[:2].T / np.subtract(shape[:2], 1).clip(1))
+        shading = maps[np.arange(len(maps)), colours % maps.shape[1]]
+    sigma, gain, offset = (
+        np.ravel(values).take(colours, mode="wrap")
+        for values in (noise.sigma, noise.gain, noise.offset)
+    )
+    return [shading * sigma, shading * gain, offset]
+
+
+@functools.lru_cache(maxsize=16)
+def _window(corner: bytes) -> tuple[int, np.ndarray, np.ndarray]:
     """Its radius; its (2, pixels) steps, nearest first; and those that may be of the same colour.
 
-    The last are indices of steps, the likeliest first.
+    The last are indices of steps, the likeliest first. `corner` is a sample of the array's indices.
     """
-    sample = cfa.indices((SAMPLED_SIDE, SAMPLED_SIDE))
+    sample = np.frombuffer(corner, int).reshape(SAMPLED_SIDE, SAMPLED_SIDE)
     for radius in RADII:
         windows = np.lib.stride_tricks.sliding_window_view(sample, (2 * radius + 1,) * 2)
         is_same = windows == windows[..., radius, radius, None, None]
@@ -131,52 +169,76 @@ def _window(cfa: CFA) -> tuple[int, np.ndarray, np.ndarray]:
     nearest = np.argsort((steps**2).sum(axis=0), kind="stable")
     steps, chances = steps[:, nearest], is_same.mean(axis=(0, 1)).ravel()[nearest]
     order = np.argsort(-chances, kind="stable")[1:]
-    return radius, steps, order[chances[order] > 0]
+    return radius, steps, order[: max(np.count_nonzero(chances) - 1, SCREENED)]
 
 
 @formula
 def _is_beyond_noise(excess: Any, level: Any, read_variance: Any, gain: Any) -> Any:
     """Bernstein's bound, which allows for the long upper tail of a few photons."""
-    signal = (level + abs(level)) / 2 + (excess + abs(excess)) / 6
-    return excess * excess > SIGMAS**2 * (read_variance + gain * signal)
+    signal = (level + abs(level)) * HALF + (excess + abs(excess)) * float32(1 / 6)
+    return excess * excess > float32(SIGMAS**2) * (read_variance + gain * signal)
 
 
 @formula
-def _mark_outliers(
-    index: int,
+def _is_outlier(
+    at: int, values: Any, colours: Any, noise: Any, offsets: Any, count: int, by_default: bool
+) -> Any:
+    """Whether a reading is far from those of its colour at `offsets`, if there are enough of them.
+
+    More readings can only widen their range. With no branch, a loop over readings vectorises.
+    """
+    own, (factor, read_variance, gain, offset) = values[at], noise
+    endless, zero = like(own, INFINITY), like(own, ZERO)
+    highest = high = -endless  # `high` and `low` leave one reading out, which may be a defect
+    lowest = low = endless
+    for k in range(count):
+        value = values[at + offsets[k]]
+        counts = (colours[at + offsets[k]] == colours[at]) & (abs(value) < endless)
+        up, down = select(counts, value, -endless), select(counts, value, endless)
+        highest, high = larger(highest, up), larger(high, smaller(highest, up))
+        lowest, low = smaller(lowest, down), smaller(low, larger(lowest, down))
+    excess = larger(own - high, zero) + smaller(own - low, zero)
+    is_far = (abs(excess) > float32(CONTRAST / 2) * (high - low)) & _is_beyond_noise(
+        float32(1.5) * factor * excess, factor * (low - offset), read_variance, gain
+    )
+    has_three = high >= low
+    return (abs(own) < endless) & ((has_three & is_far) | (by_default & (not has_three)))
+
+
+@formula
+def _screen(
+    i: int,
     marks: Any,
     values: Any,
     colours: Any,
-    offsets: Any,
-    count: int,
     first: int,
-    channels: int,
+    factor: Any,
     read_variance: Any,
     gain: Any,
     offset: Any,
+    *offsets: int,
 ) -> None:
-    """Mark each reading that may be a defect, by how far it is from the others of its colour."""
-    pixel = first + index
-    for channel in range(channels):
-        own, seen, is_outlier = values[pixel * channels + channel], 0, False
-        highest = high = -math.inf  # `high` and `low` leave one reading out, which may be a defect
-        lowest = low = math.inf
-        for k in range(count):
-            other = pixel + offsets[k]
-            value = values[other * channels + channel]
-            if colours[other] == colours[pixel] and abs(value) < math.inf:
-                seen += 1
-                highest, high = larger(highest, value), larger(high, smaller(highest, value))
-                lowest, low = smaller(lowest, value), smaller(low, larger(lowest, value))
-                # More readings can only widen the range, so most pixels leave at the first test.
-                if seen >= FEWEST:
-                    excess = larger(own - high, 0.0) + smaller(own - low, 0.0)
-                    is_outlier = (abs(excess) > CONTRAST / 2 * (high - low)) & _is_beyond_noise(
-                        1.5 * excess, low - offset, read_variance, gain
-                    )
-                    if not is_outlier:
-                        break
-        marks[pixel * channels + channel] = is_outlier & (abs(own) < math.inf)
+    noise = factor, read_variance, gain, offset
+    marks[i] = _is_outlier(first + i, values, colours, noise, offsets, len(offsets), True)
+
+
+@formula
+def _confirm(
+    i: int,
+    marks: Any,
+    values: Any,
+    colours: Any,
+    first: int,
+    factor: Any,
+    read_variance: Any,
+    gain: Any,
+    offset: Any,
+    suspects: Any,
+    offsets: Any,
+    count: int,
+) -> None:
+    noise = factor, read_variance, gain, offset
+    marks[i] = _is_outlier(first + suspects[i], values, colours, noise, offsets, count, False)
 
 
 def _judged(
@@ -207,18 +269,19 @@ def _judged(
         ]
         noise = np.sqrt(sigma**2 + gain * level.clip(0)) / abs(excess)
     # One neighbour may be a defect too, and then counts neither as texture nor as spill.
-    shares, each = np.ma.masked_invalid(shares), np.arange(len(shares))
+    each, counts = np.arange(len(shares)), np.isfinite(shares)
+    shares[~counts] = 0
     largest = abs(shares).argmax(axis=1)
-    is_pair = abs(shares[each, largest]).filled(0) > (SIGMAS - 1) * noise
-    shares[each[is_pair], largest[is_pair]] = np.ma.masked
+    is_pair = abs(shares[each, largest]) > (SIGMAS - 1) * noise
+    pairs = each[is_pair], largest[is_pair]
+    shares[pairs], counts[pairs] = 0, False
     is_alone = CONTRAST * (abs(shares).max(axis=1) - 2 * noise) < 1
-    is_alone &= RMS_CONTRAST**2 * (shares**2).mean(axis=1) < 1
-    is_alone = is_alone.filled(False) & _is_beyond_noise(excess, level, sigma**2, gain)
-    spill, is_bright = shares[:, :4].mean(axis=1).filled(0) - LEAST_SPILL, excess > 0
+    is_alone &= RMS_CONTRAST**2 * (shares**2).sum(axis=1) < counts.sum(axis=1)
+    is_alone &= _is_beyond_noise(excess, level, sigma**2, gain)
+    spill = shares[:, :4].sum(axis=1) / counts[:, :4].sum(axis=1).clip(1) - LEAST_SPILL
+    is_bright = excess > 0
     # The spill is uncertain by about half of `noise`. No star is at stake in a dark reading.
-    rules = {
-        Verdict.SCENE: ~is_alone | (~is_bright & (spill > 2 * noise)),
-        Verdict.CERTAIN: ~is_bright | (spill < -noise),
-        Verdict.LIKELY: spill < noise.clip(max=LEAST_SPILL),
-    }
-    return np.select(list(rules.values()), list(rules), Verdict.SHARP_STAR)
+    verdicts = np.where(spill < noise.clip(max=LEAST_SPILL), Verdict.LIKELY, Verdict.SHARP_STAR)
+    verdicts[~is_bright | (spill < -noise)] = Verdict.CERTAIN
+    verdicts[~is_alone | (~is_bright & (spill > 2 * noise))] = Verdict.SCENE
+    return verdicts

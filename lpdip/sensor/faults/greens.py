@@ -1,5 +1,7 @@
 """The two greens of a Bayer array, which may differ by a few percent and leave a maze."""
 
+import math
+
 import numpy as np
 
 from lpdip.sensor.cfa import CFA
@@ -7,7 +9,7 @@ from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array, Kernels
 
 SIDE, BLOCKS_A_SIDE = 16, 24
-FEWEST_BLOCKS = 16
+FEWEST_BLOCKS = 32
 CLEAR = 5  # standard errors
 FAINTEST, STRONGEST = 0.003, 0.15
 AGREEMENT = 0.3  # three blocks in four must show this share of the difference
@@ -18,24 +20,25 @@ def green_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
 
     Fine stripes in a scene part the greens too, but not everywhere, nor always the same way.
     """
+    if math.prod(map(_block_count, raw.shape)) < FEWEST_BLOCKS:
+        return None
     tile = cfa.shortest().tile if cfa.tile.size <= 64 else cfa.tile
     if tile.shape != (2, 2) or (tile[0, 0] == tile[1, 1]) == (tile[0, 1] == tile[1, 0]):
         return None
     column = int(tile[0, 1] == tile[1, 0])  # of the green in the first row
     down, across = (_block_places(length) for length in raw.shape)
-    if len(down) * len(across) < FEWEST_BLOCKS:
-        return None
-    index = down[:, None, :, None], across[None, :, None, :] + column
-    blocks = kernels.to_host(raw[tuple(map(kernels.asarray, index))]).astype(float)
-    is_usable = np.asarray((abs(blocks) < min(noise.limits[1], 1e100)).all(axis=(2, 3)))
-    blocks = np.where(is_usable[..., None, None], blocks, 0)
-    blocks -= np.broadcast_to(noise.offset, len(cfa.filters))[tile[0, column]]
+    ceiling, means = min(noise.limits[1], 1e100), []
     # Both means have the same centre, so a slope in the scene does not part them.
-    taper = np.convolve(np.ones(SIDE // 2), [0.5, 0.5]) / (SIDE // 2)
-    first, second = blocks[..., ::2, ::2] @ taper @ taper, blocks[..., 1::2, 1::2].mean(axis=(2, 3))
+    even = np.ones(SIDE // 2) / (SIDE // 2)
+    for start, taper in enumerate((np.convolve(even, [0.5, 0.5]), even)):
+        rows, columns = (kernels.asarray(each[:, start::2].ravel()) for each in (down, across))
+        greens = kernels.to_host(raw[rows][:, columns + column]).astype(float)
+        greens[~(abs(greens) < ceiling)] = np.nan
+        means.append(taper @ (greens.reshape(len(down), len(taper), len(across), -1) @ taper))
+    first, second = means - np.broadcast_to(noise.offset, len(cfa.filters))[tile[0, column]]
     level = (first + second) / 2
-    is_lit = is_usable & (level > 0)
-    if is_lit.sum() < 2 * FEWEST_BLOCKS:
+    is_lit = level > 0
+    if is_lit.sum() < FEWEST_BLOCKS:
         return None
     is_lit &= level >= np.median(level[is_lit])
     ratios = np.divide(first - second, level, np.full(level.shape, np.nan), where=is_lit)
@@ -50,8 +53,11 @@ def green_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
     return gains
 
 
+def _block_count(length: int) -> int:
+    return max(min(BLOCKS_A_SIDE, (length - 2) // SIDE), 0)
+
+
 def _block_places(length: int) -> np.ndarray:
     """The pixels of each block along one axis, as (blocks, SIDE + 1), from even places."""
-    count = min(BLOCKS_A_SIDE, (length - 2) // SIDE)
-    starts = 2 * np.linspace(0, (length - SIDE - 2) // 2, max(count, 0), dtype=int)
+    starts = 2 * np.linspace(0, (length - SIDE - 2) // 2, _block_count(length), dtype=int)
     return starts[:, None] + np.arange(SIDE + 1)

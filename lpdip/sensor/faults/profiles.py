@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lpdip import checks
 from lpdip.sensor.cfa import CFA
 from lpdip.sensor.noise import Noise
 from lpdip.sensor.shading import stretch
@@ -13,6 +14,7 @@ from lpdip_kernels import Array, Kernels
 from lpdip_kernels.jit import formula
 
 SHORTEST_SEGMENT, MOST_SEGMENTS = 16, 16
+STRIP_VALUES = 2**19
 NEIGHBOURHOOD = 17  # rows, over which a level or a roughness is averaged
 
 
@@ -29,15 +31,12 @@ def row_profiles(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> Profil
     height, width = raw.shape
     segments, filters = min(width // SHORTEST_SEGMENT, MOST_SEGMENTS), len(cfa.filters)
     sums, counts = (kernels.xp.zeros((height, segments, filters)) for _ in range(2))
-    for rows in strips(raw.shape):
-        values = kernels.asarray(raw[rows], float)
-        given = (
-            values,
-            kernels.asarray(cfa[rows].indices(values.shape)),
-            np.float64(noise.limits[1]),
-        )
-        work = len(values) * segments, sums[rows], counts[rows], *given, width, segments, filters
-        kernels.each(_sum_segment, *work)()
+    indices, ceiling = np.arange(filters, dtype=cfa.tile.dtype), np.float64(noise.limits[1])
+    for rows in strips(raw.shape, STRIP_VALUES):
+        values = kernels.asarray(raw[rows], checks.result_type(raw))
+        colours = kernels.asarray(cfa.per_pixel(indices, values.shape, rows.start))
+        given = values, colours, ceiling, width, segments, filters
+        kernels.each(_sum_segment, len(values) * segments, sums[rows], counts[rows], *given)()
     sums, counts = (kernels.to_host(each).transpose(1, 2, 0).copy() for each in (sums, counts))
     shading = 1.0 if noise.shading is None else stretch(noise.shading, (height, segments))
     # The level is that of many rows, lest a low mean be given more weight than a high one.
@@ -49,9 +48,11 @@ def row_profiles(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> Profil
 
 def running_sum(values: np.ndarray, rows: int = NEIGHBOURHOOD) -> np.ndarray:
     """Along the last axis, over `rows` around each place."""
-    before = np.arange(values.shape[-1]) - rows // 2
-    totals = np.insert(values, 0, 0, axis=-1).cumsum(axis=-1)
-    return totals.take(before + rows, -1, mode="clip") - totals.take(before, -1, mode="clip")
+    length, first = values.shape[-1], rows // 2 + 1
+    totals = np.zeros((*values.shape[:-1], length + rows))
+    totals[..., first : first + length] = values
+    totals.cumsum(axis=-1, out=totals)
+    return totals[..., rows:] - totals[..., :length]
 
 
 @formula
