@@ -12,7 +12,8 @@ from lpdip.methods.protocol import Method
 from lpdip.operators import Mosaic
 from lpdip.pipeline.job import Job
 from lpdip.pipeline.progress import Step
-from lpdip.sensor import CFA, Noise, as_cfa, as_mosaic
+from lpdip.sensor import CFA, Noise, as_mosaic
+from lpdip.sensor.calibrated import Calibrated
 from lpdip_kernels import Array
 
 
@@ -87,7 +88,8 @@ def demosaic(
     >>> demosaic(raw, "RGGB", method="tvp").mean(axis=(0, 1)).round(-2).tolist()
     [600.0, 2000.0, 900.0]
     """
-    readings, cfa = as_mosaic(raw), as_cfa(cfa)
+    readings, known = as_mosaic(raw), cfa if isinstance(cfa, Calibrated) else None
+    cfa, balance = CFA(cfa), known.balance if known and balance is None else balance
     job = Job.checked(
         method=method,
         rng=rng,
@@ -101,22 +103,26 @@ def demosaic(
         gains=None if balance is None else checked_gains(balance, cfa),
     )
     require_every_band(cfa, readings.shape)
+    sigma = known.noise_of(raw, sigma) if known else sigma
     return job.run(readings[None], Mosaic(cfa), sigma)[0]
 
 
-def checked_gains(balance: ArrayLike, cfa: CFA) -> np.ndarray:
+def checked_gains(balance: ArrayLike, cfa: CFA | int) -> np.ndarray:
+    """`cfa` is a mosaic's filter array, or the number of a plain image's channels."""
+    bands = cfa if isinstance(cfa, int) else cfa.bands
     factors = checks.on_host(checks.real_array(balance, "balance")).astype(float)
-    if factors.shape != (cfa.bands,) or not np.all((factors > 0) & (factors < np.inf)):
-        raise ValueError(f"balance must be {cfa.bands} positive numbers, not {balance!r}")
+    if factors.shape != (bands,) or not np.all((factors > 0) & (factors < np.inf)):
+        raise ValueError(f"balance must be {bands} positive numbers, not {balance!r}")
     return factors.min() / factors
 
 
 def require_every_band(cfa: CFA, shape: tuple[int, int]) -> None:
+    seen = np.zeros(len(cfa.filters), bool)
+    seen[cfa.tile[: shape[0], : shape[1]]] = True
+    if np.linalg.matrix_rank(cfa.filters[seen]) == cfa.bands:
+        return
     needed = f"{'three' if cfa.bands == 3 else cfa.bands} independent filters"
     if np.linalg.matrix_rank(cfa.filters) < cfa.bands:
         raise ValueError(f"cfa {cfa} cannot tell colours apart: it needs {needed}")
-    seen = np.zeros(len(cfa.filters), bool)
-    seen[cfa.tile[: shape[0], : shape[1]]] = True
-    if np.linalg.matrix_rank(cfa.filters[seen]) < cfa.bands:
-        pixels = f"{shape[0]}×{shape[1]} pixels"
-        raise ValueError(f"raw is too small for the array {cfa}: {pixels} do not see {needed}")
+    pixels = f"{shape[0]}×{shape[1]} pixels"
+    raise ValueError(f"raw is too small for the array {cfa}: {pixels} do not see {needed}")

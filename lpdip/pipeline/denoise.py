@@ -28,6 +28,8 @@ def denoise(
     callback: Callable[[Step], object] | None = None,
     progress: bool = False,
     executor: Any = None,
+    balance: ArrayLike | None = None,
+    out: Array = None,
 ) -> Array:
     """Remove the noise from a grey image, a colour image or a stack, and fill in missing pixels.
 
@@ -64,4 +66,6 @@ def denoise(
         callback=callback,
         progress=progress,
         executor=executor,
+        balance=balance,
+        out=out,
     )

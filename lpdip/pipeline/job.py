@@ -24,6 +24,7 @@ from lpdip.sensor import CFA, Noise, as_noise, sample
 from lpdip_kernels import Array, Kernels, open_kernels
 
 Listener = Callable[[Step], object]
+GROUP_VALUES = 2**26  # in the slices that are restored together, which preparing may copy
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Job:
     executor: Any
     strength: Strength
     keep_defects: bool
-    gains: np.ndarray | None = None  # the channels of a mosaic's grey, where they are known
+    gains: np.ndarray | None = None  # the channels of the scene's grey, where they are known
 
     @classmethod
     def checked(
@@ -54,29 +55,35 @@ class Job:
             raise TypeError(f"executor must be an Executor or a Dask Client, not {job.executor!r}")
         return job
 
-    def run(self, frames: Array, operator: Operator, sigma: Any, depth: int = 1) -> Array:
+    def run(self, frames: Array, operator: Operator, sigma: Any, images: Array = None) -> Array:
         """Restore each of a stack of frames of readings, which share their operator and noise.
 
-        Each `depth` of them are neighbouring slices of one volume.
-        The result is (frames, height, width, channels), in their units and on their device.
+        The result, (frames, height, width, channels) in their units and on their device, goes to
+        `images` if that is given. Both may then have several axes that count frames, of which the
+        last runs through the slices of one volume.
         """
         home, kernels = checks.kernels_beside(frames), open_kernels(self.device, like=frames)
-        shape, dtype = operator.image_shape(frames.shape[1:]), checks.result_type(frames)
-        checks.require_pixel_limit(shape, "the result")
-        checks.require_memory(len(frames) * math.prod(shape) * dtype.itemsize, "the result", home)
+        if images is None:
+            shape = operator.image_shape(frames.shape[1:])
+            checks.require_pixel_limit(shape, "the result")
+            images = empty_result((len(frames), *shape), frames)
+        *volumes, depth, height, width, channels = images.shape
+        is_grey = isinstance(operator, Identity) and channels == 1
+        most = getattr(self.method, "slices", 1) if is_grey else 1
+        groups = _groups(depth, min(most, max(GROUP_VALUES // (height * width), 1)))
+        count = math.prod(volumes) * depth
         with home, self.listeners() as listeners:
             noise = measured_noise(frames, operator, sigma)
-            images = home.xp.zeros((len(frames), *shape), dtype)
-            is_grey = isinstance(operator, Identity) and shape[2] == 1
-            most = getattr(self.method, "slices", 1) if is_grey else 1
-            for start, stop in _groups(len(frames), depth, most):
-                raw, image, shared = frames[start], images[start], noise
+            done = 0
+            for volume, (start, stop) in itertools.product(np.ndindex(*volumes), groups):
+                raw, image, shared = frames[volume][start], images[volume][start], noise
                 if stop > start + 1:
                     raw, image = (
-                        np.moveaxis(each[start:stop, ..., 0], 0, 2) for each in (frames, images)
+                        np.moveaxis(each[volume][start:stop, ..., 0], 0, 2)
+                        for each in (frames, images)
                     )
                     shared = as_noise(noise, stop - start)
-                span = start / len(frames), stop / len(frames)
+                span, done = (done / count, (done + stop - start) / count), done + stop - start
                 self._restore(image, raw, operator, shared, kernels, listeners, span)
         return images
 
@@ -101,7 +108,13 @@ class Job:
         home = checks.kernels_beside(raw)
         observation, units, hidden = prepare(raw, operator, noise, self.gains, self.keep_defects)
         layout, side = self._layout(observation)
-        pieces = tiling.cut_to_fit(image.shape, layout, side, kernels, raw.nbytes + image.nbytes)
+        held, copied = (
+            raw.nbytes + image.nbytes,
+            (observation.raw is not raw) * observation.raw.nbytes,
+        )
+        pieces = tiling.cut_to_fit(image.shape, layout, side, kernels, held, copied)
+        if layout.blend:
+            image[...] = 0
         # A seed for each tile, so that the result does not depend on where or when tiles run.
         first_seed, *seeds = self.rng.integers(2**63, size=1 + len(pieces)).tolist()
 
@@ -148,16 +161,22 @@ class Job:
         return dataclasses.replace(layout, margin=margin, alignment=alignment), self.tile
 
 
-def _groups(count: int, depth: int, most: int) -> Iterator[tuple[int, int]]:
-    """Nearly equal runs of at most `most` frames, none of which spans two volumes."""
-    edges = np.linspace(0, depth, math.ceil(depth / most) + 1).round().astype(int)
-    for first in range(0, count, depth):
-        yield from itertools.pairwise((first + edges).tolist())
+def empty_result(shape: tuple[int, ...], readings: Array) -> Array:
+    home, dtype = checks.kernels_beside(readings), checks.result_type(readings)
+    checks.require_memory(math.prod(shape) * dtype.itemsize, "the result", home)
+    with home:
+        return home.xp.empty(shape, dtype)
+
+
+def _groups(depth: int, most: int) -> list[tuple[int, int]]:
+    """Nearly equal runs of at most `most` slices."""
+    count = -(-depth // most)
+    return list(itertools.pairwise(round(depth * run / count) for run in range(count + 1)))
 
 
 def _show(image: Array, raw: Array, cfa: CFA, places: np.ndarray, home: Kernels) -> None:
     """Make the pixels at some `places` of a mosaic's image agree with their readings."""
-    responses = cfa.filters[cfa.tile[tuple(places % np.reshape(cfa.tile.shape, (2, 1)))]]
+    responses = cfa.filters[cfa.indices_at(*places)]
     inverses = responses / (responses**2).sum(axis=1, keepdims=True).clip(1e-300)
     index = tuple(map(home.asarray, places))
     missing = raw[index] - sample(image[index], home.asarray(responses))

@@ -5,20 +5,21 @@ that needs no correction is not copied.
 """
 
 import dataclasses
-from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lpdip import checks
-from lpdip.observation import BRIGHTEST, Observation
+from lpdip.observation import Observation
 from lpdip.operators import Operator
-from lpdip.pipeline.units import LEAST_FILL_VALUE, Units, in_working_units
+from lpdip.pipeline.units import Units, fill_value, in_working_units, white_level
 from lpdip.sensor import CFA, Noise, as_noise, clipping, estimate_noise
+from lpdip.sensor.cfa import ONE_FILTER
 from lpdip.sensor.faults.balance import guessed_gains
 from lpdip.sensor.faults.banding import column_offsets, row_offsets
 from lpdip.sensor.faults.defects import defect_places
 from lpdip.sensor.faults.greens import green_gains
+from lpdip.sensor.noise import BY_COLOUR, UNLIMITED
 from lpdip.strips import for_each_strip
 from lpdip_kernels import Array, Kernels
 
@@ -43,64 +44,86 @@ def measured_noise(frames: Array, operator: Operator, sigma: Any) -> Noise:
 def prepare(
     raw: Array, operator: Operator, noise: Noise, gains: np.ndarray | None, keep_defects: bool
 ) -> Prepared:
-    """`gains` are the channels of a mosaic's grey, which are guessed if they are not given."""
+    """`gains` are the channels of the scene's grey. A mosaic's are guessed, if not given."""
     hidden, cfa = np.empty((2, 0), int), operator.cfa
     if operator.reach is None:  # a user's own readings need not be a sensor's pixels
         return Prepared(*in_working_units(raw, operator, noise), hidden)
     with checks.kernels_beside(raw) as home:
+        frame = _CopyOnWrite(raw)
+        if noise.limits[0] > -np.inf or (cfa is None and noise.limits[1] < np.inf):
+            _unclip(frame, cfa, noise)
         # With no noise to judge by, every reading is kept. But a defect would make a mosaic ring,
         # so it is hidden from the method all the same.
         is_noisy = not noise.is_zero
         is_kept = keep_defects or not is_noisy
         if cfa is not None or not is_kept:
-            white = 0 if is_noisy else in_working_units(raw, operator, noise)[0].scale
+            white = (
+                0 if is_noisy else white_level(raw, operator.normalised()[0], noise.offset, home)
+            )
             judged = noise if is_noisy else Noise(NOISELESS_DEFECT * white)
-            balanced = cfa and cfa.with_filters(cfa.filters * (1 if gains is None else gains))
+            balanced = (
+                cfa if cfa is None or gains is None else cfa.with_filters(cfa.filters * gains)
+            )
             if (defects := defect_places(raw, balanced, judged, home)).size:
-                raw, places = raw.astype(checks.result_type(raw)), tuple(map(home.asarray, defects))
+                places = tuple(map(home.asarray, defects))
                 sizes = abs(home.to_host(raw[places]).astype(float))
-                hidden = defects[:, is_kept & (sizes < max(LEAST_FILL_VALUE, BRIGHTEST * white))]
-                raw[places] = np.nan
-        if noise.limits[0] > -np.inf or (cfa is None and noise.limits[1] < np.inf):
-            raw = _unclipped(raw, cfa, noise, home)
+                hidden = defects[:, is_kept & (sizes < fill_value(white))]
+                frame.own()[places] = np.nan
         if cfa is not None:
-            raw = _without_patterns(raw, cfa, noise, home)
-            gains = guessed_gains(raw, cfa, noise, home) if gains is None else gains
-        elif raw.shape[2] != 3:  # a colour image's rows are no longer the sensor's
-            planes = list(home.xp.moveaxis(raw, 2, 0))
-            mended = [
-                _without_patterns(plane, CFA([[[1]]]), _of_channel(noise, channel), home)
-                for channel, plane in enumerate(planes)
-            ]
-            raw = raw if all(map(is_, planes, mended)) else home.xp.stack(mended, axis=2)
-    return Prepared(*in_working_units(raw, operator, noise, gains), hidden)
+            _remove_patterns(frame, ..., cfa, noise, home)
+            gains = guessed_gains(frame.values, cfa, noise, home) if gains is None else gains
+            return Prepared(*in_working_units(frame.values, operator, noise, gains), hidden)
+        if (channels := raw.shape[2]) != 3:  # a colour image's rows are no longer the sensor's
+            for channel in range(channels):
+                own = noise if channels == 1 else _of_channel(noise, channel)
+                _remove_patterns(frame, (..., channel), ONE_FILTER, own, home)
+        if gains is None:
+            return Prepared(*in_working_units(frame.values, operator, noise), hidden)
+        frame.own()[...] /= home.asarray(np.tile(gains, (raw.shape[1], 1)), np.float32)
+    levels = {name: getattr(noise, name) / gains for name in BY_COLOUR}
+    noise = dataclasses.replace(noise, **levels, limits=UNLIMITED)
+    observation, units = in_working_units(frame.values, operator, noise)
+    return Prepared(observation, Units(gains[:, None] * units.matrix, gains * units.black), hidden)
+
+
+class _CopyOnWrite:
+    """The caller's readings, until the first correction. All corrections share one copy."""
+
+    def __init__(self, given: Array) -> None:
+        self.given = self.values = given
+
+    def own(self) -> Array:
+        if self.values is self.given:
+            self.values = self.given.astype(checks.result_type(self.given), order="C")
+        return self.values
 
 
 def _of_channel(noise: Noise, channel: int) -> Noise:
     def own(values: Any) -> Any:
         return np.atleast_1d(values).take([channel], axis=-1, mode="wrap")
 
-    levels = {name: own(getattr(noise, name)) for name in ("sigma", "gain", "offset")}
+    levels = {name: own(getattr(noise, name)) for name in BY_COLOUR}
     shading = None if noise.shading is None else own(noise.shading)
     return dataclasses.replace(noise, **levels, shading=shading)
 
 
-def _without_patterns(raw: Array, cfa: CFA, noise: Noise, home: Kernels) -> Array:
-    """Readings of (height, width) without unequal greens, or offsets of rows or columns."""
-    dtype = checks.result_type(raw)
-    if (factors := green_gains(raw, cfa, noise, home)) is not None:
-        raw, offsets = raw.astype(dtype), np.broadcast_to(noise.offset, len(cfa.filters))
+def _remove_patterns(
+    frame: _CopyOnWrite, plane: Any, cfa: CFA, noise: Noise, home: Kernels
+) -> None:
+    """Unequal greens, and offsets of rows or columns, from the 2-D `frame.values[plane]`."""
+    if (factors := green_gains(frame.values[plane], cfa, noise, home)) is not None:
+        raw, offsets = frame.own()[plane], np.broadcast_to(noise.offset, len(cfa.filters))
         for row, column in np.argwhere(factors != 1):
             green, offset = raw[row::2, column::2], float(offsets[cfa.tile[row, column]])
             green += float(factors[row, column] - 1) * (green - offset)
     for measure, shape in ((row_offsets, (-1, 1)), (column_offsets, (1, -1))):
-        if (found := measure(raw, cfa, noise, home)) is not None:
-            raw = home.xp.subtract(raw, home.asarray(found.reshape(shape), dtype), dtype=dtype)
-    return raw
+        if (found := measure(frame.values[plane], cfa, noise, home)) is not None:
+            raw = frame.own()[plane]
+            raw -= home.asarray(found.reshape(shape), raw.dtype)
 
 
-def _unclipped(raw: Array, cfa: CFA | None, noise: Noise, home: Kernels) -> Array:
-    out = home.xp.empty(raw.shape, checks.result_type(raw))
+def _unclip(frame: _CopyOnWrite, cfa: CFA | None, noise: Noise) -> None:
+    raw, out = frame.given, frame.own()
 
     def in_strip(rows: slice) -> None:
         wider = slice(max(rows.start - clipping.REACH, 0), rows.stop + clipping.REACH)
@@ -112,4 +135,3 @@ def _unclipped(raw: Array, cfa: CFA | None, noise: Noise, home: Kernels) -> Arra
         out[rows] = result[rows.start - wider.start : rows.stop - wider.start]
 
     for_each_strip(in_strip, raw, 2**20)
-    return out

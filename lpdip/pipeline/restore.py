@@ -1,5 +1,6 @@
 """From the readings of any linear instrument to an image."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,10 +12,11 @@ from lpdip.methods import DEFAULT_METHOD
 from lpdip.methods.protocol import Method
 from lpdip.operators import Identity, Operator
 from lpdip.operators.own import Own
-from lpdip.pipeline.job import Job
+from lpdip.pipeline.demosaic import checked_gains
+from lpdip.pipeline.job import Job, empty_result
 from lpdip.pipeline.progress import Step
 from lpdip.sensor import Noise, as_mosaic
-from lpdip_kernels import Array
+from lpdip_kernels import Array, is_device_array
 
 RGB, RGBA = 3, 4
 
@@ -34,6 +36,8 @@ def restore(
     callback: Callable[[Step], object] | None = None,
     progress: bool = False,
     executor: Any = None,
+    balance: ArrayLike | None = None,
+    out: Array = None,
 ) -> Array:
     """Find the image that explains some readings: deblur, enlarge or fill in, and denoise.
 
@@ -56,6 +60,12 @@ def restore(
         With your own operator, it is the axis of that operator's image, by default the last.
     strength, keep_defects, rng, device, tile, callback, progress, executor
         As in `demosaic`.
+    balance : sequence of float, optional
+        For a sensor's own colours, the multipliers that would white-balance them. They help every
+        method, and are not applied to the result.
+    out : ndarray, optional
+        Floats of the result's shape to write it to, such as a part of a larger array or a memory
+        map. It must not overlap `readings`.
 
     Returns
     -------
@@ -91,29 +101,56 @@ def restore(
     )
     operator = Identity() if operator is None else operator
     if not isinstance(operator, Operator):
+        if balance is not None:
+            raise ValueError("balance does not apply to your own operator")
         own = Own.checked(operator, readings, _checked_axis(channel_axis, 3))
-        return own.as_given(job.run(readings[None], own, sigma)[0])
+        image = own.as_given(job.run(readings[None], own, sigma)[0])
+        if out is not None:
+            _result(out, image.shape, readings)[...] = image
+        return image if out is None else out
     if operator.cfa is not None:
-        image = job.run(as_mosaic(readings)[None], operator, sigma)[0]
-        return np.moveaxis(image, -1, _checked_axis(channel_axis, 3))
-    if readings.ndim < 2 + (channel_axis is not None):
-        raise ValueError(f"readings need rows, columns and any channels, not {readings.shape}")
-    if channel_axis is None and (readings.ndim == 2 or readings.shape[-1] not in (RGB, RGBA)):
-        return _restore_stack(job, readings[..., None], operator, sigma)[..., 0]
-    if channel_axis is None and readings.shape[-1] == RGBA:
-        colour = _restore_stack(job, readings[..., :RGB], operator, sigma)
-        opacity = readings[..., RGB:].repeat(operator.stride, -3).repeat(operator.stride, -2)
-        return np.concatenate([colour, opacity.astype(colour.dtype)], axis=-1)
-    axis = _checked_axis(channel_axis, readings.ndim)
-    images = _restore_stack(job, np.moveaxis(readings, axis, -1), operator, sigma)
-    return np.moveaxis(images, -1, axis)
+        source, axis = as_mosaic(readings), _checked_axis(channel_axis, 3) % 3
+        stack, (*sides, channels) = (), operator.image_shape(source.shape)
+    else:
+        if readings.ndim < 2 + (channel_axis is not None):
+            raise ValueError(f"readings need rows, columns and any channels, not {readings.shape}")
+        is_grey = channel_axis is None and (
+            readings.ndim == 2 or readings.shape[-1] not in (RGB, RGBA)
+        )
+        axis = None if is_grey else _checked_axis(channel_axis, readings.ndim) % readings.ndim
+        source = _channels_last(readings, axis)
+        stack, (*sides, channels) = source.shape[:-3], operator.image_shape(source.shape[-3:])
+    shape = [*stack, *sides]
+    checks.require_pixel_limit(tuple(sides), "the result")
+    if axis is not None:
+        shape.insert(axis, channels)
+    out = _result(out, tuple(shape), readings)
+    images = _channels_last(out, axis)
+    if operator.cfa is None and channel_axis is None and channels == RGBA:
+        for down, across in np.ndindex(operator.stride, operator.stride):
+            images[..., down :: operator.stride, across :: operator.stride, RGB] = source[..., RGB]
+        source, images = source[..., :RGB], images[..., :RGB]
+    if balance is not None:
+        job = dataclasses.replace(job, gains=checked_gains(balance, images.shape[-1]))
+    job.run(source if stack else source[None], operator, sigma, images if stack else images[None])
+    return out
 
 
-def _restore_stack(job: Job, readings: Array, operator: Operator, sigma: Any) -> Array:
-    """`readings` are (..., height, width, channels)."""
-    depth = readings.shape[-4] if readings.ndim > 3 else 1
-    images = job.run(readings.reshape(-1, *readings.shape[-3:]), operator, sigma, depth)
-    return images.reshape(*readings.shape[:-3], *images.shape[1:])
+def _channels_last(array: Array, axis: int | None) -> Array:
+    return array[..., None] if axis is None else np.moveaxis(array, axis, -1)
+
+
+def _result(out: Array, shape: tuple[int, ...], readings: Array) -> Array:
+    """The caller's `out`, checked; or else a new array."""
+    if out is None:
+        return empty_result(shape, readings)
+    if is_device_array(out) != is_device_array(readings) or not hasattr(out, "dtype"):
+        raise TypeError("out must be an array on the device of the input")
+    if out.shape != shape or out.dtype not in (np.float32, np.float64):
+        raise ValueError(f"out must be floats of shape {shape}, not {out.dtype} of {out.shape}")
+    if np.may_share_memory(out, readings):
+        raise ValueError("out must not overlap the input")
+    return out
 
 
 def _checked_axis(channel_axis: int | None, ndim: int) -> int:

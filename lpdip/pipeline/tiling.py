@@ -1,6 +1,7 @@
 """Cutting a frame into tiles that fit in memory, and joining their results without seams."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,13 @@ from lpdip.methods.protocol import Layout
 from lpdip_kernels import Array, Kernels
 
 HANDLING_BYTES = 24  # a value of the image: the loaded tile, and the copies of its result
-JOB_BYTES, LEAST_TILE_BYTES = 1200 * 2**20, 450 * 2**20
+MIB = 2**20
+# The interpreter and the compiler take about 200 MiB beside these.
+JOB_BYTES, LEAST_TILE_BYTES = (
+    1000 * MIB,
+    450 * MIB,
+)  # all arrays; unless a tile would get too little
+WORKING_BYTES, SMALL_TILE_BYTES = 750 * MIB, 150 * MIB  # all but the input and the result; likewise
 SMALLEST_SIDE = 64  # below it, margins would be nearly all of the work
 
 
@@ -64,21 +71,34 @@ def cut(shape: tuple[int, ...], layout: Layout, side: int) -> list[Piece]:
 
 
 def cut_to_fit(
-    shape: tuple[int, ...], layout: Layout, side: int | None, kernels: Kernels, held: int
+    shape: tuple[int, ...],
+    layout: Layout,
+    side: int | None,
+    kernels: Kernels,
+    held: int,
+    copied: int = 0,
 ) -> list[Piece]:
     """Tiles of the caller's `side`, or else the method's, made smaller until one fits.
 
-    `shape` is the image's, with its channels. `held` is the size of the input and the result.
+    `shape` is the image's, with its channels. `held` is the size of the input and the result,
+    and `copied` that of the prepared readings, if they are not the input itself.
     """
     *shape, channels = shape  # type: ignore[assignment]
+    per_pixel = layout.bytes_per_pixel + HANDLING_BYTES * channels
+    if held + math.prod(shape) * per_pixel < checks.SURELY_FREE:
+        return cut(shape, layout, side or layout.side)
     reserved = held if kernels.device == "cpu" else 0  # the host counts memory only once written
     free = kernels.free_bytes() - reserved
     # Tiles that join exactly give the same result at any size, so they make room for the image.
-    room = free if layout.blend else min(free, max(JOB_BYTES - held, LEAST_TILE_BYTES))
+    modest = min(
+        max(JOB_BYTES - held - copied, LEAST_TILE_BYTES),
+        max(WORKING_BYTES - copied, SMALL_TILE_BYTES),
+    )
+    room = free if layout.blend else min(free, modest)
     trial = min(side or layout.side, max(shape))
     while True:
         height, width = (max(s.length for s in _spans(length, layout, trial)) for length in shape)
-        needed = height * width * (layout.bytes_per_pixel + HANDLING_BYTES * channels)
+        needed = height * width * per_pixel
         if needed <= room or side is not None or trial <= SMALLEST_SIDE:
             checks.require_memory(needed, f"a tile of {height}×{width} pixels", kernels, reserved)
             return cut(shape, layout, trial)

@@ -1,8 +1,11 @@
 """Working units, in which black is 0, white is about 1, and greys have equal channels."""
 
+import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.observation import BRIGHTEST, Observation
@@ -12,8 +15,8 @@ from lpdip.strips import for_each_strip
 from lpdip_kernels import Array, Kernels
 
 WHITE_QUANTILE = 0.999  # high enough for highlights, and too low for hot pixels
-WHITE_SAMPLES = 2**16
-LEAST_FILL_VALUE = 1e19  # a reading beyond both this and BRIGHTEST marks a missing one
+WHITE_SAMPLES = 2**14
+STRIP_VALUES = 2**21  # with no temporaries, less is not worth a thread
 LEAST_SHARE_OF_GREY = 0.5  # a filter that passes less of its response to grey is a signed one
 
 
@@ -27,7 +30,7 @@ class Units:
     def to_caller(self, image: Array) -> Array:
         """Convert (height, width, channels) in place."""
         gains = np.diag(self.matrix)
-        is_diagonal = np.array_equal(self.matrix, np.diag(gains))
+        is_diagonal, has_black = np.array_equal(self.matrix, np.diag(gains)), self.black.any()
         with checks.array_module(image) as xp:
             # Repeated along a row, since NumPy is slow to broadcast over a few channels.
             factors, black = (
@@ -40,9 +43,10 @@ class Units:
                     image[rows] *= factors
                 else:
                     image[rows] = image[rows] @ xp.asarray(self.matrix.T, image.dtype)
-                image[rows] += black
+                if has_black:
+                    image[rows] += black
 
-            for_each_strip(convert, image)
+            for_each_strip(convert, image, STRIP_VALUES)
         return image
 
 
@@ -52,15 +56,17 @@ def in_working_units(
     """`gains` are the channels of a mosaic's grey, if it is not balanced."""
     channels = operator.image_shape(raw.shape)[2]
     flat = operator.flat_responses(channels)
-    black = np.linalg.lstsq(flat, np.broadcast_to(noise.offset, len(flat)))[0]
+    black = np.zeros(channels)
+    if np.any(noise.offset):
+        black = np.linalg.lstsq(flat, np.broadcast_to(noise.offset, len(flat)))[0]
     pedestal, colours = flat @ black, np.eye(channels)
     if (cfa := operator.cfa) is not None:
         colours = _turn_to_grey(cfa.filters) if gains is None else np.diag(gains)
         operator = Mosaic(cfa.with_filters(cfa.filters @ colours))
     operator, response = operator.normalised()
     with checks.kernels_beside(raw) as home:
-        white = _white(raw, operator, pedestal, home)
-        peak = _peak(raw, max(LEAST_FILL_VALUE, BRIGHTEST * white), home)
+        white = white_level(raw, operator, pedestal, home)
+        peak = _peak(raw, fill_value(white), home)
     # The read noise is at most 1, and the brightest reading well within range.
     scale = float(max(white, 1000 * peak / BRIGHTEST, np.max(noise.sigma))) or 1.0
     observation = Observation(raw, operator, noise, scale, pedestal, response)
@@ -80,29 +86,48 @@ def _turn_to_grey(filters: np.ndarray) -> np.ndarray:
     return np.eye(bands) - 2 * np.outer(normal, normal) / (normal @ normal or 1)
 
 
-def _white(raw: Array, operator: Operator, pedestal: np.ndarray, home: Kernels) -> float:
+def fill_value(white: float) -> float:
+    """A reading of at least this size marks a missing one."""
+    return max(checks.LEAST_FILL_VALUE, BRIGHTEST * white)
+
+
+def white_level(raw: Array, operator: Operator, pedestal: ArrayLike, home: Kernels) -> float:
     """The grey that would give the brighter readings of a sample, or 0 if they are all 0."""
-    picks = np.random.default_rng(0).integers(raw.size, size=WHITE_SAMPLES)
-    places = np.unravel_index(picks if raw.size > WHITE_SAMPLES else np.arange(raw.size), raw.shape)
-    to_white = np.ones(len(pedestal))
-    if (cfa := operator.cfa) is not None:
-        colour = cfa.tile[places[0] % cfa.tile.shape[0], places[1] % cfa.tile.shape[1]]
-        to_white = np.where(cfa.filters.any(axis=1), abs(cfa.filters).sum(axis=1), np.nan)
+    places, cfa = _sample(raw.shape), operator.cfa
+    if cfa is not None:
+        colours = cfa.indices_at(*places)
     else:
-        colour = 0 * places[0] if operator.colour_axis is None else places[operator.colour_axis]
+        colours = np.zeros(1, int) if operator.colour_axis is None else places[operator.colour_axis]
+    pedestals, to_white = np.ravel(pedestal).take(colours, mode="clip"), np.ones(1)
+    if cfa is not None:
+        to_white = np.where(cfa.filters.any(axis=1), abs(cfa.filters).sum(axis=1), np.nan)[colours]
     readings = home.asarray(raw[tuple(map(home.asarray, places))], float)
-    grey = abs(readings - home.asarray(pedestal[colour])) / home.asarray(to_white[colour])
-    grey = home.xp.sort(grey[(grey > 0) & (grey < np.inf)])
-    return float(grey[int(WHITE_QUANTILE * (len(grey) - 1))]) if len(grey) else 0.0
+    grey = abs(readings - home.asarray(pedestals)) / home.asarray(to_white)
+    grey = grey[(grey > 0) & (grey < np.inf)]
+    rank = int(WHITE_QUANTILE * (len(grey) - 1))
+    return float(home.xp.partition(grey, rank)[rank]) if len(grey) else 0.0
+
+
+@functools.lru_cache(maxsize=4)
+def _sample(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Places at random, so that no pattern is missed, in the order of memory."""
+    if (size := math.prod(shape)) <= WHITE_SAMPLES:
+        return np.unravel_index(np.arange(size), shape)
+    picks = np.random.default_rng(0).integers(size, size=WHITE_SAMPLES)
+    return np.unravel_index(np.sort(picks), shape)
 
 
 def _peak(raw: Array, limit: float, home: Kernels) -> float:
     """The largest magnitude below `limit`."""
 
     def in_strip(rows: slice) -> float:
-        sizes = abs(home.asarray(raw[rows], float))
-        return float(home.xp.where(sizes < limit, sizes, -1).max())
+        least, most = float(raw[rows].min()), float(raw[rows].max())
+        if -limit < least and most < limit:
+            return max(-least, most)
+        sizes = abs(home.asarray(raw[rows], checks.result_type(raw)))
+        sizes[~(sizes < np.float64(limit))] = -1
+        return float(sizes.max())
 
-    if (peak := max(for_each_strip(in_strip, raw))) < 0:
+    if (peak := max(for_each_strip(in_strip, raw, STRIP_VALUES))) < 0:
         raise ValueError("the input holds no finite reading")
     return peak

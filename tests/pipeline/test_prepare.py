@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from skimage import data
 
-from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
+from lpdip import CFA, Noise, Pretrained, demosaic, denoise, mosaic
 from lpdip.metrics import cpsnr
 
 QUICK = Pretrained(steps=0)
@@ -72,3 +72,31 @@ def test_the_working_colours_of_a_signed_array_are_undone():
     stokes = CFA(np.array([[(1, 1, 0), (1, 0, 1)], [(1, 0, -1), (1, -1, 0)]]) / 2)
     flat = np.full((16, 16, 3), (10, -3, 2.0))
     np.testing.assert_allclose(demosaic(mosaic(flat, stokes), stokes, "tvp", 0), flat, atol=0.01)
+
+
+def test_a_colour_images_balance_is_used_and_undone():
+    gains, image = np.array([0.4, 1, 0.5]), np.random.default_rng(0).normal(PHOTOGRAPH, 0.05)
+    told = denoise(image * gains + 3, sigma=Noise(0.05 * gains, offset=3), balance=2 / gains)
+    np.testing.assert_allclose((told - 3) / gains, denoise(image, sigma=0.05), atol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e30])
+def test_defects_are_found_in_any_units(scale):
+    raw = mosaic(SKY[:32, :32], "RGGB", 5, rng=0)
+    raw[9, 9] = 900
+    rgb = demosaic(raw * np.float32(scale), "RGGB", "tvp", 5 * scale)
+    assert rgb[9, 9] / scale == pytest.approx(200, abs=10)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 3, 16, 20), None), ((16, 20, 4), None), ((2, 16, 20), 0)]
+)
+def test_a_result_can_be_written_to_part_of_a_larger_array(shape, axis):
+    image, larger = np.random.default_rng(0).random(shape, np.float32), np.zeros((*shape, 2), "f4")
+    out = larger[..., 1]
+    assert denoise(image, sigma=0.1, channel_axis=axis, out=out) is out
+    np.testing.assert_array_equal(out, denoise(image, sigma=0.1, channel_axis=axis))
+    assert not larger[..., 0].any()
+    for wrong in (image, larger, out.astype(int)):
+        with pytest.raises(ValueError, match="out must"):
+            denoise(image, sigma=0.1, channel_axis=axis, out=wrong)
