@@ -24,8 +24,10 @@ from lpdip_kernels import open_kernels
 INCIDENTAL = ("inputs", "output", "format", "overwrite", "device", "scheduler")
 
 
-def run(job: Job, options: Namespace, suffixes: Collection[str]) -> int:
-    sources, several = paths.expand(options.inputs, suffixes)
+def run(
+    job: Job, options: Namespace, suffixes: Collection[str], otherwise: Collection[str] = ()
+) -> int:
+    sources, several = paths.expand(options.inputs, suffixes, otherwise)
     output, extras = Path(options.output), _option_files(options)
     in_folder = several or output.is_dir() or not output.suffix or options.output[-1] in "/\\"
     if in_folder:

@@ -11,11 +11,12 @@ from lpdip.cli import batch, console
 from lpdip.cli.options import DEPTHS, ArrayChoice, Settings, StatedNoise, check_units, method_of
 from lpdip.cli.pictures import on_step
 from lpdip.cli.values import DUMP_TYPES
-from lpdip.io import MosaicFile, read_mosaic
+from lpdip.io import MosaicFile, read_camera, read_mosaic
 from lpdip.io.files import suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
 from lpdip.io.geometry import Crop
 from lpdip.pipeline.demosaic import demosaic
+from lpdip.pipeline.denoise import denoise
 from lpdip.sensor import CFA
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.
@@ -47,6 +48,13 @@ class Reader:
             options.size,
             DUMP_TYPES[options.type or "uint16"],
         )
+
+    def any_kind(self, source: Path) -> MosaicFile:
+        """A mosaic, or else a monochrome or already demosaiced camera file."""
+        if self.array or self.size or suffix_of(source) not in CAMERA_SUFFIXES:
+            return self(source)[0]
+        with console.native_errors_hidden():
+            return read_camera(source, self.black, self.white, balance=self.balance)
 
     def __call__(self, source: Path) -> tuple[MosaicFile, CFA]:
         if suffix_of(source) in DUMP_SUFFIXES - CAMERA_SUFFIXES and not self.size:
@@ -88,16 +96,36 @@ class Demosaic:
         software: Callable[[], str],
         report: Callable[[float], None],
     ) -> str:
-        file, cfa = self.read(source)
+        return self.develop(self.read.any_kind(source), target, software, report)
+
+    def develop(
+        self,
+        file: MosaicFile,
+        target: Path,
+        software: Callable[[], str],
+        report: Callable[[float], None],
+        own: Callable[[MosaicFile], np.ndarray] | None = None,
+    ) -> str:
+        """Restore and write a file that has been read. `own` replaces the settings' method."""
         self._part(file).check_output(target, self.dtype)
         check_units("--sigma", self.noise.sigma, file.white)
         # From the whole frame, so that a crop is a true preview.
-        noise, remark = self.noise.completed(cfa, file.estimate_noise, file.noise)
+        noise, remark = self.noise.completed(
+            file.cfa or file.bands, file.estimate_noise, file.noise
+        )
         if file.camera and not (self.settings.keep_defects or np.any(noise.variance(file.white))):
             file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
         file = self._part(replace(file, noise=noise))
-        options = vars(self.settings)
-        rgb = file.restore(demosaic, sigma=file.noise, callback=on_step(report), **options)
+        options = vars(self.settings) | {"sigma": file.noise, "callback": on_step(report)}
+        if own is not None:
+            rgb = own(file)
+        elif file.is_mosaic:
+            rgb = file.restore(demosaic, **options)
+        else:
+            rgb = denoise(
+                np.atleast_3d(file.raw), channel_axis=2, balance=file.multipliers, **options
+            )
+            rgb = rgb.reshape(file.raw.shape)
         file = replace(file, metadata=file.metadata.but(software=software()))
         file.write(target, rgb, self.linear, self.dtype, overwrite_rgb=True)
         if file.camera and file.camera.is_float and suffix_of(target) == ".dng" and not self.dtype:

@@ -11,12 +11,22 @@ import numpy as np
 
 import lpdip
 from lpdip.cli import batch
-from lpdip.cli.options import DEPTHS, StatedNoise, check_units, method_of
+from lpdip.cli.demosaic import Demosaic, Reader
+from lpdip.cli.options import DEPTHS, Settings, StatedNoise, check_units, method_of
 from lpdip.cli.parts import Numbers, Parts
-from lpdip.cli.pictures import as_floats, on_step, part_of, read_images, result_of, suffix_for
-from lpdip.io import Picture, write_pictures
-from lpdip.io.formats import READABLE, check_pictures
-from lpdip.methods import DEFAULT_METHOD
+from lpdip.cli.pictures import (
+    on_step,
+    part_of,
+    read_images,
+    readings_and_room,
+    result_of,
+    suffix_for,
+)
+from lpdip.io import MosaicFile, Picture, write_pictures
+from lpdip.io.files import suffix_of
+from lpdip.io.formats import CAMERA_SUFFIXES, READABLE, check_pictures
+from lpdip.io.geometry import Crop
+from lpdip.methods import DEFAULT_METHOD, as_method
 from lpdip.methods.protocol import Method
 
 Report = Callable[[float], None]
@@ -43,12 +53,20 @@ class Denoise:
     seed: int
     device: str
     tile: int | None
+    linear: bool
+    balance: list[float] | None
 
     suffix_for = staticmethod(suffix_for)
 
     def __call__(
         self, source: Path, target: Path, software: Callable[[], str], report: Report
     ) -> str:
+        if suffix_of(source) in CAMERA_SUFFIXES:
+            return self._camera_file(source, target, software, report)
+        if self.linear or self.balance:
+            raise ValueError(
+                f"--linear and --balance are for camera raw files, and {source} is not"
+            )
         pictures = read_images(source, self.crop)
         check_pictures(target, pictures)
         check_units("--alpha", self.alpha, pictures[0].white)
@@ -60,36 +78,63 @@ class Denoise:
             result, said = self._denoised(picture, parts, part_of(report, index, len(pictures)))
             results.append(result_of(picture, result.pixels, software()))
             remarks, guessed = remarks + said, guessed or parts.guessed_depth
+        del pictures, picture  # writing may need their room
         write_pictures(target, results, DEPTHS[self.depth])
         remarks = list(filter(None, remarks))
         remarks[MOST_REMARKS:] = ["..."] * (len(remarks) > MOST_REMARKS)
         apart = "--spacing 1,1" if self.method is None else "--spacing 1,1 with --method"
         return "; ".join(remarks + [f"as a volume: {apart} keeps planes apart"] * guessed)
 
+    def _camera_file(
+        self, source: Path, target: Path, software: Callable[[], str], report: Report
+    ) -> str:
+        """A monochrome or already demosaiced one is developed as `lpdip demosaic` does it."""
+        reader = Reader(None, None, None, self.balance, None, "")
+        if (file := reader.any_kind(source)).is_mosaic:
+            raise ValueError(f"{source} is a camera's mosaic: `lpdip demosaic` denoises it")
+        check_units("--alpha", self.alpha, file.white)
+
+        def by_tv(part: MosaicFile) -> np.ndarray:
+            picture = Picture.of(part.raw.copy())
+            parts = Parts.of(picture, self.channel_axis, self.spacing, self.skew)
+            self._by_tv(picture.pixels, parts, picture.is_rgb, report)
+            return picture.pixels
+
+        method = self.method or as_method("tvp")
+        given = self.strength, self.keep_hot_pixels, self.seed, self.device, self.tile
+        crop = Crop(*self.crop) if self.crop else None
+        job = Demosaic(
+            Settings(method, *given), self.noise, reader, crop, self.linear, DEPTHS[self.depth]
+        )
+        return job.develop(file, target, software, report, None if self.method else by_tv)
+
     def _denoised(
         self, picture: Picture, parts: Parts, report: Report
     ) -> tuple[Picture, list[str]]:
         """The result, and a remark on what was chosen for each part."""
-        result = as_floats(picture)
-        views, remarks = parts.views(result.opaque().pixels), []
-        for index, view in enumerate(views):
+        readings, result = readings_and_room(picture)
+        views, outs = (parts.views(each.opaque().pixels) for each in (readings, result))
+        remarks = []
+        for index, (view, out) in enumerate(zip(views, outs, strict=True)):
             advance = part_of(report, index, len(views))
             if self.method is None or view.ndim - (parts.channel_axis is not None) < 2:
-                remarks.append(self._by_tv(view, parts, picture.is_rgb, advance))
+                out[...] = view
+                remarks.append(self._by_tv(out, parts, picture.is_rgb, advance))
             else:
-                remarks.append(self._by_method(view, parts, advance))
+                remarks.append(self._by_method(view, out, parts, advance))
         return result, remarks
 
     def _noise(self, view: np.ndarray, axis: int | None) -> tuple[lpdip.Noise, str]:
         estimate = functools.partial(lpdip.estimate_noise, view, channel_axis=axis)
         return self.noise.completed(1 if axis is None else view.shape[axis], estimate)
 
-    def _by_method(self, view: np.ndarray, parts: Parts, report: Report) -> str:
+    def _by_method(self, view: np.ndarray, out: np.ndarray, parts: Parts, report: Report) -> str:
         assert self.method is not None
         axis = parts.channel_axis
-        view, axis = (view[..., None], -1) if axis is None else (view, axis)
+        if axis is None:
+            view, out, axis = view[..., None], out[..., None], -1
         noise, remark = self._noise(view, axis)
-        view[...] = lpdip.denoise(
+        lpdip.denoise(
             view,
             method=self.method,
             sigma=noise,
@@ -100,6 +145,7 @@ class Denoise:
             device=self.device,
             tile=self.tile,
             callback=on_step(report),
+            out=out,
         )
         return remark
 
@@ -147,4 +193,4 @@ def run(options: Namespace) -> int:
         "noise": StatedNoise(options.sigma, options.gain),
     }
     job = Denoise(*(given[field.name] for field in dataclasses.fields(Denoise)))
-    return batch.run(job, options, READABLE)
+    return batch.run(job, options, READABLE, otherwise=CAMERA_SUFFIXES)

@@ -79,9 +79,7 @@ def _merge(command: Parser) -> None:
 
 
 def _sensor(command: Parser) -> None:
-    command.add_argument(
-        "--linear", action="store_true", help="camera raw: keep scene-linear values, as floats"
-    )
+    _linear(command.add_argument)
     add = command.add_argument_group(
         "sensor (camera raw and FITS files describe their own)"
     ).add_argument
@@ -98,14 +96,22 @@ def _sensor(command: Parser) -> None:
         metavar="LEVEL",
         help="the reading at saturation, which becomes the output's full scale",
     )
+    _balance(add)
+    add("--size", type=values.size, metavar="WxH", help="read the input as a dump with no header")
+    add("--type", choices=values.DUMP_TYPES, help="of a dump's values (default: uint16)")
+
+
+def _linear(add: Any) -> None:
+    add("--linear", action="store_true", help="camera raw: keep scene-linear values, as floats")
+
+
+def _balance(add: Any) -> None:
     add(
         "--balance",
         type=values.several(values.positive, 3),
         metavar="R,G,B",
         help="the white balance, as multipliers such as 2.1,1,1.5 (default: a camera's own)",
     )
-    add("--size", type=values.size, metavar="WxH", help="read the input as a dump with no header")
-    add("--type", choices=values.DUMP_TYPES, help="of a dump's values (default: uint16)")
 
 
 def _restore(command: Parser) -> None:
@@ -145,6 +151,9 @@ def _denoise(command: Parser) -> None:
         help=f"the strength, {UNITS} (default: chosen from the image, and so is p)",
     )
     group.add_argument("--tol", type=values.positive, help="the RMS distance from the exact result")
+    add = command.add_argument_group("monochrome or already demosaiced camera files").add_argument
+    _linear(add)
+    _balance(add)
     _restoring(command, _method(command))
 
 

@@ -49,15 +49,25 @@ def in_folder(folder: Path, suffixes: Collection[str], deep: bool = False) -> li
     return found
 
 
-def expand(words: Iterable[str], suffixes: Collection[str]) -> tuple[list[Path], bool]:
-    """Each file once, and whether the words could have stood for several."""
+def expand(
+    words: Iterable[str], suffixes: Collection[str], otherwise: Collection[str] = ()
+) -> tuple[list[Path], bool]:
+    """Each file once, and whether the words could have stood for several.
+
+    In a folder with none of `suffixes`, those of `otherwise` count.
+    """
     found: list[Path] = []
     several = False
     for count, word in enumerate(words):
         names = [word] if os.path.lexists(word) else _names(word)
         several |= count > 0 or names != [word] or os.path.isdir(word)
         for path in map(Path, names):
-            found += in_folder(path, suffixes) if path.is_dir() else [path]
+            if not path.is_dir():
+                found.append(path)
+            elif otherwise and not any(suffix_of(each) in suffixes for each in path.iterdir()):
+                found += in_folder(path, otherwise)
+            else:
+                found += in_folder(path, suffixes)
     return list({os.path.abspath(path): path for path in found}.values()), several
 
 

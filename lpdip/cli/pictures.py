@@ -9,7 +9,7 @@ import numpy as np
 from lpdip import checks
 from lpdip.io import Picture, fits, geotiff, read_pictures
 from lpdip.io.files import suffix_of
-from lpdip.io.formats import FORMATS, JPEG, READABLE, TIFF
+from lpdip.io.formats import CAMERA_SUFFIXES, FORMATS, JPEG, READABLE, TIFF
 from lpdip.io.geometry import Crop, cropped, regridded
 
 
@@ -32,6 +32,20 @@ def as_floats(picture: Picture) -> Picture:
     return picture.but(pixels=pixels)
 
 
+def readings_and_room(picture: Picture) -> tuple[Picture, Picture]:
+    """Its pixels as readings, copied only if some are missing; and floats for their result.
+
+    Those hold only any opacity so far.
+    """
+    dtype = np.result_type(picture.pixels, np.float32)
+    checks.require_memory(picture.pixels.size * dtype.itemsize, "the result")
+    room = np.empty(picture.pixels.shape, dtype)
+    if picture.has_alpha:
+        room[..., -1] = picture.pixels[..., -1]
+    has_gaps = geotiff.NO_DATA in picture.metadata.geo
+    return as_floats(picture) if has_gaps else picture, picture.but(pixels=room)
+
+
 def result_of(source: Picture, pixels: np.ndarray, software: str, factor: int = 1) -> Picture:
     """Restored `pixels`, `factor` times as dense, with the source's type, metadata and gaps."""
     if (missing := geotiff.gaps(source)) is not None:
@@ -47,7 +61,7 @@ def suffix_for(source: Path) -> str:
     suffix = suffix_of(source).removesuffix(".fz")
     if FORMATS.get(suffix, JPEG) is not JPEG:
         return suffix
-    return ".tif" if READABLE.get(suffix) is TIFF else ".png"
+    return ".tif" if READABLE.get(suffix) is TIFF or suffix in CAMERA_SUFFIXES else ".png"
 
 
 def on_step(report: Callable[[float], None]) -> Callable[[Any], None]:

@@ -9,7 +9,7 @@ from lpdip.io.images import (
     write_picture,
     write_pictures,
 )
-from lpdip.io.mosaics import MosaicFile, read_mosaic
+from lpdip.io.mosaics import MosaicFile, read_camera, read_mosaic
 from lpdip.io.picture import Metadata, Picture
 from lpdip.io.stacks import Stack
 
@@ -21,6 +21,7 @@ __all__ = [
     "Stack",
     "imread",
     "imwrite",
+    "read_camera",
     "read_mosaic",
     "read_picture",
     "read_pictures",

@@ -37,7 +37,8 @@ class Camera:
     daylight : ndarray
         The same for daylight.
     to_srgb : ndarray
-        The 3×3 matrix from balanced colours to linear sRGB.
+        The 3×3 matrix from balanced colours to linear sRGB. A monochrome camera has one colour,
+        so this and its gains are all a single 1.
     pixel_aspect : float
         A pixel's width over its height.
     crop : (slice, slice) or None
@@ -98,7 +99,7 @@ class Camera:
 
         A raw developer repairs a highlight only if it finds it at the white level.
         """
-        saturation = np.full((rgb.shape[1], 3), self.saturation, np.float32)
+        saturation = np.full(rgb.shape[1:], self.saturation, np.float32)
 
         def normalise_strip(strip: np.ndarray) -> np.ndarray:
             values = strip / np.float32(self.white)

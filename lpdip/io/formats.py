@@ -65,7 +65,7 @@ READABLE = FORMATS | {
 def format_to_read(path: Path) -> Format:
     suffix = suffix_of(path)
     if suffix in CAMERA_SUFFIXES:
-        raise ValueError(f"{path} is a camera raw file: use `lpdip demosaic`, or read_mosaic")
+        raise ValueError(f"{path} is a camera raw file: use `lpdip demosaic`, or read_camera")
     if suffix not in READABLE:
         path.stat()  # a mistyped name is the likelier cause
         raise ValueError(f"{path} has no suffix that lpdip reads: {' '.join(READABLE)}, camera raw")

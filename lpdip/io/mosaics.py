@@ -1,7 +1,6 @@
 """A mosaic from any kind of file, and its restored image back to a file."""
 
 import dataclasses
-import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
@@ -16,7 +15,10 @@ from lpdip.io import arrays, colour, fits, formats, geometry, images, profiles
 from lpdip.io.files import FilePath, reading, suffix_of
 from lpdip.io.levels import black_tile, subtract_black
 from lpdip.io.picture import Metadata, Picture
-from lpdip.sensor import CFA, Noise, as_noise, estimate_noise, find_defects
+from lpdip.sensor import CFA, Noise, estimate_noise, find_defects
+from lpdip.sensor.calibrated import Calibrated
+
+NOT_A_MOSAIC = "is not a colour mosaic: it is monochrome, or already demosaiced"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class MosaicFile:
     raw : ndarray
         The readings in their stored order and units, less any black level, and never clipped.
         A camera's are cropped, corrected for shading, and NaN where the file calls them bad.
+        Those of an already demosaiced camera file are (height, width, 3).
     cfa : CFA or None
         The filter array over `raw`, if the file or the caller named one.
     camera : Camera or None
@@ -55,13 +58,28 @@ class MosaicFile:
     balance: np.ndarray | None = None
 
     @property
+    def is_mosaic(self) -> bool:
+        """False for a monochrome or already demosaiced camera file, which needs only denoising."""
+        return self.cfa is not None or self.camera is None
+
+    @property
     def bands(self) -> int:
         """The channels of the restored image."""
-        return 3 if self.cfa is None else self.cfa.bands
+        if self.cfa is not None:
+            return self.cfa.bands
+        return len(self.camera.balance) if self.camera else 3
+
+    @property
+    def multipliers(self) -> np.ndarray | None:
+        """The white balance, whether the camera's or the caller's, as `balance=` takes it."""
+        return self.camera.balance if self.camera else self.balance
 
     def estimate_noise(self, *, sigma: Any = None, gain: Any = None) -> Noise:
         """`lpdip.estimate_noise` of the readings, starting from what the file says."""
-        return estimate_noise(self.raw, self.cfa, sigma=sigma, gain=gain, known=self.noise)
+        axis = -1 if self.raw.ndim == 3 else None
+        return estimate_noise(
+            self.raw, self.cfa, channel_axis=axis, sigma=sigma, gain=gain, known=self.noise
+        )
 
     def mark_hot_pixels(self) -> int:
         """Set a camera's defects to NaN in `raw`, and count them. `demosaic` finds them too."""
@@ -76,7 +94,7 @@ class MosaicFile:
         """A part of the picture, with its own array, noise and coordinates."""
         whole = self.camera and self.camera.crop
         file = self._part(*whole) if whole else self
-        return file._part(*crop.within(file.raw.shape, self.metadata.orientation))
+        return file._part(*crop.within(file.raw.shape[:2], self.metadata.orientation))
 
     def _part(self, rows: slice, columns: slice) -> "MosaicFile":
         raw, whole = self.raw[rows, columns], Picture(self.raw, metadata=self.metadata)
@@ -92,34 +110,29 @@ class MosaicFile:
     def restore(self, demosaic: Callable[..., np.ndarray], **options: Any) -> np.ndarray:
         """`demosaic(self.raw, self.cfa, **options)`, told of the file's noise and white balance.
 
+        Those travel with the filter array, so any function will do, and options win over them.
         The result is still in the sensor's own, unbalanced colours.
         """
+        if not self.is_mosaic:
+            raise ValueError(f"the file {NOT_A_MOSAIC}: give its raw to lpdip.denoise")
         if self.cfa is None:
             raise ValueError("the file does not name its filter array: give cfa")
-        sigma: Any = options.get("sigma")
-        if self.noise is not None and sigma is None:
-            if _leaves_open(demosaic, "sigma"):
-                options["sigma"] = self.estimate_noise()
-        elif self.noise is not None and not isinstance(sigma, Noise) and np.ndim(sigma) < 2:
-            read = as_noise(sigma, self.cfa).sigma
-            options["sigma"] = dataclasses.replace(self.noise, sigma=read, gain=0)
-        balance = self.camera.balance if self.camera else self.balance
-        if balance is not None and _leaves_open(demosaic, "balance"):
-            options.setdefault("balance", balance)
-        return demosaic(self.raw, self.cfa, **options)
+        cfa = Calibrated(self.cfa, self.raw, self.noise, self.multipliers)
+        return demosaic(self.raw, cfa, **options)
 
     def check_output(self, path: FilePath, dtype: DTypeLike | None = None) -> None:
         """Raise now what `write` would raise after the work."""
         path = Path(path)
-        if self.bands != 3 and (self.camera or self.balance is not None):
+        is_unusual = self.is_mosaic and self.bands != 3
+        if is_unusual and self.multipliers is not None:
             raise ValueError(f"a white balance is for three bands, and the array has {self.bands}")
         if suffix_of(path) != ".dng":
-            if self.bands != 3 and formats.format_to_write(path).channels:
+            if is_unusual and formats.format_to_write(path).channels:
                 raise ValueError(
                     f"{path.name} cannot hold {self.bands} bands: use TIFF, FITS or NPY"
                 )
             formats.format_to_write(path, dtype)
-            formats.check_shape(path, self.raw.shape, self.bands)
+            formats.check_shape(path, self.raw.shape[:2], self.bands)
         elif self.camera is None:
             raise ValueError("only a camera raw file has the colour data that a DNG needs")
         elif dtype is not None and np.dtype(dtype) not in (np.uint16, np.float32):
@@ -141,10 +154,10 @@ class MosaicFile:
         """
         self.check_output(path, dtype)
         path, metadata, camera = Path(path), self.metadata, self.camera
-        if np.shape(rgb) != (*self.raw.shape, self.bands):
-            raise ValueError(
-                f"rgb must have the shape {(*self.raw.shape, self.bands)}, not {np.shape(rgb)}"
-            )
+        shape = (*self.raw.shape, self.bands) if self.is_mosaic else self.raw.shape
+        if np.shape(rgb) != shape:
+            raise ValueError(f"rgb must have the shape {shape}, not {np.shape(rgb)}")
+        rgb = np.atleast_3d(rgb)
         if camera and suffix_of(path) == ".dng":
             from lpdip.io.camera import linear_dng
 
@@ -171,10 +184,9 @@ class MosaicFile:
             warnings.warn(message, stacklevel=3)
         rgb = rgb[camera.crop or ()]
         rgb = camera.develop(rgb, linear, rgb if overwrite else None)
-        metadata = self.metadata.but(profile=profiles.srgb(linear))
-        return Picture(
-            colour.square_pixels(rgb, camera.pixel_aspect), True, white=1, metadata=metadata
-        )
+        metadata = self.metadata.but(profile=profiles.srgb(linear, self.bands == 3))
+        rgb = colour.square_pixels(rgb, camera.pixel_aspect)
+        return Picture(rgb, True, white=1, metadata=metadata).squeezed()
 
     def _in_own_units(self, rgb: np.ndarray, overwrite: bool) -> Picture:
         metadata, out = self.metadata, rgb if overwrite else None
@@ -225,16 +237,11 @@ def read_mosaic(
     array([[-2.,  1.],
            [-1.,  0.]], dtype=float32)
     """
-    path = Path(path)
-    tile = None if black is None else black_tile(black)
-    floor = 0.0 if tile is None else float(tile.max())
-    if white is not None and not floor < white < np.inf:
-        raise ValueError(f"white must be above the black level of {floor:g}, not {white}")
-    gains = None if balance is None else np.array(checks.real_array(balance, "balance"), float)
-    if gains is not None and not (gains.shape == (3,) and np.all((gains > 0) & (gains < np.inf))):
-        raise ValueError(f"balance must be three positive gains, not {balance!r}")
+    path, (tile, floor, gains) = Path(path), _checked_levels(black, white, balance)
     if shape is None and suffix_of(path) in formats.CAMERA_SUFFIXES:
-        found = _read_camera(path, tile, white, gains)
+        found = read_camera(path, black, white, balance=balance)
+        if not found.is_mosaic:
+            raise ValueError(f"{path} {NOT_A_MOSAIC}: use `lpdip denoise`, or read_camera")
     else:
         found = _read_bare(path, shape, dtype, wants_cfa=cfa is None)
         found = dataclasses.replace(found, balance=gains)
@@ -248,14 +255,6 @@ def read_mosaic(
     return dataclasses.replace(found, cfa=cfa, noise=found.noise if cfa == found.cfa else None)
 
 
-def _leaves_open(function: Callable[..., Any], option: str) -> bool:
-    """Whether a caller's own function takes this option, and has not settled it."""
-    parameters = inspect.signature(function).parameters
-    if option in parameters:
-        return any(parameters[option].default is x for x in (None, inspect.Parameter.empty))
-    return any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-
-
 def _without_geometry(camera: colour.Camera) -> colour.Camera:
     """For a part of the frame, to which the tags that span the whole frame do not apply."""
     from lpdip.io.camera.tags import OVER_ACTIVE_AREA
@@ -265,15 +264,39 @@ def _without_geometry(camera: colour.Camera) -> colour.Camera:
     return dataclasses.replace(camera, crop=None, dng_tags=tags)
 
 
-def _read_camera(
-    path: Path, black: np.ndarray | None, white: float | None, balance: np.ndarray | None
+def read_camera(
+    path: FilePath,
+    black: ArrayLike | None = None,
+    white: float | None = None,
+    *,
+    balance: ArrayLike | None = None,
 ) -> MosaicFile:
+    """Read any camera raw file: a mosaic, or one that is monochrome or already demosaiced.
+
+    The options are those of `read_mosaic`. If the result's `is_mosaic` is false, its `raw` is a
+    grey or colour image for `lpdip.denoise`, whose result `write` develops.
+    """
     from lpdip.io import camera
 
+    path, (tile, _, gains) = Path(path), _checked_levels(black, white, balance)
     advice = "; if it is a dump with no header, give --size" if suffix_of(path) == ".raw" else ""
     with reading(path, "known camera's raw", advice):
-        raw, cfa, colours, metadata, noise = camera.read(path, black, white, balance)
+        raw, cfa, colours, metadata, noise = camera.read(path, tile, white, gains)
     return MosaicFile(raw, cfa, colours, metadata, colours.white, noise=noise)
+
+
+def _checked_levels(
+    black: ArrayLike | None, white: float | None, balance: ArrayLike | None
+) -> tuple[np.ndarray | None, float, np.ndarray | None]:
+    """The tile of black levels, the highest of them, and the gains."""
+    tile = None if black is None else black_tile(black)
+    floor = 0.0 if tile is None else float(tile.max())
+    if white is not None and not floor < white < np.inf:
+        raise ValueError(f"white must be above the black level of {floor:g}, not {white}")
+    gains = None if balance is None else np.array(checks.real_array(balance, "balance"), float)
+    if gains is not None and not (gains.shape == (3,) and np.all((gains > 0) & (gains < np.inf))):
+        raise ValueError(f"balance must be three positive gains, not {balance!r}")
+    return tile, floor, gains
 
 
 def _read_bare(

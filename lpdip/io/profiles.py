@@ -15,9 +15,9 @@ SRGB_CODES = b"\x01\x0d\x00\x01"  # as a cICP chunk spells it
 PNG_UNIT = 100_000
 
 
-def srgb(linear: bool = False) -> bytes:
-    """Or with `linear`, its primaries with no curve."""
-    return _profile(SRGB, 1.0, colour=True) if linear else _created("srgb")
+def srgb(linear: bool = False, colour: bool = True) -> bytes | None:
+    """Or with `linear`, its primaries with no curve. Grey with the curve needs no profile."""
+    return _profile(SRGB, 1.0, colour) if linear else _created("srgb") if colour else None
 
 
 def adobe_rgb() -> bytes:

@@ -1,9 +1,10 @@
+import dataclasses
 import functools
 
 import numpy as np
 import pytest
 
-from lpdip import CFA, mosaic
+from lpdip import CFA, Noise, demosaic, mosaic
 from lpdip.cli.demo import interpolate
 from lpdip.io import Metadata, imread, imwrite, read_mosaic
 from tests.reference.cameras import centres, patches, write_dng
@@ -212,12 +213,20 @@ def test_a_photographs_exposure_goes_into_a_fits_header(tmp_path, zone, hour):
     assert header["DATE-OBS"] == f"2020-01-02T{hour}:04:05"
 
 
-def test_restore_gives_a_callers_function_only_what_it_leaves_open(tmp_path):
-    file = read_mosaic(write_dng(tmp_path / "a.dng", patches()))
-
-    def own(raw, cfa, sigma=None, balance=None):
-        return sigma, balance
-
+def test_restore_calls_any_function_and_the_files_knowledge_reaches_demosaic(tmp_path):
+    file = read_mosaic(write_dng(tmp_path / "a.dng", patches(), noise=20))
     assert file.restore(lambda raw, cfa: cfa) == file.cfa
-    sigma, balance = file.restore(functools.partial(own, sigma=3))
-    assert sigma == 3 and balance is file.camera.balance
+    tv = functools.partial(demosaic, method="tvp")
+    told = tv(file.raw, file.cfa, sigma=file.estimate_noise(), balance=file.camera.balance)
+    np.testing.assert_array_equal(file.restore(lambda raw, cfa: tv(raw, cfa)), told)
+
+    own = functools.partial(tv, sigma=Noise(3), balance=(1, 1, 1))
+    np.testing.assert_array_equal(file.restore(own), own(file.raw, file.cfa))
+
+
+def test_a_files_noise_is_not_applied_to_readings_that_were_scaled(tmp_path):
+    file = read_mosaic(write_dng(tmp_path / "a.dng", patches(), noise=20))
+    file = dataclasses.replace(file, noise=Noise(20, shading=[[1, 4]], limits=(-np.inf, 3583)))
+    tv = functools.partial(demosaic, method="tvp", sigma=0.01)
+    told = tv(file.raw / 3583, file.cfa, balance=file.camera.balance)
+    np.testing.assert_array_equal(file.restore(lambda raw, cfa: tv(raw / 3583, cfa)), told)

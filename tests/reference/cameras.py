@@ -113,6 +113,18 @@ def write_stored(path, stored, options=None, **more):
     return write_tiff(path, stored, {k: v for k, v in tags.items() if v}, **options or {})
 
 
+def write_linear(path, stored, options=None, **more):
+    """A monochrome or already demosaiced DNG that holds exactly `stored`."""
+    tags = {"CFARepeatPatternDim": None, "CFAPattern": None, "Make": ("s", 0, "Synthetic")}
+    if stored.ndim == 2:
+        tags |= dict.fromkeys(("ColorMatrix1", "CalibrationIlluminant1", "AsShotNeutral"))
+    options = {"photometric": "minisblack" if stored.ndim == 2 else "rgb"} | (options or {})
+    write_stored(path, stored, options, Model=("s", 0, "Pinhole 1"), **tags | more)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        tiff.pages.first.tags["PhotometricInterpretation"].overwrite(34892)
+    return path
+
+
 def fractions(values):
     return [part for value in np.ravel(values) for part in (round(value * 10000), 10000)]
 

@@ -11,7 +11,7 @@ import tifffile
 
 from lpdip.io import exif
 from lpdip.io.camera import calibration, opcodes
-from lpdip.io.camera.frame import NOT_A_GRID, NOT_A_MOSAIC, Frame, crop_within, white_above
+from lpdip.io.camera.frame import NOT_A_GRID, Frame, crop_within, white_above
 from lpdip.io.camera.tags import CALIBRATION, OVER_ACTIVE_AREA, RENDERING, Tags
 from lpdip.io.files import Refused
 from lpdip.io.levels import subtract_black
@@ -35,16 +35,17 @@ def read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
     with tifffile.TiffFile(path) as tiff:
         page = _raw_page(tiff)
         tags = Tags(page)
-        planes = _planes(tags)
+        planes = _planes(tags) if page.photometric == tifffile.PHOTOMETRIC.CFA else None
         first, later, left = _opcodes(tags, path)
         stored = _decode(page, tags, first, planes)
-        readings, black_level = _less_black(stored, tags, black)
         is_float = page.dtype.kind == "f"
-        stated = tags.numbers("WhiteLevel", 1 if is_float else 2**page.bitspersample - 1)[0]
-        span = white_above(stated if white is None else white, black_level)
+        stated = tags.numbers("WhiteLevel", 1 if is_float else 2**page.bitspersample - 1)
+        readings, span = _levelled(
+            stored, tags, black, stated if white is None else np.array([white])
+        )
 
-        count = planes.max() + 1
-        from_srgb = calibration.from_srgb(tags, count)
+        count = readings.shape[2] if planes is None else planes.max() + 1
+        from_srgb = np.ones((1, 1)) if count == 1 else calibration.from_srgb(tags, count)
         carried = tags.entries(RENDERING + OVER_ACTIVE_AREA)
         if from_srgb is None:
             if count > 3:
@@ -65,7 +66,7 @@ def read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
             readings,
             planes,
             span,
-            crop_within(readings.shape, origin[::-1], size[::-1]),
+            crop_within(readings.shape[:2], origin[::-1], size[::-1]),
             from_srgb,
             1 / from_srgb.sum(axis=1),
             calibration.as_shot(tags, count),
@@ -86,27 +87,31 @@ def _raw_page(tiff: tifffile.TiffFile) -> Any:
     full = [page for page in pages if not page.subfiletype]
     if not full:
         raise EOFError("it has only a preview")
-    mosaics = [page for page in full if page.photometric == tifffile.PHOTOMETRIC.CFA]
-    if not mosaics or mosaics[0].samplesperpixel != 1:
-        raise Refused(NOT_A_MOSAIC)
-    if mosaics[1:]:
+    for kind in (tifffile.PHOTOMETRIC.CFA, tifffile.PHOTOMETRIC.LINEAR_RAW):
+        if frames := [page for page in full if page.photometric == kind]:
+            break
+    else:
+        raise Refused("holds a finished image, and no readings of a sensor")
+    if (samples := frames[0].samplesperpixel) not in (1, 3 if kind.name == "LINEAR_RAW" else 1):
+        raise Refused(f"has {samples} colours at each pixel, which lpdip does not handle")
+    if frames[1:]:
         warnings.warn(
-            f"{tiff.filename} holds {len(mosaics)} frames; only the first is read", stacklevel=2
+            f"{tiff.filename} holds {len(frames)} frames; only the first is read", stacklevel=2
         )
-    return mosaics[0]
+    return frames[0]
 
 
-def _planes(tags: Tags) -> np.ndarray:
-    """The plane of each site of the tile, which starts at the corner of the active area."""
+def _planes(tags: Tags) -> np.ndarray | None:
+    """The plane of each site of the tile, from the active area's corner; None if all are alike."""
     if tags.numbers("CFALayout", 1)[0] != 1:
         raise Refused(NOT_A_GRID)
     colours = tags.numbers("CFAPattern").reshape(
         tags.numbers("CFARepeatPatternDim", (2, 2)).astype(int)
     )
     order = tags.numbers("CFAPlaneColor", np.unique(colours)).tolist()
-    if len(np.unique(colours)) < 3:
-        raise Refused(NOT_A_MOSAIC)
-    return np.vectorize(order.index)(colours)
+    if (count := len(np.unique(colours))) == 2:
+        raise Refused("has only two filter colours, so it is not a colour mosaic")
+    return np.vectorize(order.index)(colours) if count > 1 else None
 
 
 def _opcodes(tags: Tags, path: Path) -> tuple[list[opcodes.Opcode], ...]:
@@ -123,9 +128,11 @@ def _opcodes(tags: Tags, path: Path) -> tuple[list[opcodes.Opcode], ...]:
     return first, second + early, third[len(early) :]
 
 
-def _decode(page: Any, tags: Tags, first: list[opcodes.Opcode], planes: np.ndarray) -> np.ndarray:
+def _decode(
+    page: Any, tags: Tags, first: list[opcodes.Opcode], planes: np.ndarray | None
+) -> np.ndarray:
     """The linear values of the active area."""
-    check_claim(page.shape, 10)
+    check_claim((page.imagelength, page.imagewidth), 10 * page.samplesperpixel)
     ends = np.add(page.dataoffsets, page.databytecounts)
     if ends.max() > page.parent.filehandle.size or not all(page.databytecounts):
         raise EOFError("some of its data is missing")
@@ -136,6 +143,10 @@ def _decode(page: Any, tags: Tags, first: list[opcodes.Opcode], planes: np.ndarr
     if page.bitspersample == 24 and page.predictor != 1:
         raise Refused("holds compressed 24-bit floats: save it with 16 or 32 bits")
     values = page.asarray(maxworkers=thread_count())
+    if planes is None:
+        values = (
+            np.moveaxis(values, page.axes.index("S"), 2) if "S" in page.axes else values[..., None]
+        )
     for axis, name in enumerate(("RowInterleaveFactor", "ColumnInterleaveFactor")):
         if (fields := int(tags.numbers(name, 1)[0])) > 1:
             order = np.argsort(np.arange(values.shape[axis]) % fields, kind="stable")
@@ -143,7 +154,7 @@ def _decode(page: Any, tags: Tags, first: list[opcodes.Opcode], planes: np.ndarr
     if first:
         values = values.astype(np.float32)
         opcodes.apply(first, values, planes, 1)
-    top, left, bottom, right = tags.numbers("ActiveArea", (0, 0, *values.shape)).astype(int)
+    top, left, bottom, right = tags.numbers("ActiveArea", (0, 0, *values.shape[:2])).astype(int)
     values = values[top:bottom, left:right]
     if (table := tags.numbers("LinearizationTable").astype(np.float32)).size:
         linear = table.take(np.nan_to_num(values).astype(np.int32), mode="clip")
@@ -151,16 +162,31 @@ def _decode(page: Any, tags: Tags, first: list[opcodes.Opcode], planes: np.ndarr
     return values
 
 
-def _less_black(
-    stored: np.ndarray, tags: Tags, given: np.ndarray | None
+def _levelled(
+    stored: np.ndarray, tags: Tags, black: np.ndarray | None, whites: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """The readings, and the highest black level of any."""
-    if given is not None:
-        return subtract_black(stored, given), given.max()
-    tile = tags.numbers("BlackLevel", 0)
-    tile = tile.reshape(
-        tags.numbers("BlackLevelRepeatDim", (2, 2)).astype(int) if tile.size > 1 else (1, 1)
+    """The readings, and their white. Each sample of a pixel may have levels of its own."""
+    samples, tiles = np.atleast_3d(stored), tags.numbers("BlackLevel", 0)
+    count = samples.shape[2]
+    repeat = (
+        tags.numbers("BlackLevelRepeatDim", (2, 2)).astype(int) if tiles.size > count else (1, 1)
     )
+    tiles = np.broadcast_to(tiles.reshape(*repeat, -1), (*repeat, count))
+    parts, spans = [], []
+    for sample, white in enumerate(np.resize(whites, count)):
+        if black is None:
+            part, highest = _less_black(samples[..., sample], tags, tiles[..., sample])
+        else:
+            part, highest = subtract_black(samples[..., sample], black), black.max()
+        spans.append(white_above(white, highest))
+        if spans[-1] != spans[0]:
+            part *= spans[0] / spans[-1]
+        parts.append(part)
+    return np.dstack(parts) if count > 1 else parts[0].reshape(stored.shape), spans[0]
+
+
+def _less_black(stored: np.ndarray, tags: Tags, tile: np.ndarray) -> tuple[np.ndarray, float]:
+    """One sample's readings, and the highest black level of any."""
     readings, highest = subtract_black(stored, tile), tile
     for axis, name in enumerate(("BlackLevelDeltaV", "BlackLevelDeltaH")):
         if (deltas := tags.numbers(name)).any():

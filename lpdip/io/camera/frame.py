@@ -9,16 +9,18 @@ from lpdip.io.camera.opcodes import Opcode
 from lpdip.io.files import Refused
 from lpdip.io.picture import Metadata
 
-NOT_A_MOSAIC = "is not a colour mosaic: it is monochrome, or already demosaiced"
 NOT_A_GRID = "is from a sensor with a diagonal grid, which lpdip does not handle"
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """The active area of a sensor. A *plane* is one of its three or four filter colours."""
+    """The active area of a sensor. A *plane* is one of its three or four filter colours.
+
+    A monochrome or already demosaiced frame has one or three planes at every pixel, on a last axis.
+    """
 
     readings: np.ndarray  # float32, less black, and NaN where the file declares them bad
-    planes: np.ndarray  # of each site of the repeating tile
+    planes: np.ndarray | None  # of each site of the repeating tile, in a mosaic
     white: float  # less black
     crop: tuple[slice, slice]  # the camera's own picture
     from_srgb: np.ndarray  # each plane's response to linear sRGB, at any scale

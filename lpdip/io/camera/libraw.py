@@ -14,7 +14,6 @@ from PIL import ExifTags, Image, JpegImagePlugin
 from lpdip.io import exif
 from lpdip.io.camera.frame import (
     NOT_A_GRID,
-    NOT_A_MOSAIC,
     Frame,
     as_gains,
     crop_within,
@@ -50,42 +49,64 @@ def _read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
         # By name: given a file object, rawpy frees its bytes too early for the preview.
         raw.open_file(str(path))
         check_claim((raw.sizes.raw_height, raw.sizes.raw_width), 10)
-        if raw.raw_type != _rawpy().RawType.Flat or raw.num_colors < 3:
-            raise Refused(NOT_A_MOSAIC)
-        sizes, count = raw.sizes, raw.num_colors
-        if raw.raw_image_visible.shape != (sizes.height, sizes.width):
+        sizes = raw.sizes
+        if raw.raw_image_visible.shape[:2] != (sizes.height, sizes.width):
             raise Refused(NOT_A_GRID)
-        # rawpy's own raw_pattern counts from the masked border, and misreads X-Trans there.
-        rows, columns = np.indices((PERIOD, PERIOD))
-        sites = np.vectorize(raw.raw_color)(rows + sizes.top_margin, columns + sizes.left_margin)
-        planes = sites if count == 4 else np.where(sites == 3, 1, sites)
+        is_mosaic = raw.raw_type == _rawpy().RawType.Flat and raw.num_colors > 1
         directory = _first_directory(path)
         metadata = Metadata(
             _tags(path, raw, directory), orientation=ORIENTATION_OF_FLIP[sizes.flip & 7]
         )
 
-        stored = (
-            _phase_one(raw, planes)
-            if black is None and _is_phase_one(path)
-            else raw.raw_image_visible
-        )
-        black = np.array(raw.black_level_per_channel)[sites] if black is None else black
-        readings = subtract_black(stored, black)
-        if _zero_is_bad(directory):
-            readings[stored == 0] = np.nan
-        span = white_above(_white_level(raw) if white is None else white, black.max())
+        if is_mosaic:
+            readings, planes, highest = _mosaic(raw, path, directory, black)
+        else:
+            (readings, highest), planes = _every_plane(raw, black), None
+        span = white_above(_white_level(raw) if white is None else white, highest)
         origin = (
             sizes.crop_top_margin - sizes.top_margin,
             sizes.crop_left_margin - sizes.left_margin,
         )
-        crop = crop_within(readings.shape, origin, (sizes.crop_height, sizes.crop_width))
-        daylight, as_shot = _balances(raw)
-        from_srgb = _from_srgb(raw)
+        crop = crop_within(readings.shape[:2], origin, (sizes.crop_height, sizes.crop_width))
+        from_srgb, daylight, as_shot = np.ones((1, 1)), np.ones(1), None
+        if (count := raw.num_colors if is_mosaic else readings.shape[2]) > 1:
+            daylight, as_shot = _balances(raw, count)
+            from_srgb = _from_srgb(raw, count)
     if _has_second_frame(path):
         warnings.warn(f"{path.name} holds several frames; only the first is read", stacklevel=2)
     return Frame(
         readings, planes, span, crop, from_srgb, daylight, as_shot, metadata, sizes.pixel_aspect
     )
+
+
+def _mosaic(
+    raw: Any, path: Path, directory: dict[int, Any], black: np.ndarray | None
+) -> tuple[np.ndarray, Any, float]:
+    """The readings, the tile of their planes, and the highest black level."""
+    # rawpy's own raw_pattern counts from the masked border, and misreads X-Trans there.
+    (rows, columns), sizes = np.indices((PERIOD, PERIOD)), raw.sizes
+    sites = np.vectorize(raw.raw_color)(rows + sizes.top_margin, columns + sizes.left_margin)
+    planes = sites if raw.num_colors == 4 else np.where(sites == 3, 1, sites)
+    is_flattened = black is None and _is_phase_one(path)
+    stored = _phase_one(raw, planes) if is_flattened else raw.raw_image_visible
+    black = np.array(raw.black_level_per_channel)[sites] if black is None else black
+    readings = subtract_black(stored, black)
+    if _zero_is_bad(directory):
+        readings[stored == 0] = np.nan
+    return readings, planes, black.max()
+
+
+def _every_plane(raw: Any, black: np.ndarray | None) -> tuple[np.ndarray, float]:
+    """The readings of a monochrome or demosaiced file, and the highest black level."""
+    stored, count = np.atleast_3d(raw.raw_image_visible), raw.num_colors
+    has_two_greens = count == 4 and raw.color_desc == b"RGBG"  # as from pixel shift
+    if count not in (1, 3) and not has_two_greens:
+        raise Refused(f"has {count} colours at each pixel, which lpdip does not handle")
+    tiles = np.reshape(raw.black_level_per_channel, (4, 1, 1)) if black is None else [black] * 4
+    parts = [subtract_black(stored[..., plane], tiles[plane]) for plane in range(count)]
+    if has_two_greens:
+        parts[1] = (parts[1] + parts.pop()) / 2
+    return np.dstack(parts), np.max(tiles[:count])
 
 
 def _is_phase_one(path: Path) -> bool:
@@ -143,9 +164,8 @@ def _white_level(raw: Any) -> float:
     return own if raw.white_level / 2 < own < raw.white_level and not made_up else raw.white_level
 
 
-def _balances(raw: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def _balances(raw: Any, count: int) -> tuple[np.ndarray, np.ndarray | None]:
     """The gains for daylight, and the camera's own."""
-    count = raw.num_colors
     daylight = as_gains(raw.daylight_whitebalance[:count])
     daylight = np.ones(count) if daylight is None else daylight
     as_shot = as_gains(raw.camera_whitebalance[:count])
@@ -158,8 +178,8 @@ def _balances(raw: Any) -> tuple[np.ndarray, np.ndarray | None]:
     return daylight, as_shot
 
 
-def _from_srgb(raw: Any) -> np.ndarray:
-    count, own = raw.num_colors, raw.color_matrix
+def _from_srgb(raw: Any, count: int) -> np.ndarray:
+    own = raw.color_matrix
     if own[0, 0] > 0.125 or (count == 4 and own.any()):  # LibRaw too prefers the file's own
         return np.linalg.pinv(own[:, :count].astype(float))
     if raw.rgb_xyz_matrix.any():  # from LibRaw's table of cameras

@@ -30,13 +30,13 @@ MINOR_VERSIONS = {
 
 
 def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata, overwrite: bool) -> None:
-    """Write demosaiced readings. With `overwrite`, they are used up."""
-    preview = _preview(rgb, camera)
+    """Write readings of three channels, or of one. With `overwrite`, they are used up."""
+    preview = _preview(rgb, camera).repeat(3 // rgb.shape[2], axis=2)
     pixels = camera.normalise(rgb, rgb if overwrite else None)
     pixels = square_pixels(pixels.clip(0, 1, out=pixels), camera.pixel_aspect)
     make, model = (metadata.exif.get(name, "Unknown") for name in ("Make", "Model"))
     metadata = metadata.but(exif=metadata.exif | {"Make": make, "Model": model})
-    tags = _tags(camera, metadata)
+    tags, is_colour = _tags(camera, metadata), rgb.shape[2] == 3
     if camera.crop:
         stretch = np.divide(pixels.shape[1::-1], rgb.shape[1::-1])
         start, stop = np.array([(part.start, part.stop) for part in camera.crop[::-1]]).T * stretch
@@ -61,9 +61,10 @@ def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata, overw
                 extratags=extratags(False) + exif.tiff_tags(metadata),
             )
             tiff.write(
-                **_compressed(pixels, camera.is_float),
-                photometric="rgb",  # tifffile's releases differ on how many samples linear raw has
-                planarconfig="contig",
+                **_compressed(pixels if is_colour else pixels[..., 0], camera.is_float),
+                # tifffile's releases differ on how many samples linear raw has.
+                photometric="rgb" if is_colour else "minisblack",
+                planarconfig="contig" if is_colour else None,
                 subfiletype=0,
                 metadata=None,
                 software=False,
@@ -83,17 +84,19 @@ def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata, overw
 def _tags(camera: Camera, metadata: Metadata) -> dict[str, tuple]:
     minor = max([4, *(MINOR_VERSIONS.get(name, 4) for name in camera.dng_tags)])
     needed = 4 if camera.is_float else 3 if "OpcodeList3" in camera.dng_tags else 1
+    colours = len(camera.balance)
     tags: dict[str, tuple] = {
         "Orientation": ("H", 1, metadata.orientation),
         "DNGVersion": ("B", 4, (1, minor, 0, 0)),
         "DNGBackwardVersion": ("B", 4, (1, needed, 0, 0)),
         "UniqueCameraModel": ("s", 0, camera_name(metadata.exif).encode()),
-        "WhiteLevel": ("H", 3, (1 if camera.is_float else WHITE,) * 3),
-        "AsShotNeutral": fractions(1 / camera.balance),
+        "WhiteLevel": ("H", colours, (1 if camera.is_float else WHITE,) * colours),
         "NoiseReductionApplied": fractions(1),
         "PreviewColorSpace": ("I", 1, SRGB),
     }
-    if "ColorMatrix1" not in camera.dng_tags:
+    if colours == 3:
+        tags["AsShotNeutral"] = fractions(1 / camera.balance)
+    if colours == 3 and "ColorMatrix1" not in camera.dng_tags:
         from_xyz = np.linalg.inv(SRGB_TO_XYZ @ camera.to_srgb) / camera.daylight[:, None]
         tags["ColorMatrix1"] = fractions(from_xyz, signed=True)
         tags["CalibrationIlluminant1"] = ("H", 1, D65)
@@ -113,11 +116,12 @@ def _compressed(pixels: np.ndarray, is_float: bool) -> dict[str, Any]:
             "predictor": 3,
             "maxworkers": thread_count(),
         }
-    counts = depth.fit(Picture(pixels, True, white=1), None, np.uint16).pixels
+    counts = depth.fit(Picture(pixels, pixels.ndim == 3, white=1), None, np.uint16).pixels
 
     def encode(corner: tuple[int, ...]) -> bytes:
         tile = counts[corner[0] : corner[0] + side, corner[1] : corner[1] + side]
-        tile = np.pad(tile, [(0, side - length) for length in tile.shape[:2]] + [(0, 0)], "edge")
+        rims = [(0, side - length) for length in tile.shape[:2]] + [(0, 0)]
+        tile = np.pad(tile, rims[: tile.ndim], "edge")
         return bytes(imagecodecs.jpeg8_encode(tile, lossless=True, predictor=1, bitspersample=16))
 
     corners = list(itertools.product(*(range(0, length, side) for length in counts.shape[:2])))
@@ -128,7 +132,10 @@ def _compressed(pixels: np.ndarray, is_float: bool) -> dict[str, Any]:
         "tile": (side, side),
         "bitspersample": 16,
         "compression": "jpeg",
-        "compressionargs": {"outcolorspace": "rgb", "lossless": True},
+        "compressionargs": {
+            "outcolorspace": "rgb" if counts.ndim == 3 else "gray",
+            "lossless": True,
+        },
         "subsampling": (1, 1),
     }
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -57,13 +58,27 @@ def pack(opcodes: list[Opcode]) -> bytes:
 
 
 def apply(
-    opcodes: list[Opcode], values: np.ndarray, planes: np.ndarray, white: float
+    opcodes: list[Opcode], values: np.ndarray, planes: np.ndarray | None, white: float
 ) -> np.ndarray | None:
-    """Correct a mosaic in place, and return what each value was multiplied by, if any was.
+    """Correct `values` in place, and return what each was multiplied by, if any was.
 
-    Bad readings become NaN. Nothing is clipped. `planes` is the tile of the mosaic's colours.
+    Bad readings become NaN. Nothing is clipped. `planes` is the tile of a mosaic's colours, or None
+    for values of (height, width, planes).
     """
-    shading = None
+    has_gains = any(opcode.name in _GAINS for opcode in opcodes)
+    shading = np.ones_like(values) if has_gains else None
+    if planes is not None:
+        _apply(opcodes, values, shading, planes, white)
+    else:
+        for plane in range(values.shape[2]):
+            own = None if shading is None else shading[..., plane]
+            _apply(opcodes, values[..., plane], own, np.array([[plane]]), white)
+    return shading
+
+
+def _apply(
+    opcodes: list[Opcode], values: np.ndarray, shading: Any, planes: np.ndarray, white: float
+) -> None:
     for opcode in opcodes:
         if opcode.name == "FixBadPixelsList":
             _mark_listed(opcode.body, values)
@@ -71,14 +86,12 @@ def apply(
             for area in _areas(opcode, values.shape, planes):
                 values[area.index] = _MAPPINGS[opcode.name](area, values[area.index], white)
         else:
-            shading = np.ones_like(values) if shading is None else shading
             for area in _areas(opcode, values.shape, planes):
                 gains = _GAINS[opcode.name](area).astype(np.float32, copy=False)
                 if not (gains.min() >= 0 and gains.max() < np.inf):
                     raise ValueError(f"its {opcode.name} is negative or not finite")
                 values[area.index] *= gains
                 shading[area.index] *= gains
-    return shading
 
 
 def _mark_listed(body: bytes, values: np.ndarray) -> None:
@@ -131,8 +144,8 @@ def _areas(opcode: Opcode, shape: tuple[int, ...], planes: np.ndarray) -> list[_
         range(top, min(bottom, shape[0]), down),
         range(left, min(right, shape[1]), across),
     )
-    # Before demosaicing there is one plane. After it, a reading belongs to that of its colour.
-    tile = planes if opcode.stage == 3 else np.zeros((1, 1), int)
+    # A mosaic is one plane. After demosaicing, a reading belongs to that of its colour.
+    tile = planes if opcode.stage == 3 or planes.size == 1 else np.zeros((1, 1), int)
     areas = []
     for y, x in np.ndindex(tile.shape):
         ys, xs = rows[y :: len(tile)], columns[x :: tile.shape[1]]
