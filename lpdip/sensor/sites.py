@@ -1,11 +1,24 @@
-"""A mosaic as one record a pixel, which is how the pre-trained network's kernels take it."""
+"""Readings as records, which is how the pre-trained network's kernels take them.
+
+A pixel has one record in a mosaic or a grey image, and one for each channel in a colour image.
+"""
+
+from typing import Any
 
 import numpy as np
+from numpy import float32
 
 from lpdip.sensor.cfa import CFA
+from lpdip.sensor.triples import times, triple
+from lpdip_kernels.formulas import ONE, ZERO
+from lpdip_kernels.jit import formula
 
-SITE = 6  # floats in a record, with these offsets:
+SITE = 7  # floats in a record, with these offsets:
 READING, RESPONSE, SIGMA, GAIN = 0, 1, 4, 5  # the response is to red, green and blue; 0 if missing
+SHARE = 6  # of its pixel's evidence
+
+GREY = float32(0.25)  # the signal at which the noises of a pixel's readings are compared
+TINY = float32(1e-30)
 
 
 def redness(cfa: CFA) -> np.ndarray:
@@ -19,4 +32,27 @@ def site_table(cfa: CFA, sigma: float | np.ndarray, gain: float | np.ndarray) ->
     """The records of an array's tile, with no readings yet. The noise may differ by filter."""
     table = np.zeros((len(cfa.filters), SITE), np.float32)
     table[:, RESPONSE:SIGMA], table[:, SIGMA], table[:, GAIN] = cfa.filters, sigma, gain
+    table[:, SHARE] = 1
     return table[cfa.tile]
+
+
+@formula
+def normalised(sites: Any, at: int) -> Any:
+    """A reading and its response, scaled so that white reads 1, and the factor; 0 if missing."""
+    response = triple(sites, at + RESPONSE)
+    white = response[0] + response[1] + response[2]
+    factor = ONE / white if white > ZERO else ZERO
+    return sites[at + READING] * factor, times(response, factor), factor
+
+
+@formula
+def share_out(sites: Any, first: int, count: int) -> None:
+    """Give the `count` readings of a pixel shares that add up to 1, by their precision."""
+    total = ZERO
+    for at in range(first, first + SITE * count, SITE):
+        variance = sites[at + SIGMA] * sites[at + SIGMA] + GREY * sites[at + GAIN]
+        is_present = max(triple(sites, at + RESPONSE)) > ZERO
+        sites[at + SHARE] = ONE / (min(variance, ONE / TINY) + TINY) if is_present else ZERO
+        total += sites[at + SHARE]
+    for at in range(first, first + SITE * count, SITE):
+        sites[at + SHARE] = sites[at + SHARE] / total if total > ZERO else ZERO

@@ -1,4 +1,4 @@
-"""Training patches, rendered and read by a simulated sensor as a table of recipes says.
+"""Training patches, rendered as a table of recipes says.
 
 A scene is two layers, each a warped and recoloured photograph, mixed through the product of two
 square waves. That makes edges, discs, fences, zone plates, grids and points of light.
@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, int64
 
-from lpdip.sensor import sites as site
-from lpdip.sensor.triples import clamp, dot, plus, store, times, triple
-from lpdip_kernels.elementwise.noise import normal, uniform
+from lpdip.sensor.triples import clamp, dot, plus, store, triple
 from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
 
@@ -41,11 +39,16 @@ RECIPE = np.dtype(
         ("layers", LAYER, 2),
         ("waves", WAVE, 2),
         ("black", "f4", 3),  # added last, as a wrong black level is
+        ("channels", "f4"),  # 1 for a grey image, 3 for a colour one, and 0 for a mosaic
         ("array", "f4"),
         ("array_warp", "f4", (2, 3)),
         ("sigma", "f4"),  # times that of the array's site
         ("colour_sigma", "f4", 3),  # added before the filter
         ("gain", "f4", 3),  # times that of the array's site
+        ("rows", "f4"),  # offsets of rows, in sigmas, that the network is not told of
+        ("grain", "f4"),  # which texture the noise is, or 0 for white noise
+        ("correlation", "f4", 2),  # of that texture
+        ("merged", "f4"),  # above 0, a colour image is the mean of so many Bayer frames
         ("frame", "f4", 4),  # top, left, bottom and right; there are no readings outside it
         ("dead", "f4"),  # the share of missing readings
         ("tolerance", "f4"),  # an error too small to matter
@@ -60,16 +63,15 @@ def _offsets(record: np.dtype) -> list[int]:
 
 PHOTOGRAPH, WARP, BLUR, COLOUR, LIMITS, GAMMA, GAINS = _offsets(LAYER)
 PHASE, DUTY, SOFTNESS, TAIL = _offsets(WAVE)
-LAYERS, WAVES, BLACK, ARRAY, ARRAY_WARP, *_SENSOR = _offsets(RECIPE)
-SIGMA, COLOUR_SIGMA, GAIN, FRAME, DEAD, TOLERANCE, KEY = _SENSOR
+LAYERS, WAVES, BLACK, CHANNELS, ARRAY, ARRAY_WARP, SIGMA, COLOUR_SIGMA, *_REST = _offsets(RECIPE)
+GAIN, ROWS, GRAIN, CORRELATION, MERGED, FRAME, DEAD, TOLERANCE, KEY = _REST
 LAYER_SIZE, WAVE_SIZE, RECIPE_SIZE = (record.itemsize // 4 for record in (LAYER, WAVE, RECIPE))
 
 TWO, THIRD = float32(2), float32(1 / 3)
-FEW_ELECTRONS = float32(16)  # above this, shot noise is drawn as Gaussian
 
 
 @formula
-def _place(pixel: Any, side: Any) -> Any:
+def place_of(pixel: Any, side: Any) -> Any:
     """Where a pixel's recipe starts, and its (y, x, 1)."""
     row = pixel // side
     patch = row // side
@@ -157,7 +159,7 @@ def _wave(recipes: Any, at: Any, point: Any) -> Any:
 @formula
 def render(pixel: Any, truth: Any, recipes: Any, pixels: Any, extents: Any, side: Any) -> None:
     """`extents` holds the first pixel, the height and the width of each photograph."""
-    at, point = _place(pixel, side)
+    at, point = place_of(pixel, side)
     cover = ONE
     for wave in range(2):
         cover *= _wave(recipes, at + WAVES + wave * WAVE_SIZE, point)
@@ -167,59 +169,5 @@ def render(pixel: Any, truth: Any, recipes: Any, pixels: Any, extents: Any, side
         if share > ZERO:
             where = at + LAYERS + layer * LAYER_SIZE
             colour = plus(colour, _layer(recipes, where, point, pixels, extents), share)
-    store(truth, 3 * pixel, colour)
-
-
-@formula
-def _shot_noise(electrons: Any, seed: Any, key: Any, index: Any) -> Any:
-    if electrons > FEW_ELECTRONS:
-        return math.sqrt(electrons) * normal(seed, key, index)
-    chance, count = math.exp(-electrons), ZERO
-    left = uniform(seed, key, index) - chance
-    while left > ZERO and chance > float32(1e-8):
-        count += ONE
-        chance *= electrons / count
-        left -= chance
-    return count - electrons
-
-
-@formula
-def sense(
-    pixel: Any,
-    sites: Any,
-    tolerance: Any,
-    truth: Any,
-    recipes: Any,
-    arrays: Any,
-    extents: Any,
-    side: Any,
-    seed: Any,
-) -> None:
-    """Read `truth` through a filter array. `extents` is as for `render`, of the arrays' tiles."""
-    at, point = _place(pixel, side)
-    start, height, width = triple(extents, 3 * int64(recipes[at + ARRAY]))
-    row = int64(dot(triple(recipes, at + ARRAY_WARP), point)) % height
-    column = int64(dot(triple(recipes, at + ARRAY_WARP + 3), point)) % width
-    source, out = site.SITE * (start + row * width + column), site.SITE * pixel
-    w, key = triple(arrays, source + site.RESPONSE), int64(recipes[at + KEY])
-
-    red, green, blue = triple(recipes, at + COLOUR_SIGMA)
-    passed = w[0] * red, w[1] * green, w[2] * blue
-    read = arrays[source + site.SIGMA] * recipes[at + SIGMA]
-    sigma = math.sqrt(read * read + dot(passed, passed))
-    white = max(w[0] + w[1] + w[2], float32(1e-30))
-    gain = arrays[source + site.GAIN] * dot(w, triple(recipes, at + GAIN)) / white
-    signal = dot(w, triple(truth, 3 * pixel))
-    reading = signal + sigma * normal(seed, key, 3 * pixel)
-    if gain > ZERO and signal > ZERO:
-        reading += gain * _shot_noise(signal / gain, seed, key, 3 * pixel + 1)
-
-    top, left, bottom = triple(recipes, at + FRAME)
-    inside = top <= point[0] < bottom and left <= point[1] < recipes[at + FRAME + 3]
-    alive = uniform(seed, key, 3 * pixel + 2) > recipes[at + DEAD]
-    present = ONE if inside and alive else ZERO
-    sites[out + site.READING] = present * reading
-    store(sites, out + site.RESPONSE, times(w, present))
-    sites[out + site.SIGMA], sites[out + site.GAIN] = sigma, gain
-    leeway = float32(1e9) if not inside else ONE if alive else float32(3)
-    tolerance[pixel] = leeway * recipes[at + TOLERANCE]
+    grey = float32(0.3) * colour[0] + float32(0.55) * colour[1] + float32(0.15) * colour[2]
+    store(truth, 3 * pixel, (grey, grey, grey) if recipes[at + CHANNELS] == ONE else colour)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lpdip.synthesis.patches import RECIPE
+from lpdip.synthesis.plain import PlainImages
 from lpdip.synthesis.sensors import Sensors, turns
 
 CELL = 32  # patches are drawn by the detail in squares of this side
@@ -34,37 +35,42 @@ class Scenes:
         chances = np.minimum(detail, 3 * detail.mean()) + 0.5 * detail.mean() + 1e-30
         self.cumulative = np.cumsum(chances) / chances.sum()
 
-    def plain(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def unchanged(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Patches as they are, but for flips and quarter turns, and without noise."""
         recipes = np.zeros(count, RECIPE)
         for layer in recipes["layers"].T:
             self._aim(layer, turns(count, rng), rng)
             layer["colour"][..., :3] = np.eye(3) / self.white
             layer["limits"], layer["gamma"], layer["gains"] = (-np.inf, np.inf), 1, 1
-        recipes["tolerance"] = EIGHT_BIT_TOLERANCE
+        recipes["tolerance"], recipes["correlation"] = EIGHT_BIT_TOLERANCE, 1
         self.sensors.place(recipes, self.side, rng)
         return recipes
 
     def sharpened(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Patches of a restored image, which is too smooth: sharpened, and half of them shrunk."""
-        recipes = self.plain(count, rng)
+        recipes = self.unchanged(count, rng)
         layer, zoom = recipes["layers"][:, 0], _sometimes(0.5, rng.uniform(1, 1.6, count), 1, rng)
         self._aim(layer, zoom[:, None, None] * turns(count, rng), rng)
         layer["blur"] = -0.3
         return recipes
 
-    def varied(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Patches of every kind that a sensor may give."""
-        recipes = self.plain(count, rng)
+    def varied(
+        self, count: int, rng: np.random.Generator, plain: PlainImages | None = None
+    ) -> np.ndarray:
+        """Patches of every kind that a sensor may give: mosaics, and `plain` images too."""
+        recipes = self.unchanged(count, rng)
         for layer in recipes["layers"].T:
             self._warp(layer, rng)
             self._recolour(layer, rng)
         kind = rng.choice([*PATTERNS, "flat"], count, p=[*PATTERNS.values(), FLAT])
         _add_patterns(recipes, kind, self.side, rng)
         linear = (rng.random(count) < LINEAR) | (kind == "stars")
-        _add_noise(recipes, rng)
+        images = plain.draw_kinds(count, rng) if plain else np.full(count, "mosaic")
+        _add_noise(recipes, images == "mosaic", rng)
         recipes[linear] = _as_raw(recipes[linear], kind[linear], rng)
         recipes["dead"] = _sometimes(0.03, _log_uniform(1e-3, 0.1, count, rng), 0, rng)
+        if plain:
+            plain.convert(recipes, images, rng)
         return recipes
 
     def _aim(self, layer: np.ndarray, matrices: np.ndarray, rng: np.random.Generator) -> None:
@@ -172,7 +178,7 @@ def _add_patterns(
     recipes["tolerance"] *= np.where((kind == "none") | flat, 1, 3)
 
 
-def _add_noise(recipes: np.ndarray, rng: np.random.Generator) -> None:
+def _add_noise(recipes: np.ndarray, is_mosaic: np.ndarray, rng: np.random.Generator) -> None:
     """Gaussian noise, from none to half of full scale."""
     count = len(recipes)
     choices = [
@@ -182,7 +188,10 @@ def _add_noise(recipes: np.ndarray, rng: np.random.Generator) -> None:
         _log_uniform(25, 128, count, rng),
     ]
     sigma = np.choose(rng.choice(4, count, p=[0.17, 0.1, 0.66, 0.07]), choices) / 255
-    by_colour = rng.random(count) < 0.65
+    # A plain image without noise has nothing to teach, and colour can bear more than a mosaic.
+    plain = _sometimes(0.15, _log_uniform(1, 128, count, rng), rng.uniform(6, 42, count), rng) / 255
+    sigma = np.where(is_mosaic, sigma, plain)
+    by_colour = rng.random(count) < np.where(is_mosaic, 0.65, 0.3)
     recipes["sigma"] = sigma * ~by_colour
     recipes["colour_sigma"] = (sigma * by_colour)[:, None] * rng.lognormal(0, 0.22, (count, 3))
 
@@ -208,5 +217,6 @@ def _as_raw(recipes: np.ndarray, kind: np.ndarray, rng: np.random.Generator) -> 
     recipes["colour_sigma"] = (read * (rng.random(count) < 0.9))[:, None] * amplified
     floor = np.hypot(recipes["sigma"], read)[:, None]
     recipes["black"] = floor * _sometimes(0.5, rng.normal(-0.3, 0.7, (count, 1)), 0, rng)
+    recipes["rows"] = _sometimes(0.2, rng.uniform(0, 0.2, count), 0, rng)
     recipes["tolerance"] *= 0.4 * shade**0.8
     return recipes

@@ -68,7 +68,7 @@ def train(
         The length of the run, as one or the other; by default 10,000 steps. Only a run counted in
         steps repeats bit for bit.
     cfa : CFA or str, optional
-        Train for this array alone, instead of for all.
+        Train for mosaics of this array alone, instead of for all arrays and for plain images.
     start : path or "shipped", optional
         Weights to go on from, instead of random ones.
     design : Design, optional
@@ -120,17 +120,18 @@ def train(
         "inputs": _digest(inputs),
     }
     checkpoint = output.with_name(output.name + ".checkpoint")
-    saved = _resumable(checkpoint, job, design) if resume and checkpoint.exists() else None
+    saved = None
+    if resume and checkpoint.exists():
+        saved = _resumable(checkpoint, job, design, has_start=first is not None)
 
     with open_kernels(device) as kernels:
         seed = saved.description["seed"] if saved else seed
-        run = Run(kernels, design, settings, photographs, white, array, seed)
+        plain_images = saved.knows_plain_images if saved else array is None
+        run = Run(kernels, design, settings, photographs, white, array, seed, plain_images, first)
         if saved:
             run.restore(saved)
-        elif first:
-            run.network.set_weights(first.arrays)
         scored = {str(array): array} if array else _usual_arrays()
-        validate = Validation(run.network, held_out, white, scored)
+        validate = Validation(run.network, held_out, white, scored, plain_images)
         scores: dict[str, float] = {}
         saved_at = run.seconds
         layout = "training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
@@ -176,9 +177,11 @@ def _writable(output: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _resumable(checkpoint: Path, job: dict[str, Any], design: Design) -> Weights:
+def _resumable(checkpoint: Path, job: dict[str, Any], design: Design, has_start: bool) -> Weights:
     saved = Weights.load(checkpoint)
     earlier = saved.description.get("job", {})
+    if has_start and "inputs" not in saved.description:
+        earlier["inputs"] = job["inputs"]  # its digest is of a start that has since been migrated
     changed = [name for name, value in job.items() if earlier.get(name) != value]
     changed += ["design"] * (saved.design != design)
     if changed:

@@ -1,6 +1,7 @@
 """A network in training: its settings, its schedule and its state."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,19 +11,24 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks, nn
+from lpdip.methods.pretrained.inputs import VERSION
 from lpdip.methods.pretrained.model import Design, Weights
 from lpdip.methods.pretrained.step import TrainingStep
 from lpdip.sensor import CFA
 from lpdip.sensor.sites import site_table
+from lpdip.synthesis import subjects
 from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.plain import PlainImages
 from lpdip.synthesis.scenes import Scenes
 from lpdip.synthesis.sensors import Sensors, general_arrays
 from lpdip_kernels import Kernels
 
 STEPS, BATCH, PATCH = 10_000, 16, 64
-MEMORY, DECAY = 0.9, 0.03
+MEMORY, DECAY = 0.9, 0.03  # weights from a start have no decay, which would only make them forget
+MOSAICS = 1 / 3  # their share of a batch, beside plain images
 WARMING, COOLING = 0.01, 0.8  # shares of the run
 STEPS_A_DRAW = 32
+PHOTOGRAPHS_A_SUBJECT, SUBJECT_SIDE = 12, 512
 
 
 @dataclass(frozen=True)
@@ -62,20 +68,31 @@ class Run:
         white: float,
         array: CFA | None,
         seed: int,
+        plain_images: bool,
+        start: Weights | None,
     ) -> None:
         self.kernels, self.design, self.settings, self.seed = kernels, design, settings, seed
         self.step, self.seconds = 0, 0.0
         _require_memory(kernels, design, settings, photographs)
         rng = np.random.default_rng(seed)
         arrays, shares = ([array], [1.0]) if array else general_arrays(rng)
+        mosaics = math.ceil(MOSAICS * settings.batch)
+        self.plain = PlainImages(mosaics, settings.batch, rng) if plain_images else None
+        if self.plain:
+            photographs = [*photographs, *_skies_and_cells(photographs, white, rng)]
         self.scenes = Scenes(photographs, white, Sensors(arrays, shares), settings.patch)
-        self.network = design.network(kernels, rng)
-        self.muon = nn.Muon(self.network, settings.rate, MEMORY, DECAY)
+        self.network = start.network(kernels) if start else design.network(kernels, rng)
+        self.muon = nn.Muon(self.network, settings.rate, MEMORY, 0 if start else DECAY)
         atlases = (
             Atlas(kernels, photographs, photographs[0].dtype.type),
             Atlas(kernels, [site_table(cfa, 1, 1) for cfa in arrays], np.float32),
         )
-        self.batch = TrainingStep(self.network, *atlases, settings.batch, settings.patch, seed)
+        grains = Atlas(kernels, self.plain.grains, np.float32) if self.plain else None
+        size = settings.batch, settings.patch
+        teacher = None
+        if start and plain_images and not start.knows_plain_images:
+            teacher = start.network(kernels), mosaics
+        self.batch = TrainingStep(self.network, *atlases, *size, seed, grains, teacher)
         self._learn = kernels.graph([self.batch.launch])
         self._draw, self._recipes = -1, None
         self._clock: float | None = None
@@ -90,7 +107,7 @@ class Run:
         draw, place = divmod(self.step, STEPS_A_DRAW)
         if draw != self._draw:
             rng = np.random.default_rng([self.seed, draw])
-            recipes = self.scenes.varied(STEPS_A_DRAW * self.settings.batch, rng)
+            recipes = self.scenes.varied(STEPS_A_DRAW * self.settings.batch, rng, self.plain)
             self._draw, self._recipes = draw, self.batch.upload(recipes)
         assert self._recipes is not None
         self.batch.recipes[...] = self._recipes[place]
@@ -111,7 +128,8 @@ class Run:
 
     def description(self, job: dict[str, Any]) -> dict[str, Any]:
         progress = {"seed": self.seed, "steps": self.step, "seconds": self.seconds}
-        return {"design": dataclasses.asdict(self.design), "job": job, **progress}
+        known = {"inputs": VERSION, "plain_images": self.plain is not None}
+        return {"design": dataclasses.asdict(self.design), **known, "job": job, **progress}
 
     def save(self, checkpoint: Path, job: dict[str, Any]) -> None:
         arrays = {**self.weights(), "momentum": self.kernels.to_host(self.muon.momentum)}
@@ -123,11 +141,22 @@ class Run:
         self.step, self.seconds = saved.description["steps"], saved.description["seconds"]
 
 
+def _skies_and_cells(
+    photographs: Sequence[np.ndarray], white: float, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Simulated subjects that photographs lack, stored as the photographs are."""
+    count, shape = len(photographs) // PHOTOGRAPHS_A_SUBJECT, (SUBJECT_SIDE, SUBJECT_SIDE)
+    scenes = (
+        (subjects.cells, subjects.cells, subjects.sky)[n % 3](shape, rng) for n in range(count)
+    )
+    return [(white * each.clip(0, 1) ** (1 / 2.2)).astype(photographs[0].dtype) for each in scenes]
+
+
 def _require_memory(
     kernels: Kernels, design: Design, settings: Settings, photographs: Sequence[np.ndarray]
 ) -> None:
     levels = enumerate(zip(design.widths, design.down, design.up, strict=True))
     stored = sum(width * (2 * (down + up) + 5) / 4 ** (n + 1) for n, (width, down, up) in levels)
-    needed = settings.batch * settings.patch**2 * (4 * stored + 600)
+    needed = settings.batch * settings.patch**2 * (4 * stored + 700)
     needed += sum(image.nbytes for image in photographs)
     checks.require_memory(needed, "training (lower batch or patch, or give fewer images)", kernels)

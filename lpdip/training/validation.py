@@ -6,15 +6,16 @@ import numpy as np
 
 from lpdip.methods.pretrained.passes import Pass
 from lpdip.nn import Network
-from lpdip.sensor import CFA, mosaic
-from lpdip.sensor.sites import READING, redness, site_table
+from lpdip.sensor import CFA
+from lpdip.sensor.sites import READING, RESPONSE, SHARE, SIGMA, redness
 
 MOST_CROPS, LARGEST_SIDE = 16, 256
 SIGMAS = (0, 8, 20)  # of 255
+PLAIN_SIGMA = 25
 
 
 class Validation:
-    """The mean CPSNR of the middles of `photographs`, for each array and noise level."""
+    """The mean CPSNR of the middles of `photographs`, for each kind of image and its noise."""
 
     def __init__(
         self,
@@ -22,6 +23,7 @@ class Validation:
         photographs: Sequence[np.ndarray],
         white: float,
         arrays: dict[str, CFA],
+        plain_images: bool,
     ) -> None:
         side = min(LARGEST_SIDE, *(min(image.shape[:2]) for image in photographs))
         side -= side % network.multiple
@@ -29,26 +31,42 @@ class Validation:
         for image in photographs[:: -(-len(photographs) // MOST_CROPS)]:
             top, left = ((length - side) // 2 for length in image.shape[:2])
             crops.append(image[top : top + side, left : left + side].astype(np.float32) / white)
-        self.kernels = kernels = network.kernels
-        self.truth = kernels.asarray(np.stack(crops))
-        self.restoring = Pass(network, (len(crops), side, side), training=False)
-        self.cases = {}
-        for name, cfa in arrays.items():
-            top, left = divmod(int(redness(cfa).argmax()), 2)
-            cfa = CFA(cfa[top:, left:].weights((side, side)))
-            for sigma in SIGMAS:
-                sites = np.empty(self.restoring.sites.shape, np.float32)
-                sites[...] = site_table(cfa, sigma / 255, 0)
-                for seed, crop in enumerate(crops):
-                    sites[seed, ..., READING] = mosaic(crop, cfa, sigma / 255, rng=seed)
-                self.cases[f"{name} σ={sigma}"] = kernels.asarray(sites)
+        self.crops, self.kernels, self.arrays = np.stack(crops), network.kernels, arrays
+        self.plain_images = plain_images
+        self.restoring = Pass(network, (1, side, side), False, 3 if plain_images else 1)
 
     def scores(self) -> dict[str, float]:
-        scores = {}
-        for name, sites in self.cases.items():
-            self.restoring.sites[...] = sites
-            self.restoring.forward()
-            squares = (self.restoring.rgb.clip(0, 1) - self.truth) ** 2
-            errors = self.kernels.to_host(squares.mean(axis=(1, 2, 3)))
-            scores[name] = float(-10 * np.log10(errors + 1e-10).mean())
+        scores, side = {}, self.crops.shape[1]
+        for name, cfa in self.arrays.items():
+            top, left = divmod(int(redness(cfa).argmax()), 2)
+            responses = cfa[top:, left:].weights((side, side))[:, :, None]
+            for sigma in SIGMAS:
+                scores[f"{name} σ={sigma}"] = self._score(self.crops, responses, sigma)
+        if self.plain_images:
+            grey, clear = (
+                self.crops.mean(axis=3, keepdims=True).repeat(3, 3),
+                np.full((1, 3), 1 / 3),
+            )
+            scores[f"grey σ={PLAIN_SIGMA}"] = self._score(grey, clear, PLAIN_SIGMA, is_grey=True)
+            scores[f"colour σ={PLAIN_SIGMA}"] = self._score(self.crops, np.eye(3), PLAIN_SIGMA)
         return scores
+
+    def _score(
+        self, truths: np.ndarray, responses: np.ndarray, sigma: float, is_grey: bool = False
+    ) -> float:
+        """`responses` broadcast against (height, width, readings, 3)."""
+        kernels, restoring, rng = self.kernels, self.restoring, np.random.default_rng(0)
+        sites = np.zeros(restoring.sites.shape[1:], np.float32)
+        used = sites[:, :, : responses.shape[-2]]
+        used[..., RESPONSE:SIGMA], used[..., SIGMA] = responses, sigma / 255
+        used[..., SHARE] = 1 / responses.shape[-2]
+        restoring.correlations[:, 1] = 0 if is_grey else 1
+        errors = []
+        for truth in truths:
+            used[..., READING] = rng.normal(
+                (truth[:, :, None] * responses).sum(axis=3), sigma / 255
+            )
+            restoring.sites[0] = kernels.asarray(sites)
+            restoring.forward()
+            errors.append(np.mean((kernels.to_host(restoring.rgb[0]).clip(0, 1) - truth) ** 2))
+        return float(-10 * np.log10(np.add(errors, 1e-10)).mean())

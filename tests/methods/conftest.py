@@ -12,5 +12,5 @@ def small_weights(tmp_path_factory):
     arrays = Design(**design).network(open_kernels("cpu")).get_weights()
     arrays["head.conv.weights"] *= 100
     path = tmp_path_factory.mktemp("weights") / "small.npz"
-    save_weights(path, arrays, {"design": design})
+    save_weights(path, arrays, {"design": design, "inputs": 2, "plain_images": True})
     return path

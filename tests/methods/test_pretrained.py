@@ -1,3 +1,6 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import skimage.data
@@ -5,12 +8,11 @@ import skimage.data
 import lpdip
 from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
 from lpdip.methods.pretrained import fit
-from lpdip.methods.pretrained.ensemble import VIEWS
+from lpdip.methods.pretrained.canvas import Canvas
 from lpdip.methods.pretrained.model import SHIPPED
 from lpdip.methods.protocol import Observation
 from lpdip.metrics import cpsnr
 from lpdip.operators import Mosaic
-from lpdip_kernels import open_kernels
 
 QUICK = Pretrained(steps=0)
 PHOTOGRAPH = skimage.data.astronaut()[100:196, 160:256] / np.float32(255)
@@ -96,18 +98,6 @@ def test_shadows_fourteen_stops_down_and_48_pixels_from_a_light_are_restored_as_
     assert cpsnr(beside * 2**14, PHOTOGRAPH) > cpsnr(alone * 2**14, PHOTOGRAPH) - 0.5
 
 
-def test_the_weights_give_the_results_of_their_first_release():
-    raw = mosaic(PHOTOGRAPH, "xtrans", 0.04, rng=0)
-    expected = [
-        [[0.243369, 0.145274, 0.026517], [0.218923, 0.147948, 0.091763]],
-        [[0.853791, 0.84898, 0.855671], [0.874889, 0.75846, 0.663379]],
-        [[0.017342, 0.013412, 0.004006], [0.003699, -3e-05, 9.1e-05]],
-    ]
-    np.testing.assert_allclose(
-        demosaic(raw, "xtrans", QUICK, 0.04)[::45, 7::80], expected, atol=1e-5
-    )
-
-
 def test_missing_readings_are_filled_and_a_hot_pixel_stays_local():
     raw = mosaic(PHOTOGRAPH, "RGGB", 0.02, rng=0)
     whole = demosaic(raw, "RGGB", QUICK, 0.02)
@@ -124,13 +114,37 @@ def test_tiles_equal_the_whole(small_weights):
     np.testing.assert_allclose(tiled, whole, atol=1e-5)
 
 
-def test_every_view_meets_bayer_with_red_at_the_top_left():
-    for name in ("RGGB", "GRBG", "GBRG", "BGGR"):
-        scene = Observation(np.zeros((5, 7)), Mosaic(CFA(name)), Noise(), 1)
-        ensemble = QUICK.prepare(scene, open_kernels("cpu"), None, None)
-        for view in VIEWS:
-            seen = ensemble.seen(CFA("RGGB").weights((8, 8)), view, (5, 7))
-            np.testing.assert_array_equal(seen, CFA(name).weights((5, 7)))
+@pytest.mark.parametrize("name", ["RGGB", "GRBG", "GBRG", "BGGR"])
+def test_every_view_meets_bayer_with_red_at_the_top_left(name, small_weights, monkeypatch):
+    met, add_result = [], Canvas.add_result
+
+    def watched(canvas, *arguments):
+        add_result(canvas, *arguments)
+        responses = canvas.restoring.sites[0, :, :, 0, 1:4]
+        met.append((responses * CFA("RGGB").weights(responses.shape)).sum())
+
+    monkeypatch.setattr(Canvas, "add_result", watched)
+    demosaic(np.ones((5, 8)), name, Pretrained(small_weights, views=8), 0.1)
+    assert met == [5 * 8] * 8
+
+
+def test_a_kept_plan_remembers_nothing_of_earlier_calls_and_serves_one_thread(small_weights):
+    def restored(side):
+        raw = mosaic(PHOTOGRAPH[:side, :side], "GBRG", 0.05, rng=0)
+        return demosaic(raw, "GBRG", Pretrained(small_weights), 0.05)
+
+    first = {side: restored(side) for side in (41, 47)}
+    with ThreadPoolExecutor(3) as threads:
+        for side, again in zip([41, 47] * 6, threads.map(restored, [41, 47] * 6), strict=True):
+            np.testing.assert_allclose(again, first[side], atol=1e-6)
+
+
+def test_weights_that_were_replaced_are_read_again(small_weights, tmp_path):
+    raw, path = mosaic(PHOTOGRAPH[:16, :16], "RGGB", 0.05, rng=0), tmp_path / "mine.npz"
+    for source in (small_weights, SHIPPED):
+        shutil.copy(source, path)
+        mine, theirs = (demosaic(raw, "RGGB", Pretrained(each), 0.05) for each in (path, source))
+        np.testing.assert_array_equal(mine, theirs)
 
 
 @pytest.mark.parametrize("shape", [(4000, 6000), (2, 400_000), (300_000, 3), (650, 650)])

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from lpdip import CFA
-from lpdip.sensor.sites import site_table
-from lpdip.synthesis import patches
+from lpdip.sensor.sites import SITE, site_table
+from lpdip.synthesis import patches, sensing
 from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.plain import PlainImages
 from lpdip.synthesis.scenes import Scenes
 from lpdip.synthesis.sensors import Sensors, general_arrays
 
@@ -16,22 +17,29 @@ def scenes(*arrays, photograph=PHOTOGRAPH):
     return Scenes([photograph], 1, Sensors(arrays, [1] * len(arrays)), SIDE)
 
 
-def made(kernels, recipes, *arrays, photograph=PHOTOGRAPH):
-    """The truth and the sites of each recipe's patch."""
+def made(kernels, recipes, *arrays, photograph=PHOTOGRAPH, plain=None):
+    """The truth and the sites of each recipe's patch. Those of `plain` images come in threes."""
+    grains = Atlas(kernels, plain.grains if plain else [np.zeros((1, 1, 3))], np.float32)
+    readings = 3 if plain else 1
     photographs = Atlas(kernels, [photograph], np.float32)
     tables = Atlas(kernels, [site_table(cfa, 1, 1) for cfa in arrays], np.float32)
     shape, table = (len(recipes), SIDE, SIDE), kernels.asarray(recipes.view(np.float32))
-    truth, sites, tolerance = (kernels.xp.empty((*shape, n), "float32") for n in (3, 6, 1))
+    truth, sites, tolerance = (
+        kernels.xp.empty((*shape, n), "float32") for n in (3, readings * SITE, 1)
+    )
     scene = truth, table, photographs.pixels, photographs.extents, SIDE
-    sensor = sites, tolerance, truth, table, tables.pixels, tables.extents, SIDE, 7
+    sensor = sites, tolerance, truth, table, tables.pixels, tables.extents
+    noise = grains.pixels, grains.extents, readings, SIDE, 7
     kernels.each(patches.render, tolerance.size, *scene)()
-    kernels.each(patches.sense, tolerance.size, *sensor)()
-    return kernels.to_host(truth), kernels.to_host(sites)
+    kernels.each(sensing.sense, tolerance.size, *sensor, *noise)()
+    return kernels.to_host(truth), kernels.to_host(
+        sites.reshape(*shape, 3, SITE) if plain else sites
+    )
 
 
 def test_plain_patches_are_turned_crops_read_with_red_at_the_top_left(kernels):
     cfa = CFA("GBRG")
-    recipes = scenes(cfa).plain(24, np.random.default_rng(0))
+    recipes = scenes(cfa).unchanged(24, np.random.default_rng(0))
     recipes["frame"] = 0, 0, SIDE, SIDE
     truth, sites = made(kernels, recipes, cfa)
     crops = np.lib.stride_tricks.sliding_window_view(PHOTOGRAPH, (SIDE, SIDE, 3))
@@ -45,7 +53,7 @@ def test_plain_patches_are_turned_crops_read_with_red_at_the_top_left(kernels):
 @pytest.mark.parametrize("gain", [0, 0.005, 1])
 def test_the_noise_is_what_the_network_is_told(kernels, gain):
     cfa, flat = CFA("RGWB"), np.full((32, 32, 3), 0.5, np.float32)
-    recipes = scenes(cfa, photograph=flat).plain(64, np.random.default_rng(0))
+    recipes = scenes(cfa, photograph=flat).unchanged(64, np.random.default_rng(0))
     recipes["frame"], recipes["sigma"], recipes["gain"] = (0, 0, SIDE, SIDE), 0.03, gain
     recipes["colour_sigma"] = 0.04, 0, 0
     _, sites = made(kernels, recipes, cfa, photograph=flat)
@@ -59,7 +67,7 @@ def test_the_noise_is_what_the_network_is_told(kernels, gain):
 
 def test_a_wave_covers_its_duty_with_pure_layers_between_its_edges(kernels):
     cfa = CFA("RGGB")
-    recipes = scenes(cfa).plain(1, np.random.default_rng(0))
+    recipes = scenes(cfa).unchanged(1, np.random.default_rng(0))
     recipes["layers"]["colour"] = 0
     recipes["layers"]["colour"][0, 1, :, 3] = 1
     recipes["waves"][0] = [((0, 1 / 8, 0, 0, 0, 0), 0.5, 1, 0), ((0,) * 6, 1, 1, 0)]
@@ -72,8 +80,27 @@ def test_varied_patches_cover_what_sensors_give(kernels):
     recipes = scenes(*arrays).varied(400, np.random.default_rng(0))
     truth, sites = made(kernels, recipes, *arrays)
     assert np.isfinite(sites).all()
-    noise = sites[..., 4:].max(axis=(1, 2))
+    noise = sites[..., 4:6].max(axis=(1, 2))
     assert (noise.sum(axis=1) == 0).any() and (noise > 0.08).any(axis=0).all()
     assert (truth.max(axis=(1, 2, 3)) > 1000 * np.quantile(abs(truth), 0.1, axis=(1, 2, 3))).any()
     assert (truth < 0).any() and not sites[..., 1:4].any(axis=3).all()
     assert CFA("lukac") not in arrays and CFA("hirakawa-b") not in arrays
+
+
+def test_plain_images_have_the_noise_and_the_coverage_that_the_network_is_told(kernels):
+    cfa, flat, rng = CFA("RGGB"), np.full((32, 32, 3), 0.5, np.float32), np.random.default_rng(0)
+    plain, recipes = PlainImages(1, 4, rng), scenes(cfa, photograph=flat).unchanged(120, rng)
+    recipes["frame"], recipes["sigma"] = (0, 0, SIDE, SIDE), 0.1
+    kinds = np.repeat(["grey", "colour", "grainy colour", "merged"], 30)
+    plain.convert(recipes, kinds, rng)
+    _, sites = made(kernels, recipes, cfa, photograph=flat, plain=plain)
+    np.testing.assert_allclose(sites[..., 6].sum(-1), 1, rtol=1e-5)
+    for kind, readings in (("grey", 1), ("colour", 3), ("grainy colour", 3), ("merged", None)):
+        own = sites[kinds == kind]
+        read = own[own[..., 6] > 0]
+        assert ((read[:, 0] - 0.5) / read[:, 4]).std() == pytest.approx(1, abs=0.06)
+        assert not readings or len(read) == readings * 30 * SIDE**2
+    merged, frames = sites[kinds == "merged"], recipes["merged"][kinds == "merged"]
+    counts = merged[..., 6] * frames[:, None, None, None]
+    np.testing.assert_allclose(counts, counts.round(), atol=1e-4)
+    np.testing.assert_allclose(merged[..., 6].mean(axis=(0, 1, 2)), [0.25, 0.5, 0.25], atol=0.02)

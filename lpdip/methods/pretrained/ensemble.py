@@ -1,24 +1,15 @@
-"""Restoring a tile as the mean of the network's results for its flips and turns."""
+"""Restoring a mosaic's tile as the mean of the network's results for its flips and turns."""
 
 import functools
 import itertools
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
+from lpdip.methods.pretrained.canvas import Evidence, View, canvas_for
 from lpdip.methods.pretrained.model import Weights
-from lpdip.methods.pretrained.passes import Pass
 from lpdip.methods.protocol import Report, Tile
-from lpdip.sensor.sites import GAIN, READING, RESPONSE, SIGMA
 from lpdip_kernels import Array, Kernels
-
-
-class View(NamedTuple):
-    transposed: int
-    flip_rows: int
-    flip_columns: int
-
 
 # The first few differ the most.
 VIEWS = [View(*map(int, bits)) for bits in ("000", "111", "010", "101", "011", "100", "001", "110")]
@@ -39,31 +30,24 @@ class Ensemble:
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
-        network, multiple = self.weights.network(kernels), self.weights.design.multiple
-        canvas = [-(-(length + 1) // multiple) * multiple for length in tile.shape]
-        correlation = tile.correlation[0]
-        sigma, gain = tile.sigma * correlation, tile.gain * correlation**2
+        sigma, gain = tile.sigma, tile.gain
+        if (correlation := tile.correlation[0]) != 1:
+            sigma, gain = sigma * correlation, gain * correlation**2
+        evidence = Evidence(tile.readings, tile.present, sigma, gain, tile.responses)
+        top, left = self.parity
+        views = [
+            view._replace(top=top ^ view.flip_rows, left=left ^ view.flip_columns)
+            for view in sorted(VIEWS[: self.views])
+        ]
+        height = tile.shape[0] + max(view.top for view in views)
+        width = tile.shape[1] + max(view.left for view in views)
         total, done = kernels.xp.zeros(tile.image_shape, np.float32), 0
-        by_shape = itertools.groupby(sorted(VIEWS[: self.views]), lambda view: view.transposed)
-        for transposed, views in by_shape:
-            rows, columns = canvas[::-1] if transposed else canvas
-            restoring = Pass(network, (1, rows, columns), training=False)
-            for view in views:
-                restoring.sites.fill(0)
-                sites = self.seen(restoring.sites[0], view, tile.shape)
-                sites[..., READING], sites[..., RESPONSE:SIGMA] = tile.readings, tile.responses
-                sites[..., SIGMA], sites[..., GAIN] = sigma, gain
-                restoring.forward()
-                total += self.seen(restoring.rgb[0], view, tile.shape)
-                done += 1
-                report(done, self.views, functools.partial(total.__truediv__, done))
-            del restoring, sites  # so that two passes never hold their memory at once
-        total /= done
-        return total
-
-    def seen(self, canvas: Array, view: View, shape: tuple[int, ...]) -> Array:
-        """The part of `canvas` that holds the tile, turned back upright."""
-        upright = canvas.transpose(1, 0, 2) if view.transposed else canvas
-        upright = upright[:: -1 if view.flip_rows else 1, :: -1 if view.flip_columns else 1]
-        top, left = self.parity[0] ^ view.flip_rows, self.parity[1] ^ view.flip_columns
-        return upright[top : top + shape[0], left : left + shape[1]]
+        for transposed, alike in itertools.groupby(views, lambda view: view.transposed):
+            rows, columns = (width, height) if transposed else (height, width)
+            with canvas_for(self.weights, rows, columns, 1, kernels) as canvas:
+                for view in alike:
+                    canvas.add_result(total, evidence, view)
+                    done += 1
+                    report(done, self.views, functools.partial(total.__truediv__, done))
+            del canvas  # so that two never hold their memory at once
+        return total if done == 1 else total / done

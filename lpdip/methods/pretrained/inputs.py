@@ -1,11 +1,11 @@
 """What the pre-trained network is shown. Trained weights depend on every constant here.
 
-A first guess explains the readings around each pixel by one colour, under three windows of
-growing size. The network sees only differences between these and the readings, and inputs that
-shrink with them, so flat colour gives it nothing to change.
+It sees only differences between the readings and the first guesses, and inputs that shrink with
+them, so flat colour gives it nothing to change. A pixel's readings count as one, which is their
+weighted mean. What several readings tell beyond that, their chrominance, has inputs of its own.
 
-Pixels are counted over (batch, height, width). Arrays that are blurred hold the same pixels with
-`GUARD` rows and columns of zeros between the images, so a blur need not know where those end.
+Pixels are counted over (batch, height, width). Each image has a pair of `correlations`, as in
+`Noise`; in a grey image, which has no chrominance, the second is 0.
 """
 
 import math
@@ -13,133 +13,133 @@ from typing import Any
 
 from numpy import float32
 
-from lpdip.sensor.local_colour import fit_colour, moment_count, store_moments
-from lpdip.sensor.sites import GAIN, READING, RESPONSE, SIGMA, SITE
+from lpdip.methods.pretrained.guess import GUARD, THIRD, from_planes, spot_of
+from lpdip.sensor.sites import GAIN, SHARE, SIGMA, SITE, TINY, normalised
 from lpdip.sensor.triples import dot, limited, plus, store, times, triple
 from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
 
-TAPS = tuple(count / 64 for count in (1, 6, 15, 20, 15, 6, 1))
-SPACINGS = (1, 2, 4)  # of the taps; each window blurs the one before
-GUARD = 3 * sum(SPACINGS) + 1
-MOMENTS = moment_count(3)
+VERSION = 2  # of these inputs. Version 1 had the first 24, and knew only mosaics
 
 # The offsets in a pixel's guess. It starts with the colour.
 GUESS = 6
-DEVIATION = 3  # of the reading's noise
+DEVIATION = 3  # of the noise in the mean of the readings
 SPREAD = 4  # the RMS of the detail around the pixel, and some of the noise
-EXACTNESS = 5  # from 0 to 1: how closely the result is to agree with the reading
+EXACTNESS = 5  # from 0 to 1: how closely the result is to agree with the readings
 
-# The offsets of the network's inputs. "Residual" is a reading less the first guess's.
-FEATURES = 24
+# The offsets of the network's inputs. "Residual" is a reading less the narrow guess's.
+FEATURES = 32
 RESIDUAL = 0  # times the response
 DETAIL, SHADING = 3, 6  # the narrow guess less the middling one, and that less the wide one
 FILTER, COLOUR, NOISE = 9, 12, 15
 ACROSS, DOWN = 16, 19  # the neighbours' residuals, times the response
 CORNERS_RED, CORNERS_BLUE = 22, 23
+CHROMINANCE, CHANNEL_NOISE = 24, 27  # of the residuals; both are 0 for a single reading
+SHARED_NOISE, FULL_NOISE = 30, 31  # NOISE, times how far it is shared and the pixel is full
 
-TWO, THIRD, TINY = float32(2), float32(1 / 3), float32(1e-30)
+TWO = float32(2)
 LARGEST_FEATURE = float32(1024)  # leaves 16-bit activations room to grow
 EXACT_CONTRAST = float32(50)  # in sigmas; detail beyond it is held to agree with the readings
 
 
 @formula
-def guarded(pixel: int, height: int, width: int) -> int:
-    row = pixel // width
-    return pixel + row * GUARD + (row // height + 1) * GUARD * (width + GUARD)
+def _squares(values: Any) -> Any:
+    return values[0] * values[0], values[1] * values[1], values[2] * values[2]
 
 
 @formula
-def normalised(sites: Any, pixel: int) -> Any:
-    """A reading and its response, scaled so that white reads 1, and the factor; 0 if missing."""
-    response = triple(sites, SITE * pixel + RESPONSE)
-    white = response[0] + response[1] + response[2]
-    factor = ONE / white if white > ZERO else ZERO
-    return sites[SITE * pixel + READING] * factor, times(response, factor), factor
-
-
-@formula
-def site_moments(pixel: int, moments: Any, sites: Any, height: int, width: int) -> None:
-    reading, w, _ = normalised(sites, pixel)
-    store_moments(moments, MOMENTS * guarded(pixel, height, width), reading, w, 0, ONE, 3)
-
-
-@formula
-def _refined(guess: Any, pixel: int, moments: Any, spot: int, pull: float) -> Any:
-    fit_colour(guess, GUESS * pixel, moments, MOMENTS * spot, float32(pull), 3)
-    return triple(guess, GUESS * pixel)
-
-
-@formula
-def first_guess(
+def own_features(
     pixel: int,
     guess: Any,
     features: Any,
     energy: Any,
     residuals: Any,
     sites: Any,
+    correlations: Any,
     narrow: Any,
     middling: Any,
     wide: Any,
+    readings: int,
     height: int,
     width: int,
+    plane: int,
 ) -> None:
-    """Write the guess, its deviation, the first nine features, and the residual and its energy."""
-    spot, at = guarded(pixel, height, width), FEATURES * pixel
-    store(guess, GUESS * pixel, (ZERO, ZERO, ZERO))
-    coarse = _refined(guess, pixel, wide, spot, 1e-5)
-    medium = _refined(guess, pixel, middling, spot, 0.002)
-    fine = _refined(guess, pixel, narrow, spot, 0.004)
-    reading, w, factor = normalised(sites, pixel)
-    present = ONE if factor > ZERO else ZERO
-    residual = reading - dot(w, fine)
-    detail = times(plus(fine, medium, -ONE), present)
-    shading = times(plus(medium, coarse, -ONE), present)
-    store(features, at + RESIDUAL, limited(times(w, TWO * residual), LARGEST_FEATURE))
-    store(features, at + DETAIL, limited(times(detail, TWO), LARGEST_FEATURE))
-    store(features, at + SHADING, limited(shading, LARGEST_FEATURE))
-    residuals[spot] = residual
-    energy[spot] = residual * residual + THIRD * dot(detail, detail)
+    """Write the guess and all that needs no neighbour. FILTER is left for `context` to scale."""
+    row = pixel // width
+    column, image = pixel - row * width, row // height
+    spot, out = spot_of(row, column, height, width), FEATURES * pixel
+    fine, medium = from_planes(narrow, 0, spot, plane), from_planes(middling, 0, spot, plane)
 
-    # A few dark readings do not prove that no photons fall here.
-    signal = max(max(dot(w, fine), dot(w, medium)), ZERO)
-    sigma, gain = sites[SITE * pixel + SIGMA] * factor, sites[SITE * pixel + GAIN] * factor
+    response = weighted = variances = (ZERO, ZERO, ZERO)
+    residual = variance = trace = ZERO
+    for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
+        reading, w, factor = normalised(sites, at)
+        share, sigma = sites[at + SHARE], sites[at + SIGMA] * factor
+        # A few dark readings do not prove that no photons fall here.
+        signal = max(max(dot(w, fine), dot(w, medium)), ZERO)
+        noise = share * share * (sigma * sigma + sites[at + GAIN] * factor * signal)
+        error = share * (reading - dot(w, fine))
+        residual, variance, trace = residual + error, variance + noise, trace + share * dot(w, w)
+        response, weighted = plus(response, w, share), plus(weighted, w, error)
+        variances = plus(variances, _squares(w), noise)
+    present = ONE if trace > ZERO else ZERO
+    chrominance = plus(weighted, response, -residual)
+
+    # A pixel that is read in full has no filter. It is shown through Bayer's, so that plain images
+    # share what the network knows of the commonest array.
+    shared, shared_colour = correlations[2 * image], correlations[2 * image + 1]
+    fullness = float32(1.5) * (trace - dot(response, response)) if shared_colour else present
+    place = (row & 1) + (column & 1)
+    bayer = float32(place == 0), float32(place == 1), float32(place == 2)
+    shown = plus(times(response, ONE - fullness), bayer, fullness)
+
+    detail = times(plus(fine, medium, -ONE), present)
+    shading = times(plus(medium, from_planes(wide, 0, spot, plane), -ONE), present)
+    deviation = math.sqrt(variance)
+    noise = min(shared * deviation, LARGEST_FEATURE)
+    deviations = math.sqrt(variances[0]), math.sqrt(variances[1]), math.sqrt(variances[2])
+    store(features, out + RESIDUAL, limited(times(shown, TWO * residual), LARGEST_FEATURE))
+    store(features, out + DETAIL, limited(times(detail, TWO), LARGEST_FEATURE))
+    store(features, out + SHADING, limited(shading, LARGEST_FEATURE))
+    store(features, out + FILTER, shown)
+    store(features, out + CHROMINANCE, limited(times(chrominance, float32(3)), LARGEST_FEATURE))
+    deviations = times(deviations, TWO * fullness * shared_colour)
+    store(features, out + CHANNEL_NOISE, limited(deviations, LARGEST_FEATURE))
+    features[out + NOISE], features[out + FULL_NOISE] = noise, fullness * noise
+    features[out + SHARED_NOISE] = TWO * max(noise - deviation, ZERO)
+
+    residuals[spot] = residual
+    colour_energy = dot(detail, detail) + dot(chrominance, chrominance)
+    energy[spot] = residual * residual + THIRD * colour_energy
     store(guess, GUESS * pixel, plus(fine, (residual, residual, residual), HALF))
-    guess[GUESS * pixel + DEVIATION] = math.sqrt(sigma * sigma + gain * signal)
+    guess[GUESS * pixel + DEVIATION] = shared * deviation
 
 
 @formula
 def context(
-    pixel: int,
-    guess: Any,
-    features: Any,
-    energy: Any,
-    residuals: Any,
-    sites: Any,
-    height: int,
-    width: int,
+    pixel: int, guess: Any, features: Any, energy: Any, residuals: Any, height: int, width: int
 ) -> None:
-    """Write the features that tell of the filter, the colour, the noise and the neighbours.
+    """Write the features that tell of the filter, the colour and the neighbours.
 
     The first two are scaled by the spread of the detail, so all scale with the exposure. The last
     are products with the response, which a network would need many units to form.
     """
-    _, w, factor = normalised(sites, pixel)
-    spot, pitch, at = guarded(pixel, height, width), width + GUARD, FEATURES * pixel
+    row = pixel // width
+    spot, at = spot_of(row, pixel - row * width, height, width), FEATURES * pixel
     detail, sigma = energy[spot], guess[GUESS * pixel + DEVIATION]
     spread = math.sqrt(detail + float32(0.25) * sigma * sigma)
     threshold = (EXACT_CONTRAST * sigma) * (EXACT_CONTRAST * sigma)
     guess[GUESS * pixel + SPREAD] = spread
     guess[GUESS * pixel + EXACTNESS] = ONE - threshold / (threshold + detail + TINY)
 
-    shown = min(spread, LARGEST_FEATURE) if factor > ZERO else ZERO
+    w, pitch = triple(features, at + FILTER), width + GUARD
+    shown = min(spread, LARGEST_FEATURE) if w[0] + w[1] + w[2] > ZERO else ZERO
     colour = triple(guess, GUESS * pixel)
     base = HALF * math.sqrt(dot(colour, colour)) + float32(4) * spread + TINY
     store(features, at + FILTER, times(w, shown))
     for channel in range(3):
         value = guess[GUESS * pixel + channel]
         features[at + COLOUR + channel] = shown * (value / (abs(value) + base))
-    features[at + NOISE] = min(sigma, LARGEST_FEATURE)
 
     above, beside, below = (
         triple(residuals, spot - pitch - 1),

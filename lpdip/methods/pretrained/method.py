@@ -12,9 +12,13 @@ import numpy as np
 from lpdip import checks
 from lpdip.methods.pretrained import fit
 from lpdip.methods.pretrained.ensemble import VIEWS, Ensemble
-from lpdip.methods.pretrained.model import Weights
-from lpdip.methods.pretrained.splitting import restorer_for
+from lpdip.methods.pretrained.model import SHIPPED, Weights
+from lpdip.methods.pretrained.plain import Denoiser
+from lpdip.methods.pretrained.planes import Basis
+from lpdip.methods.pretrained.splitting import Splitting
 from lpdip.methods.protocol import Layout, Observation, Report, Restorer
+from lpdip.operators import Identity
+from lpdip.sensor.opponent import opponent_basis
 from lpdip.sensor.sites import redness
 from lpdip_kernels import Kernels
 
@@ -22,6 +26,8 @@ VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total belo
 TILE_SIDE = 896
 LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
 BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 60
+SAMPLED_PIXELS, SAMPLE_SIDE = 2**15, 48
+MOSTLY_WHOLE = 0.9  # with a smaller share of their readings, three channels count as colour
 
 FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
 LEAST_NOISE = 0.01  # of white; without noise the fit gains on average, but harms some images
@@ -32,8 +38,8 @@ PIXELS_A_STEP = 1600  # by default a small mosaic gets fewer steps, having less 
 class Pretrained:
     """A trained network that takes the filter array and the noise level as inputs.
 
-    By default a mosaic takes one pass. A plain image takes one for each channel, and readings
-    through another operator take ten times that, by plug and play.
+    By default a mosaic, a grey image or a colour image takes one pass. Other channels take one
+    each, and readings through another operator take ten times as many, by plug and play.
 
     The fit, which is for mosaics, restores one, takes that result as the truth, reads it again at
     other offsets with fresh noise, and trains on those readings. Its cost does not grow with size.
@@ -82,6 +88,11 @@ class Pretrained:
         if observation.cfa is None:
             if self.steps or (self.views or 1) > 1:
                 raise ValueError("the pre-trained method's steps and views are for mosaics alone")
+            if not self._trained.knows_plain_images:
+                raise ValueError(
+                    f"weights {os.fspath(self.weights or '')!r} was trained on mosaics alone: "
+                    "use the shipped weights, or train with it as the start and with no cfa"
+                )
             design, per_pixel = self._trained.design, BYTES_PER_PIXEL + BYTES_PER_VALUE * channels
             return Layout(TILE_SIDE, max(design.reach, LEAST_MARGIN), per_pixel, design.multiple)
         if channels != 3:
@@ -100,7 +111,7 @@ class Pretrained:
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
         if observation.cfa is None:
-            return restorer_for(observation, self._trained, kernels)
+            return _plain_restorer(observation, self._trained, kernels)
         parity = divmod(int(redness(observation.cfa).argmax()), 2)
         ensemble = Ensemble(self._trained, self._views(observation), parity)
         if steps := self._steps(observation):
@@ -109,7 +120,12 @@ class Pretrained:
 
     @property
     def _trained(self) -> Weights:
-        return _shipped() if self.weights is None else Weights.load(self.weights)
+        path = os.path.abspath(SHIPPED if self.weights is None else self.weights)
+        try:
+            status = os.stat(path)
+        except OSError:
+            return Weights.load(self.weights)  # which names the cause
+        return _loaded(path, status.st_ino, status.st_mtime_ns, status.st_size)
 
     def _steps(self, observation: Observation) -> int:
         if self.steps is not None:
@@ -127,4 +143,26 @@ class Pretrained:
         return 1 if self.steps == 0 else affordable
 
 
-_shipped = functools.cache(Weights.load)
+@functools.lru_cache(maxsize=2)
+def _loaded(path: str, *version: int) -> Weights:
+    return Weights.load(path)
+
+
+def _plain_restorer(observation: Observation, weights: Weights, kernels: Kernels) -> Restorer:
+    """Whatever depends on the picture is settled here, so that all tiles are restored alike."""
+    channels, is_plain = observation.image_shape[2], isinstance(observation.operator, Identity)
+    if is_plain and channels == 1:
+        return Denoiser(weights, None)
+    samples = [part.load(kernels) for part in observation.windows(SAMPLED_PIXELS, SAMPLE_SIDE)]
+    if observation.operator.reach is None:  # the readings need not have the image's channels
+        basis = Basis(opponent_basis(channels), np.ones(channels))
+    else:
+        basis = Basis.of(samples)
+    # Merged frames have gaps in each colour, which only the others can fill.
+    is_sparse = np.mean([float(tile.present.mean()) for tile in samples]) < MOSTLY_WHOLE
+    at_once = channels == 1 or basis.is_colour or (channels == 3 and is_sparse)
+    if is_plain:
+        return Denoiser(weights, None if at_once else basis)
+    denoiser = Denoiser(weights, None if at_once else Basis(basis.rows, np.ones(channels)))
+    read = np.concatenate([kernels.to_host(tile.readings[tile.present > 0]) for tile in samples])
+    return Splitting(denoiser, float(read.std()) if len(read) and np.ptp(read) else 1.0)

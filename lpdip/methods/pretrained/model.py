@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks, nn
-from lpdip.methods.pretrained.inputs import FEATURES
+from lpdip.methods.pretrained.inputs import FEATURES, VERSION
 from lpdip_kernels import Kernels
 
 SHIPPED = Path(__file__).with_name("weights.npz")
+FIRST_LAYER = "body.0.weights"
 MOST_LEVELS, MOST_WIDTH, MOST_BLOCKS = 5, 512, 16
 
 
@@ -118,9 +119,22 @@ class Weights:
         path = SHIPPED if path is None else path
         arrays, description = nn.load_weights(path)
         try:
-            return cls(Design(**description["design"]), arrays, description)
+            design, version = Design(**description["design"]), int(description.get("inputs", 1))
+            if version == 1:
+                arrays = _from_version_1(arrays)
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"weights {os.fspath(path)!r} describes no known network") from error
+        if version > VERSION:
+            raise ValueError(
+                f"weights {os.fspath(path)!r} takes inputs of version {version}, "
+                "which need a newer lpdip"
+            )
+        return cls(design, arrays, description)
+
+    @property
+    def knows_plain_images(self) -> bool:
+        """Whether training showed it grey and colour images, and not mosaics alone."""
+        return bool(self.description.get("plain_images"))
 
     @classmethod
     def of(cls, design: Design, network: nn.Network) -> Weights:
@@ -133,3 +147,17 @@ class Weights:
     def _float32(self) -> dict[str, np.ndarray]:
         """Files hold float16, which takes as long to convert as a small image does to restore."""
         return {name: np.asarray(values, np.float32) for name, values in self.arrays.items()}
+
+
+def _from_version_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Later inputs only follow the old ones, so zero weights for them give the old results."""
+
+    def widened(values: np.ndarray) -> np.ndarray:
+        return np.pad(values, ((0, 0), (0, 0), (0, FEATURES - values.shape[2]), (0, 0)))
+
+    first = arrays[FIRST_LAYER]
+    arrays = {**arrays, FIRST_LAYER: widened(first)}
+    if "momentum" in arrays:  # a checkpoint's, which is flat and starts with that layer's
+        own, others = np.split(arrays["momentum"], [first.size])
+        arrays["momentum"] = np.concatenate([widened(own.reshape(first.shape)).ravel(), others])
+    return arrays

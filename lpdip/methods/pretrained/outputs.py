@@ -5,15 +5,9 @@ from typing import Any
 
 from numpy import float32
 
-from lpdip.methods.pretrained.inputs import (
-    DEVIATION,
-    EXACTNESS,
-    GUESS,
-    SPREAD,
-    THIRD,
-    TINY,
-    normalised,
-)
+from lpdip.methods.pretrained.guess import THIRD
+from lpdip.methods.pretrained.inputs import DEVIATION, EXACTNESS, GUESS, SPREAD
+from lpdip.sensor.sites import SHARE, SITE, TINY, normalised
 from lpdip.sensor.triples import dot, limited, plus, store, times, triple
 from lpdip_kernels.formulas import HALF, INFINITY, ONE, ZERO
 from lpdip_kernels.jit import formula
@@ -22,9 +16,23 @@ LARGEST_CHANGE = float32(16)  # times the RMS of the readings' detail, their noi
 
 
 @formula
-def along_response(w: Any, amount: Any, guess: Any, pixel: int) -> Any:
-    """The multiple of `w` that changes a reading by its `EXACTNESS` times `amount`."""
-    return guess[GUESS * pixel + EXACTNESS] * amount / (dot(w, w) + TINY)
+def _held(colour: Any, pixel: int, guess: Any, sites: Any, readings: int, target: Any) -> Any:
+    """`colour`, moved by the pixel's `EXACTNESS` towards explaining `target` times its readings.
+
+    A `target` of 0 gives the linear part of the move, which is its own adjoint.
+    """
+    for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
+        reading, w, _ = normalised(sites, at)
+        trust = guess[GUESS * pixel + EXACTNESS] * min(float32(readings) * sites[at + SHARE], ONE)
+        colour = plus(colour, w, trust * (target * reading - dot(w, colour)) / (dot(w, w) + TINY))
+    return colour
+
+
+@formula
+def _greyed(colour: Any, image: int, correlations: Any) -> Any:
+    """`colour`, without its chrominance if the image is grey."""
+    grey = THIRD * (colour[0] + colour[1] + colour[2])
+    return colour if correlations[2 * image + 1] else (grey, grey, grey)
 
 
 @formula
@@ -35,16 +43,23 @@ def largest_change(guess: Any, pixel: int) -> Any:
 
 
 @formula
-def corrected(pixel: int, rgb: Any, correction: Any, guess: Any, sites: Any) -> None:
+def corrected(
+    pixel: int,
+    rgb: Any,
+    correction: Any,
+    guess: Any,
+    sites: Any,
+    correlations: Any,
+    readings: int,
+    image_pixels: int,
+) -> None:
     change = triple(correction, 3 * pixel)
     if not dot(change, change) < INFINITY:  # 16-bit activations overflowed
         change = (ZERO, ZERO, ZERO)
     change = limited(change, largest_change(guess, pixel))
     colour = plus(triple(guess, GUESS * pixel), change, ONE)
-    reading, w, _ = normalised(sites, pixel)
-    store(
-        rgb, 3 * pixel, plus(colour, w, along_response(w, reading - dot(w, colour), guess, pixel))
-    )
+    colour = _held(colour, pixel, guess, sites, readings, ONE)
+    store(rgb, 3 * pixel, _greyed(colour, pixel // image_pixels, correlations))
 
 
 @formula
@@ -70,8 +85,10 @@ def correction_gradient(
     truth: Any,
     guess: Any,
     tolerance: Any,
-    sites: Any,
     patch_errors: Any,
+    sites: Any,
+    correlations: Any,
+    readings: int,
     patch_pixels: int,
 ) -> None:
     """The gradient of the sum over the patches of `log(1 + mean(weighted_error)) / 2`."""
@@ -79,8 +96,8 @@ def correction_gradient(
     total = count + patch_errors[pixel // patch_pixels]
     error = plus(triple(rgb, 3 * pixel), triple(truth, 3 * pixel), -ONE)
     gradient = times(error, error_weight(pixel, guess, tolerance) / total)
-    _, w, _ = normalised(sites, pixel)
-    store(out, 3 * pixel, plus(gradient, w, -along_response(w, dot(w, gradient), guess, pixel)))
+    gradient = _greyed(gradient, pixel // patch_pixels, correlations)
+    store(out, 3 * pixel, _held(gradient, pixel, guess, sites, readings, ZERO))
     most = largest_change(guess, pixel)
     for channel in range(3):
         if not abs(correction[3 * pixel + channel]) < most:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lpdip.methods.pretrained import inputs, outputs
+from lpdip.methods.pretrained import guess, inputs, outputs
 from lpdip.nn import Network
 from lpdip.sensor.sites import SITE
 from lpdip.smoothing import bind_separable
@@ -15,19 +15,26 @@ class Pass:
     Attributes
     ----------
     sites : array
-        The input: (batch, height, width) records, as `lpdip.sensor.sites` describes them.
+        The input: (batch, height, width, readings) records, as `lpdip.sensor.sites` has them.
+    correlations : array
+        Of each image's noise, (batch, 2), as `inputs` describes them.
     rgb : array
         What `forward` writes, (batch, height, width, 3).
     """
 
-    def __init__(self, network: Network, shape: tuple[int, int, int], training: bool) -> None:
+    def __init__(
+        self, network: Network, shape: tuple[int, int, int], training: bool, readings: int = 1
+    ) -> None:
         self.kernels = kernels = network.kernels
         self.plan = plan = network.plan((*shape, inputs.FEATURES), training)
-        self.pixels = shape[0] * shape[1] * shape[2]
+        self.pixels, self.readings = shape[0] * shape[1] * shape[2], readings
         self.sites, self.guess, self.rgb = (
-            kernels.xp.zeros((*shape, channels), np.float32) for channels in (SITE, inputs.GUESS, 3)
+            kernels.xp.zeros((*shape, *record), np.float32)
+            for record in ((readings, SITE), (inputs.GUESS,), (3,))
         )
-        corrected = self.rgb, plan.output, self.guess, self.sites
+        self.correlations = kernels.xp.ones((shape[0], 2), np.float32)
+        self._read = self.sites, self.correlations, readings, shape[1] * shape[2]
+        corrected = self.rgb, plan.output, self.guess, *self._read
         self.forward = Chain(
             [
                 *self._inputs(*shape),
@@ -37,37 +44,52 @@ class Pass:
         )
 
     def _inputs(self, batch: int, height: int, width: int) -> list[Launch]:
-        kernels, pixels, sides = self.kernels, self.pixels, (height, width)
-        canvas = inputs.GUARD + batch * (height + inputs.GUARD), width + inputs.GUARD
-        moments, spare, *windows = (
-            kernels.xp.zeros((*canvas, inputs.MOMENTS), np.float32) for _ in range(5)
-        )
-        residuals, energy, across, smooth = (kernels.xp.zeros(canvas, np.float32) for _ in range(4))
-        taps, written = (inputs.TAPS, inputs.TAPS), (self.guess, self.plan.input)
-        cascade = zip(windows, [moments, *windows], inputs.SPACINGS, strict=False)
-        guessed = *written, energy, residuals, self.sites, *windows
+        kernels, pixels, taps = self.kernels, self.pixels, (guess.TAPS, guess.TAPS)
+        rows, columns = guess.GUARD + batch * (height + guess.GUARD), width + guess.GUARD
+        plane = rows * columns
+
+        def canvas(planes: int) -> Array:
+            return kernels.xp.zeros((planes * rows, columns), np.float32)
+
+        evidence, spare = canvas(guess.EVIDENCE), canvas(guess.EVIDENCE)
+        shape = self.readings, height, width, plane
+        launches = [kernels.each(guess.gather_evidence, pixels, evidence, self.sites, *shape)]
+        windows = [canvas(guess.EVIDENCE) for _ in guess.SPACINGS]
+        cascade = zip(windows, [evidence, *windows], guess.SPACINGS, strict=False)
+        launches += [
+            bind_separable(kernels, out, spare, source, taps, None, spacing=spacing)
+            for out, source, spacing in cascade
+        ]
+        # `spare` is free now, and takes the three windows' colours.
+        wider, colours = canvas(3), spare.reshape(3, 3, plane)
+        for colour, window, pull in reversed([*zip(colours, windows, guess.PULLS, strict=True)]):
+            launches.append(
+                kernels.each(guess.fit_colour, plane, *colour, window, wider, plane, pull)
+            )
+            wider = colour
+
+        residuals, energy, across, smooth = (canvas(1) for _ in range(4))
+        written = self.guess, self.plan.input
+        read = self.sites, self.correlations, *colours
         return [
-            kernels.each(inputs.site_moments, pixels, moments, self.sites, *sides),
-            *(
-                bind_separable(kernels, out, spare, source, taps, None, spacing=spacing)
-                for out, source, spacing in cascade
-            ),
-            kernels.each(inputs.first_guess, pixels, *guessed, *sides),
+            *launches,
+            kernels.each(inputs.own_features, pixels, *written, energy, residuals, *read, *shape),
             bind_separable(kernels, smooth, across, energy, taps, None),
-            kernels.each(inputs.context, pixels, *written, smooth, residuals, self.sites, *sides),
+            kernels.each(inputs.context, pixels, *written, smooth, residuals, height, width),
         ]
 
-    def backward(self, truth: Array, tolerance: Array) -> Launch:
-        """The pass after `forward`."""
+    def backward(self, truth: Array, tolerance: Array, retarget: Launch | None = None) -> Launch:
+        """The pass after `forward`. `retarget` may change `truth` once the loss is known."""
         kernels, plan, pixels, batch = self.kernels, self.plan, self.pixels, len(self.rgb)
         errors, totals = kernels.xp.empty(pixels, np.float32), kernels.xp.zeros(batch, np.float32)
         compared = self.rgb, truth, self.guess, tolerance
-        gradient = plan.output_gradient, plan.output, *compared, self.sites, totals
+        gradient = plan.output_gradient, plan.output, *compared, totals, *self._read
         return Chain(
             [
                 kernels.each(outputs.weighted_error, pixels, errors, *compared),
                 kernels.reduce(totals, errors),
-                kernels.each(outputs.correction_gradient, pixels, *gradient, pixels // batch),
+                *([retarget] if retarget else []),
+                kernels.each(outputs.correction_gradient, pixels, *gradient),
                 plan.backward,
             ]
         )

@@ -1,4 +1,4 @@
-"""The mosaic network on plain images, stacks and other operators."""
+"""The network on plain images, stacks and other operators."""
 
 import numpy as np
 import pytest
@@ -96,11 +96,11 @@ def test_tiles_join():
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("operator", [None, Downsample(2)], ids=repr)
-def test_a_gpu_agrees_with_the_cpu(operator, small_weights):
+@pytest.mark.parametrize(("operator", "channels"), [(None, 2), (None, 3), (Downsample(2), 1)])
+def test_a_gpu_agrees_with_the_cpu(operator, channels, small_weights):
     options = {"method": Pretrained(small_weights), "sigma": 0.1}
     cpu, gpu = (
-        restore(noisy(COLOUR[:4, :5, :2]), operator, channel_axis=-1, device=d, **options)
+        restore(noisy(COLOUR[:4, :5, :channels]), operator, channel_axis=-1, device=d, **options)
         for d in ("cpu", "cuda")
     )
     np.testing.assert_allclose(gpu, cpu, atol=5e-3)

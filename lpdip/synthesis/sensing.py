@@ -1,0 +1,145 @@
+"""Training patches, read by a simulated sensor as their recipes say."""
+
+import math
+from typing import Any
+
+from numpy import float32, int64
+
+from lpdip.sensor import sites as site
+from lpdip.sensor.triples import dot, store, triple
+from lpdip.synthesis.patches import (
+    ARRAY,
+    ARRAY_WARP,
+    CHANNELS,
+    COLOUR_SIGMA,
+    CORRELATION,
+    DEAD,
+    FRAME,
+    GAIN,
+    GRAIN,
+    KEY,
+    MERGED,
+    RECIPE_SIZE,
+    ROWS,
+    SIGMA,
+    THIRD,
+    TOLERANCE,
+    place_of,
+)
+from lpdip_kernels.elementwise.noise import normal, uniform
+from lpdip_kernels.formulas import HALF, ONE, ZERO
+from lpdip_kernels.jit import formula
+
+FEW_ELECTRONS = float32(16)  # above this, shot noise is drawn as Gaussian
+LARGEST_TURN = float32(0.08)  # in radians, between merged frames
+DRAWS = 8  # indices of random numbers that a pixel has to itself
+
+
+@formula
+def _shot_noise(electrons: Any, seed: Any, key: Any, index: Any) -> Any:
+    if electrons > FEW_ELECTRONS:
+        return math.sqrt(electrons) * normal(seed, key, index)
+    chance, count = math.exp(-electrons), ZERO
+    left = uniform(seed, key, index) - chance
+    while left > ZERO and chance > float32(1e-8):
+        count += ONE
+        chance *= electrons / count
+        left -= chance
+    return count - electrons
+
+
+@formula
+def _tiled(recipes: Any, at: Any, point: Any, extents: Any, image: Any) -> Any:
+    """The pixel of an atlas that lies over a patch's `point`, when one of its images repeats."""
+    start, height, width = triple(extents, 3 * int64(image))
+    row = int64(dot(triple(recipes, at + ARRAY_WARP), point)) % height
+    return start + row * width + int64(dot(triple(recipes, at + ARRAY_WARP + 3), point)) % width
+
+
+@formula
+def _coverage(frames: Any, point: Any, seed: Any, key: Any) -> Any:
+    """How many red, green and blue readings fall in a pixel, of shifted and turned Bayer frames."""
+    y, x, _ = point
+    red = blue = ZERO
+    for frame in range(int64(frames)):
+        turn = LARGEST_TURN * (uniform(seed + 1, key, 3 * frame) - HALF)
+        row = int64(float32(64) + float32(2) * uniform(seed + 1, key, 3 * frame + 1) + y + turn * x)
+        column = int64(
+            float32(64) + float32(2) * uniform(seed + 1, key, 3 * frame + 2) + x - turn * y
+        )
+        place = (row & 1) + (column & 1)
+        red, blue = red + float32(place == 0), blue + float32(place == 2)
+    return red, frames - red - blue, blue
+
+
+@formula
+def tell_correlations(patch: Any, correlations: Any, recipes: Any) -> None:
+    at = RECIPE_SIZE * patch
+    correlations[2 * patch] = recipes[at + CORRELATION]
+    is_grey = recipes[at + CHANNELS] == ONE
+    correlations[2 * patch + 1] = ZERO if is_grey else recipes[at + CORRELATION + 1]
+
+
+@formula
+def sense(
+    pixel: Any,
+    sites: Any,
+    tolerance: Any,
+    truth: Any,
+    recipes: Any,
+    arrays: Any,
+    array_extents: Any,
+    grains: Any,
+    grain_extents: Any,
+    readings: Any,
+    side: Any,
+    seed: Any,
+) -> None:
+    """Read `truth` into `readings` records a pixel. `arrays` and `grains` are atlases."""
+    at, point = place_of(pixel, side)
+    key, channels, frames = int64(recipes[at + KEY]), recipes[at + CHANNELS], recipes[at + MERGED]
+    source = site.SITE * _tiled(recipes, at, point, array_extents, recipes[at + ARRAY])
+    top, left, bottom = triple(recipes, at + FRAME)
+    inside = top <= point[0] < bottom and left <= point[1] < recipes[at + FRAME + 3]
+    alive = uniform(seed, key, DRAWS * pixel + 6) > recipes[at + DEAD]
+    counts = _coverage(frames, point, seed, key)
+    red, green, blue = triple(recipes, at + COLOUR_SIGMA)
+
+    for channel in range(readings):
+        out = site.SITE * (readings * pixel + channel)
+        if not (inside and alive and (channel == 0 or channels > ONE)) or (
+            frames > ZERO and counts[channel] == ZERO
+        ):
+            for field in range(site.SITE):
+                sites[out + field] = ZERO
+            continue
+        w = triple(arrays, source + site.RESPONSE)
+        if channels == ONE:
+            w = THIRD, THIRD, THIRD
+        elif channels > ONE:
+            w = float32(channel == 0), float32(channel == 1), float32(channel == 2)
+        # The recipe's noise is that of a merged pixel with the average number of readings.
+        scarcity = THIRD * frames / counts[channel] if frames > ZERO else ONE
+        passed = w[0] * red, w[1] * green, w[2] * blue
+        read = arrays[source + site.SIGMA] * recipes[at + SIGMA]
+        sigma = math.sqrt(scarcity * (read * read + dot(passed, passed)))
+        gain = arrays[source + site.GAIN] * dot(w, triple(recipes, at + GAIN))
+        gain *= scarcity / max(w[0] + w[1] + w[2], site.TINY)
+        signal, index = dot(w, triple(truth, 3 * pixel)), DRAWS * pixel + 2 * channel
+        if recipes[at + GRAIN]:
+            grain = grains[
+                3 * _tiled(recipes, at, point, grain_extents, recipes[at + GRAIN]) + channel
+            ]
+            noise = grain * math.sqrt(sigma * sigma + gain * max(signal, ZERO))
+        else:
+            noise = sigma * normal(seed, key, index)
+            if gain > ZERO and signal > ZERO:
+                noise += gain * _shot_noise(signal / gain, seed, key, index + 1)
+        if recipes[at + ROWS]:
+            noise += sigma * recipes[at + ROWS] * normal(seed + 2, key, int64(point[0]))
+        sites[out + site.READING] = signal + noise
+        store(sites, out + site.RESPONSE, w)
+        sites[out + site.SIGMA], sites[out + site.GAIN] = sigma, gain
+    site.share_out(sites, site.SITE * readings * pixel, readings)
+    leeway = float32(1e9) if not inside else ONE if alive else float32(3)
+    tolerance[pixel] = leeway * recipes[at + TOLERANCE]
