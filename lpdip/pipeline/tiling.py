@@ -78,7 +78,7 @@ def cut_to_fit(
     held: int,
     copied: int = 0,
 ) -> list[Piece]:
-    """Tiles of the caller's `side`, or else the method's, made smaller until one fits.
+    """Tiles of the caller's `side`, or else the largest that the method and the memory allow.
 
     `shape` is the image's, with its channels. `held` is the size of the input and the result,
     and `copied` that of the prepared readings, if they are not the input itself.
@@ -88,26 +88,67 @@ def cut_to_fit(
     if held + math.prod(shape) * per_pixel < checks.SURELY_FREE:
         return cut(shape, layout, side or layout.side)
     reserved = held if kernels.device == "cpu" else 0  # the host counts memory only once written
-    free = kernels.free_bytes() - reserved
-    # Tiles that join exactly give the same result at any size, so they make room for the image.
-    modest = min(
-        max(JOB_BYTES - held - copied, LEAST_TILE_BYTES),
-        max(WORKING_BYTES - copied, SMALL_TILE_BYTES),
+    room = kernels.free_bytes() - reserved
+    if side is not None:
+        pieces = cut(shape, layout, side)
+    elif layout.blend:
+        side = min(layout.side, max(shape))
+        while side > SMALLEST_SIDE and _largest(cut(shape, layout, side)).pixels * per_pixel > room:
+            side = max(side * 7 // 8, SMALLEST_SIDE)
+        pieces = cut(shape, layout, side)
+    else:  # tiles that join exactly give the same result at any size, so they make room
+        beside_all = max(JOB_BYTES - held - copied, LEAST_TILE_BYTES)
+        beside_copy = max(WORKING_BYTES - copied, SMALL_TILE_BYTES)
+        pieces = cut_alike(shape, layout, min(room, beside_all, beside_copy) // per_pixel)
+    largest = _largest(pieces)
+    what = f"a tile of {largest.rows.length}×{largest.columns.length} pixels"
+    checks.require_memory(largest.pixels * per_pixel, what, kernels, reserved)
+    return pieces
+
+
+def cut_alike(shape: tuple[int, ...], layout: Layout, pixels: int) -> list[Piece]:
+    """Tiles of one shape, so that a method plans once, with the least work wasted on margins.
+
+    With its margins, each has at most `pixels` if that can be, and is no longer than the method's.
+    """
+    unit, margin = layout.alignment, _margin(layout)
+    cores = np.arange(min(SMALLEST_SIDE, layout.side), layout.side + 1) // unit * unit
+    reads = np.unique(cores.clip(unit)) + 2 * margin
+    heights, widths = (np.minimum(reads, length) for length in shape)
+    down, across = (
+        np.ceil((length - 2 * margin) / (reads - 2 * margin)).clip(1) for length in shape
     )
-    room = free if layout.blend else min(free, modest)
-    trial = min(side or layout.side, max(shape))
-    while True:
-        height, width = (max(s.length for s in _spans(length, layout, trial)) for length in shape)
-        needed = height * width * per_pixel
-        if needed <= room or side is not None or trial <= SMALLEST_SIDE:
-            checks.require_memory(needed, f"a tile of {height}×{width} pixels", kernels, reserved)
-            return cut(shape, layout, trial)
-        trial = max(trial * 7 // 8, SMALLEST_SIDE)
+    work = np.outer(down * heights, across * widths)
+    work[np.outer(heights, widths) > pixels] = np.inf
+    best = np.unravel_index(work.argmin(), work.shape)  # if none fits, the first and smallest
+    rows, columns = (
+        _alike(length, int(reads[place]), margin, unit)
+        for length, place in zip(shape, best, strict=True)
+    )
+    return list(itertools.starmap(Piece, itertools.product(rows, columns)))
+
+
+def _alike(length: int, read: int, margin: int, unit: int) -> list[Span]:
+    """The first and the last span need only one margin, and the last starts early to be as long."""
+    starts = range(0, max(length - 2 * margin, 1), read - 2 * margin)
+    edges = [0, *(start + margin for start in starts[1:]), length]
+    last = max(-((read - length) // unit) * unit, 0)
+    return [
+        Span(slice(min(start, last), min(start + read, length)), slice(*write), None)
+        for start, write in zip(starts, itertools.pairwise(edges), strict=True)
+    ]
+
+
+def _largest(pieces: list[Piece]) -> Piece:
+    return max(pieces, key=lambda piece: piece.pixels)
+
+
+def _margin(layout: Layout) -> int:
+    return -(-layout.margin // layout.alignment) * layout.alignment
 
 
 def _spans(length: int, layout: Layout, side: int) -> list[Span]:
-    unit = layout.alignment
-    margin = -(-layout.margin // unit) * unit
+    unit, margin = layout.alignment, _margin(layout)
     units = -(-length // unit)
     count = 1 if length <= side else -(-units // max(side // unit, 1))
     edges = [min(units * place // count * unit, length) for place in range(count + 1)]

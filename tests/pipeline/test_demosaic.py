@@ -177,6 +177,23 @@ def test_memory_is_the_result_and_one_tile():
     assert peak < 1.25 * rgb.nbytes
 
 
+@pytest.mark.parametrize("shape", [(4000, 6000), (1001, 37), (130, 2999), (1, 1)])
+@pytest.mark.parametrize(("margin", "unit"), [(64, 8), (5, 6), (0, 1)])
+def test_automatic_tiles_are_alike_and_cover_the_image_with_their_margins(shape, margin, unit):
+    pieces = tiling.cut_alike(shape, Layout(896, margin, 0, unit), pixels=500_000)
+    assert max(piece.pixels for piece in pieces) <= 500_000
+    for axis, length in zip(("rows", "columns"), shape, strict=True):
+        spans = list({getattr(p, axis).write.start: getattr(p, axis) for p in pieces}.values())
+        assert [span.write.start for span in spans] + [length] == [0] + [
+            s.write.stop for s in spans
+        ]
+        assert len({-(-span.length // unit) for span in spans}) == 1
+        for span in spans:
+            assert span.read.start % unit == 0
+            assert span.read.start <= max(span.write.start - margin, 0)
+            assert min(span.write.stop + margin, length) <= span.read.stop <= length
+
+
 def test_tiles_shrink_to_fit_the_device_or_the_job_is_refused(kernels, monkeypatch):
     monkeypatch.setattr(type(kernels), "free_bytes", lambda _: 2**20 * 100)
     spy = Spy(bytes_per_pixel=20_000)
