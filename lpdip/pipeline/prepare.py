@@ -20,7 +20,7 @@ from lpdip.sensor.faults.banding import column_offsets, row_offsets
 from lpdip.sensor.faults.defects import defect_places
 from lpdip.sensor.faults.greens import green_gains
 from lpdip.sensor.noise import BY_COLOUR, UNLIMITED
-from lpdip.strips import for_each_strip
+from lpdip.strips import for_each_strip, strips
 from lpdip_kernels import Array, Kernels
 
 NOISELESS_DEFECT = 0.1  # of white: what a defect is judged against, where there is no noise
@@ -119,7 +119,9 @@ def _remove_patterns(
     for measure, shape in ((row_offsets, (-1, 1)), (column_offsets, (1, -1))):
         if (found := measure(frame.values[plane], cfa, noise, home)) is not None:
             raw = frame.own()[plane]
-            raw -= home.asarray(found.reshape(shape), raw.dtype)
+            offsets = home.xp.broadcast_to(home.asarray(found.reshape(shape), raw.dtype), raw.shape)
+            for rows in strips(raw.shape):  # a saturated reading has no offset
+                raw[rows] -= offsets[rows] * (raw[rows] < np.float64(noise.limits[1]))
 
 
 def _unclip(frame: _CopyOnWrite, cfa: CFA | None, noise: Noise) -> None:

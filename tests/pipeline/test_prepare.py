@@ -39,6 +39,14 @@ def test_bands_and_unequal_greens_are_removed_from_a_copy(kernels):
     np.testing.assert_array_equal(kernels.to_host(given), raw)
 
 
+def test_removing_bands_leaves_none_in_a_saturated_patch():
+    raw = mosaic(SKY, "RGGB", 2, rng=0) + np.random.default_rng(0).normal(0, 2, (192, 1))
+    raw[40:150, :100] = 300
+    rgb = demosaic(raw, "RGGB", "tvp", Noise(2, limits=(-np.inf, 300)), strength=0)
+    assert rgb[60:130, :80].std() < 0.1
+    assert rgb[:, 120:].mean(axis=(1, 2)).std() < 1
+
+
 def test_an_offset_changes_only_the_level():
     raw = mosaic(1000 * PHOTOGRAPH, "RGGB", Noise(3, 2), rng=0)
     plain = demosaic(raw, "RGGB", QUICK, Noise(3, 2))

@@ -46,6 +46,24 @@ def test_a_horizon_keeps_its_edge_in_a_banded_frame():
     assert abs(measured(row_offsets, raw) - offsets).max() < 3 * offsets.std()
 
 
+PATCHES = {
+    "disc": np.hypot(ROWS - 150, COLUMNS - 120) < 165,
+    "side": (COLUMNS < 220) & (ROWS > 40),
+    "top": ROWS < 220,
+}
+
+
+@pytest.mark.parametrize("name", PATCHES)
+@pytest.mark.parametrize("jitter", [0, SIGMA / 4])
+def test_offsets_are_measured_beside_a_saturated_patch_of_unknown_level(name, jitter):
+    rng, patch = np.random.default_rng(0), PATCHES[name]
+    offsets = rng.normal(0, SIGMA / 2, SIDE)
+    raw = mosaic(RAMP, "RGGB", SIGMA, rng=0) + offsets[:, None]
+    raw[patch] = rng.normal(400, jitter, patch.sum())
+    errors = (measured(row_offsets, raw) - offsets)[~patch.all(axis=1)]
+    assert errors.std() < 0.4 * offsets.std()
+
+
 SCENES = {
     "flat": 0 * ROWS,
     "horizon": ROWS > 200,

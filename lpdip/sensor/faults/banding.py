@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip.sensor.cfa import CFA
-from lpdip.sensor.faults.profiles import Profiles, row_profiles, running_sum
+from lpdip.sensor.faults.profiles import NEIGHBOURHOOD, Profiles, row_profiles, running_sum
 from lpdip.sensor.faults.row_offsets import fit_offsets
 from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array, Kernels
@@ -22,6 +22,8 @@ MOST_FILTERS, LONGEST_LAG = 16, 8
 CLEAR = 5  # standard errors
 FAINTEST, STRONGEST = 0.05, 3  # of an offset, in deviations of one reading's noise
 WHITENESS = 1.6  # doubling the lag leaves the variance of offsets as it is, and doubles a scene's
+STILL = 0.15  # of the noise's variance: a part that varies less was not read from the scene
+FEWEST_SEGMENTS = 4  # of a row, to be cut in halves
 PERIODS = range(6, 49)
 MAD = 0.6745  # the median magnitude of a standard normal variable
 
@@ -36,6 +38,9 @@ class Halves(NamedTuple):
         """Half their sum, which holds the offsets, and half their difference, which does not."""
         return np.array([self.left + self.right, self.left - self.right]) / 2
 
+    def of_read_rows(self) -> np.ndarray:
+        return self.shared_and_apart()[:, self.left != 0]
+
 
 def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
     """What to subtract from each row, or None if there is no clear evidence of offsets."""
@@ -48,7 +53,9 @@ def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
     if not (sigma := profiles.variance**0.5):
         return None
     lag = _lag(profiles)
-    fine = _steps(profiles, lag)
+    profiles = _without_still_parts(profiles, lag)
+    if np.count_nonzero((fine := _steps(profiles, lag)).left) < SMALLEST_SIDE // 2:
+        return None
     variances = np.zeros(len(raw))
     if FAINTEST < (variance := _shared_variance(fine, lag)) ** 0.5 / sigma < STRONGEST:
         near, far = (np.subtract(*_by_row(steps)) for steps in (fine, _steps(profiles, 2 * lag)))
@@ -59,8 +66,9 @@ def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
         variances[(starts[0] + comb.phase) % comb.period :: comb.period] += comb.height**2
     if not variances.any():
         return None
-    whole = profiles if middle[0].shape == raw.shape else row_profiles(raw, cfa, noise, kernels)
-    return fit_offsets(whole, variances, lag)
+    if middle[0].shape != raw.shape:
+        profiles = _without_still_parts(row_profiles(raw, cfa, noise, kernels), lag)
+    return fit_offsets(profiles, variances, lag)
 
 
 def column_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
@@ -77,32 +85,54 @@ def _lag(profiles: Profiles) -> int:
     return 1 + int(np.argmax(pairs >= 0.8 * pairs.max()))
 
 
-def _steps(profiles: Profiles, lag: int) -> Halves:
+def _rises(profiles: Profiles, lag: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row less the mean of those `lag` above and below, from the row `lag` on.
 
-    Each segment counts by how quiet it is around that row, so that flat parts speak loudest.
+    With that come whether all three were read, and the variance that noise gives it.
     """
     above, here, below = np.s_[..., : -2 * lag], np.s_[..., lag:-lag], np.s_[..., 2 * lag :]
     means, is_read = profiles.means, profiles.weights > 0
-    steps = means[here] - (means[above] + means[below]) / 2
     seen = is_read[here] & is_read[above] & is_read[below]
-    noise = 1.5 / profiles.weights[here].clip(1e-300)
-    counts, halves = running_sum(1.0 * seen).clip(1), []
-    for half in (slice(len(steps) // 2), slice(len(steps) // 2, None)):
-        shared = np.zeros(steps.shape[2])
-        for _ in range(2):  # the second time, the offsets do not count as a segment's own unrest
-            unrest = running_sum(seen[half] * (steps[half] - shared) ** 2) / counts[half]
-            weights = seen[half] / np.maximum(unrest, 2 * noise[half])
-            shared = (weights * steps[half]).sum(axis=(0, 1)) / weights.sum(axis=(0, 1)).clip(
-                1e-300
-            )
-        halves.append(shared)
-    return Halves(*halves)
+    rises = means[here] - (means[above] + means[below]) / 2
+    return rises * seen, seen, 1.5 / profiles.weights[here].clip(1e-300)
+
+
+def _without_still_parts(profiles: Profiles, lag: int) -> Profiles:
+    """A border, or saturation at an unknown level, has no offsets and would speak the loudest."""
+    rises, seen, noise = _rises(profiles, lag)
+    is_still = running_sum((rises**2 / noise).sum(axis=1)) < STILL * running_sum(seen.sum(axis=1))
+    if not is_still.any():
+        return profiles
+    # So is every row that went into such a sum.
+    is_still = np.pad(is_still, ((0, 0), (lag, lag)), "edge")
+    is_live = running_sum(is_still, NEIGHBOURHOOD + 2 * lag)[:, None] == 0
+    return profiles._replace(means=profiles.means * is_live, weights=profiles.weights * is_live)
+
+
+def _steps(profiles: Profiles, lag: int) -> Halves:
+    """The rises of the two halves of what was read of each row, or zeros if that is too little.
+
+    Each segment counts by how quiet it is around that row, so that flat parts speak loudest.
+    """
+    rises, seen, noise = _rises(profiles, lag)
+    ranks = seen.any(axis=1, keepdims=True).cumsum(axis=0)
+    is_left, counts = 2 * ranks <= ranks[-1], running_sum(seen).clip(1)
+    left = right = np.zeros(rises.shape[2])
+    for _ in range(2):  # the second time, the offsets do not count as a segment's own unrest
+        unrest = running_sum(seen * (rises - np.where(is_left, left, right)) ** 2) / counts
+        weights = seen / np.maximum(unrest, 2 * noise)
+        totals, sums = (each.sum(axis=1, keepdims=True) for each in (weights, weights * rises))
+        left, right = (
+            (sums * half).sum(axis=(0, 1)) / (totals * half).sum(axis=(0, 1)).clip(1e-300)
+            for half in (is_left, ~is_left)
+        )
+    is_enough = ranks[-1, 0] >= FEWEST_SEGMENTS
+    return Halves(left * is_enough, right * is_enough)
 
 
 def _by_row(steps: Halves) -> np.ndarray:
     """The variances of rows that would give these steps, shared and apart."""
-    return (np.median(abs(steps.shared_and_apart()), axis=1) / MAD) ** 2 / 1.5
+    return (np.median(abs(steps.of_read_rows()), axis=1) / MAD) ** 2 / 1.5
 
 
 def _shared_variance(steps: Halves, lag: int) -> float:
@@ -110,7 +140,7 @@ def _shared_variance(steps: Halves, lag: int) -> float:
 
     Medians over the rows ignore a horizon, and medians over the frequencies ignore stripes.
     """
-    both = steps.shared_and_apart()
+    both = steps.of_read_rows()
     rows, window = both.shape[1], np.hanning(both.shape[1])
     response = 1 - np.cos(2 * np.pi * lag * np.fft.rfftfreq(rows))  # of a step
     powers = abs(np.fft.rfft(window * both)[:, response > 0.5] / response[response > 0.5]) ** 2
@@ -131,7 +161,7 @@ class Comb(NamedTuple):
 def _comb(steps: Halves, lag: int) -> Comb | None:
     """Evenly spaced single rows that are all high or all low, if there clearly are such."""
     shared = steps.shared_and_apart()[0]
-    if not (spread := np.median(abs(shared)) / MAD):
+    if not (spread := np.median(abs(steps.of_read_rows()[0])) / MAD):
         return None
 
     # The mean at each phase, in standard errors. Edges fewer than a period's rows are clipped.
