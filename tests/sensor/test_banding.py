@@ -50,6 +50,7 @@ PATCHES = {
     "disc": np.hypot(ROWS - 150, COLUMNS - 120) < 165,
     "side": (COLUMNS < 220) & (ROWS > 40),
     "top": ROWS < 220,
+    "between odd columns": (abs(COLUMNS - 190) < 130) & (abs(ROWS - 190) < 160),
 }
 
 

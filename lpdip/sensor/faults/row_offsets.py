@@ -42,12 +42,16 @@ def _with_texture(
     means: np.ndarray, weights: np.ndarray, deviations: np.ndarray, lag: int
 ) -> np.ndarray:
     """Lower the weights where a profile changes by more than its noise and the offsets explain."""
-    squares = _curvature(np.where(weights > 0, means, np.nan), lag) ** 2 / 6
-    seen = np.isfinite(squares)
-    variances = running_sum(np.where(seen, squares, 0)) / running_sum(1.0 * seen).clip(1)
+    variances, is_read = np.zeros(means.shape), weights > 0
+    # A vertical edge gives the greens of odd and even rows different means, which `lag` hides.
+    for step in {1, lag}:
+        squares = _curvature(np.where(is_read, means, np.nan), step) ** 2 / 6
+        seen = np.isfinite(squares)
+        mean = running_sum(np.where(seen, squares, 0)) / running_sum(seen).clip(1)
+        variances = np.maximum(variances, mean)
     variances -= np.mean(deviations**2)
     # What even the quietest profiles show, such as a horizon, does not average out among them.
-    common = np.quantile(variances[seen.any(axis=1)], 0.1, axis=0) - 4 * np.mean(deviations**2)
+    common = np.quantile(variances[is_read.any(axis=1)], 0.1, axis=0) - 4 * np.mean(deviations**2)
     return weights / (weights * (variances + len(means) * common.clip(0))).clip(1)
 
 
