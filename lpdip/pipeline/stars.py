@@ -23,6 +23,7 @@ LEAST_SIGMAS, LEAST_CONTRAST = float32(1), float32(0.01)  # more, of the noise a
 COLOUR_ERROR = 0.4  # how far off a colour of the method's may be, as a share of the star's flux
 SHAPE_ERROR = 0.01  # of the flux, in a sum of readings: it matters where a colour is hardly sampled
 SHARPEST = 0.3  # with this share of its light in one pixel, a star is too small for such sums
+WELL_SAMPLED = 0.1  # and with less than this, each filter gets its fair share of the star
 BATCH = 256  # stars at once, which bounds the memory
 
 _DOWN, _ACROSS = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]
@@ -163,14 +164,24 @@ def _changes(image: np.ndarray, around: list[np.ndarray], apertures: np.ndarray)
         rows = len(filters), -1, filters.shape[3]
         return (weights[..., None] * filters).reshape(rows).swapaxes(1, 2) @ filters.reshape(rows)
 
-    sums = np.einsum(
-        "nyx,nyxc->nc", apertures * over_white * (readings - (responses * sky).sum(axis=3)), filters
-    )
-    variances = (gain * (responses * image).sum(axis=3).clip(0) + sigma**2) * over_white**2
+    def by_filter(values: np.ndarray) -> np.ndarray:
+        return np.einsum("nyx,nyxc->nc", apertures * over_white * values, filters)[..., None]
+
+    predicted = (responses * image).sum(axis=3)
+    variances = (gain * predicted.clip(0) + sigma**2) * over_white**2
     squares = fluxes.mean(axis=1, keepdims=True) ** 2
     errors = moments(apertures**2 * variances + SHAPE_ERROR**2 * squares * _EVENLY)
     errors += (1e-12 * squares + _TINY) * np.eye(image.shape[3])  # for a colour with no reading
     seen, prior = moments(smooth), COLOUR_ERROR**2 * squares
-    misses = np.linalg.solve(prior * seen @ seen + errors, sums[..., None] - seen @ fluxes)
-    trust = 1 / (1 + (shapes.max(axis=(1, 2), keepdims=True) / SHARPEST) ** 8)
-    return (trust * shapes)[..., None] * (prior * seen @ misses)[:, None, None, :, 0]
+    # The method may also explain a colour by a pattern. But a narrow star truly has one.
+    pattern = by_filter(predicted - (responses * sky).sum(axis=3)) - seen @ fluxes
+    sharpness = shapes.max(axis=(1, 2), keepdims=True)
+    unexplained = by_filter(readings - predicted) + _below(sharpness, WELL_SAMPLED) * pattern
+    misses = np.linalg.solve(prior * seen @ seen + errors, unexplained)
+    shapes *= _below(sharpness, SHARPEST)
+    return shapes[..., None] * (prior * seen @ misses)[:, None, None, :, 0]
+
+
+def _below(values: np.ndarray, limit: float) -> np.ndarray:
+    """From 1 well below `limit` to 0 well above it."""
+    return 1 / (1 + (values / limit) ** 8)
