@@ -27,6 +27,7 @@ GUARD = 3 * sum(SPACINGS) + 1
 # The planes of the evidence, in threes: the matrix's diagonal, its GB, BR and RG, and the vector.
 EVIDENCE = 9
 DIAGONAL, OFF_DIAGONAL, VECTOR = 0, 3, 6
+NO_EVIDENCE = ((ZERO, ZERO, ZERO),) * 3
 EMPTY = float32(1e-9)  # a window with less weight than this holds no reading
 THIRD = float32(1 / 3)
 
@@ -50,40 +51,26 @@ def _to_planes(canvas: Any, first: int, spot: int, plane: int, values: Any) -> N
 
 
 @formula
-def gather_evidence(
-    pixel: int, evidence: Any, sites: Any, readings: int, height: int, width: int, plane: int
-) -> None:
-    diagonal = off_diagonal = vector = (ZERO, ZERO, ZERO)
-    for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
-        reading, w, _ = normalised(sites, at)
-        (red, green, blue), share = w, sites[at + SHARE]
-        diagonal = plus(diagonal, (red * red, green * green, blue * blue), share)
-        off_diagonal = plus(off_diagonal, (green * blue, blue * red, red * green), share)
-        vector = plus(vector, w, share * reading)
-    row = pixel // width
-    spot = spot_of(row, pixel - row * width, height, width)
-    _to_planes(evidence, DIAGONAL, spot, plane, diagonal)
-    _to_planes(evidence, OFF_DIAGONAL, spot, plane, off_diagonal)
-    _to_planes(evidence, VECTOR, spot, plane, vector)
+def added_evidence(evidence: Any, reading: Any, w: Any, share: Any) -> Any:
+    (red, green, blue), (diagonal, off_diagonal, vector) = w, evidence
+    return (
+        plus(diagonal, (red * red, green * green, blue * blue), share),
+        plus(off_diagonal, (green * blue, blue * red, red * green), share),
+        plus(vector, w, share * reading),
+    )
 
 
 @formula
-def fit_colour(
-    spot: int, red: Any, green: Any, blue: Any, evidence: Any, wider: Any, plane: int, pull: Any
-) -> None:
-    """Move the `wider` window's colour to the least-squares fit of this one's `evidence`.
+def fitted_colour(evidence: Any, prior: Any, pull: Any) -> Any:
+    """The least-squares colour, whose chrominance is pulled towards the `prior`'s.
 
-    The result's planes are apart so that the compiler can fit a vector of spots at once.
+    This is `sensor.local_colour`'s fit for three bands, in registers and without a branch, so that
+    the compiler can make a vector of fits at once.
     """
-    prior = from_planes(wider, 0, spot, plane)
-    rr, gg, bb = from_planes(evidence, DIAGONAL, spot, plane)
-    gb, br, rg = from_planes(evidence, OFF_DIAGONAL, spot, plane)
+    (rr, gg, bb), (gb, br, rg), vector = evidence
     explained = dot((rr, rg, br), prior), dot((rg, gg, gb), prior), dot((br, gb, bb), prior)
     total = rr + gg + bb + (gb + br + rg) + (gb + br + rg)
-    r, g, b = times(
-        plus(from_planes(evidence, VECTOR, spot, plane), explained, -ONE),
-        select(total < EMPTY, ZERO, ONE),
-    )
+    r, g, b = times(plus(vector, explained, -ONE), select(total < EMPTY, ZERO, ONE))
     # The pull is `pull * total * (I - 11ᵀ / 3)`, which leaves grey free.
     share = THIRD * pull * total
     own = select(total < EMPTY, ONE, share + share)
@@ -95,5 +82,33 @@ def fit_colour(
     g, b, over_green = g - to_green * r, b - to_blue * r, ONE / gg
     b = (b - gb * over_green * g) / (bb - gb * over_green * gb)
     g = (g - gb * b) * over_green
-    red[spot] = prior[0] + (r - rg * g - br * b) * over_red
-    green[spot], blue[spot] = prior[1] + g, prior[2] + b
+    return plus(prior, ((r - rg * g - br * b) * over_red, g, b), ONE)
+
+
+@formula
+def gather_evidence(
+    pixel: int, out: Any, sites: Any, readings: int, height: int, width: int, plane: int
+) -> None:
+    evidence = NO_EVIDENCE
+    for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
+        reading, w, _ = normalised(sites, at)
+        evidence = added_evidence(evidence, reading, w, sites[at + SHARE])
+    row = pixel // width
+    spot = spot_of(row, pixel - row * width, height, width)
+    _to_planes(out, DIAGONAL, spot, plane, evidence[0])
+    _to_planes(out, OFF_DIAGONAL, spot, plane, evidence[1])
+    _to_planes(out, VECTOR, spot, plane, evidence[2])
+
+
+@formula
+def fit_window(
+    spot: int, red: Any, green: Any, blue: Any, window: Any, wider: Any, plane: int, pull: Any
+) -> None:
+    """Write a window's colour, from its evidence and the `wider` window's colour."""
+    evidence = (
+        from_planes(window, DIAGONAL, spot, plane),
+        from_planes(window, OFF_DIAGONAL, spot, plane),
+        from_planes(window, VECTOR, spot, plane),
+    )
+    prior = from_planes(wider, 0, spot, plane)
+    red[spot], green[spot], blue[spot] = fitted_colour(evidence, prior, pull)

@@ -48,6 +48,12 @@ def _squares(values: Any) -> Any:
 
 
 @formula
+def exactness(energy: Any, sigma: Any) -> Any:
+    threshold = (EXACT_CONTRAST * sigma) * (EXACT_CONTRAST * sigma)
+    return ONE - threshold / (threshold + energy + TINY)
+
+
+@formula
 def own_features(
     pixel: int,
     guess: Any,
@@ -128,9 +134,8 @@ def context(
     spot, at = spot_of(row, pixel - row * width, height, width), FEATURES * pixel
     detail, sigma = energy[spot], guess[GUESS * pixel + DEVIATION]
     spread = math.sqrt(detail + float32(0.25) * sigma * sigma)
-    threshold = (EXACT_CONTRAST * sigma) * (EXACT_CONTRAST * sigma)
     guess[GUESS * pixel + SPREAD] = spread
-    guess[GUESS * pixel + EXACTNESS] = ONE - threshold / (threshold + detail + TINY)
+    guess[GUESS * pixel + EXACTNESS] = exactness(detail, sigma)
 
     w, pitch = triple(features, at + FILTER), width + GUARD
     shown = min(spread, LARGEST_FEATURE) if w[0] + w[1] + w[2] > ZERO else ZERO

@@ -16,14 +16,14 @@ LARGEST_CHANGE = float32(16)  # times the RMS of the readings' detail, their noi
 
 
 @formula
-def _held(colour: Any, pixel: int, guess: Any, sites: Any, readings: int, target: Any) -> Any:
-    """`colour`, moved by the pixel's `EXACTNESS` towards explaining `target` times its readings.
+def held(colour: Any, pixel: int, exactness: Any, sites: Any, readings: int, target: Any) -> Any:
+    """`colour`, moved by `exactness` towards explaining `target` times the pixel's readings.
 
     A `target` of 0 gives the linear part of the move, which is its own adjoint.
     """
     for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
         reading, w, _ = normalised(sites, at)
-        trust = guess[GUESS * pixel + EXACTNESS] * min(float32(readings) * sites[at + SHARE], ONE)
+        trust = exactness * min(float32(readings) * sites[at + SHARE], ONE)
         colour = plus(colour, w, trust * (target * reading - dot(w, colour)) / (dot(w, w) + TINY))
     return colour
 
@@ -58,7 +58,7 @@ def corrected(
         change = (ZERO, ZERO, ZERO)
     change = limited(change, largest_change(guess, pixel))
     colour = plus(triple(guess, GUESS * pixel), change, ONE)
-    colour = _held(colour, pixel, guess, sites, readings, ONE)
+    colour = held(colour, pixel, guess[GUESS * pixel + EXACTNESS], sites, readings, ONE)
     store(rgb, 3 * pixel, _greyed(colour, pixel // image_pixels, correlations))
 
 
@@ -97,7 +97,8 @@ def correction_gradient(
     error = plus(triple(rgb, 3 * pixel), triple(truth, 3 * pixel), -ONE)
     gradient = times(error, error_weight(pixel, guess, tolerance) / total)
     gradient = _greyed(gradient, pixel // patch_pixels, correlations)
-    store(out, 3 * pixel, _held(gradient, pixel, guess, sites, readings, ZERO))
+    gradient = held(gradient, pixel, guess[GUESS * pixel + EXACTNESS], sites, readings, ZERO)
+    store(out, 3 * pixel, gradient)
     most = largest_change(guess, pixel)
     for channel in range(3):
         if not abs(correction[3 * pixel + channel]) < most:

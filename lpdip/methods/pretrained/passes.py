@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lpdip.methods.pretrained import guess, inputs, outputs
+from lpdip.methods.pretrained import guess, inputs, outputs, shadows
 from lpdip.nn import Network
 from lpdip.sensor.sites import SITE
 from lpdip.smoothing import bind_separable
@@ -40,6 +40,7 @@ class Pass:
                 *self._inputs(*shape),
                 plan.forward,
                 kernels.each(outputs.corrected, self.pixels, *corrected),
+                *([] if training else self._shield(*shape[1:])),
             ]
         )
 
@@ -64,11 +65,12 @@ class Pass:
         wider, colours = canvas(3), spare.reshape(3, 3, plane)
         for colour, window, pull in reversed([*zip(colours, windows, guess.PULLS, strict=True)]):
             launches.append(
-                kernels.each(guess.fit_colour, plane, *colour, window, wider, plane, pull)
+                kernels.each(guess.fit_window, plane, *colour, window, wider, plane, pull)
             )
             wider = colour
 
         residuals, energy, across, smooth = (canvas(1) for _ in range(4))
+        self._energy, self._free = smooth, windows[0].reshape(-1, rows, columns)
         written = self.guess, self.plan.input
         read = self.sites, self.correlations, *colours
         return [
@@ -76,6 +78,18 @@ class Pass:
             kernels.each(inputs.own_features, pixels, *written, energy, residuals, *read, *shape),
             bind_separable(kernels, smooth, across, energy, taps, None),
             kernels.each(inputs.context, pixels, *written, smooth, residuals, height, width),
+        ]
+
+    def _shield(self, height: int, width: int) -> list[Launch]:
+        kernels, (spare, *spread), taps = self.kernels, self._free[:4], (guess.TAPS, guess.TAPS)
+        cascade = zip(spread, [self._energy, *spread], shadows.SPACINGS, strict=False)
+        read = self.guess, spread[0], spread[-1], self.sites, self.readings, height, width
+        return [
+            *(
+                bind_separable(kernels, out, spare, source, taps, "constant", spacing=spacing)
+                for out, source, spacing in cascade
+            ),
+            kernels.each(shadows.shield, self.pixels, self.rgb, *read),
         ]
 
     def backward(self, truth: Array, tolerance: Array, retarget: Launch | None = None) -> Launch:
