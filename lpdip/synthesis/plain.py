@@ -8,8 +8,8 @@ from lpdip.synthesis.subjects import log_uniform
 
 # Shares of the plain images.
 KINDS = {
-    "grey": 0.38,
-    "colour": 0.38,
+    "grey": 0.33,
+    "colour": 0.43,
     "grainy grey": 0.025,
     "grainy colour": 0.065,
     "merged": 0.1,

@@ -189,7 +189,12 @@ def _add_noise(recipes: np.ndarray, is_mosaic: np.ndarray, rng: np.random.Genera
     ]
     sigma = np.choose(rng.choice(4, count, p=[0.17, 0.1, 0.66, 0.07]), choices) / 255
     # A plain image without noise has nothing to teach, and colour can bear more than a mosaic.
-    plain = _sometimes(0.15, _log_uniform(1, 128, count, rng), rng.uniform(6, 42, count), rng) / 255
+    choices = [
+        _log_uniform(1, 12, count, rng),
+        rng.uniform(12, 38, count),
+        _log_uniform(38, 128, count, rng),
+    ]
+    plain = np.choose(rng.choice(3, count, p=[0.33, 0.6, 0.07]), choices) / 255
     sigma = np.where(is_mosaic, sigma, plain)
     by_colour = rng.random(count) < np.where(is_mosaic, 0.65, 0.3)
     recipes["sigma"] = sigma * ~by_colour

@@ -16,7 +16,7 @@ from numpy import float32
 from lpdip.methods.pretrained.guess import GUARD, THIRD, from_planes, spot_of
 from lpdip.sensor.sites import GAIN, SHARE, SIGMA, SITE, TINY, normalised
 from lpdip.sensor.triples import dot, limited, plus, store, times, triple
-from lpdip_kernels.formulas import HALF, ONE, ZERO
+from lpdip_kernels.formulas import HALF, ONE, ZERO, blend
 from lpdip_kernels.jit import formula
 
 VERSION = 2  # of these inputs. Version 1 had the first 24, and knew only mosaics
@@ -39,7 +39,8 @@ SHARED_NOISE, FULL_NOISE = 30, 31  # NOISE, times how far it is shared and the p
 
 TWO = float32(2)
 LARGEST_FEATURE = float32(1024)  # leaves 16-bit activations room to grow
-EXACT_CONTRAST = float32(50)  # in sigmas; detail beyond it is held to agree with the readings
+# In sigmas, for one reading and for a full pixel: detail beyond it is held to agree with them.
+EXACT_CONTRAST, FULL_EXACT_CONTRAST = float32(50), float32(20)
 
 
 @formula
@@ -48,8 +49,9 @@ def _squares(values: Any) -> Any:
 
 
 @formula
-def exactness(energy: Any, sigma: Any) -> Any:
-    threshold = (EXACT_CONTRAST * sigma) * (EXACT_CONTRAST * sigma)
+def exactness(energy: Any, sigma: Any, fullness: Any) -> Any:
+    contrast = sigma * blend(EXACT_CONTRAST, FULL_EXACT_CONTRAST, fullness)
+    threshold = contrast * contrast
     return ONE - threshold / (threshold + energy + TINY)
 
 
@@ -135,7 +137,8 @@ def context(
     detail, sigma = energy[spot], guess[GUESS * pixel + DEVIATION]
     spread = math.sqrt(detail + float32(0.25) * sigma * sigma)
     guess[GUESS * pixel + SPREAD] = spread
-    guess[GUESS * pixel + EXACTNESS] = exactness(detail, sigma)
+    fullness = features[at + FULL_NOISE] / (features[at + NOISE] + TINY)
+    guess[GUESS * pixel + EXACTNESS] = exactness(detail, sigma, fullness)
 
     w, pitch = triple(features, at + FILTER), width + GUARD
     shown = min(spread, LARGEST_FEATURE) if w[0] + w[1] + w[2] > ZERO else ZERO

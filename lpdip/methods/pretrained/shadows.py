@@ -74,7 +74,7 @@ def shield(
         reading, w, _ = normalised(sites, at)
         residual = HALF * sites[at + SHARE] * (reading - dot(w, colour))
         colour = plus(colour, (residual, residual, residual), ONE)
-    colour = held(colour, pixel, exactness(misfit, noise), sites, readings, ONE)
+    colour = held(colour, pixel, exactness(misfit, noise, ZERO), sites, readings, ONE)
     change, own_error = plus(colour, result, -ONE), OWN_ERROR * misfit
     error = min(leak, THIRD * dot(change, change) - own_error)
     if is_read and error > ZERO:
