@@ -4,12 +4,14 @@ Each takes float32 or float64 numbers, on either device, or the CPU's `Lanes` of
 formula serves a GPU thread and a SIMD register. Only `select` also runs in Python.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 FUSE = ["contract"]
@@ -90,6 +92,27 @@ def larger(_: Any, a: Any, b: Any) -> Any:
     """The larger, or `b` if either is NaN."""
     kind, generate = _choice(a, b, lambda builder, _, a, b: builder.fcmp_ordered(">", a, b))
     return kind(a, b), generate
+
+
+def inverse_root(x: Any) -> Any:
+    """1 / √x. Lanes refine the CPU's estimate, to 3 units in the last place; 0 may give NaN."""
+    return np.float32(1) / math.sqrt(x)
+
+
+@overload(inverse_root, jit_options={"forceinline": True, "error_model": "numpy"}, strict=False)
+def _compiled_inverse_root(x: Any) -> Any:
+    return (lambda x: _estimated_inverse_root(x)) if isinstance(x, Lanes) else inverse_root
+
+
+@intrinsic
+def _estimated_inverse_root(_: Any, x: Any) -> Any:
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        real, flags = arguments[0].type, ["afn", "arcp", *FUSE]
+        name = f"llvm.sqrt.v{real.count}{real.element.intrinsic_name}"
+        sqrt = cgutils.get_or_insert_function(builder.module, ir.FunctionType(real, [real]), name)
+        return builder.fdiv(real(1.0), builder.call(sqrt, arguments, fastmath=flags), flags=flags)
+
+    return x(x), generate
 
 
 @intrinsic

@@ -18,8 +18,10 @@ from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms, Schedule, TVBatch
 
 GROWTH = 0.33  # of 1/τ an iteration
+QUICK_GROWTH, QUICK_BELOW = 0.5, 12.0  # on a curved ball, from a 1/τ that means local smoothing
 RELAXATION = 1.9
 RESTART_AT = 100.0  # the first 1/τ at which a problem restarts
+EARLY = 64  # iterations, before any restart
 ITERATIONS_EXPONENT = 0.65  # they grow about as this power of 1 / tol
 NORM_ERROR = 4  # of a computed ℓp norm, or of a projection's, in units of the type's epsilon
 RIPPLE = 0.25  # the mean slope that rounding leaves in a flat region, in epsilons of the range
@@ -40,6 +42,11 @@ class Problems:
 
     def __getitem__(self, rows: np.ndarray) -> Problems:
         return Problems(*(values[rows] for values in vars(self).values()))
+
+    @property
+    def has_faces(self) -> np.ndarray:
+        """Whether the dual ball is a polytope."""
+        return (self.p == 1) | (self.p == np.inf)
 
     def batch(self, kernels: Kernels, targets: Array, state: State | None = None) -> TVBatch:
         count, shape, dtype = len(self.p), targets.shape[1:], targets.dtype
@@ -83,6 +90,13 @@ def longest_sigma_tau(weights: np.ndarray) -> np.ndarray:
     return 1 / (4 * np.where(squares > 0, squares, 1))
 
 
+def schedules(problems: Problems, inverse_tau: np.ndarray) -> np.ndarray:
+    """A `Schedule` for each problem that starts with this step."""
+    growth = np.where((inverse_tau < QUICK_BELOW) & ~problems.has_faces, QUICK_GROWTH, GROWTH)
+    rho = np.full(len(growth), RELAXATION)
+    return np.array(Schedule(inverse_tau, growth, longest_sigma_tau(problems.weights), rho)).T
+
+
 def converge(
     kernels: Kernels,
     batch: TVBatch,
@@ -104,22 +118,22 @@ def converge(
         * 2
     )
     done, due = 0, np.zeros(len(problems.p))
-    # At p = 1 and ∞ the ball has flat faces, and restarts make convergence linear.
-    ceiling = np.where(np.isin(problems.p, (1, np.inf)), RESTART_AT, np.inf)
+    ceiling = np.where(problems.has_faces, RESTART_AT, np.inf)  # restarts converge linearly there
     while (running := judge.send_schedules()).any():
         if steps := min(round_length, allowed - done):
             iterate(steps)()
         done += steps
-        judge.inverse_tau[running] += GROWTH * steps
+        judge.inverse_tau[running] += judge.growth[running] * steps
         progress.iterations[running] += steps
-        restarting = judge.inverse_tau > ceiling
-        judge.inverse_tau[restarting] /= 8
-        ceiling[restarting] *= 1.4
+        if (restarting := judge.inverse_tau > ceiling).any():
+            judge.inverse_tau[restarting] /= 8
+            ceiling[restarting] *= 1.4
         judged = running & ((due < done + round_length) | (done == allowed))
         if judged.any():
             shortfall = judge.stop(judged, problems.tol if done < allowed else np.inf)
-            # The distance seldom falls faster than the cube of the iterations.
-            due[judged] = done * np.minimum(np.cbrt(shortfall[judged]), 2)
+            # The distance seldom falls faster than the iterations' square, or later their cube.
+            power, most = (1 / 2, 4) if done < EARLY else (1 / 3, 2)
+            due[judged] = done * np.minimum(shortfall[judged] ** power, most)
             if report:
                 report(float(shortfall[running].clip(1).max()) ** -ITERATIONS_EXPONENT)
 
@@ -140,17 +154,15 @@ class _Judge:
         self, kernels: Kernels, batch: TVBatch, problems: Problems, progress: Progress
     ) -> None:
         self.kernels, self.batch, self.progress = kernels, batch, progress
-        self.inverse_tau = progress.inverse_tau.copy()
-        self.sigma_tau = longest_sigma_tau(problems.weights)
+        self.schedules = schedules(problems, progress.inverse_tau)
+        self.inverse_tau, self.growth = self.schedules.T[:2]  # views
         self.sums = kernels.xp.empty((len(batch.u), GAP_TERMS), batch.u.dtype)
         self.measure = kernels.tv.gap(self.sums, batch)
         self.ripple = RIPPLE * 2 * problems.weights.sum(axis=1) * problems.spread
 
     def send_schedules(self) -> np.ndarray:
         """Which problems are still running."""
-        columns = Schedule(self.inverse_tau, GROWTH, self.sigma_tau, RELAXATION)
-        table = np.stack(np.broadcast_arrays(*columns), axis=1)
-        self.batch.schedules[...] = self.kernels.asarray(table, self.sums.dtype)
+        self.batch.schedules[...] = self.kernels.asarray(self.schedules, self.sums.dtype)
         return self.inverse_tau > 0
 
     def stop(self, judged: np.ndarray, tol: np.ndarray | float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Where the iteration starts, and with what step: the image, or a coarser grid's solution."""
+"""Where the iteration starts, and with what step: the image, a coarser grid or an easier p."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import math
 
 import numpy as np
 
-from lpdip.tv.iteration import Problems, Progress, converge
-from lpdip.tv.slabs import Slab, in_slabs
+from lpdip.tv.iteration import Problems, Progress, converge, schedules
+from lpdip.tv.slabs import Slab, copy_into, in_slabs
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv.contract import TVBatch
 
 ROUGHNESS_SAMPLES = 4096
 WIDE = 3.0  # the smoothing length from which a coarser grid pays
 SHORTEST_HALVED, FEWEST_PIXELS = 16, 2048
+EASY_ITERATIONS = 32
 
 
 def smoothing_length(kernels: Kernels, targets: Array, problems: Problems) -> np.ndarray:
@@ -38,13 +39,36 @@ def start_afresh(
     def copy_targets(slab: Slab) -> None:
         batch.u[slab] = batch.targets[batch.source[slab[0]], slab[1]]
 
-    in_slabs(copy_targets, batch.u)
+    if np.array_equal(problems.source, range(len(batch.targets))):
+        copy_into(batch.u, batch.targets)  # without the temporary copy of an index
+    else:
+        in_slabs(copy_targets, batch.u)
     halved, wide = np.array(batch.shape) >= SHORTEST_HALVED, length >= WIDE
     inverse_tau = length.clip(0.5, WIDE)
-    if math.prod(batch.shape) < FEWEST_PIXELS or not halved.any() or not wide.any():
+    if math.prod(batch.shape) < FEWEST_PIXELS:
         return inverse_tau
+    if coarsened := halved.any() and wide.any():
+        _start_coarser(kernels, batch, problems, length, halved, max_iter)
 
-    # Information moves one pixel an iteration, and a coarser grid has fewer to cross.
+    # Iterations at p = 1, 2 or ∞ cost an eighth of others, and the nearest does much the same.
+    easy = dataclasses.replace(problems, p=_nearest_closed_form(problems.p))
+    eased = (easy.p != problems.p) & ~wide & (length > 0) & (max_iter > EASY_ITERATIONS)
+    if eased.any():
+        table = kernels.asarray(schedules(easy, inverse_tau * eased), batch.u.dtype)
+        kernels.tv.iterate(dataclasses.replace(batch, p=easy.p, schedules=table), EASY_ITERATIONS)()
+    return np.where(eased | wide & coarsened, warm_inverse_tau(length), inverse_tau)
+
+
+def _start_coarser(
+    kernels: Kernels,
+    batch: TVBatch,
+    problems: Problems,
+    length: np.ndarray,
+    halved: np.ndarray,
+    max_iter: int,
+) -> None:
+    """Information moves one pixel an iteration, and a coarser grid has fewer to cross."""
+    wide = length >= WIDE
     fine = problems[wide]
     tol = np.maximum(fine.tol, fine.spread / 1000)
     coarse = dataclasses.replace(fine, weights=fine.weights / (1 + halved), tol=tol)
@@ -57,7 +81,10 @@ def start_afresh(
     for axis in range(len(batch.shape)):
         batch.dual[rows, axis] = refine(small.dual[:, axis], batch.shape, axis)
     kernels.tv.project(batch)()
-    return np.where(wide, warm_inverse_tau(length), inverse_tau)
+
+
+def _nearest_closed_form(p: np.ndarray) -> np.ndarray:
+    return np.where(p < 4 / 3, 1.0, np.where(p > 4, np.inf, 2.0))
 
 
 def filled(values: Array, present: Array) -> Array:

@@ -10,7 +10,16 @@ from numpy import float32
 
 from lpdip_kernels.formulas import HALF, INFINITY, ONE, ZERO, exp2, log2
 from lpdip_kernels.jit import formula
-from lpdip_kernels.primitives import anywhere, by_precision, larger, like, put, select, smaller
+from lpdip_kernels.primitives import (
+    anywhere,
+    by_precision,
+    inverse_root,
+    larger,
+    like,
+    put,
+    select,
+    smaller,
+)
 
 NEGLIGIBLE, LEAST_SLOPE = float32(2.0**-100), float32(2.0**-124)
 SAFELY_SQUARED = float32(1e18)
@@ -73,7 +82,7 @@ def project_closed_form(y: Any, ball: Any) -> Any:
         squares = y[0] * y[0]
         for k in range(1, len(y)):
             squares += y[k] * y[k]
-        shrink = ONE / math.sqrt(larger(squares, ONE))
+        shrink = smaller(inverse_root(squares), ONE)
         for k in range(len(y)):
             y = put(y, k, y[k] * shrink)
     elif ball.inverse_p == ONE:

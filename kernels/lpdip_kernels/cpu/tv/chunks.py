@@ -10,10 +10,11 @@ Elsewhere `end` is None, and the check is compiled away.
 from typing import Any, NamedTuple
 
 from lpdip_kernels.cpu.tv.lanes import inside, load, store, width
-from lpdip_kernels.formulas import ZERO
+from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import like, put, repeated
-from lpdip_kernels.tv.balls import project
+from lpdip_kernels.tv.balls import project, project_closed_form
+from lpdip_kernels.tv.contract import Ball
 from lpdip_kernels.tv.formulas import (
     ITERATION_TOLERANCE,
     Steps,
@@ -134,13 +135,38 @@ def divergence_chunk(row: int, problem: Problem, out: Any, grid: Grid) -> None:
 
 
 @formula
+def _short_steps(
+    start: int, end: int, inverse_p: Any, problem: Problem, u_bar: Any, steps: Steps, grid: Grid
+) -> None:
+    """Dual steps that need no check, on a ball with a closed form."""
+    dual, c, (p, q, _, inverse_q) = problem.dual, problem.c, problem.ball
+    for k in range(len(c)):
+        c = put(c, k, c[k] * steps.sigma)
+    for i in range(start, end, width(dual)):
+        old, y = dual_at(dual, i, grid, None), slopes_at(u_bar, c, start, i, grid, None)
+        for k in range(len(c)):
+            y = put(y, k, y[k] + old[k])
+        new = project_closed_form(y, Ball(p, q, inverse_p, inverse_q))
+        for k in range(len(c)):
+            store(dual + k * grid.n, i, None, relaxed(old[k], new[k], steps))
+
+
+@formula
 def dual_chunk(row: int, problem: Problem, u_bar: Any, steps: Steps, grid: Grid) -> None:
     (start, stop), dual, c, ndim = bounds(row, grid), problem.dual, problem.c, len(grid.strides)
     last_unchecked = min(stop, grid.n - grid.strides[0]) - width(dual)
+    first = start
+    if problem.ball.inverse_p in (HALF, ONE) and start <= last_unchecked:
+        # At p = 2 and 1, a loop without branches keeps the values in registers.
+        first += ((last_unchecked - start) // width(dual) + 1) * width(dual)
+        if problem.ball.inverse_p == HALF:
+            _short_steps(start, first, HALF, problem, u_bar, steps, grid)
+        else:
+            _short_steps(start, first, ONE, problem, u_bar, steps, grid)
     for k in range(ndim):
         c = put(c, k, c[k] * steps.sigma)
     # One loop holds both kinds of load, so that the long projection is compiled once.
-    for i in range(start, stop, width(dual)):
+    for i in range(first, stop, width(dual)):
         if i <= last_unchecked:
             old = dual_at(dual, i, grid, None)
             y = slopes_at(u_bar, c, start, i, grid, None)
