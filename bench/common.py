@@ -20,7 +20,7 @@ SUFFIXES = {".png", ".webp", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".ppm"}
 BUNDLED = ("astronaut", "chelsea", "coffee", "rocket")  # in scikit-image's wheel: no download
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, device: bool = True) -> argparse.ArgumentParser:
     """The options of every benchmark: a data folder and a device."""
     options = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -31,7 +31,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         type=Path,
         help="a folder with kodak/, mcmaster/ and so on (default: scikit-image's photographs)",
     )
-    options.add_argument("--device", default="auto", help="auto, cpu or cuda[:n]")
+    if device:
+        options.add_argument("--device", default="auto", help="auto, cpu or cuda[:n]")
     return options
 
 
@@ -67,6 +68,13 @@ def centre_crop(image: np.ndarray, side: int | None) -> np.ndarray:
         return image
     top, left = (max(length - side, 0) // 2 for length in image.shape[:2])
     return image[top : top + side, left : left + side]
+
+
+def mirrored(image: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """A colour image, cut or mirrored to this height and width."""
+    more = [(0, max(wanted - had, 0)) for wanted, had in zip(shape, image.shape, strict=False)]
+    image = np.pad(image, [*more, (0, 0)], "symmetric")
+    return np.ascontiguousarray(image[: shape[0], : shape[1]])
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

@@ -33,9 +33,7 @@ class Setting:
         """A name, and a photograph that is cut or mirrored to `shape`."""
         kodak = "kodak" if self.data and (self.data / "kodak").is_dir() else ""
         ((name, image),) = common.photographs(self.data, kodak, count=1).items()
-        more = [(0, max(wanted - had, 0)) for wanted, had in zip(shape, image.shape, strict=False)]
-        image = np.pad(image, [*more, (0, 0)], "symmetric")
-        return name, np.ascontiguousarray(image[: shape[0], : shape[1]])
+        return name, common.mirrored(image, shape)
 
     def noisy_mosaic(self, shape):
         """A photograph, the paper's Random2 array, and their mosaic at its middle noise level."""

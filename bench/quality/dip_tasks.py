@@ -14,8 +14,8 @@ from torch.nn import functional
 
 import lpdip
 from bench import common
+from bench.peers.networks import keep_freed_memory
 from bench.peers.torch_unet import TorchUNet
-from bench.speed.timings.networks import keep_freed_memory
 from lpdip.methods.dip import RATE
 from lpdip.methods.prior.fit import BETAS, CODE_STD, RAMP
 from lpdip.methods.prior.units import HEADROOM

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bench import common
+from bench.speed import squared_error
 from bench.speed.cpu_step import CASES, apart
-from bench.speed.timings import squared_error
-from bench.speed.timings.networks import our_launches
+from bench.speed.steps import our_launches
 from lpdip_kernels import Chain
 from lpdip_kernels.contract import Operand
 from lpdip_kernels.cpu.backend import CpuKernels
@@ -61,12 +61,15 @@ class NotingKernels:
             return Work(label if self.detailed else "Adam and other formulas", 0, size)
         if not name.startswith("conv"):
             return Work(f"{name} {arrays[0].shape}" if self.detailed else name, 0, size)
-        weights, y = (
-            arrays[i] for i in {"conv": (2, 0), "conv_input_gradient": (2, 1)}.get(name, (0, 2))
-        )
-        window, channels = arguments[3], weights.shape[2:]
+        if name == "conv_pair":
+            (weights, window, _, mixing), y = arguments[2], arrays[0]
+        else:
+            places = {"conv": (2, 0), "conv_input_gradient": (2, 1)}.get(name, (0, 2))
+            (weights, y), window, mixing = (arrays[i] for i in places), arguments[3], np.empty(0)
+        channels = weights.shape[2:]
         tiling = plan(Convolution(window, "forward", y.shape[:3], *channels), 1).layout
         products = tiling.grid.size * tiling.sums.terms.array.size // 2 * channels[0] * channels[1]
+        products += y[..., 0].size * mixing.size
         label = f"{name}, {window.size}×{window.size} {window.resample}"
         return Work(
             f"{label} {channels} {y.shape[:3]}" if self.detailed else label, 2 * products, size

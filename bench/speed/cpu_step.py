@@ -1,6 +1,6 @@
 """Time and memory of a training step on the CPU, for many networks, beside PyTorch.
 
-The contenders are those of timings/networks.py. Each runs in a process of its own, and PyTorch gets
+The contenders are those of steps.py. Each runs in a process of its own, and PyTorch gets
 the faster of its two memory formats. Memory is the growth of that process's peak resident size,
 from after its imports; PyTorch's is from a run that gives freed memory back. The first results must
 agree.
@@ -16,7 +16,8 @@ from functools import partial
 import numpy as np
 
 from bench import common
-from bench.speed.timings.networks import PEERS, ours, own_layers, pretrained, unet
+from bench.speed.steps import PEERS, ours, own_layers, pretrained, unet
+from lpdip.methods.pretrained.model import FEATURES
 from lpdip_kernels import open_kernels
 from lpdip_kernels.cpu.runtime import threads
 
@@ -33,9 +34,9 @@ CASES = {
     "width5-odd": (unet(inputs=5, width=5, skip=5, levels=1), (3, 101, 173, 5), "Adam"),
     "transposed": (unet(width=64, skip=16, upsample="transposed"), (1, 160, 224, 32), "Adam"),
     "own-layers": (own_layers, (2, 90, 126, 3), "Adam"),
-    "pretrained-adam": (pretrained, (4, 64, 64, 24), "Adam"),
-    "pretrained-muon": (pretrained, (16, 64, 64, 24), "Muon"),
-    "pretrained-forward": (pretrained, (1, 512, 768, 24), None),
+    "pretrained-adam": (pretrained, (4, 64, 64, FEATURES), "Adam"),
+    "pretrained-muon": (pretrained, (16, 64, 64, FEATURES), "Muon"),
+    "pretrained-forward": (pretrained, (1, 512, 768, FEATURES), None),
 }
 AGREEMENT = 1e-3  # of the largest result
 

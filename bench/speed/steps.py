@@ -1,22 +1,18 @@
-"""Training steps and forward passes of `lpdip.nn`, and `lpdip.training.train`, beside PyTorch.
+"""Training steps and forward passes of `lpdip.nn`, and the same in PyTorch.
 
 A step is the forward pass, the gradient of the squared error, the backward pass and the optimiser.
-Both sides work in float32 on the same layers and first weights, and cpu_step.py checks that
-their results agree. PyTorch runs eagerly, with fused Adam, in each of its memory formats. Its
-allocator is told to keep freed memory, which saves up to a quarter of its time, at some memory.
+Both sides work in float32 on the same layers and first weights. PyTorch runs eagerly, with fused
+Adam, in each of its memory formats.
 """
 
-import ctypes
 from functools import partial
 
 import numpy as np
 
-from bench.speed.timings.case import Case, photograph
 from lpdip import nn
+from lpdip.methods.pretrained.model import Design
 
 RATE = 1e-4
-TRAINING_STEPS, PATCH = 25, 64
-TRIM_THRESHOLD, MMAP_MAX = -1, -4  # of glibc's mallopt
 
 
 def unet(**settings):
@@ -24,8 +20,6 @@ def unet(**settings):
 
 
 def pretrained(device):
-    from lpdip.training import Design
-
     return Design().network(device)
 
 
@@ -39,21 +33,21 @@ def own_layers(device):
     return nn.Network(body, nn.Head(nn.Conv(20, 3)), 2, 0, device)
 
 
-def _filled(array, seed):
+def filled(array, seed):
     np.random.default_rng(seed).random(dtype=np.float32, out=array)
     return array
 
 
 def our_launches(build, shape, optimiser, device="cpu"):
     """The plan, with its input filled in, and the launches of a step."""
-    from bench.speed.timings import squared_error
+    from bench.speed import squared_error
 
     network = build(device=device)
     plan = network.plan(shape, training=optimiser is not None)
-    _filled(plan.input, 0)
+    filled(plan.input, 0)
     if optimiser is None:
         return network, plan, [plan.forward]
-    target = _filled(np.empty_like(plan.output), 1)
+    target = filled(np.empty_like(plan.output), 1)
     arrays = plan.output_gradient, plan.output, target
     error = network.kernels.each(squared_error.gradient, target.size, *arrays, 2 / target.size)
     update = nn.Adam(network, RATE).launch if optimiser == "Adam" else nn.Muon(network, RATE).step
@@ -66,16 +60,11 @@ def ours(build, shape, optimiser):
     return lambda: graph() or plan.output
 
 
-def keep_freed_memory():
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
-    mallopt(MMAP_MAX, 0)
-    mallopt(TRIM_THRESHOLD, 2**31 - 1)
-
-
 def pytorch(layout, build, shape, optimiser, compiled=False, frugal=False):
     import torch
 
     from bench.peers import torch_layers
+    from bench.peers.networks import keep_freed_memory
     from bench.peers.torch_unet import TorchUNet
 
     if not frugal:
@@ -95,7 +84,7 @@ def pytorch(layout, build, shape, optimiser, compiled=False, frugal=False):
     del network
 
     def planar(shape, seed):
-        return torch.from_numpy(_filled(np.empty(shape, np.float32), seed)).permute(0, 3, 1, 2)
+        return torch.from_numpy(filled(np.empty(shape, np.float32), seed)).permute(0, 3, 1, 2)
 
     x = planar(shape, 0)
     if (rows, columns) != (height, width):
@@ -121,90 +110,7 @@ def pytorch(layout, build, shape, optimiser, compiled=False, frugal=False):
     return step
 
 
-def by_calls(build, shape, _):
-    """A step through `forward`, `backward` and `step`, with the loss in NumPy."""
-    network, x = build(device="cpu"), _filled(np.empty(shape, np.float32), 0)
-    adam, target = nn.Adam(network, RATE), _filled(np.empty((*shape[:3], 3), np.float32), 1)
-
-    def step():
-        error = network.forward(x)
-        error -= target
-        error *= 2 / error.size
-        network.backward(error)
-        adam.step()
-
-    return step
-
-
-def train(batch):
-    from lpdip.training import train
-
-    images = [photograph((300, 400), np.uint8)]
-    options = {"steps": TRAINING_STEPS, "batch": batch, "patch": PATCH, "device": "cpu"}
-    return partial(train, images, "weights.npz", validation=[images[0][:32, :32]], **options)
-
-
-def pytorch_training(batch):
-    """The steps alone: with no patches to render, no first guess, no scores and no files."""
-    step = pytorch("channels_last", pretrained, (batch, PATCH, PATCH, 24), "Muon")
-    return lambda: [step() for _ in range(TRAINING_STEPS)]
-
-
 PEERS = {
     "PyTorch, channels last": partial(pytorch, "channels_last"),
     "PyTorch": partial(pytorch, "contiguous_format"),
 }
-
-
-def case(name, build, channels, sizes, optimiser="Adam", contender=ours):
-    """`sizes` are (batch, height, width)."""
-
-    def inputs(size):
-        return build, (*size, channels), optimiser
-
-    return Case(name, inputs, contender, PEERS, sizes=sizes)
-
-
-CASES = [
-    case("UNet step, published", unet(), 32, ((1, 61, 93), (1, 64, 96), (1, 192, 320))),
-    case(
-        "UNet step, width 4",
-        unet(inputs=1, outputs=1, width=4, skip=4, levels=3),
-        1,
-        ((1, 29, 45), (1, 157, 203), (1, 497, 641)),
-    ),
-    case(
-        "UNet step, width 24, batches",
-        unet(inputs=3, width=24, skip=8, levels=4),
-        3,
-        ((2, 32, 32), (2, 77, 91), (20, 77, 91)),
-    ),
-    case(
-        "UNet step, width 37, transposed",
-        unet(inputs=5, outputs=2, width=37, skip=13, levels=2, upsample="transposed"),
-        5,
-        ((1, 37, 51), (1, 101, 139), (1, 319, 440)),
-    ),
-    case(
-        "Own layers, step by calls",
-        own_layers,
-        3,
-        ((1, 37, 51), (1, 121, 167), (1, 383, 527)),
-        contender=by_calls,
-    ),
-    case(
-        "Pre-trained, forward",
-        pretrained,
-        24,
-        ((1, 96, 136), (1, 184, 248), (1, 576, 792)),
-        optimiser=None,
-    ),
-    case(
-        "Pre-trained, step with Muon",
-        pretrained,
-        24,
-        ((1, 48, 48), (2, 72, 72), (20, 72, 72)),
-        optimiser="Muon",
-    ),
-    Case("train, 25 steps", lambda n: (n,), train, {"PyTorch": pytorch_training}, sizes=(2, 1, 10)),
-]

@@ -1,18 +1,27 @@
-"""Reading and writing files, which the operating system has cached.
+"""Reading, writing and scoring an image of 5 megapixels, each beside its fastest peer.
+
+    python -m bench.speed.files [TEXT]   # the cases whose names hold this text
 
 Readers end with the same array, RGB and in the machine's byte order. Writers use the same settings
 where they have them, and flush the file to the disk, as lpdip does before it moves one into place.
 WebP is lossless in both, but lpdip asks for less effort, and its file is a few percent larger.
-Codecs have one thread, except TIFF's.
+Codecs have one thread, except TIFF's. The operating system has cached the files that are read.
 """
 
+import argparse
+import contextlib
 import functools
 import os
+import tempfile
 
 import numpy as np
 
 import lpdip
-from bench.speed.timings.case import Case, noisy, photograph
+from bench import common
+from bench.peers import metrics
+from bench.speed.race import Case, noisy, photograph, race
+
+SHAPE = 1951, 2565
 
 
 def pixels(dtype, shape):
@@ -59,7 +68,6 @@ def reading(name, suffix, dtype, peers, **options):
         functools.partial(saved, suffix, dtype, **options),
         lambda path: functools.partial(lpdip.io.imread, path),
         peers,
-        threaded="compression" in options,
     )
 
 
@@ -94,19 +102,16 @@ def astropy_write(path, image):
     fits.writeto(path, np.ascontiguousarray(np.moveaxis(image, -1, 0)), overwrite=True)
 
 
-def writing(name, suffix, dtype, peer, write, **options):
+def writing(name, suffix, dtype, peer, write):
     return Case(
         f"imwrite, {name}",
         lambda shape: (f"out{suffix}", pixels(dtype, shape)),
         lambda path, image: functools.partial(lpdip.io.imwrite, path, image),
         {peer: flushed(write)},
-        threaded=False,
-        **options,
     )
 
 
 def camera_file(shape):
-
     from tests.reference.cameras import write_dng
 
     return (str(write_dng(f"{shape[0]}.dng", photograph(shape) ** 2.2, noise=8)),)
@@ -158,7 +163,6 @@ def rawpy_development(path):
 
 OPENCV = {"OpenCV": opencv_read}
 BOTH = OPENCV | {"Pillow": pillow_read}
-WEBP_SHAPES = ((93, 131), (233, 307), (737, 971))  # lossless WebP takes a second a megapixel
 CASES = [
     reading("8-bit PNG", ".png", "u1", BOTH),
     reading("16-bit PNG", ".png", "u2", OPENCV),
@@ -171,14 +175,32 @@ CASES = [
     reading("FITS", ".fits", "f4", {"astropy": astropy_read}),
     writing("16-bit PNG", ".png", "u2", "OpenCV", opencv_write),
     writing("JPEG", ".jpg", "u1", "OpenCV", opencv_write),
-    writing("WebP", ".webp", "u1", "OpenCV", opencv_write, sizes=WEBP_SHAPES),
+    writing("WebP", ".webp", "u1", "OpenCV", opencv_write),
     writing("16-bit TIFF", ".tif", "u2", "tifffile", tifffile_write),
     writing("16-bit PPM", ".ppm", "u2", "OpenCV", opencv_write),
     writing("NPY", ".npy", "f4", "NumPy", np.save),
     writing("FITS", ".fits", "f4", "astropy", astropy_write),
-    Case("read_mosaic, DNG", camera_file, our_mosaic, {"rawpy": rawpy_read}, threaded=False),
-    Case("read_mosaic, FITS", fits_frame, our_mosaic, {"astropy": astropy_frame}, threaded=False),
+    Case("read_mosaic, DNG", camera_file, our_mosaic, {"rawpy": rawpy_read}),
+    Case("read_mosaic, FITS", fits_frame, our_mosaic, {"astropy": astropy_frame}),
     Case(
         "develop and write a camera's", camera_file, our_development, {"rawpy": rawpy_development}
     ),
 ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("text", nargs="?", default="")
+    text = parser.parse_args().text
+    print(common.table(["Call", "lpdip, ms", "Fastest peer", "Its ms", "lpdip's lead"], []))
+    for case in (case for case in CASES + metrics.CASES if text in case.name):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            inputs, contenders = case.inputs(SHAPE), {"ours": case.ours} | case.peers
+            times = race({name: functools.partial(c, *inputs) for name, c in contenders.items()})
+        ours = 1e3 * times.pop("ours").seconds
+        theirs, name = min((1e3 * time.seconds, name) for name, time in times.items())
+        print(common.line([case.name, ours, name, theirs, f"{theirs / ours:.2g}×"], 1), flush=True)
+
+
+if __name__ == "__main__":
+    main()

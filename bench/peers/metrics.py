@@ -1,8 +1,7 @@
-"""The scores of `lpdip.metrics`.
+"""Other libraries' versions of `lpdip.metrics`. Run it to see how far their values are from ours.
 
-Every peer is set to the same definition, and `python -m bench.speed.timings.metrics` prints how far
-its value is from ours. OpenCV's core has no SSIM, so that peer is its Gaussian filter with NumPy,
-which is over three times as fast as scikit-image's. piq gets tensors that are ready.
+Every peer is set to the same definition. OpenCV's core has no SSIM, so that peer is its Gaussian
+filter with NumPy, which is over three times as fast as scikit-image's. piq gets ready tensors.
 """
 
 import functools
@@ -12,7 +11,7 @@ import sys
 import numpy as np
 
 import lpdip
-from bench.speed.timings.case import SHAPES, Case, noisy, photograph
+from bench.speed.race import Case, noisy, photograph
 
 
 def pair(dtype, shape):
@@ -96,7 +95,7 @@ CASES = [
 
 if __name__ == "__main__":
     for case in CASES:
-        inputs = case.inputs(SHAPES[1])
+        inputs = case.inputs((617, 811))
         for name, peer in case.peers.items():
             distance = np.abs(np.asarray(peer(*inputs)()) - case.ours(*inputs)()).max()
             print(f"{case.name:16}{name:14}{distance:.0e}")

@@ -1,1 +1,0 @@
-"""The cases of bench/speed/everything.py. Each module here lists its own in `CASES`."""
