@@ -51,6 +51,7 @@ TIMINGS = {
     "tv.bandwidth": 30,
     "tv.solve": 40,
     "tv.learn": 40,
+    "methods.defaults": 60,
     "methods.methods": 90,
     "checks.large": 40,  # alone because it needs most of the memory
 }

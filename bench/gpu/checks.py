@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import numpy as np
 import lpdip
 from bench.gpu.tools import SIGMA, carrying_on, rms
 from lpdip_kernels import describe_devices, open_kernels
-from lpdip_kernels.contract import Norm, Operand
+from lpdip_kernels.contract import Norm, Operand, Pair
 from lpdip_kernels.windows import Window
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -26,7 +27,7 @@ PACKAGES = r"numpy|numba.*|cupy.*|torch|cuda-bindings|nvidia-(cuda-nvrtc|nvjitli
 SAMPLE = [
     "tests/kernels",
     "-k",
-    "same3-reflect or down3-reflect or up3-reflect or not test_conv.py",
+    "same3-reflect or down3-reflect or up3-reflect or conv_pair or not test_conv.py",
 ]
 
 
@@ -140,8 +141,16 @@ def fits(setting):
         ("TVp", restored(lambda: lpdip.TVp()), rgb, 0.05),
         ("DIP", restored(lambda: lpdip.DIP(**small)), rgb, 0.5),
         ("Pretrained", restored(lambda: lpdip.Pretrained(steps=steps // 30)), rgb, 0.1),
+        *(
+            (name, partial(_on_device, function, readings), truth, 0.1)
+            for name, (function, readings, truth) in setting.jobs(shape).items()
+        ),
     ]:
         yield from carrying_on(name, compare(name, *check))
+
+
+def _on_device(function, readings, device):
+    return function(readings, rng=0, device=device)
 
 
 def cupy_arrays(setting):
@@ -172,6 +181,10 @@ def cupy_arrays(setting):
         ("denoise_tvp, unaligned", lambda a: lpdip.denoise_tvp(_offset(a, shape), 0.15), noisy),
         ("denoise_tvp on the CPU", lambda a: lpdip.denoise_tvp(a, 0.15, device="cpu"), noisy),
         ("mosaic", lambda a: lpdip.mosaic(a, cfa), rgb),
+        *(
+            (f"{name}, by default", partial(function, rng=0, device="cuda"), readings)
+            for name, (function, readings, _) in setting.jobs(shape).items()
+        ),
     ]:
         yield from carrying_on(name, compare(name, *check))
 
@@ -222,6 +235,9 @@ def _network_ends(kernels, height, setting):
     kernels.conv(out, operand, weights, window, norm=norm)()
     yield "conv", x.size, out[0, -8:]
     yield "conv's mean", x.size, norm.mean * height
+    mixing = normal(1, 1, channels, channels) / 8
+    kernels.conv_pair(out, operand, Pair(weights, window, 0.1, mixing), gradient)()
+    yield "conv_pair", x.size, out[0, -8:]
     kernels.conv_input_gradient(out, gradient, weights, window, None)()
     yield "conv_input_gradient", x.size, out[0, -8:]
     kernels.conv_weight_gradient(weights, operand, gradient, window)()

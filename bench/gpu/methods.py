@@ -1,8 +1,11 @@
-"""The section of gpu.py that times each demosaicing method."""
+"""The sections of gpu.py that time whole calls."""
+
+from functools import partial
 
 import lpdip
 from bench import common
 from bench.gpu.tools import SIGMA, carrying_on
+from lpdip_kernels import open_kernels
 
 
 def methods(setting):
@@ -12,25 +15,37 @@ def methods(setting):
     rgb, cfa, raw = setting.noisy_mosaic(shape)
     tiny = setting.size({}, {"width": 8, "skip": 4, "steps": 2})
     for label, method in {
-        "VDIP()": lambda: lpdip.VDIP(**tiny),
-        "TVp()": lambda: lpdip.TVp(),
-        "Pretrained()": lambda: lpdip.Pretrained(),
-        "Pretrained.best()": lambda: lpdip.Pretrained.best(**setting.size({}, {"steps": 1})),
-        "DIP()": lambda: lpdip.DIP(**tiny),
-        "VDIP.paper()": lambda: lpdip.VDIP.paper(**tiny),
+        "VDIP()": lpdip.VDIP(**tiny),
+        "TVp()": lpdip.TVp(),
+        "Pretrained()": lpdip.Pretrained(),
+        "Pretrained.best()": lpdip.Pretrained.best(**setting.size({}, {"steps": 1})),
+        "DIP()": lpdip.DIP(**tiny),
+        "VDIP.paper()": lpdip.VDIP.paper(**tiny),
     }.items():
+        call = partial(lpdip.demosaic, raw, cfa, method, SIGMA, rng=0, device="cuda")
+        yield from carrying_on(label, _timed(label, name, call, rgb))
 
-        def restore(method=method):
-            return lpdip.demosaic(raw, cfa, method(), SIGMA, rng=0, device="cuda")
 
-        def rows(label=label, restore=restore):
-            image, first = common.timed(restore)
-            yield {
-                "method": label,
-                "photograph": name,
-                "first call, s": first,
-                "again, s": common.timed(restore)[1] if first < 12 else None,
-                "CPSNR, dB": lpdip.metrics.cpsnr(image.clip(0, 1), rgb),
-            }
+def defaults(setting):
+    """Each job at 768×512 with no options, noise estimate included, and a 24-megapixel mosaic."""
+    shape = setting.size((512, 768), (16, 16))
+    name, jobs = setting.photograph(shape)[0], setting.jobs(shape)
+    rgb = setting.photograph(setting.size((4000, 6000), (16, 24)))[1]
+    jobs["demosaic, 24 MP"] = jobs["demosaic"][0], lpdip.mosaic(rgb, "RGGB", SIGMA, rng=0), rgb
+    for label, (function, readings, truth) in jobs.items():
+        call = partial(function, readings, device="cuda")
+        yield from carrying_on(label, _timed(label, name, call, truth))
+        if label.startswith("demosaic"):
+            estimate = partial(lpdip.estimate_noise, open_kernels("cuda").asarray(readings), "RGGB")
+            yield from carrying_on(label, _timed("its estimate_noise", name, estimate, None))
 
-        yield from carrying_on(label, rows())
+
+def _timed(label, photograph, call, truth):
+    image, first = common.timed(call)
+    yield {
+        "call": label,
+        "photograph": photograph,
+        "first call, s": first,
+        "again, s": common.timed(call)[1] if first < 12 else None,
+        "CPSNR, dB": None if truth is None else lpdip.metrics.cpsnr(image.clip(0, 1), truth),
+    }

@@ -3,11 +3,13 @@
 import statistics
 import time
 import traceback
+from functools import partial
 
 import numpy as np
 
 import lpdip
 from bench import common
+from bench.speed.race import noisy
 from lpdip_kernels import open_kernels
 
 SIGMA = common.LEVELS["middle"]
@@ -43,8 +45,20 @@ class Setting:
 
     def noisy_grey(self, shape, sigma=0.1):
         clean = self.photograph(shape)[1].mean(axis=2)
-        noise = np.random.default_rng(0).standard_normal(shape, np.float32)
-        return clean, clean + np.float32(sigma) * noise
+        return clean, noisy(clean, sigma)
+
+    def jobs(self, shape):
+        """Each default call by name: a function of readings and options, readings and truth."""
+        rgb, blur = self.photograph(shape)[1], lpdip.operators.Blur.gaussian(1.6)
+        grey, frames = rgb.mean(axis=2), self.size(8, 2)
+        burst = np.stack([lpdip.mosaic(rgb, "RGGB", SIGMA, rng=seed) for seed in range(frames)])
+        return {
+            "demosaic": (partial(lpdip.demosaic, cfa="RGGB"), burst[0], rgb),
+            "denoise, grey": (lpdip.denoise, noisy(grey), grey),
+            "denoise, colour": (lpdip.denoise, noisy(rgb), rgb),
+            "restore": (partial(lpdip.restore, operator=blur), noisy(blur.forward(rgb), 0.01), rgb),
+            "merge": (partial(lpdip.merge, cfa="RGGB"), burst, rgb),
+        }
 
     def seconds(self, work, repeats=5):
         """The median time of `work` and of all that it launches, after a first call."""

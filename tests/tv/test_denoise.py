@@ -276,3 +276,14 @@ def test_peak_memory_is_within_eight_images(alpha, channels):
 def test_bad_input_is_named(options, error, message):
     with pytest.raises(error, match=message):
         denoise_tvp(**{"image": np.eye(2), "alpha": 1} | options)
+
+
+@pytest.mark.parametrize("p", [1.1, 1.5, 8])
+def test_a_start_from_an_easier_p_saves_iterations_and_changes_no_result(monkeypatch, p):
+    noise = np.random.default_rng(0).normal(0, 0.1, (64, 64))
+    image = np.float32(noise + np.eye(8).repeat(8, axis=0).repeat(8, axis=1))
+    u, info = denoise_tvp(image, 0.2, p, tol=1e-3, device="cpu", full_output=True)
+    monkeypatch.setattr("lpdip.tv.starts.EASY_ITERATIONS", 10**9)  # beyond max_iter, so skipped
+    plain, slow = denoise_tvp(image, 0.2, p, tol=1e-3, device="cpu", full_output=True)
+    assert info.iterations < slow.iterations
+    assert np.sqrt(np.mean((u - plain) ** 2)) < 1e-3

@@ -101,11 +101,12 @@ def _project_l1(y: Any) -> Any:
     peak = ordered[0]
     top = smaller(peak, ONE)
     for j in range(1, len(y)):
-        shortfall, count = like(peak, ONE), like(peak, ONE)
+        shortfall, count = ONE + (peak - ordered[j]), like(peak, ONE + ONE)
         for k in range(1, len(y)):
-            member = select(ordered[k] >= ordered[j], like(peak, ONE), ZERO)
-            shortfall += member * (peak - ordered[k])
-            count += member
+            if k != j:  # so that in two dimensions the divisor is a constant
+                member = select(ordered[k] >= ordered[j], like(peak, ONE), ZERO)
+                shortfall += member * (peak - ordered[k])
+                count += member
         top = smaller(shortfall / count, top)
     for k in range(len(y)):
         size = select(top < peak, larger(top - (peak - sizes[k]), ZERO), sizes[k])
