@@ -96,9 +96,9 @@ def measure(job, megapixels, options, cold=False):
         command += "--device", options.device
         if cold:
             return python(*command, NUMBA_CACHE_DIR=folder)[:2]
-        _, memory, seconds = apart(time_function, job, options.device, files)
         if megapixels == options.megapixels:
-            python(*command)  # compiles whatever the function did not
+            python(*command)  # fills the compiler's cache
+        _, memory, seconds = apart(time_function, job, options.device, files)
         return (float(seconds), memory), python(*command, "-f")[:2]
 
 

@@ -13,6 +13,7 @@ import contextlib
 import functools
 import os
 import tempfile
+import warnings
 
 import numpy as np
 
@@ -192,6 +193,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", nargs="?", default="")
     text = parser.parse_args().text
+    warnings.filterwarnings("ignore", "rawpy .* 'fork'")  # safe, as this process uses no OpenMP
     print(common.table(["Call", "lpdip, ms", "Fastest peer", "Its ms", "lpdip's lead"], []))
     for case in (case for case in CASES + metrics.CASES if text in case.name):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -52,7 +52,7 @@ class DenoiseInfo:
     gap : float
         The duality gap: the objective is at most this far above its minimum.
     iterations : int
-        On the image's own grid, for the slowest channel.
+        For the slowest channel, and without those that found its start.
     converged : bool
         Whether the run reached its tolerance.
     state : (array, array)
