@@ -15,7 +15,7 @@ from lpdip.cli.demosaic import DUMP_SUFFIXES, Reader
 from lpdip.cli.options import DEPTHS, Settings, StatedNoise, check_units, method_of
 from lpdip.cli.pictures import result_of
 from lpdip.io import MosaicFile, Picture, fits, read_picture, write_picture
-from lpdip.io.files import suffix_of
+from lpdip.io.files import reading, suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, FITS, FORMATS, READABLE, check_pictures
 from lpdip.io.picture import Metadata
 from lpdip.merging.frames import Frame, Source, Unusable, open_frames
@@ -38,8 +38,8 @@ def run(options: Namespace) -> int:
     # Absolute, because a cluster's workers have folders of their own.
     sources = [Source(str(p), functools.partial(_frame, reader, p.absolute())) for p in files]
     opening = open_frames(sources, options.reference)
-    name, frame = opening.held[0]
-    file = _read(reader, Path(name))
+    frame = opening.held[0][1]
+    file = frame.file
     if isinstance(file, MosaicFile):
         file.check_output(target, dtype)
     else:
@@ -51,9 +51,7 @@ def run(options: Namespace) -> int:
         dark = dark * (file.white if frame.readings.dtype.kind in "iu" else 1)  # as Siril saves it
     stated = StatedNoise(options.sigma, options.gain)
     sensor = Sensor(frame, dark, flat, functools.partial(_noise, stated))
-    balance = isinstance(file, MosaicFile) and (
-        file.camera.balance if file.camera else file.balance
-    )
+    balance = file.multipliers if isinstance(file, MosaicFile) else None
     gains = checked_gains(balance, frame.cfa) if frame.cfa and balance is not None else None
     settings = vars(Settings.of(method_of(options), options))
     address = options.scheduler
@@ -84,17 +82,19 @@ def _lights(options: Namespace, masters: list[Path]) -> list[Path]:
 
 
 def _read(reader: Reader, path: Path) -> MosaicFile | Picture:
-    if reader.array or reader.size or suffix_of(path) in {*CAMERA_SUFFIXES, *DUMP_SUFFIXES}:
-        return reader(path)[0]
+    of_mosaics = reader.array, reader.size, reader.black, reader.white, reader.balance
+    is_raw = suffix_of(path) in {*CAMERA_SUFFIXES, *DUMP_SUFFIXES}
+    if is_raw or any(option is not None for option in of_mosaics):
+        return reader.any_kind(path)
     picture = read_picture(path).opaque().squeezed()
     if len(picture.size) != 2:
         raise Unusable(f"{path} is not one frame: its shape is {picture.pixels.shape}")
     header = picture.metadata.header
-    if header is not None and not picture.has_channels and fits.named_pattern(header):
-        return reader(path)[0]
-    if (reader.black, reader.white, reader.balance) != (None, None, None):
-        raise ValueError("--black, --white and --balance are for mosaics: give --cfa")
-    return picture.upright()
+    if header is None or picture.has_channels or not fits.named_pattern(header):
+        return picture.upright()
+    with reading(path, "FITS"):
+        cfa = fits.filter_array(header, picture.pixels.shape)
+    return MosaicFile(picture.pixels, cfa, None, picture.metadata, picture.white)
 
 
 def _frame(reader: Reader, path: Path) -> Frame:
@@ -103,8 +103,8 @@ def _frame(reader: Reader, path: Path) -> Frame:
     stated = header.get("EXPTIME"), header.get("EXPOSURE"), exif.get("ExposureTime")
     exposure = next((float(each) for each in stated if isinstance(each, SupportsFloat)), None)
     if isinstance(file, MosaicFile):
-        return Frame(file.raw, file.cfa, file.noise, exposure)
-    return Frame(file.pixels, exposure=exposure)
+        return Frame(file.raw, file.cfa, file.noise, exposure, file=file)
+    return Frame(file.pixels, exposure=exposure, file=file)
 
 
 def _noise(stated: StatedNoise, frame: Frame) -> Noise:

@@ -1,23 +1,23 @@
-"""Aligning a scene by OpenCV's optical flow: a homography, and local motion where it helps.
+"""Aligning a scene: the camera's motion, and OpenCV's optical flow where things move in it.
 
-A homography is far more exact than any local estimate, so it stands wherever it fits.
+The camera's motion is far more exact than any local estimate, so it stands wherever it fits.
 """
 
 import cv2
 import numpy as np
+from scipy import fft
 
 from lpdip.merging import guides
+from lpdip.merging.camera import Camera
 
 LEAST_SIDE = 16  # of a guide, for the flow's patches
 VOTES = 4000  # of the flow's vectors, for the homography
 NEAR = 0.7  # the distance within which one agrees with it
 LEAST_CORRELATION = 0.4  # of the detail in two frames that show the same scene
 BETTER = 0.5  # the share of the squared difference below which local motion is believed
+NOTICEABLE = 3.0  # and how far it must lower that, in the usual squared difference
 TORN = 1.0  # where the flow changes by more within a few pixels, one thing hides another
 WINDOW = 3.0
-# OpenCV's name, the rows of its matrix, and how much better than a plain turn it must fit.
-MODELS = ((cv2.MOTION_EUCLIDEAN, 2, 1.0), (cv2.MOTION_HOMOGRAPHY, 3, 1.03))
-ITERATIONS = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 1e-5)
 
 
 def has_detail(grey: np.ndarray, variance: np.ndarray) -> bool:
@@ -26,68 +26,63 @@ def has_detail(grey: np.ndarray, variance: np.ndarray) -> bool:
     return min(grey.shape) >= LEAST_SIDE and bool(squares.mean() > 2)
 
 
-def motion_by_flow(reference: np.ndarray, other: np.ndarray) -> np.ndarray | None:
-    """From two grey guides; or None if they show different scenes."""
-    if min(reference.shape) < LEAST_SIDE:
+def motion_by_flow(camera: Camera, grey: np.ndarray) -> np.ndarray | None:
+    """Of another frame's grey guide; or None if it shows a different scene."""
+    if min(grey.shape) < LEAST_SIDE:
         return None
-    reference, other = _toned(reference), _toned(other)
+    reference, other = _toned(camera.reference), _toned(grey)
     still = guides.stillness(reference.shape)
-    for start in (still, None):
-        if start is None:  # further than the flow can reach
-            window = cv2.createHanningWindow(reference.shape[::-1], cv2.CV_32F)
-            shift = cv2.phaseCorrelate(reference * window, other * window)[0]
-            start = still + np.array(shift, np.float32)
-        if (matrix := _homography(reference, other, start)) is None:
+    shifted = still + _commonest_shift(reference, other)
+    for start in (still, shifted):  # the second may be further than the flow can reach
+        flow = start + _flow(reference, guides.warped(other, start))
+        step = 1 + int((reference.size / VOTES) ** 0.5)
+        pairs = (each[::step, ::step].reshape(-1, 2) for each in (still, flow))
+        if (matrix := cv2.findHomography(*pairs, cv2.RANSAC, NEAR)[0]) is None:  # type: ignore[call-overload]
             continue
-        rigid = cv2.perspectiveTransform(still, matrix)
-        moved = guides.warped(other, rigid)
-        if _correlation(reference, moved) > LEAST_CORRELATION:
-            flow = guides.blurred(_flow(reference, moved), WINDOW / 2)
-            local = guides.warped(other, cv2.perspectiveTransform(still + flow, matrix))
-            squares = np.nan_to_num((np.stack([moved, local]) - reference) ** 2)
-            squares[:, np.isnan(moved + local)] = 0
-            before, after = (guides.blurred(each, WINDOW) for each in squares)
-            share = guides.blurred((after < BETTER * before).astype(np.float32), WINDOW / 2)
-            flow *= share[..., None]
-            motion = cv2.perspectiveTransform(still + flow, matrix)
-            motion[guides.local_range(flow, 3).max(axis=2) > TORN] = np.nan
-            return motion
+        motion = cv2.perspectiveTransform(still, matrix)
+        motions = [camera.refined(motion, grey, _distances(motion, flow) < 2 * NEAR)]
+        if guides.median(_distances(motions[0], shifted)) > NEAR:
+            # The flow may have followed a bright subject across a faint background.
+            motions.append(camera.refined(shifted, grey, np.ones(grey.shape, bool)))
+        moved = [guides.warped(other, motion) for motion in motions]
+        likenesses = [_likeness(reference, each) for each in moved]
+        best = int(np.argmax([by_area for by_area, _ in likenesses]))
+        if max(likenesses[best]) > LEAST_CORRELATION:
+            return _with_local_motion(motions[best], reference, other, moved[best])
     return None
 
 
-def _homography(reference: np.ndarray, other: np.ndarray, start: np.ndarray) -> np.ndarray | None:
-    """The one that most of the flow agrees with, refined on the pixels that agree."""
-    still = guides.stillness(reference.shape)
-    motion = start + _flow(reference, guides.warped(other, start))
-    step = 1 + int((reference.size / VOTES) ** 0.5)
-    pairs = (each[::step, ::step].reshape(-1, 2) for each in (still, motion))
-    if (matrix := cv2.findHomography(*pairs, cv2.RANSAC, NEAR)[0]) is None:  # type: ignore[call-overload]
-        return None
-    misses = np.linalg.norm(cv2.perspectiveTransform(still, matrix) - motion, axis=2)
-    agrees = (misses < NEAR).view(np.uint8)
-    best, least = None, np.inf
-    for kind, rows, handicap in MODELS:
-        try:
-            # The mask is in the second image, so this finds the way back.
-            back = np.linalg.inv(matrix)
-            guess = (back / back[2, 2]).astype(np.float32)
-            if kind == cv2.MOTION_EUCLIDEAN:
-                guess = _nearest_turn(guess, still)
-            fit, back = cv2.findTransformECC(other, reference, guess, kind, ITERATIONS, agrees, 3)
-            if (cost := handicap * (1 - fit)) < least:
-                best, least = np.linalg.inv(np.vstack([back, np.eye(3)[rows:]])), cost
-        except (cv2.error, np.linalg.LinAlgError):  # it did not converge
-            continue
-    return best
+def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return cv2.magnitude(*cv2.split(first - second))
 
 
-def _nearest_turn(matrix: np.ndarray, still: np.ndarray) -> np.ndarray:
-    """The (2, 3) turn and shift that move a guide's pixels most like a homography."""
-    here = np.ascontiguousarray(still[::4, ::4])
-    here, there = (each @ [1, 1j] for each in (here, cv2.perspectiveTransform(here, matrix)))
-    turn = np.exp(1j * np.angle(np.vdot(here - here.mean(), there - there.mean())))
-    shift = there.mean() - turn * here.mean()
-    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]], "f4")
+def _commonest_shift(reference: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The x and y, in whole pixels, by which the greatest area has moved."""
+    shape = [cv2.getOptimalDFTSize(length * 5 // 4) for length in reference.shape]
+    ours, theirs = (fft.fft2(_directions(each), shape) for each in (reference, other))
+    peak = np.unravel_index(fft.ifft2(ours.conj() * theirs).real.argmax(), shape)
+    half = np.array(shape) // 2
+    return ((peak + half) % shape - half)[::-1].astype(np.float32)
+
+
+def _with_local_motion(
+    motion: np.ndarray, reference: np.ndarray, other: np.ndarray, moved: np.ndarray
+) -> np.ndarray:
+    """`moved` is `other` after the camera's `motion`."""
+    flow = guides.blurred(_flow(reference, moved), WINDOW / 2)
+    middle = motion[len(motion) // 2]
+    x, y = (middle[-1] - middle[0]) / (len(middle) - 1)
+    flow = cv2.transform(flow, np.array([[x, -y], [y, x]]))  # turned as the frame is
+    local = guides.warped(other, motion + flow)
+    squares = np.nan_to_num((np.stack([moved, local]) - reference) ** 2)
+    squares[:, np.isnan(moved + local)] = 0
+    before, after = (guides.blurred(each, WINDOW) for each in squares)
+    is_better = (after < BETTER * before) & (before - after > NOTICEABLE * guides.median(after))
+    flow *= guides.blurred(is_better.astype(np.float32), WINDOW / 2)[..., None]
+    # Around a subject's outline the flow is a blend of two motions. The camera's may still fit.
+    flow[guides.local_range(flow, 3).max(axis=2) > TORN] = 0
+    flow[guides.local_range(flow, 1).max(axis=2) > TORN] = np.nan
+    return motion + flow
 
 
 def _flow(reference: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -105,15 +100,27 @@ def _toned(grey: np.ndarray) -> np.ndarray:
     return np.sqrt(((smooth - black) / (white - black or 1) + 0.1).clip(0)) - np.float32(0.2)
 
 
+def _directions(toned: np.ndarray) -> np.ndarray:
+    """Those of the slopes, as complex numbers. A bright subject then counts only by its area."""
+    smooth = guides.blurred(toned, 1.5)
+    slopes = cv2.Sobel(smooth, -1, 1, 0) + 1j * cv2.Sobel(smooth, -1, 0, 1)
+    return slopes / (abs(slopes) + guides.median(abs(slopes)) + np.float32(1e-9))
+
+
 def _detail(grey: np.ndarray) -> np.ndarray:
     return guides.blurred(grey, 1.5) - guides.blurred(grey, 6)
 
 
-def _correlation(reference: np.ndarray, moved: np.ndarray) -> float:
+def _likeness(reference: np.ndarray, moved: np.ndarray) -> tuple[float, float]:
+    """The correlation of their detail: by area, and by contrast."""
     is_seen = ~np.isnan(moved)
     if is_seen.mean() < 0.2:
-        return 0.0
-    ours, theirs = (
-        _detail(np.where(is_seen, each, reference))[is_seen] for each in (reference, moved)
-    )
-    return float(ours @ theirs / (np.linalg.norm(ours) * np.linalg.norm(theirs) + 1e-30))
+        return 0.0, 0.0
+    pair = [np.where(is_seen, each, reference) for each in (reference, moved)]
+
+    def correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
+        ours, theirs = ours[is_seen], theirs[is_seen]
+        sizes = np.linalg.norm(ours) * np.linalg.norm(theirs)
+        return float(np.vdot(ours, theirs).real / (sizes + 1e-30))
+
+    return is_seen.mean() * correlation(*map(_directions, pair)), correlation(*map(_detail, pair))

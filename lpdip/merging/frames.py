@@ -31,6 +31,7 @@ class Frame:
     noise: Noise | None = None  # what its file says
     exposure: float | None = None  # seconds
     opacity: Array | None = None  # the fourth of four channels, which is not merged
+    file: Any = None  # what it was read from, so that a result can be written like it
 
     def __str__(self) -> str:
         height, width, *channels = self.readings.shape

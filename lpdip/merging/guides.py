@@ -13,18 +13,6 @@ import numpy as np
 BACKGROUND_BLOCK = 4
 
 
-def guide_of(values: np.ndarray, colours: np.ndarray, count: int) -> np.ndarray:
-    """The local mean of each colour's readings, or NaN where there are none."""
-    planes, is_finite = [], ~np.isnan(values)
-    values = np.where(is_finite, values, 0)
-    for colour in range(count):
-        channel = colour % values.shape[2]
-        mask = (is_finite[..., channel] & (colours[..., channel] == colour)).astype(np.float32)
-        with np.errstate(invalid="ignore"):
-            planes.append(cv2.pyrDown(values[..., channel] * mask) / cv2.pyrDown(mask))
-    return np.stack(planes)
-
-
 def grey_of(guide: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The mean of the colours, each by its share of the readings."""
     weights = (shares / shares.sum()).astype(np.float32)
@@ -57,6 +45,7 @@ def deviation_of(plane: np.ndarray) -> float:
 
 
 def blurred(plane: np.ndarray, deviation: float) -> np.ndarray:
+    """By OpenCV, which takes a tenth of `smoothing`'s time for wide windows, on any thread."""
     side = 2 * math.ceil(3 * deviation) + 1
     return cv2.GaussianBlur(plane, (side, side), deviation)
 
@@ -83,9 +72,11 @@ def stillness(shape: tuple[int, ...]) -> np.ndarray:
     return np.dstack(list(np.indices(shape, np.float32)[::-1]))
 
 
-def warped(plane: np.ndarray, motion: np.ndarray) -> np.ndarray:
-    """Another frame's plane on the reference's grid, with NaN beyond its edges."""
-    result = cv2.remap(plane, motion, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
-    height, width = plane.shape
-    result[cv2.inRange(motion, (-0.5, -0.5), (width - 0.5, height - 0.5)) == 0] = np.nan  # type: ignore[call-overload]
+def warped(planes: np.ndarray, motion: np.ndarray, how: int = cv2.INTER_LINEAR) -> np.ndarray:
+    """Another frame's guide, or one plane, on the reference's grid, with NaN beyond its edges."""
+    result, (height, width) = np.empty_like(planes), planes.shape[-2:]
+    is_outside = cv2.inRange(motion, (-0.5, -0.5), (width - 0.5, height - 0.5)) == 0  # type: ignore[call-overload]
+    for plane, out in zip(*(e.reshape(-1, height, width) for e in (planes, result)), strict=True):
+        cv2.remap(plane, motion, None, how, out, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        out[is_outside] = np.nan
     return result

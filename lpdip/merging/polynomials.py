@@ -1,4 +1,6 @@
-"""Polynomials over a guide, of as low a degree as explains some samples."""
+"""Polynomials over a guide, of as low a degree as explains some samples. Places are x + iy."""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -7,25 +9,60 @@ SAMPLES_A_TERM = 5
 SIGNIFICANT = 3  # a further term must remove this many times the squared error that chance would
 
 
-def fitted(
-    places: np.ndarray, values: np.ndarray, weights: np.ndarray, shape: tuple[int, ...], most: int
-) -> np.ndarray:
-    """The least-squares surface of `shape` through `values` at `places`, which are (count, xy)."""
-    across, down = (_basis(places[:, axis], shape[1 - axis], most) for axis in (0, 1))
-    degrees, roots = np.add.outer(*[np.arange(most + 1)] * 2), np.sqrt(weights)
-    terms = down[:, :, None] * across[:, None, :] * roots[:, None, None]
-    best, least = np.zeros(degrees.shape), np.inf
-    for degree in range(most + 1):
-        used = degrees <= degree
-        if degree and len(values) < SAMPLES_A_TERM * used.sum():
-            break
-        coefficients = np.linalg.lstsq(terms[:, used], values * roots)[0]
-        squares = ((terms[:, used] @ coefficients - values * roots) ** 2).sum()
-        if (cost := squares * np.exp(SIGNIFICANT * used.sum() / len(values))) < least:
-            best, least = np.zeros(degrees.shape), cost
-            best[used] = coefficients
-    down, across = (_basis(np.arange(length), length, most) for length in shape)
-    return np.einsum("yi,ix->yx", np.float32(down @ best), across.T.astype(np.float32, "C"))
+class Surface(NamedTuple):
+    """Its values are real, or complex like a motion."""
+
+    coefficients: np.ndarray  # of Legendre's polynomials, down and across
+    shape: tuple[int, ...]
+
+    @classmethod
+    def fitted(
+        cls,
+        places: np.ndarray,
+        values: np.ndarray,
+        weights: np.ndarray,
+        shape: tuple[int, ...],
+        most: int,
+    ) -> "Surface":
+        """By least squares, of a degree up to `most`."""
+        roots, degrees = np.sqrt(weights), _degrees(most)
+        best, least = np.zeros(degrees.shape, values.dtype), np.inf
+        for degree in range(most + 1):
+            terms = cls.terms(places, shape, degree) * roots[:, None]
+            if degree and len(values) < SAMPLES_A_TERM * terms.shape[1]:
+                break
+            coefficients = np.linalg.lstsq(terms, values * roots)[0]
+            squares = (abs(terms @ coefficients - values * roots) ** 2).sum()
+            if (cost := squares * np.exp(SIGNIFICANT * terms.shape[1] / len(values))) < least:
+                best[degrees <= degree], least = coefficients, cost
+        return cls(best, shape)
+
+    @staticmethod
+    def terms(places: np.ndarray, shape: tuple[int, ...], degree: int) -> np.ndarray:
+        """Each polynomial up to `degree` at each place, as (places, terms)."""
+        down, across = _basis(places.imag, shape[0], degree), _basis(places.real, shape[1], degree)
+        return (down[:, :, None] * across[:, None, :])[:, _degrees(degree) <= degree]
+
+    def at(self, places: np.ndarray) -> np.ndarray:
+        down, across = self._factors(places.imag, places.real)
+        return (down * across).sum(axis=1)
+
+    def everywhere(self) -> np.ndarray:
+        """Float32 of (rows, columns), with a last axis of x and y if the values are complex."""
+        down, across = self._factors(*map(np.arange, self.shape))
+        if np.iscomplexobj(across):
+            across = np.stack([across.real, across.imag], axis=1)
+        across = np.moveaxis(across, -1, 0).astype(np.float32, "C")
+        return np.einsum("yi,i...->y...", np.float32(down), across)
+
+    def _factors(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        degree = len(self.coefficients) - 1
+        across = _basis(columns, self.shape[1], degree) @ self.coefficients.T
+        return _basis(rows, self.shape[0], degree), across
+
+
+def _degrees(most: int) -> np.ndarray:
+    return np.add.outer(*[np.arange(most + 1)] * 2)
 
 
 def _basis(positions: np.ndarray, length: int, degree: int) -> np.ndarray:

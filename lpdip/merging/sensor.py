@@ -4,9 +4,11 @@ import dataclasses
 import math
 from typing import Any
 
+import cv2
 import numpy as np
 
 from lpdip import checks
+from lpdip.merging import guides
 from lpdip.merging.frames import Frame, Unusable
 from lpdip.sensor import Noise, as_noise, estimate_noise, find_defects, unclip
 from lpdip.sensor.shading import stretch
@@ -55,7 +57,7 @@ class Sensor:
         sample = abs(
             checks.on_host(readings).ravel()[:: 1 + readings.size // SAMPLES].astype(float)
         )
-        sample = sample[(sample > 0) & (sample < 1e19)]
+        sample = sample[(sample > 0) & (sample < checks.LEAST_FILL_VALUE)]
         self.unit = 2.0 ** round(math.log2(np.quantile(sample, 0.99))) if sample.size else 1.0
         self.defects = np.empty(0, int)
 
@@ -82,6 +84,26 @@ class Sensor:
         if np.isnan(values).all():
             raise Unusable("it holds no finite reading")
         return values.reshape(self.shape)
+
+    def guide_of(self, values: np.ndarray) -> np.ndarray:
+        """The local mean of each colour's readings, or NaN where there are none."""
+        is_read, planes = ~np.isnan(values), []
+        for colour in range(self.count):
+            channel = colour % values.shape[2]
+            mask = (is_read[..., channel] & (self.colours[..., channel] == colour)).view(np.uint8)
+            # The window's taps are 256ths, so integers give the coverage exactly, and sooner.
+            coverage = cv2.pyrDown(np.left_shift(mask, 8, dtype=np.uint16))
+            with np.errstate(invalid="ignore"):
+                planes.append(cv2.pyrDown(cv2.copyTo(values[..., channel], mask)) * 256 / coverage)
+        return np.stack(planes)
+
+    def texture_of(self, values: np.ndarray, guide: np.ndarray) -> np.ndarray:
+        """Over the guide: the power of the detail that is too fine for it, less that of noise."""
+        guide, (height, width) = np.stack([guides.filled(plane) for plane in guide]), self.shape[:2]
+        smooth = np.dstack([cv2.pyrUp(plane)[:height, :width] for plane in guide])
+        detail = np.nan_to_num(values - np.take_along_axis(smooth, self.colours, axis=2))
+        power = guides.blurred(cv2.pyrDown((detail**2).mean(axis=2)), 1)
+        return (power - guides.grey_of(self.variances(guide), self.shares)).clip(0)
 
     def defects_in(self, values: np.ndarray, frames: int = 1) -> np.ndarray:
         """The flat indices of the hot and dead readings in the mean of some working frames."""

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpdip.merging.evidence import Evidence, Placed
+from lpdip.merging.evidence import Evidence, Placed, Sums
 from lpdip.merging.frames import Opening, Source, Unusable, leave_out
-from lpdip.merging.placing import Reference, judged
+from lpdip.merging.placing import Reference, View, judged
 from lpdip.merging.rejection import Template
 from lpdip.merging.sensor import Sensor
 from lpdip_kernels import Kernels
@@ -23,11 +23,7 @@ ON_A_CLUSTER = 16  # frames at a time
 
 
 class Stack(NamedTuple):
-    """The arrays are as `Evidence` gives them, in working units."""
-
-    means: np.ndarray
-    weights: np.ndarray
-    blur: np.ndarray
+    evidence: Evidence  # in working units
     is_sky: bool
     used: dict[str, float | None]  # the frames' names, and their exposures
 
@@ -46,10 +42,12 @@ def stacked(
     threads = min(thread_count(), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool, kernels:
         held = _working(opening, sensor, keep_defects)
-        reference = Reference(sensor, held[0][1], [values for _, values, _ in held[1:]])
-        placed = [(held[0], reference.own(held[0][1]))]
+        views = list(pool.map(functools.partial(View, sensor), (values for _, values, _ in held)))
+        reference = Reference(sensor, views[0], views[1:])
+        placed = [(held[0], reference.own(views[0]))]
         advance()
-        for each, future in [(each, pool.submit(reference.placed, each[1])) for each in held[1:]]:
+        futures = [pool.submit(reference.placed, view) for view in views[1:]]
+        for each, future in zip(held[1:], futures, strict=True):
             try:
                 placed.append((each, future.result()))
             except Unusable as error:
@@ -58,12 +56,12 @@ def stacked(
 
         has_median = reference.is_sky and len(placed) > 2
         aligned = [guide for _, (_, guide) in placed[: None if has_median else 1]]
-        template = Template(aligned, reference.variances, sensor.shares, reference.is_sky)
-        evidence, used = Evidence(sensor, template, kernels), {}
+        template = Template(aligned, reference.variances, sensor.shares, reference.texture)
+        sums, used = Sums(sensor, template, kernels), {}
         for index, ((name, _, exposure), (frame, guide)) in enumerate(placed):
-            evidence.add(judged(frame, guide, template) if index or has_median else frame)
+            sums.add(judged(frame, guide, template) if index or has_median else frame)
             used[name] = exposure
-        del held, placed, aligned
+        del held, views, futures, placed, aligned
 
         work = functools.partial(_prepared, reference, template)
         window = threads + 1 if executor is None else ON_A_CLUSTER
@@ -74,9 +72,9 @@ def stacked(
                 except (ValueError, OSError) as error:
                     leave_out(name, error)
                 else:
-                    evidence.add(frame)
+                    sums.add(frame)
                 advance()
-        return Stack(*evidence.means(), evidence.blur(), reference.is_sky, used)
+        return Stack(sums.evidence(), reference.is_sky, used)
 
 
 def _working(
@@ -105,7 +103,8 @@ def _prepared(
     reference: Reference, template: Template, source: Source
 ) -> tuple[Placed, float | None]:
     frame = source.load()
-    return judged(*reference.placed(reference.sensor.working(frame)), template), frame.exposure
+    view = View(reference.sensor, reference.sensor.working(frame))
+    return judged(*reference.placed(view), template), frame.exposure
 
 
 def _in_order(
@@ -117,7 +116,7 @@ def _in_order(
         [work] = executor.scatter([work], hash=False)
     try:
         for source in sources:
-            waiting.append((source.name, executor.submit(_call, work, source)))
+            waiting.append((source.name, executor.submit(_merge_frame, work, source)))
             if len(waiting) == window:
                 yield waiting[0][0], waiting.popleft()[1].result
         while waiting:
@@ -127,5 +126,6 @@ def _in_order(
             future.cancel()
 
 
-def _call(work: Callable[[Source], Any], source: Source) -> Any:
+def _merge_frame(work: Callable[[Source], Any], source: Source) -> Any:
+    """A cluster shows tasks under this name."""
     return work(source)

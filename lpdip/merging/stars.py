@@ -6,7 +6,8 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
-from lpdip.merging import guides, polynomials
+from lpdip.merging import guides
+from lpdip.merging.polynomials import Surface
 
 SIGMAS = 5
 MOST_STARS, PAIRED, CHECKED = 400, 16, 50  # that are kept; that propose motions; that vote
@@ -23,17 +24,24 @@ FINEST = 0.02  # the error of a bright star's place, beside which its noise does
 class Stars(NamedTuple):
     places: np.ndarray  # the brightest first
     variances: np.ndarray  # of those places
-    is_sky: bool
+    peaks: np.ndarray  # their heights above the background
+
+
+def _relief(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """A smoothed guide, its heights above the background, and their noise."""
+    smooth = guides.blurred(grey, 0.8)
+    heights = smooth - guides.background(grey)
+    return smooth, heights, max(guides.deviation_of(heights), 1e-5 * float(heights.max()), 1e-20)
 
 
 def find_stars(grey: np.ndarray) -> Stars:
-    smooth = guides.blurred(grey, 0.8)
-    background = guides.background(grey)
-    heights = smooth - background
-    noise = max(guides.deviation_of(heights), 1e-5 * float(heights.max()), 1e-20)
-    is_high = heights > SIGMAS * noise
-    is_peak = is_high & (smooth == guides.widened(smooth, 2))
-    rows, columns = np.add(np.nonzero(is_peak[BORDER:-BORDER, BORDER:-BORDER]), BORDER)
+    return _stars_in(*_relief(grey))
+
+
+def _stars_in(smooth: np.ndarray, heights: np.ndarray, noise: float) -> Stars:
+    is_peak = (heights > SIGMAS * noise) & (smooth == guides.widened(smooth, 2))
+    is_peak = is_peak[BORDER:-BORDER, BORDER:-BORDER]
+    rows, columns = np.add(np.divmod(np.flatnonzero(is_peak), is_peak.shape[1] or 1), BORDER)
 
     # A Gaussian's logarithm is a parabola, whose top three samples tell.
     steps, peaks = np.arange(-1, 2), heights[rows, columns].astype(float)
@@ -47,23 +55,21 @@ def find_stars(grey: np.ndarray) -> Stars:
     kept = kept[np.argsort(-peaks[kept], kind="stable")[:MOST_STARS]]
     shifts = ((xy * y - yy * x) + 1j * (xy * x - xx * y))[kept] / determinant[kept]
     variances = 2 * (noise / peaks[kept]) ** 2 / abs(xx + yy)[kept] + FINEST**2
-
-    places = columns[kept] + 1j * rows[kept] + shifts
-    is_one_sided = is_high.sum() > ONE_SIDED * (heights < -SIGMAS * noise).sum()
-    is_sky = is_one_sided and _are_stars(places, peaks[kept], smooth, background, noise)
-    return Stars(places, variances, bool(is_sky))
+    return Stars(columns[kept] + 1j * rows[kept] + shifts, variances, peaks[kept])
 
 
-def _are_stars(
-    places: np.ndarray, peaks: np.ndarray, smooth: np.ndarray, background: np.ndarray, noise: float
-) -> bool:
+def looks_like_sky(grey: np.ndarray) -> bool:
     """Whether peaks stand alone on an even background. The fewer, the more even it must be."""
+    smooth, heights, noise = _relief(grey)
+    if (heights > SIGMAS * noise).sum() <= ONE_SIDED * (heights < -SIGMAS * noise).sum():
+        return False
+    (places, _, peaks), background = _stars_in(smooth, heights, noise), smooth - heights
     ring = places[:, None] + RING
     at = [np.rint(ring.imag).astype(int), np.rint(ring.real).astype(int)]
     ring = np.sort(smooth.ravel()[np.ravel_multi_index(at, smooth.shape, mode="clip")])
     alone = int((ring[:, -3] - ring[:, 0] < peaks / 8 + 4 * noise).sum())
     uneven = np.mean(abs(background - guides.blurred(background, 8)) > noise)
-    return 2 * alone > len(places) and uneven < UNEVEN_A_STAR * alone
+    return bool(2 * alone > len(places) and uneven < UNEVEN_A_STAR * alone)
 
 
 def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> np.ndarray | None:
@@ -89,11 +95,9 @@ def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> n
             return None
         turn, shift = turns[votes.argmax()], shifts[votes.argmax()]
 
-    bend = np.zeros((*shape, 2), np.float32)
-    at = np.rint(ours.imag).astype(int).clip(0, shape[0] - 1), np.rint(ours.real).astype(int)
-    at = at[0], at[1].clip(0, shape[1] - 1)
+    bend = np.zeros_like(ours)
     for is_last in (False, True):
-        moved = turn * ours + shift + bend[at] @ [1, 1j]
+        moved = turn * ours + shift + bend
         found, partners = matches(moved, NEAR)
         if not found.any():
             return None
@@ -106,11 +110,11 @@ def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> n
         if product := np.sum(weights * np.conj(here - centre) * (there - new_centre)):
             turn = product / abs(product) if len(here) > 1 else turn
         shift = new_centre - turn * centre
-        for axis, rest in enumerate(_xy(there - turn * here - shift).T):
-            bend[..., axis] = polynomials.fitted(_xy(here), rest, weights, shape, 3)
+        surface = Surface.fitted(here, there - turn * here - shift, weights, shape, 3)
+        bend = surface.at(ours)
     along, down = turn * np.arange(shape[1]) + shift, 1j * turn * np.arange(shape[0])
-    rigid = np.add.outer(down, along, dtype=np.complex64)
-    return bend + rigid.view(np.float32).reshape(bend.shape)
+    rigid = np.add.outer(np.complex64(down), np.complex64(along))
+    return surface.everywhere() + rigid.view(np.float32).reshape(*shape, 2)
 
 
 def _proposals(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

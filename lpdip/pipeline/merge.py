@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +20,8 @@ from lpdip.pipeline.finish import Strength
 from lpdip.pipeline.job import Job
 from lpdip.pipeline.progress import Step
 from lpdip.sensor import CFA, Noise, as_cfa
+from lpdip.sensor.faults.balance import guessed_gains
+from lpdip.sensor.sites import redness
 from lpdip_kernels import Array, open_kernels
 
 if TYPE_CHECKING:  # merging needs an extra, so it is imported on use
@@ -29,10 +30,6 @@ if TYPE_CHECKING:  # merging needs an extra, so it is imported on use
     from lpdip.merging.stack import Stack
 
 RESTORING = 20  # about as many frames are merged in the time that restoring takes
-# Between these shares of the weight in the reference's own filters, readings become a mosaic.
-MIXED, MOSAIC = 0.75, 0.92
-RIM = 0.05  # the share of a sky that is not worth a pass of its own: the edge that few frames saw
-MOSAIC_WINDOW = 2.5
 
 
 def merge(
@@ -151,7 +148,11 @@ def merged(
 
             def report(step: Step) -> None:
                 share = (1 - step.fraction) * start + step.fraction * end
-                tell(dataclasses.replace(step, fraction=1 - (1 - fraction) * (1 - share)))
+                overall = 1 - (1 - fraction) * (1 - share)
+                if len(stack.used) == 1:
+                    tell(dataclasses.replace(step, fraction=overall))
+                else:  # what the method sees is not yet in the caller's colours or units
+                    tell(Step(step.step, step.total, overall, whole, lambda: None))
 
             return dataclasses.replace(job, callback=report, progress=False)
 
@@ -162,7 +163,11 @@ def merged(
             read_by = Mosaic(sensor.cfa) if sensor.cfa else Identity()
             image = part(0, 1).run(readings, read_by, sensor.noise)[0]
         else:
-            image = _restored(stack, sensor, job.strength, part)
+            gains = job.gains
+            if sensor.cfa and gains is None:
+                with home:
+                    gains = guessed_gains(first.readings, sensor.cfa, sensor.noise, home)
+            image = _restored(stack, sensor, gains, job.strength, part)
             image = image.astype(checks.result_type(first.readings), copy=False) * sensor.unit
             tell(Step(1, 1, 1.0, whole, lambda: image))
     with home:
@@ -173,59 +178,57 @@ def merged(
 
 
 def _restored(
-    stack: Stack, sensor: Sensor, strength: Strength, part: Callable[[float, float], Job]
+    stack: Stack,
+    sensor: Sensor,
+    gains: np.ndarray | None,
+    strength: Strength,
+    part: Callable[[float, float], Job],
 ) -> np.ndarray:
-    """(height, width, bands), in working units."""
-    from lpdip.merging.faint import restore_faint_light
-    from lpdip.merging.planes import evened, sharpen
+    """(height, width, bands), in working units. `gains` are the bands of a mosaic's grey."""
+    from lpdip.merging.faint import finish_sky
+    from lpdip.merging.planes import plain_stack
 
-    cfa, means, weights = sensor.cfa, stack.means, stack.weights
-    to_bands = functools.partial(_in_bands, sensor=sensor)
-    if strength == Strength(0, 0):
-        return to_bands(means)
+    # Methods do best where black is 0 and grey is grey.
+    black, grey = sensor.model()[:, 2], np.ones(sensor.count, np.float32)
+    if sensor.cfa and gains is not None and (sensor.cfa.filters >= 0).all():
+        grey = np.float32(sensor.cfa.filters @ gains).clip(1e-3)
 
-    def run(job: Job, values: np.ndarray, weights: np.ndarray, read_by: Any) -> np.ndarray:
+    # Where the reference is alone, it is a mosaic. The network knows those with red first.
+    top, left = divmod(int(redness(sensor.cfa).argmax()), 2) if sensor.cfa else (0, 0)
+
+    def run(job: Job, values: np.ndarray, weights: np.ndarray, across: bool = False) -> np.ndarray:
         least = np.min(weights, where=weights > 0, initial=weights.max())
-        deviations = np.atleast_3d(1 / np.sqrt(np.maximum(weights, least)))
-        noise = Noise(1, shading=deviations, correlation=sensor.noise.correlation)
-        job = dataclasses.replace(job, strength=Strength(), keep_defects=True)
-        return job.run(np.where(weights > 0, values, np.nan)[None], read_by, noise)[0]
+        axes = (2, 1, 0) if across else (1, 2, 0)
+        shading, readings = (
+            np.pad(planes, ((0, 0), (top, 0), (left, 0)), "reflect").transpose(axes).copy()
+            for planes in (
+                np.sqrt(weights.max() / np.maximum(weights, least)),
+                np.where(weights > 0, values, np.nan),
+            )
+        )
+        sigma = weights.max() ** -0.5 / grey
+        noise = Noise(sigma, shading=shading, correlation=sensor.noise.correlation)
+        job = dataclasses.replace(job, strength=Strength(), keep_defects=True, gains=None)
+        image = job.run((readings[None] - black) / grey, Identity(), noise)[0]
+        return (image * grey + black).transpose(np.argsort(axes))[:, top:, left:].copy()
 
-    # Where the camera did not move, or other frames were rejected, what was read is one mosaic,
-    # which every method restores better as such.
-    share, own = _mosaic_share(weights, sensor), sensor.colours.transpose(2, 0, 1)
-    if stack.is_sky and share.mean() < RIM:
-        share[:] = 0
-    planes, middle = np.zeros_like(means), 0.9 * bool(share.any()) * bool(share.min() < 1)
-    if share.min() < 1:
-        pair = evened(means, weights) if cfa else (means, weights)
-        values, trust = (np.ascontiguousarray(each.transpose(1, 2, 0)) for each in pair)
-        image = run(part(0, middle or 1), values, trust, Identity())
-        planes += (1 - share) * image.transpose(2, 0, 1)
-    if cfa and share.any():
-        values, trust = (np.take_along_axis(each, own, axis=0)[0] for each in (means, weights))
-        image = run(part(middle, 1), values, trust, Mosaic(cfa))
-        planes += share * np.einsum("fb,yxb->fyx", np.float32(cfa.filters), image)
+    evidence = stack.evidence
+    plain = plain_stack(evidence)
+    if strength == Strength(0, 0):
+        return _in_bands(plain, sensor)
+    passes = 1 if stack.is_sky else 3
+    planes = run(part(0, 1 / passes), plain, evidence.weights)
     if stack.is_sky:
-        restore_faint_light(planes, means, weights)
-    else:  # a bright star would get a dark ring
-        sharpen(planes, stack.blur)
-    image = to_bands(planes)
+        finish_sky(planes, plain, evidence.weights)
+    else:
+        # That told how the image varies within its pixels, and each further pass tells it better.
+        # One is transposed, so that the method's own errors differ and partly cancel.
+        planes = run(part(1 / 3, 2 / 3), *evidence.refined(planes))
+        planes = (planes + run(part(2 / 3, 1), *evidence.refined(planes), across=True)) / 2
+    image = _in_bands(planes, sensor)
     if strength != Strength():
-        strength.give_back(image, to_bands(means) - image)
+        strength.give_back(image, _in_bands(plain, sensor) - image)
     return image
-
-
-def _mosaic_share(weights: np.ndarray, sensor: Sensor) -> np.ndarray:
-    """From 0 to 1 at each pixel: how nearly the readings around it are the reference's mosaic."""
-    from lpdip.merging.guides import blurred
-
-    if sensor.cfa is None:
-        return np.zeros(weights.shape[1:], np.float32)
-    own = np.take_along_axis(weights, sensor.colours.transpose(2, 0, 1), axis=0)[0]
-    total = weights.sum(axis=0)
-    ratio = blurred(np.divide(own, total, np.ones_like(own), where=total > 0), MOSAIC_WINDOW)
-    return ((ratio - MIXED) / (MOSAIC - MIXED)).clip(0, 1)
 
 
 def _in_bands(planes: np.ndarray, sensor: Sensor) -> np.ndarray:

@@ -6,6 +6,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from lpdip.cli import cluster
@@ -51,6 +52,21 @@ def test_a_cluster_gives_the_local_results_even_if_a_worker_is_killed(client, lp
         run = lpdip(f"demosaic night -o there {OPTIONS} {scheduler}", status=1)
     assert killed.result() and "bad.tif is truncated" in run.err
     assert len(contents("here")) == 3 and contents("there") == contents("here")
+
+    # Workers get only the frames that follow the first eight.
+    Path("lights").mkdir()
+    rng, pixels = np.random.default_rng(0), np.add.outer(1j * np.arange(64), np.arange(64))
+    for index in range(11):
+        stars = np.array([14 + 12j, 44 + 18j, 20 + 46j, 46 + 42j]) + 0.4 * index
+        light = np.exp(-(abs(pixels[..., None] - stars) ** 2) / 4) @ [900, 700, 500, 300]
+        np.save(f"lights/{index:02}.npy", rng.normal(light, 3))
+    Path("lights/11.npy").write_text("broken")
+    lpdip(f"merge lights -o here.npy {OPTIONS}", status=1)
+    run = lpdip(f"merge lights -o there.npy {OPTIONS} {scheduler}", status=1)
+    assert "11.npy is left out" in run.err and "11 of 12 frames" in run.out
+    assert np.array_equal(np.load("there.npy"), np.load("here.npy"))
+    done = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+    assert any("merge_frame" in name for name in done)
 
     imwrite("noisy.tif", imread("night/a.tif")[::2, ::2])
     imwrite("clean.tif", photo[::2, ::2, 0])

@@ -1,6 +1,7 @@
 """Merging is tested at strength 0 wherever the network would only add time."""
 
 import tracemalloc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,6 +71,22 @@ def test_satellites_cosmic_rays_and_hot_pixels_are_rejected_even_from_the_refere
     error = lpdip.merge(frames, "RGGB", strength=0) - sky() - SKY
     assert abs(error[78:81, 8:90].mean()) < 0.5
     assert abs(error[ndimage.maximum_filter(sky()[..., 0], 9) < 1]).max() < 5 * SIGMA
+
+
+def test_a_frame_that_is_half_hidden_does_not_make_a_sky_a_scene():
+    frames = np.stack(list(night(10)))
+    frames[3, 60:] = np.nan
+    with warnings.catch_warnings(action="ignore"):
+        image = lpdip.merge(frames, "RGGB", strength=0)
+    assert flux(image, STARS[0]) == pytest.approx(flux(sky() + SKY, STARS[0]), rel=0.03)
+
+
+@pytest.mark.parametrize("cfa", ["GRBG", "BGGR"])
+def test_frames_from_a_tripod_gain_on_any_bayer_phase(cfa):
+    truth = burst()[1][80:, :48]
+    frames = [lpdip.mosaic(truth, cfa, 0.03, rng=seed) for seed in range(6)]
+    one, merged = (lpdip.merge(some, cfa, sigma=0.03) for some in (frames[:1], frames))
+    assert np.mean((merged - truth) ** 2) < 0.7 * np.mean((one - truth) ** 2)
 
 
 def test_a_faint_star_survives_the_denoising():

@@ -1,0 +1,117 @@
+"""The camera's motion through a scene, to a few hundredths of a pixel: Lucas and Kanade's method.
+
+Each block of the guide tells its own shift as well as its slopes allow. The motion is the turn,
+or the polynomial, that those shifts bear out. Places are x + iy.
+"""
+
+import itertools
+
+import cv2
+import numpy as np
+
+from lpdip.merging import guides
+from lpdip.merging.polynomials import Surface
+
+BLOCK, MOST_BLOCKS = 4, 64  # the least side of one, in a guide's pixels; and along the longer side
+ROUNDS, SETTLED = 6, 0.004  # at most; and the change, in pixels, after which no round follows
+DEGREE = 3  # enough for perspective, a rolling shutter and a lens's distortion
+BANDS = (0.0, 0.7, 1.5, 3.0)  # the deviations of the blurs that part them
+OUTLIER = 12.0  # the χ² at which a block counts half
+PENALTY = 20.0  # the χ² that each further parameter must remove; neighbours share their noise
+
+
+class Camera:
+    """Aligns grey guides with `reference`, whose readings have the given `variance`."""
+
+    def __init__(self, reference: np.ndarray, variance: np.ndarray) -> None:
+        self.reference, self.noise = reference, variance * np.float32(guides.noise_share(0))
+        # The slopes of the noise would only shake the result.
+        clean = _wiener(reference, variance)
+        self.slopes = [cv2.Sobel(clean, -1, *axis, ksize=1) / 2 for axis in ((1, 0), (0, 1))]
+        side = max(BLOCK, max(reference.shape) // MOST_BLOCKS)
+        self.blocks = [max(length // side, 1) for length in reference.shape[::-1]]
+        x, y = self._means(guides.stillness(reference.shape)).T
+        self.places, self.area = x + 1j * y, reference.size / len(x)
+
+    def refined(self, start: np.ndarray, other: np.ndarray, is_still: np.ndarray) -> np.ndarray:
+        """From a motion that is within a pixel, by the places that move with the camera."""
+        x, y = self._means(start).T
+        motion, found = start, x + 1j * y
+        for _ in range(ROUNDS):
+            if (surface := self._fitted(found, *self._shifts(motion, other, is_still))) is None:
+                break
+            found, before = surface.at(self.places), found
+            motion = surface.everywhere()
+            if abs(found - before).mean() < SETTLED:
+                break
+        return motion
+
+    def _shifts(
+        self, motion: np.ndarray, other: np.ndarray, is_still: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each block's normal equations for a further shift: (count, 2, 2) and (count, 2)."""
+        moved = guides.warped(other, motion, cv2.INTER_LANCZOS4)
+        is_used = is_still & (guides.widened(np.isnan(moved).view(np.uint8), 2) == 0)
+        is_used[:2] = is_used[-2:] = is_used[:, :2] = is_used[:, -2:] = False
+        (our_mean, ours), (their_mean, theirs) = (
+            cv2.meanStdDev(guides.blurred(np.where(is_used, each, 0), 1), mask=_inner(is_used))
+            for each in (self.reference, moved)
+        )
+        gain = ours.item() / (theirs.item() or 1)  # for a change of exposure
+        misses = np.where(is_used, self.reference - gain * moved, 0)
+        misses = is_used * (misses - (our_mean - gain * their_mean).item())
+        weights = is_used / np.maximum(2 * self.noise, guides.blurred(misses**2, 3) / 2)
+        x, y = self.slopes
+        xx, xy, yy, *sides = (
+            self.area * self._means(weights * a * b)[:, 0]
+            for a, b in ((x, x), (x, y), (y, y), (x, misses), (y, misses))
+        )
+        return np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2), np.stack(sides, axis=1)
+
+    def _fitted(self, found: np.ndarray, tensors: np.ndarray, sides: np.ndarray) -> Surface | None:
+        """The simplest surface that explains the blocks, which `found` has moved so far."""
+        # Each block measures its shift along the two axes of its tensor.
+        strengths, axes = np.linalg.eigh(tensors)
+        if not (roots := np.sqrt(strengths.clip(0))).any():
+            return None
+        scores = np.einsum("nia,ni->na", axes, sides) / roots.clip(1e-3 * roots.max())
+        damping = 1 / np.sqrt(1 + (scores**2).sum(axis=1, keepdims=True) / OUTLIER)
+        normals, scores = damping * roots * (axes[:, 0] - 1j * axes[:, 1]), damping * scores
+
+        shape, ones = self.reference.shape, np.ones(len(found))
+        centred = self.places - self.places.mean()
+        turned = centred * np.exp(1j * np.angle(np.vdot(centred, found)))
+        models = [(turned + found.mean(), np.stack([ones, 1j * ones, 1j * turned], axis=1))]
+        for degree in range(1, DEGREE + 1):
+            terms = Surface.terms(self.places, shape, degree)
+            start = terms @ np.linalg.lstsq(terms, found)[0]
+            models.append((start, np.hstack([terms, 1j * terms])))
+        best, least = found, np.inf
+        for start, terms in models:
+            matrix = (normals[..., None] * terms[:, None]).real.reshape(scores.size, -1)
+            wanted = (scores + (normals * (found - start)[:, None]).real).ravel()
+            change = np.linalg.lstsq(matrix, wanted, 1e-6)[0]
+            if (cost := ((matrix @ change - wanted) ** 2).sum() + PENALTY * len(change)) < least:
+                best, least = start + terms @ change, cost
+        return Surface.fitted(self.places, best, ones, shape, DEGREE)
+
+    def _means(self, planes: np.ndarray) -> np.ndarray:
+        """Over each block, as (count, channels)."""
+        means = cv2.resize(planes, self.blocks, interpolation=cv2.INTER_AREA)
+        return means.reshape(self.blocks[0] * self.blocks[1], -1).astype(float)
+
+
+def _inner(mask: np.ndarray) -> np.ndarray:
+    return cv2.erode(mask.view(np.uint8), np.ones((7, 7), np.uint8))
+
+
+def _wiener(grey: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Each band of frequencies, shrunk by the share of it nearby that is noise."""
+    smooth = [grey, *(guides.blurred(grey, deviation) for deviation in BANDS[1:])]
+    result, share = smooth[-1].copy(), guides.noise_share
+    for (fine, finer), (coarse, coarser) in itertools.pairwise(zip(BANDS, smooth, strict=True)):
+        noise = share(fine) + share(coarse) - 2 * share(((fine**2 + coarse**2) / 2) ** 0.5)
+        band = finer - coarser
+        power = guides.blurred(band**2, 2 + 2 * coarse).clip(1e-30)
+        result += band * (1 - np.float32(noise) * variance / power).clip(0)
+    return result
