@@ -5,6 +5,7 @@
 The real frames are in DATA/frames/m94 and DATA/frames/phone.
 """
 
+import contextlib
 import itertools
 from pathlib import Path
 
@@ -14,9 +15,9 @@ from scipy import ndimage
 import lpdip
 from bench import common
 from bench.quality import merge_simulations as simulated
-from lpdip.merging import guides
+from lpdip.merging import guides, stars
 from lpdip.merging.frames import Frame
-from lpdip.merging.placing import Reference
+from lpdip.merging.placing import Reference, View
 from lpdip.merging.sensor import Sensor
 
 APERTURE, RING = 4, (9, 14)  # radii, in pixels
@@ -62,54 +63,74 @@ def subject(options):
     return ["Regions", "Median gain, dB", "Least gain", "Worse than one frame"], [row]
 
 
-def night(options):
-    """Sources whose flux in an aperture is 8 deviations of the plain stack's noise there."""
-    rng, side, count = np.random.default_rng(options.seed), 512, 24
+def one_night(seed):
+    """Sources whose flux in an aperture is 8 deviations of the plain stack's noise there.
+
+    Returns their kinds; their fluxes in the truth, and at strengths 0 and 1; the noise of those
+    skies; and the three images.
+    """
+    rng, side, count = np.random.default_rng(seed), 512, 24
     grid = np.add.outer(1j * np.arange(40, 250, 26), np.arange(40, 480, 26)).ravel()
-    stars = grid + rng.uniform(-1, 1, (len(grid), 2)) @ [1, 1j]
-    is_bright = rng.permutation(len(stars)) < 24
+    points = grid + rng.uniform(-1, 1, (len(grid), 2)) @ [1, 1j]
+    is_bright = rng.permutation(len(points)) < 24
     middles = np.add.outer(1j * np.array([320, 420]), np.arange(70, 480, 92)).ravel()
     angles = np.exp(1j * rng.uniform(0, np.pi, len(middles)))
     threads = middles[:, None] + angles[:, None] * np.arange(-30, 30.0)
-    pixels = np.add.outer(1j * np.arange(side), np.arange(side))
-    apertures = [abs(pixels - star) <= APERTURE for star in stars]
+    pixels = np.add.outer(1j * np.arange(side), np.arange(side)).ravel()
+    apertures = [np.flatnonzero(abs(pixels - star) <= APERTURE) for star in points]
     for middle, angle in zip(middles, angles, strict=True):
         turned = (pixels - middle) / angle
-        apertures.append((abs(turned.real) <= 33) & (abs(turned.imag) <= APERTURE))
+        apertures.append(np.flatnonzero((abs(turned.real) <= 33) & (abs(turned.imag) <= APERTURE)))
 
     # The noise of the mean of the three colours, in a pixel of the plain stack.
     noise = np.sqrt(np.sum(1.4 * (simulated.SKY + simulated.READ**2) * [4, 2, 4] / count)) / 3
     fluxes = simulated.colours(rng, len(apertures))
-    fluxes *= 8 * noise * np.sqrt([[each.sum()] for each in apertures]) / fluxes.mean(1)[:, None]
-    fluxes[: len(stars)][is_bright] *= np.geomspace(10, 300, is_bright.sum())[:, None]
-    parts = np.vstack([fluxes[: len(stars)], fluxes[len(stars) :].repeat(60, axis=0) / 60])
-    sky = simulated.Night((side, side), rng, np.append(stars, threads), parts)
+    fluxes *= 8 * noise * np.sqrt([[len(each)] for each in apertures]) / fluxes.mean(1)[:, None]
+    fluxes[: len(points)][is_bright] *= np.geomspace(10, 300, is_bright.sum())[:, None]
+    parts = np.vstack([fluxes[: len(points)], fluxes[len(points) :].repeat(60, axis=0) / 60])
+    sky = simulated.Night((side, side), rng, np.append(points, threads), parts)
     frames, truth = list(sky.frames(count)), sky.scene()
     is_blank = ~ndimage.maximum_filter(truth.max(axis=2) > 0.01, 9)
     is_blank[:20] = is_blank[-20:] = is_blank[:, :20] = is_blank[:, -20:] = False
 
-    def measured(image):
-        return np.array([(image[each] - image[is_blank].mean(axis=0)).sum(0) for each in apertures])
+    images = [truth, *(lpdip.merge(frames, "RGGB", strength=s) for s in (0, 1))]
+    images = [image - image[is_blank].mean(axis=0, dtype=float) for image in images]
+    sums = [[image.reshape(-1, 3)[each].sum(axis=0) for each in apertures] for image in images]
+    noises = [image[is_blank].std(axis=0).mean() for image in images[1:]]
+    return np.append(1 - is_bright, [2] * len(middles)), np.array(sums), noises, images
 
-    results = {f"strength {s}": lpdip.merge(frames, "RGGB", strength=s) for s in (0, 1)}
-    kinds, true, rows = np.append(1 - is_bright, [2] * len(middles)), measured(truth), []
-    for name, image in results.items():
-        flux = measured(image)
-        kept = [100 * flux[kinds == kind].sum(0) / true[kinds == kind].sum(0) for kind in range(3)]
-        texts = [", ".join(f"{share:.1f}" for share in each) for each in kept]
-        rows.append([name, *texts, image[is_blank].std(axis=0).mean()])
-    images = [truth, *(each - simulated.SKY for each in results.values())]
-    save(options, "night", images, lambda image: np.arcsinh(image / 8 + 0.6) / 3)
-    return ["", "Bright stars, R, G, B %", "Faint stars", "Filaments", "Sky's noise"], rows
+
+def night(options):
+    """Fluxes as percentages of the truth, with the standard error of the least certain colour."""
+    nights = [one_night(options.seed + index) for index in range(options.nights)]
+    kinds, sums, noises, images = zip(*nights, strict=True)
+    kinds, (true, *measured) = np.concatenate(kinds), np.concatenate(sums, axis=1)
+    rows = []
+    for strength, flux in enumerate(measured):
+        rows.append([strength])
+        for kind in range(3):
+            ours, theirs = flux[kinds == kind], true[kinds == kind]
+            kept = ours.sum(axis=0) / theirs.sum(axis=0)
+            error = np.linalg.norm(ours - kept * theirs, axis=0) / theirs.sum(axis=0)
+            rows[-1].append(
+                ", ".join(f"{100 * k:.1f}" for k in kept) + f" ± {100 * max(error):.1f}"
+            )
+        # How far red less blue follows the truth's, which sums over many colours would not show.
+        ours, theirs = (each[kinds > 0] @ [1, 0, -1] for each in (flux, true))
+        rows[-1].append(f"{100 * (ours @ theirs) / (theirs @ theirs):.0f}")
+        rows[-1].append(np.mean(noises, axis=0)[strength])
+    save(options, "night", images[0], lambda image: np.arcsinh(image / 8 + 0.6) / 3)
+    header = ["Strength", "Bright stars", "Faint stars", "Filaments", "Faint colour", "Sky's noise"]
+    return header, rows
 
 
 def aligned(frames, cfa):
     """For each frame, the rows and columns at which it shows the first one's pixels."""
     sensor = Sensor(Frame(frames[0], cfa), None, None, None)
-    reference = Reference(sensor, sensor.working(Frame(frames[0], cfa)), [])
+    reference = Reference(sensor, View(sensor, sensor.working(Frame(frames[0], cfa))), [])
     halves = np.indices(frames[0].shape) / 2
     for frame in frames:
-        motion = reference.placed(sensor.working(Frame(frame, cfa)))[0].motion
+        motion = reference.placed(View(sensor, sensor.working(Frame(frame, cfa))))[0].motion
         flow = motion - guides.stillness(motion.shape[:2])
         flow = np.where(np.isnan(flow), np.nanmedian(flow, axis=(0, 1)), flow)
         flow = [
@@ -166,12 +187,12 @@ def m94(options):
         at = np.argwhere((peaks == ndimage.maximum_filter(peaks, 11)) & inside)
         return at[np.argsort(-peaks[tuple(at.T)])[:100]]
 
-    stars, rows = found(stacks["bilinear"][0]), []
-    ratios = photometry(stacks["bilinear"][0], stars)[0] / error
-    usual = photometry(stacks["bilinear"][1], stars)[0]
+    peaks, rows = found(stacks["bilinear"][0]), []
+    ratios = photometry(stacks["bilinear"][0], peaks)[0] / error
+    usual = photometry(stacks["bilinear"][1], peaks)[0]
     for name, (first, second) in stacks.items():
         real = int((photometry(stacks["bilinear"][1], found(first))[0] > 3 * error).sum())
-        flux, widths = photometry(second, stars)
+        flux, widths = photometry(second, peaks)
         bins = (ratios >= 8) & (ratios < 16), ratios >= 16
         kept = [100 * flux[each].sum() / usual[each].sum() for each in bins]
         worst = 100 * abs(flux / usual - 1)[ratios >= 8].max()
@@ -203,14 +224,48 @@ def phone(options):
     return ["", "RMS error", "In the shadows"], rows
 
 
+def matching(options):
+    """Our star matching beside astroalign's, which must be installed: frames that each aligns."""
+    import astroalign
+
+    def counts(pairs, shape):
+        ours = theirs = 0
+        for pair in pairs:
+            ours += stars.motion_by_stars(*pair, shape) is not None
+            with contextlib.suppress(astroalign.MaxIterError, ValueError):
+                astroalign.find_transform(*(np.c_[p.places.real, p.places.imag] for p in pair))
+                theirs += 1
+        return len(pairs), ours, theirs
+
+    def field(places):
+        places = rng.permutation(np.append(places, rng.uniform(0, 380, (false, 2)) @ [1, 1j]))
+        return stars.Stars(places, np.full(len(places), 0.02), np.ones(len(places)))
+
+    files = [lpdip.io.read_mosaic(path) for path in sorted(options.data.glob("frames/m94/*"))]
+    frames = [Frame(file.raw, file.cfa) for file in files]
+    sensor, rng = Sensor(frames[0], None, None, None), np.random.default_rng(0)
+    greys = [View(sensor, sensor.working(frame)).grey for frame in frames]
+    first, *others = map(stars.find_stars, greys)
+    rows = [["M94", *counts([(first, other) for other in others], greys[0].shape)]]
+    for true, false in ((4, 1), (6, 2), (10, 4), (30, 10), (0, 20)):
+        pairs = []
+        for _ in range(20):
+            places = rng.uniform(0, 380, (true, 2)) @ [1, 1j]
+            turned = (places - 190 - 190j) * np.exp(2j * np.pi * rng.random()) + 190 + 190j
+            pairs.append((field(places), field(turned + rng.normal(0, 0.15, (true, 2)) @ [1, 1j])))
+        rows.append([f"{true} stars and {false} false ones", *counts(pairs, (380, 380))])
+    return ["", "Pairs of frames", "Matched by lpdip", "By astroalign"], rows
+
+
 def main():
-    parts = {part.__name__: part for part in (burst, subject, night, m94, phone)}
+    parts = {part.__name__: part for part in (burst, subject, night, m94, phone, matching)}
     parser = common.parser(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:-1])
     parser.add_argument("--subset", default="kodak", help="the photographs' folder in DATA")
     parser.add_argument("--count", type=int, help="of photographs (default: all)")
     parser.add_argument("--crop", type=int, default=256, help=f"a multiple of {REGION}")
-    parser.add_argument("--seed", type=int, default=0, help="of the night")
+    parser.add_argument("--seed", type=int, default=0, help="of the first night")
+    parser.add_argument("--nights", type=int, default=10)
     parser.add_argument("--pictures", type=Path, help="a folder for comparisons")
     options = parser.parse_args()
     for name in options.parts:
