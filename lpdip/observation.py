@@ -102,6 +102,8 @@ class Observation:
         What the image's black reads, for each filter or channel. `load` subtracts it.
     response : float
         The factor that takes `operator` to the one that the caller gave.
+    is_stack : bool
+        Whether the channels are neighbouring slices of a volume.
     """
 
     raw: Array
@@ -110,6 +112,7 @@ class Observation:
     scale: float
     pedestal: float | np.ndarray = 0.0
     response: float = 1.0
+    is_stack: bool = False
 
     @property
     def cfa(self) -> CFA | None:

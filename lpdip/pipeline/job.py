@@ -84,7 +84,7 @@ class Job:
                     )
                     shared = as_noise(noise, stop - start)
                 span, done = (done / count, (done + stop - start) / count), done + stop - start
-                self._restore(image, raw, operator, shared, kernels, listeners, span)
+                self._restore(image, raw, operator, shared, kernels, listeners, span, is_grey)
         return images
 
     @contextlib.contextmanager
@@ -104,9 +104,11 @@ class Job:
         kernels: Kernels,
         listeners: list[Listener],
         span: tuple[float, float],
+        is_stack: bool,
     ) -> None:
         home = checks.kernels_beside(raw)
         observation, units, hidden = prepare(raw, operator, noise, self.gains, self.keep_defects)
+        observation = dataclasses.replace(observation, is_stack=is_stack)
         layout, side = self._layout(observation)
         held, copied = (
             raw.nbytes + image.nbytes,

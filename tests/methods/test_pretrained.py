@@ -1,9 +1,11 @@
+import itertools
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import skimage.data
+from scipy import ndimage
 
 import lpdip
 from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
@@ -96,6 +98,18 @@ def test_shadows_fourteen_stops_down_and_48_pixels_from_a_light_are_restored_as_
     raw = np.hstack([dark, np.zeros((96, 48)), mosaic(PHOTOGRAPH, "RGGB")])
     alone, beside = (demosaic(r, "RGGB", QUICK, 0.05 * 2**-14)[:, :96] for r in (dark, raw))
     assert cpsnr(beside * 2**14, PHOTOGRAPH) > cpsnr(alone * 2**14, PHOTOGRAPH) - 0.5
+
+
+@pytest.mark.parametrize("stops", [8, 10, 14])
+def test_shadows_beside_a_light_are_no_worse_than_by_bilinear_interpolation(stops):
+    dark, weights = PHOTOGRAPH[:, :48] ** 2.2, CFA("RGGB").weights((96, 80))
+    raw = mosaic(np.hstack([PHOTOGRAPH[:, 64:] * 2**stops, dark]), "RGGB", 0.01, rng=0)
+    tent = np.outer([1, 2, 1], [1, 2, 1])[..., None]
+    bilinear = ndimage.convolve(raw[..., None] * weights, tent) / ndimage.convolve(weights, tent)
+    ours = demosaic(raw, "RGGB", QUICK, 0.01)
+    for near, far in itertools.pairwise((2, 6, 12, 24, 48)):
+        errors = [((rgb[:, 32:] - dark)[:, near:far] ** 2).mean() for rgb in (ours, bilinear)]
+        assert errors[0] < errors[1]
 
 
 def test_missing_readings_are_filled_and_a_hot_pixel_stays_local():

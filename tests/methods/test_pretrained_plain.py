@@ -55,6 +55,38 @@ def test_slices_that_are_alike_help_each_other_and_others_stay_apart():
     assert abs(gain(np.array(unrelated))) < 0.1
 
 
+@pytest.mark.parametrize("depth", [3, 6])
+def test_slices_whose_edges_move_lose_nothing_and_a_smooth_volume_gains(depth):
+    rng = np.random.default_rng(1)
+    blobs = ndimage.gaussian_filter(rng.normal(size=(depth, 64, 64)), (1.5, 2, 2)) > 0
+    spots = ndimage.gaussian_filter(1.0 * (rng.random(blobs.shape) < 0.004), (2, 1.2, 1.2))
+    sharp = ndimage.gaussian_filter(0.6 * blobs, 0.6)
+    for clean, sigma, least in ((sharp, 0.03, -0.1), (spots / spots.max(), 0.1, 1)):
+        stack = noisy(clean, sigma)
+        apart = np.array([denoise(each, sigma=sigma) for each in stack])
+        assert cpsnr(denoise(stack, sigma=sigma), clean, 1) > cpsnr(apart, clean, 1) + least
+
+
+@pytest.mark.parametrize("sigma", [0.002, 0.005, 0.02])
+def test_colour_with_little_noise_is_improved(sigma):
+    image = noisy(COLOUR, sigma)
+    assert cpsnr(denoise(image, sigma=sigma), COLOUR) > cpsnr(image, COLOUR)
+
+
+def test_a_noiseless_channel_does_not_silence_the_others():
+    sigma = np.array([0, 0.03, 0.03])
+    image = COLOUR + sigma * np.random.default_rng(0).normal(size=COLOUR.shape)
+    result = denoise(image, sigma=sigma)
+    np.testing.assert_allclose(result[..., 0], COLOUR[..., 0], atol=1e-3)
+    assert cpsnr(result, COLOUR) > cpsnr(image, COLOUR) + 2
+
+
+def test_a_wide_hole_is_filled_from_around_it():
+    image = noisy(np.full((100, 100), 0.6), 0.02)
+    image[15:85, 15:85] = np.nan
+    np.testing.assert_allclose(denoise(image, sigma=0.02), 0.6, atol=0.03)
+
+
 def test_volumes_do_not_mix():
     volumes = noisy(np.broadcast_to(GREY[:24, :24], (2, 3, 24, 24)))
     np.testing.assert_allclose(

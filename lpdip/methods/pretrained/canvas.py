@@ -1,7 +1,7 @@
 """Running the network on a tile: its readings go onto a canvas, and its result comes back off."""
 
-import contextlib
-from collections.abc import Iterator
+import weakref
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,6 @@ class Canvas:
         self._forward = kernels.graph([self.restoring.forward])
 
     def add_result(self, image: Array, evidence: Evidence, view: View) -> None:
-        """Add the restored tile to `image`, which is (height, width, 1 or 3)."""
         kernels, restoring, (rows, columns, readings) = self.kernels, self.restoring, self.shape
         placed = *view, rows, columns, *image.shape[:2]
         stride = 3 if evidence.responses.ndim == 3 else 0
@@ -58,30 +57,36 @@ class Canvas:
         kernels.each(_take_off, rows * columns, image, restoring.rgb, image.shape[2], *placed)()
 
 
-_kept: dict[tuple[Weights, tuple[int, int, int]], Canvas] = {}  # the last, unless it is in use
+_kept: dict[Any, Canvas] = {}  # the last one that was used, unless it is in use again
 
 
-@contextlib.contextmanager
-def canvas_for(
-    weights: Weights, height: int, width: int, readings: int, kernels: Kernels
-) -> Iterator[Canvas]:
-    """A canvas of at least this size, which is the last call's if that was alike.
+@dataclass(frozen=True, eq=False)
+class Runner:
+    """Runs a network on the tiles of one frame, and keeps its plan from each to the next.
 
-    Planning and fresh memory cost more than restoring a small image. A GPU's plan belongs to its
-    job's stream, so only the CPU's is kept.
+    Planning and fresh memory cost more than restoring a small image. So on the CPU, a small
+    canvas outlives its runner, for the next call. A GPU's plan belongs to its job's stream.
     """
-    multiple = weights.design.multiple
-    shape = -(-height // multiple) * multiple, -(-width // multiple) * multiple, readings
-    is_kept = kernels.device == "cpu" and shape[0] * shape[1] <= MOST_KEPT_PIXELS
-    canvas = _kept.pop((weights, shape), None) if is_kept else None
-    if canvas is None:
+
+    weights: Weights
+
+    def add_result(self, image: Array, evidence: Evidence, view: View, kernels: Kernels) -> None:
+        """Add the restored tile to `image`, which is (height, width, 1 or 3)."""
+        multiple, (height, width) = self.weights.design.multiple, image.shape[:2]
+        sides = (height + view.top, width + view.left)[:: -1 if view.transposed else 1]
+        rows, columns = (-(-length // multiple) * multiple for length in sides)
+        shape = rows, columns, evidence.readings.size // (height * width)
+        is_cpu = kernels.device == "cpu"
+        key = self.weights, shape, None if is_cpu else kernels
+        if (canvas := _kept.pop(key, None)) is None:
+            _kept.clear()
+            # It may pass to another thread, so it must not share this job's scratch memory.
+            canvas = Canvas(self.weights, shape, open_kernels("cpu") if is_cpu else kernels)
+        canvas.add_result(image, evidence, view)
         _kept.clear()
-        # A kept canvas may pass to another thread, so it must not share this job's scratch memory.
-        canvas = Canvas(weights, shape, open_kernels("cpu") if is_kept else kernels)
-    yield canvas
-    if is_kept:
-        _kept.clear()
-        _kept[weights, shape] = canvas
+        _kept[key] = canvas
+        if not is_cpu or rows * columns > MOST_KEPT_PIXELS:
+            weakref.finalize(self, _kept.pop, key, None)
 
 
 @formula

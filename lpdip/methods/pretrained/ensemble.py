@@ -1,13 +1,11 @@
 """Restoring a mosaic's tile as the mean of the network's results for its flips and turns."""
 
 import functools
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.methods.pretrained.canvas import Evidence, View, canvas_for
-from lpdip.methods.pretrained.model import Weights
+from lpdip.methods.pretrained.canvas import Evidence, Runner, View
 from lpdip.methods.protocol import Report, Tile
 from lpdip_kernels import Array, Kernels
 
@@ -23,7 +21,7 @@ class Ensemble:
     tile is cut on the same grid.
     """
 
-    weights: Weights
+    runner: Runner
     views: int
     parity: tuple[int, int]
 
@@ -35,19 +33,9 @@ class Ensemble:
             sigma, gain = sigma * correlation, gain * correlation**2
         evidence = Evidence(tile.readings, tile.present, sigma, gain, tile.responses)
         top, left = self.parity
-        views = [
-            view._replace(top=top ^ view.flip_rows, left=left ^ view.flip_columns)
-            for view in sorted(VIEWS[: self.views])
-        ]
-        height = tile.shape[0] + max(view.top for view in views)
-        width = tile.shape[1] + max(view.left for view in views)
-        total, done = kernels.xp.zeros(tile.image_shape, np.float32), 0
-        for transposed, alike in itertools.groupby(views, lambda view: view.transposed):
-            rows, columns = (width, height) if transposed else (height, width)
-            with canvas_for(self.weights, rows, columns, 1, kernels) as canvas:
-                for view in alike:
-                    canvas.add_result(total, evidence, view)
-                    done += 1
-                    report(done, self.views, functools.partial(total.__truediv__, done))
-            del canvas  # so that two never hold their memory at once
-        return total if done == 1 else total / done
+        total = kernels.xp.zeros(tile.image_shape, np.float32)
+        for done, view in enumerate(sorted(VIEWS[: self.views]), 1):
+            view = view._replace(top=top ^ view.flip_rows, left=left ^ view.flip_columns)
+            self.runner.add_result(total, evidence, view, kernels)
+            report(done, self.views, functools.partial(total.__truediv__, done))
+        return total if self.views == 1 else total / self.views

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from lpdip.methods.pretrained.canvas import Runner
 from lpdip.methods.pretrained.ensemble import Ensemble
 from lpdip.methods.pretrained.model import Weights
 from lpdip.methods.pretrained.step import TrainingStep
@@ -45,7 +46,8 @@ def fitted(
         truths.append(kernels.to_host(teach(part.load(kernels), kernels, rng, unreported)))
         report(len(truths), total)
 
-    network, cfa = ensemble.weights.network(kernels), parts[0].cfa
+    weights = ensemble.runner.weights
+    network, cfa = weights.network(kernels), parts[0].cfa
     assert cfa is not None
     scenes = Scenes(truths, 1, Sensors([cfa], [1]), SIDE)
     sites = site_table(cfa, *observation.typical_noise())
@@ -60,4 +62,4 @@ def fitted(
         adam.rate.fill(RATE * min(1, (step + 1) / 5, 2 * (1 - step / steps)))
         learn()
         report(len(parts) + step + 1, total)
-    return dataclasses.replace(ensemble, weights=Weights.of(ensemble.weights.design, network))
+    return dataclasses.replace(ensemble, runner=Runner(Weights.of(weights.design, network)))

@@ -11,14 +11,11 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.methods.pretrained import fit
+from lpdip.methods.pretrained.canvas import Runner
+from lpdip.methods.pretrained.choice import restorer_for
 from lpdip.methods.pretrained.ensemble import VIEWS, Ensemble
 from lpdip.methods.pretrained.model import SHIPPED, Weights
-from lpdip.methods.pretrained.plain import Denoiser
-from lpdip.methods.pretrained.planes import Basis
-from lpdip.methods.pretrained.splitting import Splitting
 from lpdip.methods.protocol import Layout, Observation, Report, Restorer
-from lpdip.operators import Identity
-from lpdip.sensor.opponent import opponent_basis
 from lpdip.sensor.sites import redness
 from lpdip_kernels import Kernels
 
@@ -26,8 +23,6 @@ VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total belo
 TILE_SIDE = 896
 LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
 BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 60
-SAMPLED_PIXELS, SAMPLE_SIDE = 2**15, 48
-MOSTLY_WHOLE = 0.9  # with a smaller share of their readings, three channels count as colour
 
 FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
 LEAST_NOISE = 0.01  # of white; without noise the fit gains on average, but harms some images
@@ -39,7 +34,7 @@ class Pretrained:
     """A trained network that takes the filter array and the noise level as inputs.
 
     By default a mosaic, a grey image or a colour image takes one pass. Other channels take one
-    each, and readings through another operator take ten times as many, by plug and play.
+    or two each, and readings through another operator take ten times as many, by plug and play.
 
     The fit, which is for mosaics, restores one, takes that result as the truth, reads it again at
     other offsets with fresh noise, and trains on those readings. Its cost does not grow with size.
@@ -110,10 +105,11 @@ class Pretrained:
     def prepare(
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
+        runner = Runner(self._trained)
         if observation.cfa is None:
-            return _plain_restorer(observation, self._trained, kernels)
+            return restorer_for(observation, runner, kernels)
         parity = divmod(int(redness(observation.cfa).argmax()), 2)
-        ensemble = Ensemble(self._trained, self._views(observation), parity)
+        ensemble = Ensemble(runner, self._views(observation), parity)
         if steps := self._steps(observation):
             return fit.fitted(ensemble, observation, steps, kernels, rng, report)
         return ensemble
@@ -146,23 +142,3 @@ class Pretrained:
 @functools.lru_cache(maxsize=2)
 def _loaded(path: str, *version: int) -> Weights:
     return Weights.load(path)
-
-
-def _plain_restorer(observation: Observation, weights: Weights, kernels: Kernels) -> Restorer:
-    """Whatever depends on the picture is settled here, so that all tiles are restored alike."""
-    channels, is_plain = observation.image_shape[2], isinstance(observation.operator, Identity)
-    if is_plain and channels == 1:
-        return Denoiser(weights, None)
-    samples = [part.load(kernels) for part in observation.windows(SAMPLED_PIXELS, SAMPLE_SIDE)]
-    if observation.operator.reach is None:  # the readings need not have the image's channels
-        basis = Basis(opponent_basis(channels), np.ones(channels))
-    else:
-        basis = Basis.of(samples)
-    # Merged frames have gaps in each colour, which only the others can fill.
-    is_sparse = np.mean([float(tile.present.mean()) for tile in samples]) < MOSTLY_WHOLE
-    at_once = channels == 1 or basis.is_colour or (channels == 3 and is_sparse)
-    if is_plain:
-        return Denoiser(weights, None if at_once else basis)
-    denoiser = Denoiser(weights, None if at_once else Basis(basis.rows, np.ones(channels)))
-    read = np.concatenate([kernels.to_host(tile.readings[tile.present > 0]) for tile in samples])
-    return Splitting(denoiser, float(read.std()) if len(read) and np.ptp(read) else 1.0)

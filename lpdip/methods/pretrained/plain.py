@@ -1,15 +1,16 @@
-"""Denoising a plain image: grey and colour in one pass, and other channels in one pass each."""
+"""Denoising a plain image, whose pixels are read in every channel.
 
-import contextlib
+Grey and colour take one pass. There are three ways to show the network other channels, or the
+slices of a volume: `apart`, `in_threes` and `ByPlanes`.
+"""
+
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.methods.pretrained.canvas import Canvas, Evidence, View, canvas_for
-from lpdip.methods.pretrained.model import Weights
+from lpdip.methods.pretrained.canvas import Evidence, Runner, View
 from lpdip.methods.pretrained.planes import Basis
 from lpdip.methods.protocol import Report, Tile
 from lpdip.smoothing import gaussian, smoothed
@@ -19,62 +20,106 @@ WINDOW = 1.5  # pixels, over which readings are averaged to tell their shot nois
 LEAST_COVER = 1e-3  # of that window; the network fills in only pixels that have more
 CLEAR = np.full((1, 3), 1 / 3)  # a grey pixel's response
 
+Way = Callable[[Runner, Tile, View], Array]
+
 
 @dataclass(frozen=True, eq=False)
 class Denoiser:
-    """Restores a tile whose operator is the identity. Without a `basis` it is grey or colour."""
+    """Restores a tile whose operator is the identity, as a weighted mean of some ways' results."""
 
-    weights: Weights
-    basis: Basis | None
+    runner: Runner
+    shares: dict[Way, float]
 
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
-        with self.planned(tile.image_shape, kernels) as denoise:
-            return denoise(tile if tile.present.all() else self._filled(tile), View())
+        return self.denoised(without_holes(tile), View())
 
-    @contextlib.contextmanager
-    def planned(
-        self, shape: tuple[int, ...], kernels: Kernels
-    ) -> Iterator[Callable[[Tile, View], Array]]:
-        """A function that denoises any number of tiles of one `shape`, with one plan."""
-        readings = 1 if self.basis else shape[2]
-        with canvas_for(self.weights, shape[0], shape[1], readings, kernels) as canvas:
-            yield functools.partial(self._by_planes if self.basis else _at_once, canvas)
+    def denoised(self, tile: Tile, view: View) -> Array:
+        total = None
+        for way, share in self.shares.items():
+            image = way(self.runner, tile, view)
+            if share != 1:
+                image *= share
+            total = image if total is None else total + image
+        return total
 
-    def _filled(self, tile: Tile) -> Tile:
-        """`tile`, with local means in the gaps that the network cannot fill itself."""
-        xp, is_missing = tile.kernels.xp, tile.present == 0
-        if self.basis is None:
-            is_missing &= smoothed(tile.kernels, tile.present, gaussian(WINDOW)) < LEAST_COVER
-            if not is_missing.any():
-                return tile
-        readings = xp.where(is_missing, local_mean(tile), tile.readings)
-        return dataclasses.replace(tile, readings=readings, present=tile.present + is_missing)
 
-    def _by_planes(self, canvas: Canvas, tile: Tile, view: View) -> Array:
-        kernels, basis = tile.kernels, self.basis
-        assert basis is not None
-        xp, clear = kernels.xp, kernels.asarray(CLEAR, np.float32)
-        variance = tile.variance(local_mean(tile) if tile.gain.any() else tile.readings)
-        planes = basis.to_planes(tile.readings, kernels)
-        sigmas = xp.sqrt(basis.variances(variance, kernels))
-        results = xp.zeros_like(planes)
-        ones, zeros = xp.ones_like(planes[0]), xp.zeros_like(planes[0])
+def at_once(runner: Runner, tile: Tile, view: View) -> Array:
+    """One channel as a grey image, or three as a colour one."""
+    is_grey = tile.image_shape[2] == 1
+    responses = tile.kernels.asarray(CLEAR if is_grey else np.eye(3), np.float32)
+    correlation = tile.correlation[0], 0 if is_grey else tile.correlation[1]
+    evidence = Evidence(tile.readings, tile.present, tile.sigma, tile.gain, responses, correlation)
+    image = tile.kernels.xp.zeros(tile.image_shape, np.float32)
+    runner.add_result(image, evidence, view, tile.kernels)
+    return image
+
+
+def apart(runner: Runner, tile: Tile, view: View) -> Array:
+    """Each channel as a grey image."""
+    image = tile.kernels.xp.empty(tile.image_shape, np.float32)
+    for channel in range(image.shape[2]):
+        own = slice(channel, channel + 1)
+        image[..., own] = at_once(runner, _some_channels(tile, own), view)
+    return image
+
+
+def in_threes(runner: Runner, tile: Tile, view: View) -> Array:
+    """Each three neighbouring channels as a colour image. The middle one gains the most."""
+    image, totals = (
+        tile.kernels.xp.zeros(tile.image_shape, np.float32),
+        np.zeros(tile.image_shape[2]),
+    )
+    weights = np.array([1, 2, 1])
+    for first in range(len(totals) - 2):
+        own = slice(first, first + 3)
+        result = at_once(runner, _some_channels(tile, own), view)
+        image[..., own] += result * tile.kernels.asarray(weights, np.float32)
+        totals[own] += weights
+    return image / tile.kernels.asarray(totals, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class ByPlanes:
+    """Each plane of a `basis` as a grey image."""
+
+    basis: Basis
+
+    def __call__(self, runner: Runner, tile: Tile, view: View) -> Array:
+        kernels, basis, xp = tile.kernels, self.basis, tile.kernels.xp
+        is_whole = tile.present.all()
+        signal = local_mean(tile) if tile.gain.any() or not is_whole else tile.readings
+        readings = tile.readings if is_whole else xp.where(tile.present > 0, tile.readings, signal)
+        planes = basis.to_planes(readings, kernels)
+        sigmas = xp.sqrt(basis.variances(tile.variance(signal), kernels))
+        results, ones, zeros = (
+            xp.zeros_like(planes),
+            xp.ones_like(planes[0]),
+            xp.zeros_like(planes[0]),
+        )
+        clear = kernels.asarray(CLEAR, np.float32)
         for n, correlation in enumerate(basis.correlations(tile.correlation)):
             evidence = Evidence(planes[n], ones, sigmas[n], zeros, clear, (correlation, 0))
-            canvas.add_result(results[n, ..., None], evidence, view)
+            runner.add_result(results[n, ..., None], evidence, view, kernels)
         return basis.to_channels(results, kernels)
 
 
-def _at_once(canvas: Canvas, tile: Tile, view: View) -> Array:
-    kernels, is_grey = tile.kernels, tile.image_shape[2] == 1
-    responses = kernels.asarray(CLEAR if is_grey else np.eye(3), np.float32)
-    correlation = tile.correlation[0], 0 if is_grey else tile.correlation[1]
-    image = kernels.xp.zeros(tile.image_shape, np.float32)
-    read = tile.readings, tile.present, tile.sigma, tile.gain
-    canvas.add_result(image, Evidence(*read, responses, correlation), view)
-    return image
+def _some_channels(tile: Tile, own: slice) -> Tile:
+    names = "readings", "present", "sigma", "gain"
+    arrays = {name: tile.kernels.asarray(getattr(tile, name)[..., own]) for name in names}
+    return dataclasses.replace(tile, **arrays)
+
+
+def without_holes(tile: Tile) -> Tile:
+    """`tile`, with local means in the gaps that are too wide for the network to fill."""
+    if tile.present.all():
+        return tile
+    is_hole = smoothed(tile.kernels, tile.present, gaussian(WINDOW)) < LEAST_COVER
+    if not is_hole.any():
+        return tile
+    readings = tile.kernels.xp.where(is_hole, local_mean(tile), tile.readings)
+    return dataclasses.replace(tile, readings=readings, present=tile.present + is_hole)
 
 
 def local_mean(tile: Tile) -> Array:

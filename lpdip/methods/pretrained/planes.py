@@ -24,6 +24,7 @@ class Basis:
 
     rows: np.ndarray
     scales: np.ndarray
+    is_even: bool = True  # whether the channels have about the same noise
 
     @classmethod
     def of(cls, samples: Sequence[Tile]) -> "Basis":
@@ -36,6 +37,7 @@ class Basis:
         seen = present.reshape(-1, channels)
         noise = np.einsum("pc,pc->c", variance.reshape(seen.shape), seen).astype(float)
         scales = np.sqrt(noise / (np.ones(len(seen), np.float32) @ seen).clip(1))
+        is_even = bool(MOST_UNEQUAL * scales.min() >= scales.max())
         scales = scales / scales.max() if scales.min() > 1e-3 * scales.max() else np.ones(channels)
 
         covariance = np.zeros((channels, channels))
@@ -53,13 +55,12 @@ class Basis:
         sizes = np.sqrt(abs(np.diag(covariance)))
         covariance *= abs(covariance) > LEAST_CORRELATION * np.outer(sizes, sizes)
         rows = np.linalg.eigh(covariance)[1].T[::-1]
-        return cls(rows * np.where(rows.sum(axis=1, keepdims=True) < 0, -1, 1), scales)
+        return cls(rows * np.where(rows.sum(axis=1, keepdims=True) < 0, -1, 1), scales, is_even)
 
     @property
     def is_colour(self) -> bool:
         """Whether the channels are like red, green and blue: three that share their detail."""
-        is_shared = len(self.rows) == 3 and self.rows[0].min() > 0
-        return bool(is_shared and MOST_UNEQUAL * self.scales.min() > 1)
+        return len(self.rows) == 3 and self.is_even and bool(self.rows[0].min() > 0)
 
     def to_planes(self, image: Array, kernels: Kernels) -> Array:
         """(planes, height, width), from (height, width, channels)."""

@@ -3,6 +3,9 @@
 Half-quadratic splitting alternates, for a level s that falls from round to round,
 
     x = argmin Σ (A x − readings)² / σ² + COUPLING ‖x − z‖² / s²,        z = denoise(x, s).
+
+Two terms let ten rounds go further: momentum on z, and a share of ADMM's dual variable, which is
+what the denoiser last removed.
 """
 
 from dataclasses import dataclass
@@ -16,8 +19,8 @@ from lpdip.operators import Identity
 from lpdip_kernels import Array, Kernels
 
 ROUNDS = 10
-COUPLING = 0.14
-FIRST_LEVEL, LAST_LEVEL = 0.6, 0.03  # of the readings' contrast; the last adds to the noise
+COUPLING, MOMENTUM, MEMORY = 0.2, 0.5, 0.4
+FIRST_LEVEL, LAST_LEVEL = 0.6, 0.1  # of the readings' contrast; the last adds to the noise
 LEAST_NOISE = 0.002  # of that contrast: exact readings would amplify any error in the operator
 ITERATIONS = 12  # of conjugate gradients in a round, each of which starts from the last
 
@@ -44,13 +47,16 @@ class Splitting:
         solve = _DataStep(tile, trust)
         change = zeros = xp.zeros(tile.image_shape, np.float32)
         image, ones = tile.backprojected(signal) / norm**2 if is_local else zeros, zeros + 1
-        with self.denoiser.planned(tile.image_shape, kernels) as denoise:
-            for done, level in enumerate(levels):
-                change = solve(image, COUPLING / level, change)
-                noisy = Tile(image + change, ones, ones * level**0.5, zeros, Identity(), kernels)
-                # Flipping from round to round keeps the network's own errors from adding up.
-                image = denoise(noisy, View(0, done & 1, done >> 1 & 1))
-                report(done + 1, ROUNDS, lambda image=image: image)  # type: ignore[misc]
+        before, dual = image, zeros
+        for done, level in enumerate(levels):
+            start, before = image + MOMENTUM * (image - before) - dual, image
+            change = solve(start, COUPLING / level, change)
+            fitted = start + change + dual
+            noisy = Tile(fitted, ones, ones * level**0.5, zeros, Identity(), kernels)
+            # Flipping from round to round keeps the network's own errors from adding up.
+            image = self.denoiser.denoised(noisy, View(0, done & 1, done >> 1 & 1))
+            dual = MEMORY * levels[1] / levels[0] * (fitted - image)
+            report(done + 1, ROUNDS, lambda image=image: image)  # type: ignore[misc]
         return image
 
 
