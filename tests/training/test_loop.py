@@ -33,6 +33,15 @@ def test_training_learns_and_its_weights_restore(tmp_path):
     assert further.scores == pytest.approx(late.scores, abs=0.05)
 
 
+def test_a_run_for_every_array_also_learns_grey_and_colour_and_one_for_an_array_does_not(tmp_path):
+    larger = {**SMALL, "design": Design((32,), (1,), (0,)), "batch": 16, "cfa": None, "rate": 0.02}
+    early, late = (train(IMAGES, tmp_path / "w.npz", steps=n, **larger).scores for n in (1, 300))
+    assert all(late[name] > early[name] + 1 for name in ("grey σ=25", "colour σ=25"))
+    train(IMAGES, tmp_path / "w.npz", steps=1, **SMALL)
+    with pytest.raises(ValueError, match="mosaics alone"):
+        lpdip.denoise(IMAGES[0], method=lpdip.Pretrained(tmp_path / "w.npz"))
+
+
 def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, device):
     settings = {**SMALL, "steps": 3, "device": device}
     train(IMAGES, tmp_path / "whole.npz", **settings)

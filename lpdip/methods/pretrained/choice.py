@@ -29,7 +29,8 @@ from lpdip.sensor.opponent import opponent_basis
 from lpdip_kernels import Kernels
 
 SAMPLED_PIXELS, SAMPLE_SIDE = 2**15, 48
-MOSTLY_WHOLE = 0.9  # a share of the readings
+MOSTLY_WHOLE = 0.99  # a share of the readings
+CLEAR = 20  # from this clarity on, three passes keep a colour image's faint detail better than one
 TRIAL_PIXELS = 4 * SAMPLE_SIDE**2
 NUDGE = 0.1  # in deviations of the noise, to see how far a result follows the readings
 PRICE = 0.003  # of using a second way, as a share of the noise's variance
@@ -47,13 +48,15 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
     else:
         basis = Basis.of(samples)
     if is_plain:
-        # Gaps in one colour are filled best from the others.
-        is_sparse = np.mean([float(tile.present.mean()) for tile in samples]) < MOSTLY_WHOLE
-        is_colour = basis.is_colour or (channels == 3 and is_sparse and basis.is_even)
-        if is_colour and not observation.is_stack:
-            return whole
-        ways = [apart, ByPlanes(basis), in_threes][: min(channels, 3)]
-        return Denoiser(runner, _best_shares(ways, runner, _trial(samples)))
+        if channels == 3 and not observation.is_stack:
+            # Gaps in one colour are filled best from the others.
+            is_sparse = np.mean([float(tile.present.mean()) for tile in samples]) < MOSTLY_WHOLE
+            if is_sparse and basis.is_even:
+                return whole
+            if basis.is_colour:
+                return Denoiser(runner, {ByPlanes(basis): 1}) if basis.clarity > CLEAR else whole
+        ways: list[Way] = [apart, ByPlanes(basis), in_threes]
+        return Denoiser(runner, _best_shares(ways[:channels], runner, _trial(samples)))
     if channels > 1 and not basis.is_colour:
         whole = Denoiser(runner, {ByPlanes(Basis(basis.rows, np.ones(channels))): 1})
     read = np.concatenate([kernels.to_host(tile.readings[tile.present > 0]) for tile in samples])
@@ -86,9 +89,9 @@ def _best_shares(ways: Sequence[Way], runner: Runner, tile: Tile) -> dict[Way, f
     """The way, or the mean of two, with the least estimated error on `tile`."""
     kernels = tile.kernels
     deviation = kernels.to_host(kernels.xp.sqrt(tile.variance(local_mean(tile))) * tile.present)
-    if not (is_noisy := deviation > 0).any():
-        return {ways[0]: 1}
-    probe = np.random.default_rng(0).choice(np.float32([-1, 1]), deviation.shape)
+    if not (is_noisy := deviation > 0).any(axis=(0, 1)).all():
+        return {apart: 1}  # which leaves a noiseless channel as it is
+    probe = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), deviation.shape)
     nudge = kernels.asarray(NUDGE * probe * deviation)
     nudged = dataclasses.replace(tile, readings=tile.readings + nudge)
     changes, divergences = [], []

@@ -25,6 +25,7 @@ class Basis:
     rows: np.ndarray
     scales: np.ndarray
     is_even: bool = True  # whether the channels have about the same noise
+    clarity: float = 0.0  # the energy of the first plane's detail, over that of the noise
 
     @classmethod
     def of(cls, samples: Sequence[Tile]) -> "Basis":
@@ -51,11 +52,14 @@ class Basis:
         cosines = opponent_basis(channels)
         prior = cosines.T * 0.5 ** np.arange(channels) @ cosines
         covariance = (covariance + covariance.T) / (2 * np.outer(scales, scales))
-        covariance += 4 * PRIOR * noise.sum() / (scales @ scales) * prior
+        in_steps = 4 * noise.sum() / (scales @ scales)
+        covariance += PRIOR * in_steps * prior
         sizes = np.sqrt(abs(np.diag(covariance)))
         covariance *= abs(covariance) > LEAST_CORRELATION * np.outer(sizes, sizes)
-        rows = np.linalg.eigh(covariance)[1].T[::-1]
-        return cls(rows * np.where(rows.sum(axis=1, keepdims=True) < 0, -1, 1), scales, is_even)
+        energies, columns = np.linalg.eigh(covariance)
+        rows = (columns * np.where(columns.sum(axis=0) < 0, -1, 1)).T[::-1]
+        clarity = energies[-1] / (in_steps * samples[0].correlation[0] ** 2 + 1e-30)
+        return cls(rows, scales, is_even, float(clarity))
 
     @property
     def is_colour(self) -> bool:
