@@ -19,6 +19,7 @@ from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms, Schedule, TVBatch
 
 GROWTH = 0.33  # of 1/τ an iteration
 QUICK_GROWTH, QUICK_BELOW = 0.5, 12.0  # on a curved ball, from a 1/τ that means local smoothing
+BOX_GROWTH = 0.17  # at p = 1
 RELAXATION = 1.9
 RESTART_AT = 100.0  # the first 1/τ at which a problem restarts
 EARLY = 64  # iterations, before any restart
@@ -92,7 +93,8 @@ def longest_sigma_tau(weights: np.ndarray) -> np.ndarray:
 
 def schedules(problems: Problems, inverse_tau: np.ndarray) -> np.ndarray:
     """A `Schedule` for each problem that starts with this step."""
-    growth = np.where((inverse_tau < QUICK_BELOW) & ~problems.has_faces, QUICK_GROWTH, GROWTH)
+    is_quick = (inverse_tau < QUICK_BELOW) & ~problems.has_faces
+    growth = np.where(is_quick, QUICK_GROWTH, np.where(problems.p == 1, BOX_GROWTH, GROWTH))
     rho = np.full(len(growth), RELAXATION)
     return np.array(Schedule(inverse_tau, growth, longest_sigma_tau(problems.weights), rho)).T
 

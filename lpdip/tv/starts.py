@@ -27,6 +27,10 @@ def smoothing_length(kernels: Kernels, targets: Array, problems: Problems) -> np
     return problems.weights.sum(axis=1) / np.maximum(roughness, problems.spread / 100 + 1e-30)
 
 
+def _cold_inverse_tau(problems: Problems, length: np.ndarray) -> np.ndarray:
+    return length.clip(0.5, WIDE) * np.where(problems.p == 1, 3, 1)
+
+
 def warm_inverse_tau(length: np.ndarray) -> np.ndarray:
     return (4 * length).clip(0.5, 20)
 
@@ -44,7 +48,7 @@ def start_afresh(
     else:
         in_slabs(copy_targets, batch.u)
     halved, wide = np.array(batch.shape) >= SHORTEST_HALVED, length >= WIDE
-    inverse_tau = length.clip(0.5, WIDE)
+    inverse_tau = _cold_inverse_tau(problems, length)
     if math.prod(batch.shape) < FEWEST_PIXELS:
         return inverse_tau
     if coarsened := halved.any() and wide.any():
@@ -54,7 +58,8 @@ def start_afresh(
     easy = dataclasses.replace(problems, p=_nearest_closed_form(problems.p))
     eased = (easy.p != problems.p) & ~wide & (length > 0) & (max_iter > EASY_ITERATIONS)
     if eased.any():
-        table = kernels.asarray(schedules(easy, inverse_tau * eased), batch.u.dtype)
+        table = schedules(easy, _cold_inverse_tau(easy, length) * eased)
+        table = kernels.asarray(table, batch.u.dtype)
         kernels.tv.iterate(dataclasses.replace(batch, p=easy.p, schedules=table), EASY_ITERATIONS)()
     return np.where(eased | wide & coarsened, warm_inverse_tau(length), inverse_tau)
 
