@@ -16,6 +16,7 @@ ROUGHNESS_SAMPLES = 4096
 WIDE = 3.0  # the smoothing length from which a coarser grid pays
 SHORTEST_HALVED, FEWEST_PIXELS = 16, 2048
 EASY_ITERATIONS = 32
+ROUGH = 0.01  # a tol, over the weights' sum, that takes too few iterations for that start to pay
 
 
 def smoothing_length(kernels: Kernels, targets: Array, problems: Problems) -> np.ndarray:
@@ -56,7 +57,8 @@ def start_afresh(
 
     # Iterations at p = 1, 2 or ∞ cost an eighth of others, and the nearest does much the same.
     easy = dataclasses.replace(problems, p=_nearest_closed_form(problems.p))
-    eased = (easy.p != problems.p) & ~wide & (length > 0) & (max_iter > EASY_ITERATIONS)
+    is_long = (problems.tol < ROUGH * problems.weights.sum(axis=1)) & (max_iter > EASY_ITERATIONS)
+    eased = (easy.p != problems.p) & ~wide & is_long
     if eased.any():
         table = schedules(easy, _cold_inverse_tau(easy, length) * eased)
         table = kernels.asarray(table, batch.u.dtype)

@@ -293,6 +293,6 @@ def test_a_start_from_an_easier_p_saves_iterations_and_changes_no_result(monkeyp
 
 def test_an_easier_and_a_coarser_start_leave_each_other_alone():
     kernels, images = open_kernels("cpu"), np.float32([noisy((48, 48))])
-    together = solve(kernels, images, [0.1, 3], 1.5, 1e-2, source=0)
+    together = solve(kernels, images, [0.1, 3], 1.5, 5e-4, source=0)
     for row, alpha in enumerate([0.1, 3]):
-        assert np.array_equal(solve(kernels, images, alpha, 1.5, 1e-2).u[0], together.u[row])
+        assert np.array_equal(solve(kernels, images, alpha, 1.5, 5e-4).u[0], together.u[row])
