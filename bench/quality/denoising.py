@@ -3,12 +3,14 @@
 python -m bench.quality.denoising DATA white       # white noise, on whole test sets
 python -m bench.quality.denoising DATA real        # real cameras and microscopes, with no options
 python -m bench.quality.denoising DATA operators   # beside total variation, on crops
-python -m bench.quality.denoising DATA speed       # beside BM3D, and FFDNet's layers in PyTorch
+python -m bench.quality.denoising DATA stacks      # the gain from neighbouring slices
+python -m bench.quality.denoising DATA speed       # beside BM3D
 """
 
-import itertools
+import functools
 
 import numpy as np
+from scipy import ndimage
 
 import lpdip
 from bench import common
@@ -23,12 +25,13 @@ def noisy(image, sigma, seed):
 
 
 def white(data):
-    print(common.table(["Set", "Noise given", "Noise estimated"], []))
+    print(common.table(["Set", "σ = 25, given", "Estimated", "σ = 5, given", "σ = 50, given"], []))
     for subset in ("set12", "kodak", "mcmaster"):
         scores = []
         for seed, image in enumerate(common.photographs(data, subset).values()):
             clean = image[..., 0] if subset == "set12" else image
-            results = (lpdip.denoise(noisy(clean, SIGMA, seed), sigma=s) for s in (SIGMA, None))
+            cases = (SIGMA, SIGMA), (SIGMA, None), (SIGMA / 5, SIGMA / 5), (2 * SIGMA, 2 * SIGMA)
+            results = (lpdip.denoise(noisy(clean, s, seed), sigma=told) for s, told in cases)
             scores.append([cpsnr(result.clip(0, 1), clean) for result in results])
         print(common.line([subset, *np.mean(scores, axis=0)]), flush=True)
 
@@ -68,32 +71,45 @@ def operators(data):
         print(common.line([name, *np.mean(scores, axis=0)]), flush=True)
 
 
+def stacks(data):
+    """Each volume as a stack, against its slices one by one."""
+    rng, shape = np.random.default_rng(7), (8, 192, 192)
+    grey = next(iter(common.photographs(data, "kodak", 1, shape[1]).values())).mean(axis=2)
+    spots = ndimage.gaussian_filter(rng.random(shape) * (rng.random(shape) < 0.004), (2, 1.2, 1.2))
+    bodies = ndimage.gaussian_filter(rng.normal(size=shape), (4, 2, 2)) > 0
+    volumes = {"Spots, as a microscope sees them": spots / spots.max()}
+    volumes["Bodies with sharp edges"] = ndimage.gaussian_filter(0.6 * bodies, 0.6)
+    for drift in (0, 0.4, 2):
+        slices = [ndimage.shift(grey, drift * n, mode="reflect") for n in range(shape[0])]
+        volumes[f"A photograph that moves {drift} pixels a slice"] = np.array(slices)
+    print(common.table(["Volume", "Gain at σ = 0.03", "At σ = 0.1"], []))
+    for name, clean in volumes.items():
+        gains = []
+        for sigma in (0.03, 0.1):
+            stack = noisy(clean, sigma, 0)
+            apart = np.array([lpdip.denoise(each, sigma=sigma) for each in stack])
+            gains.append(
+                cpsnr(lpdip.denoise(stack, sigma=sigma), clean, 1) - cpsnr(apart, clean, 1)
+            )
+        print(common.line([name, *gains]), flush=True)
+
+
 def speed(data):
     import bm3d
-    import torch
-    from torch import nn
 
-    def ffdnet(channels, width, depth):
-        sizes = [4 * channels + 1, *[width] * (depth - 1), 4 * channels]
-        convs = [nn.Conv2d(a, b, 3, padding=1) for a, b in itertools.pairwise(sizes)]
-        layers = [layer for conv in convs for layer in (conv, nn.ReLU(inplace=True))][:-1]
-        network = nn.Sequential(*layers, nn.PixelShuffle(2)).to(memory_format=torch.channels_last)
-        given = torch.rand(1, sizes[0], 192, 192).to(memory_format=torch.channels_last)
-        return torch.inference_mode()(lambda: network(given))
-
-    colour = noisy(next(iter(common.photographs(data, "kodak", 1, 384).values())), SIGMA, 0)
-    print(common.table(["384×384, seconds", "`denoise`", "BM3D", "FFDNet's layers"], []))
-    for name, image, classic, layers in (
-        ("Grey", colour[..., 1], bm3d.bm3d, ffdnet(1, 64, 15)),
-        ("Colour", colour, bm3d.bm3d_rgb, ffdnet(3, 96, 12)),
+    colour = noisy(next(iter(common.photographs(data, "kodak", 1, 512).values())), SIGMA, 0)
+    print(common.table(["512×512", "`denoise`, s", "BM3D, s", "lpdip's lead"], []))
+    for name, image, peer in (
+        ("Grey", colour[..., 1], bm3d.bm3d),
+        ("Colour", colour, bm3d.bm3d_rgb),
     ):
-        ours = common.best_time(lambda image=image: lpdip.denoise(image), 3)
-        theirs = common.timed(lambda image=image, classic=classic: classic(image, SIGMA))[1]
-        print(common.line([name, ours, theirs, common.best_time(layers, 3)]), flush=True)
+        ours = common.best_time(functools.partial(lpdip.denoise, image))
+        theirs = common.best_time(functools.partial(peer, image, SIGMA), 2, warm_up=False)
+        print(common.line([name, ours, theirs, f"{theirs / ours:.0f}×"], 3), flush=True)
 
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("part", choices=["white", "real", "operators", "speed"])
+    parser.add_argument("part", choices=["white", "real", "operators", "stacks", "speed"])
     options = parser.parse_args()
     globals()[options.part](options.data)

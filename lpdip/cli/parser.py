@@ -204,7 +204,7 @@ def _train(command: Parser) -> None:
     length = command.add_mutually_exclusive_group().add_argument
     length("--steps", type=values.whole(1), metavar="N", help="train for this many steps")
     length("--minutes", type=values.positive, metavar="M", help="or for this long")
-    add("--cfa", help="train for this filter array alone (default: for all)")
+    add("--cfa", help="train for mosaics of this array alone (default: for every job)")
     add("--start", metavar="WEIGHTS", help="begin from this file, or from 'shipped'")
     add("--batch", type=values.whole(1), metavar="N", help="patches a step")
     add("--patch", type=values.whole(8), metavar="N", help="the side of a patch")
