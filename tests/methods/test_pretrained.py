@@ -121,6 +121,13 @@ def test_missing_readings_are_filled_and_a_hot_pixel_stays_local():
     np.testing.assert_allclose(rgb, whole, atol=0.1)
 
 
+def test_a_wide_hole_takes_the_colour_around_it():
+    flat = np.full((120, 120, 3), (0.2, 0.6, 0.4))
+    raw = mosaic(flat, "xtrans", 0.01, rng=0)
+    raw[15:105, 15:105] = np.nan
+    np.testing.assert_allclose(demosaic(raw, "xtrans", QUICK, 0.01), flat, atol=0.03)
+
+
 def test_tiles_equal_the_whole(small_weights):
     raw = mosaic(np.tile(PHOTOGRAPH[:30], (1, 3, 1))[:, :281], "xtrans", 0.05, rng=0)
     method = Pretrained(small_weights, steps=2, views=4)

@@ -73,6 +73,14 @@ def test_colour_with_little_noise_is_improved(sigma):
     assert cpsnr(denoise(image, sigma=sigma), COLOUR) > cpsnr(image, COLOUR)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_checkerboard_of_single_pixels_stays_grey_and_sharp(channels):
+    board = np.indices((40, 40, channels))[:2].sum(axis=0) % 2 * 0.8 + 0.1
+    result = denoise(noisy(board), sigma=0.1, channel_axis=-1)
+    assert (result - board).std() < 0.11
+    assert abs(ndimage.uniform_filter(result, (8, 8, 1)) - 0.5).max() < 0.06
+
+
 def test_a_noiseless_channel_does_not_silence_the_others():
     sigma = np.array([0, 0.03, 0.03])
     image = COLOUR + sigma * np.random.default_rng(0).normal(size=COLOUR.shape)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
+from lpdip.methods.pretrained.holes import local_mean, without_holes
 from lpdip.methods.pretrained.plain import (
     ByPlanes,
     Denoiser,
@@ -18,8 +19,6 @@ from lpdip.methods.pretrained.plain import (
     apart,
     at_once,
     in_threes,
-    local_mean,
-    without_holes,
 )
 from lpdip.methods.pretrained.planes import Basis
 from lpdip.methods.pretrained.splitting import Splitting

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Evidence, Runner, View
+from lpdip.methods.pretrained.holes import without_holes
 from lpdip.methods.protocol import Report, Tile
 from lpdip_kernels import Array, Kernels
 
@@ -28,6 +29,7 @@ class Ensemble:
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
+        tile = without_holes(tile)
         sigma, gain = tile.sigma, tile.gain
         if (correlation := tile.correlation[0]) != 1:
             sigma, gain = sigma * correlation, gain * correlation**2

@@ -11,13 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Evidence, Runner, View
+from lpdip.methods.pretrained.holes import local_mean, without_holes
 from lpdip.methods.pretrained.planes import Basis
+from lpdip.methods.pretrained.residual import return_excess
 from lpdip.methods.protocol import Report, Tile
-from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array, Kernels
 
-WINDOW = 1.5  # pixels, over which readings are averaged to tell their shot noise or fill a gap
-LEAST_COVER = 1e-3  # of that window; the network fills in only pixels that have more
 CLEAR = np.full((1, 3), 1 / 3)  # a grey pixel's response
 
 Way = Callable[[Runner, Tile, View], Array]
@@ -33,7 +32,9 @@ class Denoiser:
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
-        return self.denoised(without_holes(tile), View())
+        image = self.denoised(without_holes(tile), View())
+        return_excess(image, tile)
+        return image
 
     def denoised(self, tile: Tile, view: View) -> Array:
         total = None
@@ -109,27 +110,3 @@ def _some_channels(tile: Tile, own: slice) -> Tile:
     names = "readings", "present", "sigma", "gain"
     arrays = {name: tile.kernels.asarray(getattr(tile, name)[..., own]) for name in names}
     return dataclasses.replace(tile, **arrays)
-
-
-def without_holes(tile: Tile) -> Tile:
-    """`tile`, with local means in the gaps that are too wide for the network to fill."""
-    if tile.present.all():
-        return tile
-    is_hole = smoothed(tile.kernels, tile.present, gaussian(WINDOW)) < LEAST_COVER
-    if not is_hole.any():
-        return tile
-    readings = tile.kernels.xp.where(is_hole, local_mean(tile), tile.readings)
-    return dataclasses.replace(tile, readings=readings, present=tile.present + is_hole)
-
-
-def local_mean(tile: Tile) -> Array:
-    """Of the readings that are present, from as far around as it takes to find some."""
-    kernels, present, is_whole = tile.kernels, tile.present, bool(tile.present.all())
-    mean = 0.0 if is_whole else tile.readings.sum(axis=(0, 1)) / present.sum(axis=(0, 1)).clip(1)
-    for deviation in (WINDOW,) if is_whole else (6 * WINDOW, WINDOW):
-        total, count = (
-            smoothed(kernels, each, gaussian(deviation), "symmetric")
-            for each in (tile.readings, present)
-        )
-        mean = (total + np.float32(1e-4) * mean) / (count + np.float32(1e-4))
-    return mean

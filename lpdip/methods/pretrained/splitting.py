@@ -4,8 +4,8 @@ Half-quadratic splitting alternates, for a level s that falls from round to roun
 
     x = argmin Σ (A x − readings)² / σ² + COUPLING ‖x − z‖² / s²,        z = denoise(x, s).
 
-Two terms let ten rounds go further: momentum on z, and a share of ADMM's dual variable, which is
-what the denoiser last removed.
+Ten rounds go further with a share, `MEMORY`, of ADMM's dual variable, which is what the denoiser
+last removed.
 """
 
 from dataclasses import dataclass
@@ -13,15 +13,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import View
+from lpdip.methods.pretrained.holes import local_mean
 from lpdip.methods.pretrained.least_squares import LeastSquares
-from lpdip.methods.pretrained.plain import Denoiser, local_mean
+from lpdip.methods.pretrained.plain import Denoiser
 from lpdip.methods.protocol import Report, Tile
 from lpdip.operators import Identity
 from lpdip_kernels import Array, Kernels
 
 ROUNDS = 10
-COUPLING, MOMENTUM, MEMORY = 0.2, 0.5, 0.4
-FIRST_LEVEL, LAST_LEVEL = 0.6, 0.1  # of the readings' contrast; the last adds to the noise
+COUPLING, MEMORY = 0.22, 0.5
+FIRST_LEVEL, LAST_LEVEL = 0.6, 0.05  # of the readings' contrast; the last adds to the noise
 LEAST_NOISE = 0.002  # of that contrast: exact readings would amplify any error in the operator
 
 
@@ -47,10 +48,9 @@ class Splitting:
         solve = LeastSquares(tile, trust * np.float32(noise))
         zeros = xp.zeros(tile.image_shape, np.float32)
         image, ones = tile.backprojected(signal) / norm**2 if is_local else zeros, zeros + 1
-        before, dual = image, zeros
+        dual = zeros
         for done, level in enumerate(levels):
-            start, before = image + MOMENTUM * (image - before) - dual, image
-            fitted = solve(start, COUPLING * noise / level) + dual
+            fitted = solve(image - dual, COUPLING * noise / level) + dual
             noisy = Tile(fitted, ones, ones * level**0.5, zeros, Identity(), kernels)
             # Flipping from round to round keeps the network's own errors from adding up.
             image = self.denoiser.denoised(noisy, View(0, done & 1, done >> 1 & 1))
