@@ -153,10 +153,12 @@ def page_name(module_name):
 
 def module_page(module_name):
     things, home = exported(module_name), homes()
+    elsewhere = {other: page_name(other) for other in MODULES if other != module_name}
     yield f"# {module_name}"
     yield from described(importlib.import_module(module_name))
     yield ", ".join(
-        f"[`{name}`]({page_name(home[thing])}#{name.lower()})" for name, thing in things.items()
+        f"[`{name}`]({elsewhere.get(home[thing], '')}#{name.lower()})"
+        for name, thing in things.items()
     )
     for name, thing in things.items():
         if home[thing] == module_name:
