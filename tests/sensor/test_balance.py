@@ -33,3 +33,8 @@ def test_green_flat_black_and_unreadable_scenes_have_no_cast():
     ]:
         assert guessed(raw) is None
     assert guessed(np.full((2, 3), np.nan)) is None
+
+
+def test_white_things_on_a_magenta_ground_are_no_cast():
+    is_white = np.random.default_rng(0).random((12, 12, 1)).repeat(7, 0).repeat(7, 1) > 0.5
+    assert guessed(mosaic(np.where(is_white, 1, (0.6, 0.2, 0.6)), "RGGB")) is None

@@ -11,13 +11,15 @@ from lpdip_kernels import Array, Kernels
 SHORTEST_CELL, BLOCKS_A_SIDE = 6, 16  # a block is 2×2 cells, each of which holds every colour
 WEAKEST = 0.25
 SURELY_A_CAST, USUAL = 0.7, 0.9  # between these shares of green, the guess fades out
+GREEN_LIGHTS = 0.85  # and so it does from this share to 1, on the bright sides of the edges
 
 
 def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
     """The red, green and blue of a grey scene, if a mosaic seems to carry a sensor's green cast.
 
     Methods do best where detail is about as strong in every channel, so the gains are those of
-    the edges. Unlike mean colours, they are near grey even on a lawn.
+    the edges. Unlike mean colours, they are near grey even on a lawn. A cast makes the lights
+    green too, which tells it from white things against magenta ones.
     """
     period = math.lcm(*cfa.tile.shape)  # in whole periods, a slope does not pass for a colour
     side = period * -(-SHORTEST_CELL // period) if period <= 2 * SHORTEST_CELL else SHORTEST_CELL
@@ -26,11 +28,15 @@ def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.nd
     cells = _cell_colours(raw, cfa, noise, side, kernels)
     contrasts = abs(cells - cells.mean(axis=1, keepdims=True)).sum(axis=1)
     # The weaker blocks hold mostly noise.
-    edges = contrasts[np.argsort(-contrasts.sum(axis=1))[: 1 + len(contrasts) // 4]].sum(axis=0)
+    strongest = np.argsort(-contrasts.sum(axis=1))[: 1 + len(contrasts) // 4]
+    edges = contrasts[strongest].sum(axis=0)
     if not edges[1] > 1e-5 * abs(cells).sum():
         return None
     gains = edges / edges[1]
     share = np.interp(gains[::2].max(), (SURELY_A_CAST, USUAL), (1, 0))
+    lights = cells[strongest, cells[strongest, :, 1].argmax(axis=1)].sum(axis=0)
+    if lights[1] > 0:
+        share *= np.interp(lights[::2].max() / lights[1], (GREEN_LIGHTS, 1), (1, 0))
     return gains.clip(min=WEAKEST) ** share if share else None
 
 
