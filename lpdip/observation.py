@@ -177,7 +177,7 @@ class Observation:
             # A tile's shot noise starts at black, so the rest of the offset joins the read noise.
             rest = Noise(offset=rest).maps(readings, **layout)[2]
             sigma = kernels.xp.sqrt((sigma * sigma + gain * rest).clip(0, None))
-        if self.cfa is not None and not (sensitive := self.cfa.filters.any(axis=1)).all():
+        if self.cfa is not None and not (sensitive := abs(self.cfa.filters).sum(axis=1) > 0).all():
             is_read = kernels.asarray(sensitive[self.cfa.indices(self.shape)])
             raw = kernels.xp.where(is_read, raw, raw.dtype.type(np.nan))
         kernels.each(_scaled, raw.size, readings, present, raw, np.float64(1 / self.scale))()

@@ -116,7 +116,7 @@ class Demosaic:
         if file.camera and not (self.settings.keep_defects or np.any(noise.variance(file.white))):
             file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
         file = self._part(replace(file, noise=noise))
-        options = vars(self.settings) | {"sigma": file.noise, "callback": on_step(report)}
+        options = dict(vars(self.settings), sigma=file.noise, callback=on_step(report))
         if own is not None:
             rgb = own(file)
         elif file.is_mosaic:

@@ -24,6 +24,7 @@ from lpdip.strips import for_each_strip, strips
 from lpdip_kernels import Array, Kernels
 
 NOISELESS_DEFECT = 0.1  # of white: what a defect is judged against, where there is no noise
+NOWHERE = np.empty((2, 0), int)
 
 
 class Prepared(NamedTuple):
@@ -45,30 +46,13 @@ def prepare(
     raw: Array, operator: Operator, noise: Noise, gains: np.ndarray | None, keep_defects: bool
 ) -> Prepared:
     """`gains` are the channels of the scene's grey. A mosaic's are guessed, if not given."""
-    hidden, cfa = np.empty((2, 0), int), operator.cfa
     if operator.reach is None:  # a user's own readings need not be a sensor's pixels
-        return Prepared(*in_working_units(raw, operator, noise), hidden)
+        return Prepared(*in_working_units(raw, operator, noise), NOWHERE)
+    frame, cfa = _CopyOnWrite(raw), operator.cfa
     with checks.kernels_beside(raw) as home:
-        frame = _CopyOnWrite(raw)
         if noise.limits[0] > -np.inf or (cfa is None and noise.limits[1] < np.inf):
             _unclip(frame, cfa, noise)
-        # With no noise to judge by, every reading is kept. But a defect would make a mosaic ring,
-        # so it is hidden from the method all the same.
-        is_noisy = not noise.is_zero
-        is_kept = keep_defects or not is_noisy
-        if cfa is not None or not is_kept:
-            white = (
-                0 if is_noisy else white_level(raw, operator.normalised()[0], noise.offset, home)
-            )
-            judged = noise if is_noisy else Noise(NOISELESS_DEFECT * white)
-            balanced = (
-                cfa if cfa is None or gains is None else cfa.with_filters(cfa.filters * gains)
-            )
-            if (defects := defect_places(raw, balanced, judged, home)).size:
-                places = tuple(map(home.asarray, defects))
-                sizes = abs(home.to_host(raw[places]).astype(float))
-                hidden = defects[:, is_kept & (sizes < fill_value(white))]
-                frame.own()[places] = np.nan
+        hidden = _hide_defects(frame, operator, noise, gains, keep_defects, home)
         if cfa is not None:
             _remove_patterns(frame, ..., cfa, noise, home)
             gains = guessed_gains(frame.values, cfa, noise, home) if gains is None else gains
@@ -79,11 +63,7 @@ def prepare(
                 _remove_patterns(frame, (..., channel), ONE_FILTER, own, home)
         if gains is None:
             return Prepared(*in_working_units(frame.values, operator, noise), hidden)
-        frame.own()[...] /= home.asarray(np.tile(gains, (raw.shape[1], 1)), np.float32)
-    levels = {name: getattr(noise, name) / gains for name in BY_COLOUR}
-    noise = dataclasses.replace(noise, **levels, limits=UNLIMITED)
-    observation, units = in_working_units(frame.values, operator, noise)
-    return Prepared(observation, Units(gains[:, None] * units.matrix, gains * units.black), hidden)
+        return Prepared(*_balanced(frame.own(), operator, noise, gains, home), hidden)
 
 
 class _CopyOnWrite:
@@ -96,6 +76,44 @@ class _CopyOnWrite:
         if self.values is self.given:
             self.values = self.given.astype(checks.result_type(self.given), order="C")
         return self.values
+
+
+def _hide_defects(
+    frame: _CopyOnWrite,
+    operator: Operator,
+    noise: Noise,
+    gains: np.ndarray | None,
+    keep_defects: bool,
+    home: Kernels,
+) -> np.ndarray:
+    """Mark them as missing, and return the places of those that the result is to show."""
+    raw, cfa, white = frame.given, operator.cfa, 0.0
+    # With no noise to judge by, every reading is kept. But a defect would make a mosaic ring, so it
+    # is hidden from the method all the same.
+    is_kept = keep_defects or noise.is_zero
+    if cfa is None and is_kept:
+        return NOWHERE
+    if noise.is_zero:
+        white = white_level(raw, operator.normalised()[0], noise.offset, home)
+        noise = Noise(NOISELESS_DEFECT * white)
+    if cfa is not None and gains is not None:
+        cfa = cfa.with_filters(cfa.filters * gains)
+    if not (defects := defect_places(raw, cfa, noise, home)).size:
+        return NOWHERE
+    places = tuple(map(home.asarray, defects))
+    frame.own()[places] = np.nan
+    return defects[:, is_kept & (abs(home.to_host(raw[places]).astype(float)) < fill_value(white))]
+
+
+def _balanced(
+    raw: Array, operator: Operator, noise: Noise, gains: np.ndarray, home: Kernels
+) -> tuple[Observation, Units]:
+    """Divide a plain image by `gains`, in place. A mosaic's gains go into its responses instead."""
+    raw /= home.asarray(np.tile(gains, (raw.shape[1], 1)), raw.dtype)
+    levels = {name: getattr(noise, name) / gains for name in BY_COLOUR}
+    noise = dataclasses.replace(noise, **levels, limits=UNLIMITED)
+    observation, units = in_working_units(raw, operator, noise)
+    return observation, Units(gains[:, None] * units.matrix, gains * units.black)
 
 
 def _of_channel(noise: Noise, channel: int) -> Noise:

@@ -108,6 +108,7 @@ def restore(
         if out is not None:
             _result(out, image.shape, readings)[...] = image
         return image if out is None else out
+    axis: int | None  # of the result's channels
     if operator.cfa is not None:
         source, axis = as_mosaic(readings), _checked_axis(channel_axis, 3) % 3
         stack, (*sides, channels) = (), operator.image_shape(source.shape)

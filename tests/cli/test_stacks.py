@@ -1,12 +1,14 @@
 """`denoise` and `learn` smooth space, and nothing else."""
 
 import json
+import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 import tifffile
 
-from lpdip import denoise_tvp, learn_tvp
+from lpdip import Pretrained, denoise_tvp, learn_tvp
 from lpdip.io import imread, imwrite
 
 GIVEN = "--alpha 8 -p 2 --device cpu"
@@ -88,3 +90,17 @@ def test_a_scan_of_one_bit_stays_one(lpdip):
     imwrite("scan.tif", clean ^ (np.arange(24 * 24).reshape(24, 24) == 50))
     lpdip("denoise scan.tif -o out.tif --alpha 0.5 --device cpu")
     np.testing.assert_array_equal(imread("out.tif"), clean, strict=True)
+
+
+def test_a_stack_needs_little_more_memory_than_itself_and_its_result(lpdip):
+    stack = np.random.default_rng(0).normal(1000, 30, (128, 128, 128)).astype(np.uint16)
+    np.save("a.npy", stack)
+    command = "denoise a.npy -o b.npy -f --sigma 0 --spacing 1,1,1 --method pretrained"
+    with mock.patch.object(Pretrained, "prepare", lambda *_: lambda tile, *_: tile.readings):
+        lpdip(command)  # loads the kernels
+        tracemalloc.start()
+        lpdip(command)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    np.testing.assert_allclose(np.load("b.npy"), stack, rtol=1e-6)
+    assert peak < stack.nbytes + 1.8 * 4 * stack.size
