@@ -17,6 +17,7 @@ from lpdip.sensor import as_noise, find_defects
 from lpdip_kernels import open_kernels
 
 BAYER, ONE_PASS = lpdip.CFA("RGGB"), lpdip.Pretrained()
+LEVELS = {"None": 0, "σ = 3 of 255": 3 / 255, "Middle": common.LEVELS["middle"]}
 
 
 def network_alone(raw, sigma):
@@ -29,7 +30,7 @@ def network_alone(raw, sigma):
 def quality(data):
     images = common.photographs(data, "kodak").values()
     print(common.table(["Noise", "Network alone", "Prepared and finished", "Worst image"], []))
-    for name, sigma in {"none": 0, "σ = 3": 3 / 255, "middle": common.LEVELS["middle"]}.items():
+    for name, sigma in LEVELS.items():
         scores = []
         for seed, image in enumerate(images):
             raw = lpdip.mosaic(image, BAYER, sigma, rng=1000 + seed)
@@ -62,7 +63,7 @@ def defects(_):
 def time(data):
     image = next(iter(common.photographs(data, "kodak").values()))
     print(common.table(["Megapixels", "Preparation, s", "Default run, s", "Share, %"], []))
-    for repeats in (1, 8):
+    for repeats, calls in ((1, 5), (8, 1)):
         raw = lpdip.mosaic(np.tile(image, (repeats, repeats, 1)), BAYER, 0.04, rng=0)
 
         def prepared(raw=raw):
@@ -71,10 +72,13 @@ def time(data):
 
         lpdip.demosaic(raw[:256, :256], BAYER)  # loads the kernels
         part, whole = (
-            common.best_time(prepared, 2),
-            common.timed(lambda r=raw: lpdip.demosaic(r, BAYER))[1],
+            common.best_time(prepared, calls),
+            common.best_time(lambda r=raw: lpdip.demosaic(r, BAYER), calls, warm_up=False),
         )
-        print(common.line([raw.size / 1e6, part, whole, 100 * part / whole]), flush=True)
+        print(
+            common.line([f"{raw.size / 1e6:.1f}", part, whole, f"{100 * part / whole:.0f}"], 3),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
