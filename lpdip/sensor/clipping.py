@@ -2,6 +2,7 @@
 
 import functools
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,14 @@ from lpdip import checks
 from lpdip.sensor.cfa import CFA
 from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array
+from lpdip_kernels.jit import formula
 
 REACH = 7  # pixels on each side: about 50 readings of a Bayer array's rarer colours
 # Noise alone clips at most half of the readings, give or take the window's chance. Beyond that the
 # region is blank or saturated, and the correction fades out.
 MOST_BY_NOISE = 0.62
 SHARES = 256  # steps in the table of depths
+INFINITE_SIZE = np.float32(np.inf).view(np.int32)
 
 
 def unclip(
@@ -53,43 +56,71 @@ def unclip(
         if np.isinf(limit) or not (clipped := (readings >= least) & (readings <= most)).any():
             continue
         with checks.array_module(readings) as xp:
-            share = _local_share(clipped, xp.isfinite(readings), cfa, channel_axis)[clipped]
+            result = result.astype(checks.result_type(readings), copy=result is readings)
+            heights = xp.subtract(readings, limit, dtype=result.dtype)
+            places = xp.unravel_index(xp.flatnonzero(clipped), clipped.shape)
+            heights[places] = 0
+            share, step = _surroundings(heights, places, cfa, channel_axis)
             depth = xp.asarray(_depths())[(SHARES * share + 0.5).astype(np.intp)]
             maps = noise.maps(readings, cfa, channel_axis=channel_axis)
-            sigma, gain, offset = (values[clipped] for values in maps)
+            sigma, gain, offset = (values[places] for values in maps)
             deviation = xp.sqrt(sigma**2 + gain * (limit - offset).clip(0, None))
-            result = result.astype(checks.result_type(readings), copy=result is readings)
-            result[clipped] = limit + outwards * depth * deviation
+            # A rounded reading at the limit also stands for half a step inside it.
+            result[places] = limit + outwards * (depth * deviation - step / 2).clip(0, None)
     return result
 
 
 def mean_before_clipping(mean: np.ndarray, deviation: np.ndarray, floor: float) -> np.ndarray:
     """The mean of a Gaussian that has this `mean` once it is clipped. Light is never negative."""
+    height = np.interp((mean - floor) / deviation, *_lifts(), right=np.inf)
+    return np.minimum(floor + deviation * height, mean)
+
+
+@functools.cache
+def _lifts() -> tuple[np.ndarray, np.ndarray]:
+    """A unit Gaussian's mean height over a floor, after it is clipped there and before."""
     normal, before = NormalDist(), np.linspace(0, 4, 41)
-    after = [normal.pdf(height) + height * normal.cdf(height) for height in before]
-    return np.minimum(
-        floor + deviation * np.interp((mean - floor) / deviation, after, before, right=np.inf), mean
-    )
+    return np.array([normal.pdf(height) + height * normal.cdf(height) for height in before]), before
 
 
-def _local_share(marks: Array, present: Array, cfa: CFA | None, channel_axis: int | None) -> Array:
-    """Around each reading, the share of those of its own colour that are marked."""
-    from lpdip.smoothing import smoothed  # imports the compiler
-
-    with checks.kernels_beside(marks) as kernels:
+def _surroundings(
+    heights: Array, places: tuple[Array, ...], cfa: CFA | None, channel_axis: int | None
+) -> tuple[Array, Array]:
+    """Around some `places`, in their own colour: the share of zero heights, and the least other."""
+    axes = list(range(heights.ndim))
+    if channel_axis is not None:
+        axes.insert(0, axes.pop(channel_axis))
+    heights, places = heights.transpose(axes), tuple(places[axis] for axis in axes)
+    if heights.ndim == 1 + (channel_axis is not None):  # a line
+        heights, places = heights[..., None, :], (*places[:-1], 0 * places[0], places[-1])
+    *stack, rows, columns = heights.shape
+    shape, inner = (*stack, rows + 2 * REACH, columns + 2 * REACH), slice(REACH, -REACH)
+    with checks.kernels_beside(heights) as kernels, np.errstate(over="ignore"):
         xp = kernels.xp
-        both = xp.stack([marks, present], axis=-1)[None]  # so that a line has two axes too
-        axes = list(range(both.ndim - 1))
-        if channel_axis is not None:
-            del axes[1 + channel_axis % marks.ndim]
-        both = xp.moveaxis(both, axes[-2:], (0, 1))
-        share = xp.zeros(both.shape[:-1], np.float32)
-        which = xp.zeros(1, int) if cfa is None else xp.asarray(cfa.indices(marks.shape))[..., None]
-        for colour in range(int(which.max()) + 1):
-            own = (both & (which == colour)[..., None]).astype(np.float32)
-            sums = smoothed(kernels, own, np.ones(2 * REACH + 1))
-            share += own[..., 1] * sums[..., 0] / sums[..., 1].clip(1, None)
-        return xp.moveaxis(share, (0, 1), axes[-2:])[0]
+        sizes, colours = xp.zeros(shape, np.float32), xp.full(shape, -1, np.int32)
+        sizes[..., inner, inner] = abs(heights)
+        own = np.int32(0) if cfa is None else xp.asarray(cfa.indices((rows, columns)), np.int32)
+        colours[..., inner, inner] = xp.where(xp.isfinite(heights), own, np.int32(-1))
+        corners = xp.ravel_multi_index(places, shape)
+        shares, steps = xp.empty((2, len(corners)), np.float32)
+        # As whole numbers, the sizes keep their order, and the search for the least vectorises.
+        arrays = shares, steps.view(np.int32), corners, sizes.view(np.int32), colours
+        kernels.each(_window, len(corners), *arrays, shape[-1])()
+    return shares, steps
+
+
+@formula
+def _window(
+    i: int, shares: Any, steps: Any, corners: Any, sizes: Any, colours: Any, width: int
+) -> None:
+    own, alike, zeros, least = colours[corners[i] + REACH * (width + 1)], 0, 0, INFINITE_SIZE
+    for row in range(2 * REACH + 1):
+        for k in range(corners[i] + row * width, corners[i] + row * width + 2 * REACH + 1):
+            is_alike, size = colours[k] == own, sizes[k]
+            alike += is_alike
+            zeros += is_alike & (size == 0)
+            least = min(least, size if is_alike & (size > 0) else INFINITE_SIZE)
+    shares[i], steps[i] = np.float32(zeros) / np.float32(alike), least
 
 
 @functools.cache

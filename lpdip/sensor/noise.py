@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -203,23 +204,26 @@ def as_noise(sigma: Any, cfa: CFA | int) -> Noise:
 def _levels(values: Any, name: str) -> float | np.ndarray:
     if isinstance(values, str | bool) or values is None:
         raise TypeError(f"{name} must be a number or a sequence of numbers, not {values!r}")
-    levels = checks.real_array(values, name)
-    if levels.ndim > 1:
-        raise ValueError(f"{name} must be one value or one a colour, not of shape {levels.shape}")
-    levels = np.array(levels.tolist(), float)
-    if name == "offset" and not np.isfinite(levels).all():
+    array = checks.real_array(values, name)
+    if array.ndim > 1:
+        raise ValueError(f"{name} must be one value or one a colour, not of shape {array.shape}")
+    numbers = array.ravel().tolist()
+    if name == "offset" and not all(map(math.isfinite, numbers)):
         raise ValueError(f"offset must be finite, not {values}")
-    if name != "offset" and not all(0 <= level < np.inf for level in levels.flat):
+    if name != "offset" and not all(0 <= number < math.inf for number in numbers):
         raise ValueError(f"{name} must be finite and not negative, not {values}")
+    if not array.ndim:
+        return float(numbers[0])
+    levels = np.array(numbers, float)
     levels.flags.writeable = False
-    return levels if levels.ndim else float(levels)
+    return levels
 
 
 def _pair(values: Any, name: str) -> tuple[float, float]:
-    if np.shape(values) not in ((), (2,)):
+    if (shape := np.shape(values)) not in ((), (2,)):
         raise ValueError(f"{name} must be two numbers, not {values!r}")
-    first, second = (checks.real_number(value, name) for value in np.broadcast_to(values, 2))
-    return first, second
+    first, second = values if shape else (values, values)
+    return checks.real_number(first, name), checks.real_number(second, name)
 
 
 def _brief(values: Any) -> str:

@@ -71,6 +71,12 @@ def test_plain_images_are_unclipped_at_both_ends(shape, kernels):
     assert (mended - image).reshape(-1, 3).mean(axis=0) == pytest.approx([0] * 3, abs=1.5)
 
 
+def test_a_rounded_reading_at_the_floor_also_stands_for_half_a_step_above_it():
+    readings = np.random.default_rng(0).normal(1.5, 1.5, (200, 200)).round()
+    mended = unclip(readings.clip(0), Noise(readings.std(), limits=(0, np.inf)))
+    assert mended.mean() == pytest.approx(readings.mean(), abs=0.02)
+
+
 def test_blank_and_saturated_regions_keep_their_value():
     image = np.kron([[0, 255]], np.ones((30, 30), np.uint8))
     mended = unclip(image, Noise(25, limits=(0, 255)))
