@@ -4,7 +4,9 @@
 
 A mosaic is compared with the next frame, aligned tile by tile in whole periods of the array. A
 frame of `pairs/` is compared with the mean of many. Each ratio is of standard deviations, in the
-darkest quarter and in the brightest tenth of the frame, leaving out edges and clipped regions.
+darkest quarter and in the brightest tenth of the frame, leaving out clipped regions. Only the
+tenth of each part with the least fine detail counts, since elsewhere a misalignment by a fraction
+of a pixel adds to the differences. The detail is that of the mean, which is independent of them.
 The first third of each set of pairs helped to design the estimate, and is listed apart.
 """
 
@@ -17,6 +19,7 @@ from bench import common
 
 TILE = 96  # in periods of the array
 PARTS = {"dark": (0, 0.25), "bright": (0.9, 1)}
+FLATTEST = 0.1
 MOSAICS = {
     "M94": ("frames/m94/*.fits", "GRBG"),
     "M27": ("raw/als_M27*.fits", "RGGB"),
@@ -42,19 +45,20 @@ def aligned(moving, fixed):
     return result
 
 
-def ratios(readings, signal, errors, maps):
+def ratios(readings, mean, signal, errors, maps):
     """For each part, the estimated standard deviation over that of `errors`."""
     sigma, gain, offset = maps
     variance = sigma**2 + gain * (signal - offset).clip(0)
     level = signal.mean(axis=2)
-    slope = ndimage.gaussian_gradient_magnitude(level, 1.5)
+    detail = np.square(mean - ndimage.gaussian_filter(mean, 1.5, axes=(0, 1))).mean(axis=2)
+    detail = ndimage.uniform_filter(detail, 5)
     at_limit = (readings == readings.min()) | (readings == readings.max())
     unclipped = ndimage.uniform_filter(at_limit.mean(axis=2), 9) < 0.05
     found = []
     for shares in PARTS.values():
         least, most = np.quantile(level[unclipped], shares)
         part = unclipped & (least <= level) & (level <= most)
-        part &= slope <= np.median(slope[part])
+        part &= detail <= np.quantile(detail[part], FLATTEST)
         squares = errors[part] ** 2
         usual = squares < 50 * np.quantile(squares, 0.68, axis=0)  # not hot pixels or lost stars
         found.append(np.sqrt(variance[part][usual].mean() / squares[usual].mean()))
@@ -65,8 +69,9 @@ def of_mosaics(first, second, cfa):
     first, second = (lpdip.io.imread(path).astype(float) for path in (first, second))
     maps = map(planes, lpdip.estimate_noise(first, cfa).maps(first, lpdip.CFA(cfa)))
     first, second = planes(first), aligned(planes(second), planes(first))
-    signal = ndimage.gaussian_filter((first + second) / 2, 1.5, axes=(0, 1))
-    return ratios(first, signal, (first - second) / np.sqrt(2), maps)
+    mean = (first + second) / 2
+    signal = ndimage.gaussian_filter(mean, 1.5, axes=(0, 1))
+    return ratios(first, mean, signal, (first - second) / np.sqrt(2), maps)
 
 
 def of_pair(path):
@@ -75,7 +80,7 @@ def of_pair(path):
     if noisy.shape[2] == 1:  # each of the microscope's files is scaled on its own
         clean = np.polyval(np.polyfit(clean.ravel(), noisy.ravel(), 1), clean)
     maps = lpdip.estimate_noise(noisy, channel_axis=2).maps(noisy, channel_axis=2)
-    return ratios(noisy, clean, noisy - clean, maps)
+    return ratios(noisy, clean, clean, noisy - clean, maps)
 
 
 def row(name, found):

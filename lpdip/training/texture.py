@@ -4,18 +4,26 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lpdip.sensor.estimation.texture import LAYERS, Weights, forward, neighbours
+from lpdip.sensor.estimation.texture import (
+    LAYERS,
+    ODDS,
+    OF_CELLS,
+    OUTPUTS,
+    Weights,
+    forward,
+    neighbours,
+)
 from lpdip.training.texture_examples import Example
 from lpdip_kernels import open_kernels
 
-WIDTH, HIDDEN, OUTPUTS = 32, 64, 8
+WIDTH, HIDDEN = 32, 64
 BATCH, CELLS = 24, 32  # frames a step, and the cells drawn from each
 RATE, MOMENTUM, DECAY = 0.02, 0.9, 0.06
 LEAST_ERROR = 0.01  # no cell can earn more by being more exact than this
-PLAIN = 3.0  # the weight of the plain error: a likelihood alone would give up on hard frames
-FRAME_WEIGHTS = np.array(
-    [3, 1.5, 0.7, 4, 2], np.float32
-)  # of the frame's labels, beside the cells' mean
+# The weights of a cell's labels, and of their plain errors: a likelihood alone would give up on
+# hard frames. Then those of the frame's labels, beside the cells' mean.
+CELL_WEIGHTS, PLAIN = np.float32([1, 0.4, 1]), np.float32([4, 2, 0])
+FRAME_WEIGHTS = np.float32([3, 1.5, 0.7, 0.5, 0.7, 0.3, 4, 2])
 
 
 def train(
@@ -23,17 +31,28 @@ def train(
     steps: int,
     rng: np.random.Generator,
     report: Callable[[int, float], None] = lambda step, loss: None,
+    start: Weights | None = None,
 ) -> Weights:
-    """Muon, with a rate that rises briefly and then falls to zero."""
+    """Muon, with a rate that rises briefly and then falls to zero.
+
+    From a `start`, it goes on at a lower rate, and draws the rare kinds of frame more often.
+    """
     cells = np.concatenate([example.features for example in examples[:2000]])
     mean, spread = cells.mean(axis=0), cells.std(axis=0) + 0.05
-    weights = initial_weights(len(mean), rng)
+    weights, peak, chances = initial_weights(len(mean), rng), RATE, None
+    if start is not None:
+        weights, peak = {name: start[name].astype(np.float32) for name in weights}, RATE / 4
+        weights["in0"][-1] += mean @ weights["in0"][:-1]
+        weights["in0"][:-1] *= spread[:, None]
+        chances = np.array([_emphasis(example) for example in examples])
+        chances /= chances.sum()
+    batches = rng.choice(len(examples), (steps, BATCH), p=chances)
     ends = np.cumsum([array.size for array in weights.values()])
     momentum, ahead, update = np.zeros((3, ends[-1]), np.float32)
     shapes = [(len(array), array.shape[1]) for array in weights.values()]
     orthogonalise = open_kernels("cpu").orthogonalise(update, ahead, shapes)
     for step in range(1, steps + 1):
-        drawn = [examples[i] for i in rng.integers(len(examples), size=BATCH)]
+        drawn = [examples[i] for i in batches[step - 1]]
         features, *rest = batch(drawn, rng)
         loss, slopes = gradients(weights, (features - mean) / spread, *rest)
         slope = np.concatenate([slopes[name].ravel() for name in weights])
@@ -41,13 +60,20 @@ def train(
         momentum[:] = MOMENTUM * momentum + slope
         ahead[:] = MOMENTUM * momentum + slope
         orthogonalise()
-        rate = RATE * min(step / 100, 1 - step / steps)
+        rate = peak * min(step / 100, 1 - step / steps)
         for array, change in zip(weights.values(), np.split(update, ends[:-1]), strict=True):
             array -= rate * (change.reshape(array.shape) + DECAY * array)
         report(step, loss)
     weights["in0"][:-1] /= spread[:, None]
     weights["in0"][-1] -= mean @ weights["in0"][:-1]
     return weights
+
+
+def _emphasis(example: Example) -> float:
+    """Few photons and a floor are rare in the simulation, and costly to miss."""
+    is_large = len(example.features) >= CELLS
+    has_few_photons, has_floor = example.of_cells[:, 1].mean() > 1.5, example.of_frame[1] == 1
+    return float(1 + is_large * (1 + 4 * has_few_photons + 2 * has_floor))
 
 
 def initial_weights(features: int, rng: np.random.Generator) -> Weights:
@@ -107,19 +133,20 @@ def _loss(
 ) -> tuple[float, np.ndarray]:
     """Laplace likelihoods for the cells; logistic and absolute losses for the frame."""
     shares = np.float32(1 / outputs.shape[1])
-    miss = np.stack([outputs[..., 0] - of_cells[..., 0], of_cells[..., 1]], axis=-1)
-    counted, miss = shares * np.isfinite(miss), np.nan_to_num(miss)
-    size, precision = np.hypot(miss, LEAST_ERROR), np.exp(-outputs[..., 1:3])
-    loss = (counted * (size * (precision + PLAIN) + outputs[..., 1:3])).sum()
-    of_share = (counted * miss / size * (precision + PLAIN))[..., :1]
+    miss = np.concatenate([outputs[..., :2] - of_cells[..., :2], of_cells[..., 2:]], axis=-1)
+    counted, miss = shares * CELL_WEIGHTS * np.isfinite(miss), np.nan_to_num(miss)
+    size, errors = np.hypot(miss, LEAST_ERROR), outputs[..., 2:OF_CELLS]
+    precision = np.exp(-errors)
+    loss = (counted * (size * (precision + PLAIN) + errors)).sum()
+    of_values = (counted * miss / size * (precision + PLAIN))[..., :2]
     of_errors = counted * (1 - size * precision)
 
-    frame = (shares * outputs[..., 3:]).sum(axis=1)
+    frame = (shares * outputs[..., OF_CELLS:]).sum(axis=1)
     counted, labels = FRAME_WEIGHTS * np.isfinite(of_frame), np.nan_to_num(of_frame)
-    odds, miss = frame[:, :3], (frame - labels)[:, 3:]
+    odds, facts, miss = frame[:, :ODDS], labels[:, :ODDS], (frame - labels)[:, ODDS:]
     size = np.hypot(miss, LEAST_ERROR)
-    loss += (counted * np.hstack([np.logaddexp(0, odds) - odds * labels[:, :3], size])).sum()
-    of_means = counted * np.hstack([0.5 + 0.5 * np.tanh(odds / 2) - labels[:, :3], miss / size])
+    loss += (counted * np.hstack([np.logaddexp(0, odds) - odds * facts, size])).sum()
+    of_means = counted * np.hstack([0.5 + 0.5 * np.tanh(odds / 2) - facts, miss / size])
     of_means = np.repeat(shares * of_means[:, None], outputs.shape[1], axis=1)
-    slope = np.concatenate([of_share, of_errors, of_means], axis=-1)
+    slope = np.concatenate([of_values, of_errors, of_means], axis=-1)
     return float(loss) / len(outputs), slope / len(outputs)

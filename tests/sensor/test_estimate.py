@@ -337,3 +337,34 @@ def test_read_noise_in_shadows_that_are_clipped_at_black_does_not_pass_for_shot_
     noise = estimate_noise(mosaic(scene, "RGGB", 10, rng=0).clip(0), "RGGB")
     assert noise.limits[0] == 0
     assert np.sqrt(noise.variance(0)) == pytest.approx(10, rel=0.12)
+
+
+@pytest.mark.parametrize("offset", [0, 40])
+@pytest.mark.parametrize("photons", [0.1, 0.5])
+def test_photons_are_told_from_read_noise_where_the_light_is_even(photons, offset):
+    sky, true = np.full((256, 256, 3), 10 * photons + offset), Noise(3, 10, offset=offset)
+    found = estimate_noise(mosaic(sky, "RGGB", true, rng=0), "RGGB")
+    assert found.gain == pytest.approx(10, rel=0.3)
+    assert found.variance(sky[0, 0]) == pytest.approx(true.variance(sky[0, 0]), rel=0.15)
+
+
+def test_shading_is_found_under_clipping():
+    sky, true = np.full((256, 320, 3), 8.0), Noise(10, shading=1 + 0.5 * RADIUS**2)
+    found = estimate_noise(mosaic(sky, "RGGB", true, rng=0).clip(0), "RGGB")
+    assert found.limits[0] == 0
+    assert_alike(found, true, mosaic(sky, "RGGB"), within=0.15)
+
+
+def test_noise_may_fall_in_the_highlights_as_after_a_tone_curve():
+    scene = gaussian_filter(PHOTO.mean(axis=2), 3)
+    true = Noise(8, shading=np.exp(-1.2 * (scene / 255) ** 2))
+    noisy = scene + deviations(true, scene) * np.random.default_rng(0).standard_normal(scene.shape)
+    assert_alike(estimate_noise(noisy), true, scene, cfa=None, within=0.2)
+
+
+def test_the_grain_of_a_film_is_part_of_a_mosaic_s_scene():
+    grain = gaussian_filter(np.random.default_rng(0).standard_normal(PHOTO.shape[:2]), 0.7)
+    scan = (PHOTO + (2 * grain / grain.std())[..., None]).round().clip(0, 255)
+    assert estimate_noise(mosaic(scan, "RGGB"), "RGGB").is_zero
+    noisy = estimate_noise(mosaic(scan, "RGGB", 4, rng=0).round(), "RGGB")
+    assert np.sqrt(noisy.variance(100)) == pytest.approx([4] * 3, rel=0.2)

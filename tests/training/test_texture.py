@@ -44,5 +44,8 @@ def test_gradients_match_finite_differences(labelled):
 
 def test_training_lowers_the_loss(labelled):
     losses = []
-    texture.train(labelled, 50, np.random.default_rng(0), lambda _, loss: losses.append(loss))
+    rng, report = np.random.default_rng(0), lambda _, loss: losses.append(loss)
+    weights = texture.train(labelled, 50, rng, report)
     assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:10])
+    for name, resumed in texture.train(labelled, 1, rng, start=weights).items():
+        assert resumed == pytest.approx(weights[name], abs=1e-4)  # the last step's rate is zero

@@ -4,7 +4,8 @@ A model of natural scenes, seen through a block's own filters, orders the direct
 of its readings by how much of a scene they catch. The last, *quiet* ones hold little but noise,
 whatever the array. The *middle* band says how much texture leaks into them, and the *coarse* band
 ranks blocks by flatness. The bands are orthogonal, so choosing flat blocks does not choose
-low noise.
+low noise. The *finest* band is of the highest frequencies, whatever the filters: white noise fills
+it too, and a film's grain does not.
 """
 
 import functools
@@ -12,17 +13,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.checks import array_module, on_host
-from lpdip.sensor.estimation.blocks import SIDE, Blocks, beside
+from lpdip.sensor.estimation.blocks import SIDE, Blocks, Shape, quantiles
 from lpdip.sensor.opponent import opponent_basis
-from lpdip_kernels import Array
 
 MOST_COLOURS = 8  # an array with more filters gets one noise level
 BAND_ENDS = (0.5, 0.72, 0.97)  # of the three bands, among the directions that flat colour leaves
+FINEST = 0.16  # the share of a block's patterns that are in the finest band
 REACH = 4.0  # pixels over which a scene stays alike
 CHROMA, LINES = 0.005, 0.005  # variances, beside that of luminance
 LEAST_WHITE = 0.55  # much less, and the strongest colour would have no share in the quiet band
-LARGEST = 1e6  # beside a typical reading, so that fourth powers of fill values stay finite
 LEAST_RESPONSE = 1e-5  # less is rounding: in a tiny block, a colour may have no quiet band
 
 
@@ -30,81 +29,127 @@ LEAST_RESPONSE = 1e-5  # less is rounding: in a tiny block, a colour may have no
 class Bands:
     """Statistics of each block. An energy is a sum of squares."""
 
-    levels: np.ndarray  # (blocks, colours): the mean reading
-    quiet: np.ndarray  # (blocks, colours): the quiet band's energy, by the colour where it lands
-    mixing: np.ndarray  # (blocks, colours, colours): what a unit variance of each adds to `quiet`
-    spectrum: np.ndarray  # (blocks, 3): each band's energy for a direction, the quiet one first
-    kurtosis: np.ndarray  # (blocks,): of the quiet band
+    levels: np.ndarray  # (colours, blocks): the mean reading
+    quiet: np.ndarray  # (colours, blocks): the quiet band's energy, by the colour where it lands
+    mixing: np.ndarray  # (colours, colours, layouts): what a unit variance of each adds to `quiet`
+    spectrum: np.ndarray  # (4, blocks): energy for a direction: quiet, middle, coarse and finest
+    skewness: np.ndarray  # (2, blocks): of the quiet band, and of all but flat colour
+    kurtosis: np.ndarray  # likewise
+    contrast: np.ndarray  # (colours,): how strongly the scene varies in each
 
 
-def normalised(values: Array) -> tuple[Array, float]:
-    """(..., readings, blocks) over the peak of a typical block, and that peak."""
-    with array_module(values) as xp, np.errstate(over="ignore"):
-        peaks = on_host(xp.fmax(abs(values), 0).max(axis=-2))
-        unit = float(np.median(peaks[peaks > 0])) if peaks.any() else 1.0
-        return (values / unit).clip(-LARGEST, LARGEST), unit
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The matrices that split blocks. The first axis is the layout of filters and gaps."""
+
+    loud: np.ndarray  # (layouts, directions, readings): all but the quiet ones, the quietest first
+    directions: np.ndarray  # (layouts, readings, directions): those, and then the finest
+    bands: np.ndarray  # (layouts, 3, directions): from their squares to the spectrum
+    mixing: np.ndarray  # (layouts, colours, colours)
 
 
-def measure(blocks: Blocks, values: Array) -> Bands:
-    """The bands of one plane's `values`, (readings, blocks), laid out as `blocks` says."""
-    (size, count), layouts, filters = values.shape, blocks.which.shape[1], blocks.filters
-    colours = len(filters) if len(filters) <= MOST_COLOURS else 1
-    which, present = blocks.which.T[..., None], ~blocks.missing.T[..., None]
-    responses = filters.take(which[..., 0], axis=0) * present
-    labels = which if colours > 1 else np.zeros_like(which)
-    members = (labels == np.arange(colours)) & present & np.take(filters.any(axis=1), which)
-
-    # From here on, the axes are the layout, the reading, and the blocks that have this layout.
-    values, read = values.reshape(size, layouts, -1).swapaxes(0, 1), members.sum(axis=2) > 0
-    with array_module(values) as xp:
-        values = xp.where(beside(values, read[..., None]) & ~xp.isnan(values), values, 0)
-    members = members.astype(values.dtype)
-
-    means = beside(values, members.mT / members.sum(axis=1)[..., None].clip(1)) @ values
-    values -= beside(values, members) @ means  # so that a flat block leaves exactly nothing
-    levels = on_host(means).astype(float).mT.reshape(count, colours)
-    seen = responses * _white(levels, filters) / abs(responses).max(initial=1e-300)
+def measure(blocks: Blocks, values: np.ndarray) -> Bands:
+    """The bands of one plane's `values`, (blocks, readings), which it overwrites."""
+    (count, size), layouts, filters = values.shape, len(blocks.which), blocks.filters
+    members = _members(blocks.which, blocks.missing, filters).astype(values.dtype)
+    # From here on, the axes are the layout, the blocks that have this layout, and the reading.
+    values, read = values.reshape(layouts, -1, size), members.any(axis=2)[:, None]
     is_whole = layouts == 1 and read.all()
-    readings = round(members.sum() / layouts)
-    free = max(readings - max(colours, min(filters.shape)), 0)
-    ends = [int(end * free + 0.5) for end in BAND_ENDS]
-    directions = _exact_directions if is_whole else _quick_directions
-    loud = directions(seen, members, blocks.shape, max(readings - ends[0], 1)).astype(values.dtype)
+    if not is_whole or np.isnan(values.max()):
+        values = np.where(read & ~np.isnan(values), values, 0)
 
-    louder = beside(values, loud.mT) @ values
-    squares = values  # in place, what the loud directions leave
-    squares -= beside(values, loud) @ louder
-    squares *= squares
-    projector = loud @ loud.mT.copy()
-    projector -= np.eye(size, dtype=loud.dtype)
-    mixing = members.mT @ np.square(projector, out=projector) @ members
-    mixing = np.where(mixing < LEAST_RESPONSE, 0.0, mixing).astype(float)
-    quiet = on_host(beside(values, members.mT) @ squares).astype(float).mT
-    quiet = (quiet * (mixing.sum(axis=2) > 0)[:, None]).reshape(count, colours)
-    mixing = np.broadcast_to(mixing, (count, colours, colours))
+    def by_block(statistics: np.ndarray) -> np.ndarray:
+        """From (layouts, blocks, statistics) to (statistics, blocks)."""
+        return statistics.reshape(count, -1).T.astype(float, order="C")
 
-    total = quiet.sum(axis=1)
-    spectrum = [total / mixing[:layouts].sum(axis=(1, 2)).clip(LEAST_RESPONSE)]
-    for band in (louder[:, : ends[1] - ends[0]], louder[:, ends[1] - ends[0] : ends[2] - ends[0]]):
-        # A tiny block has no room for all three bands.
-        spectrum.append(on_host((band**2).mean(axis=1)).ravel() if band.size else spectrum[-1])
-    fourth = on_host((squares * squares).sum(axis=1)).ravel()
-    kurtosis = readings * fourth / (total**2).clip(1e-300)
-    return Bands(levels, quiet, mixing, np.column_stack(spectrum), kurtosis)
+    means = values @ (members / np.maximum(members.sum(axis=1, keepdims=True), 1))
+    spare = means @ members.mT.copy()  # used again below: fresh memory costs more than the sums
+    values -= spare  # so that a flat block leaves exactly nothing
+    levels = by_block(means)
+    seen = filters * _white(levels, filters) / (abs(filters).max() or 1)
+    contrast = abs(seen).sum(axis=1) if len(levels) > 1 else np.ones(1)
+    if is_whole:
+        key = tuple(map(tuple, seen)), tuple(blocks.which[0].tolist()), blocks.shape, values.dtype
+        basis = _shared_basis(*key)
+    else:
+        seen = seen.take(blocks.which, axis=0) * ~blocks.missing[..., None]
+        basis = _basis(seen, members, blocks.shape, is_exact=False)
+
+    parts, squares = values @ basis.directions, np.square(values, out=spare)
+    of_all = [np.vecdot(squares, values), np.vecdot(squares, squares), np.vecdot(values, values)]
+    values -= np.matmul(parts[..., : basis.loud.shape[1]], basis.loud, out=spare)
+    squares = np.square(values, out=spare)
+    sums = [np.vecdot(squares, values), np.vecdot(squares, squares), *of_all]
+    quiet = by_block((squares @ members) * (basis.mixing.sum(axis=2) > 0)[:, None])
+    total = quiet.sum(axis=0)
+    spectrum = np.empty((4, count))
+    spectrum[0] = total / np.maximum(basis.mixing.sum(axis=(1, 2)), LEAST_RESPONSE)
+    spectrum[1:] = by_block(np.square(parts, out=parts) @ basis.bands.mT)
+    for band in 1 + np.flatnonzero(~basis.bands.any(axis=(0, 2))):  # a tiny block has no room
+        spectrum[band] = spectrum[band - 1]
+
+    moments, readings = np.array(sums, float).reshape(5, count), members.sum(dtype=float) / layouts
+    variances = np.array([total, moments[4]]) / readings + 1e-100
+    skewness = moments[:4:2] / (readings * variances * np.sqrt(variances))
+    kurtosis = moments[1::2] / (readings * variances**2)
+    mixing = basis.mixing.transpose(1, 2, 0)
+    return Bands(levels, quiet, mixing, spectrum, skewness, kurtosis, contrast)
+
+
+def _members(which: np.ndarray, missing: np.ndarray, filters: np.ndarray) -> np.ndarray:
+    """(layouts, readings, colours): whether a reading is there, and of each colour."""
+    colours = np.eye(len(filters), dtype=bool) if len(filters) <= MOST_COLOURS else True
+    return (colours & filters.any(axis=1)[:, None]).take(which, axis=0) & ~missing[..., None]
 
 
 def _white(levels: np.ndarray, filters: np.ndarray) -> np.ndarray:
     """The colour along which the scene varies most, which is far from grey in raw data."""
-    if levels.shape[1] < max(filters.shape[1], 2):
+    if len(levels) < max(filters.shape[1], 2):
         return np.ones(1)
-    spread = np.median(abs(levels - np.median(levels, axis=0)), axis=0)
-    white = np.linalg.lstsq(filters, spread, rcond=None)[0]
+    spread = quantiles(abs(levels - quantiles(levels, 0.5)), 0.5)[:, 0]
+    white = np.linalg.lstsq(filters, spread)[0]
+    if not white.max() > 0:
+        return np.ones(1)
     # Rounded, since eigenvectors would magnify the last bits that a change of units alters.
-    return (white / white.max()).clip(LEAST_WHITE).round(2) if white.max() > 0 else np.ones(1)
+    return np.maximum(np.rint(20 * white / white.max()) / 20, LEAST_WHITE)
+
+
+@functools.lru_cache(maxsize=64)
+def _shared_basis(seen: tuple, which: tuple[int, ...], shape: Shape, dtype: np.dtype) -> Basis:
+    """That of blocks which are all laid out alike, and lack nothing."""
+    filters, layout = np.array(seen), np.array([which])
+    members = _members(layout, np.zeros(layout.shape, bool), filters).astype(dtype)
+    return _basis(filters[layout], members, shape, is_exact=True)
+
+
+def _basis(seen: np.ndarray, members: np.ndarray, shape: Shape, is_exact: bool) -> Basis:
+    """`seen` is each reading's response to the scene's colours: (layouts, readings, bands)."""
+    layouts, size, colours = members.shape
+    readings = round(members.sum(dtype=float) / layouts)
+    free = max(readings - max(colours, seen.shape[2] if colours == 1 else 0), 0)
+    ends = [int(end * free + 0.5) for end in BAND_ENDS]
+    find = _exact_directions if is_exact else _quick_directions
+    loud = find(seen, members, shape, max(readings - ends[0], 1)).astype(members.dtype)
+    projector = loud @ loud.mT.copy()
+    projector -= np.eye(size, dtype=loud.dtype)
+    mixing = members.mT @ np.square(projector, out=projector) @ members
+    mixing = np.where(mixing < LEAST_RESPONSE, 0.0, mixing).astype(float)
+
+    # The first mode is the mean. Taking out flat colour leaves less noise in the others.
+    finest = _modes(shape)[1][:, 1 : 1 + round(FINEST * size)].astype(loud.dtype)
+    taken = np.square(members.mT @ finest).sum(axis=2) / np.maximum(members.sum(axis=1), 1)
+    left = (members.sum(axis=2) @ np.square(finest)).sum(axis=1) - taken.sum(axis=1)
+    directions = np.dstack([loud, np.broadcast_to(finest, (layouts, *finest.shape))])
+    bands = np.zeros((layouts, 3, directions.shape[2]), loud.dtype)
+    for band in range(2):
+        start, end = ends[band] - ends[0], min(ends[band + 1] - ends[0], loud.shape[2])
+        bands[:, band, start:end] = 1 / max(end - start, 1)
+    bands[:, 2, loud.shape[2] :] = ((left > 0.1) / np.maximum(left, 0.1))[:, None]
+    return Basis(loud.mT.copy(), directions, bands, mixing)
 
 
 @functools.lru_cache(maxsize=8)
-def _likeness(shape: tuple[int, ...]) -> np.ndarray:
+def _likeness(shape: Shape) -> np.ndarray:
     """The correlation of a scene between the places of a block."""
     offsets = np.indices(shape).reshape(len(shape), -1)
     distance = np.linalg.norm(offsets[:, :, None] - offsets[:, None], axis=0) / REACH
@@ -114,23 +159,18 @@ def _likeness(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _exact_directions(
-    seen: np.ndarray, members: np.ndarray, shape: tuple[int, ...], count: int
+    seen: np.ndarray, members: np.ndarray, shape: Shape, count: int
 ) -> np.ndarray:
     """(layouts, size, count): the orthonormal columns that catch most of a scene, the best last."""
     luma = seen.sum(axis=2, keepdims=True)
     covariance = (luma * luma.mT + CHROMA * (seen @ seen.mT)) * _likeness(shape)
     # Flat colour may be anything, so that no band holds any of it.
     covariance += 1e6 * (seen @ seen.mT + members @ members.mT)
-    return _eigenvectors(covariance.tobytes(), seen.shape[1])[..., -count:]
-
-
-@functools.lru_cache(maxsize=8)  # every plane and scale of a plain image asks for the same ones
-def _eigenvectors(covariance: bytes, size: int) -> np.ndarray:
-    return np.linalg.eigh(np.frombuffer(covariance).reshape(1, size, size))[1]
+    return np.linalg.eigh(covariance)[1][..., -count:]
 
 
 @functools.lru_cache(maxsize=8)
-def _modes(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def _modes(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     """The variances and shapes of a scene's patterns in a block, apart from its mean."""
     likeness = _likeness(shape)
     centring = np.eye(len(likeness)) - 1 / len(likeness)
@@ -138,7 +178,7 @@ def _modes(shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _quick_directions(
-    seen: np.ndarray, members: np.ndarray, shape: tuple[int, ...], count: int
+    seen: np.ndarray, members: np.ndarray, shape: Shape, count: int
 ) -> np.ndarray:
     """Nearly the same, with no eigenvectors for each layout.
 

@@ -11,16 +11,17 @@ from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.clipping import mean_before_clipping
 from lpdip.sensor.estimation.blocks import sample_blocks
 from lpdip.sensor.estimation.cells import Cells, find_cells
-from lpdip.sensor.estimation.fit import GRID, Given, expected_quiet, fit_noise
+from lpdip.sensor.estimation.fit import Given, fit_noise
 from lpdip.sensor.estimation.texture import Verdict, judge
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic
-from lpdip.sensor.shading import shading_at
+from lpdip.sensor.shading import shading_at, stretch
 from lpdip_kernels import Array
 
 SURE = 0.5  # the log odds beyond which an image is taken to have no noise
 CLEARLY = 2.0  # errors by which most cells must exceed a profile to overrule it
 LEAST_ROOM = 0.25  # of a profile's variance, which the flatter cells must hold at the coarse scale
+NOTHING = Noise()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Plane:
     """What was measured in a mosaic or in one channel."""
 
     colours: slice  # its place among the image's filters or channels
+    image: Array
     centres: np.ndarray  # of its blocks
     cells: Cells
     verdict: Verdict
@@ -38,19 +40,19 @@ class Plane:
         values = values[..., self.colours] if values.shape[-1] > 1 else values
         return values if self.cells.levels.shape[1] > 1 else values.mean(axis=-1, keepdims=True)
 
-    def unclipped(self, floor: float) -> "Plane":
+    def unclipped(self, floor: float) -> Cells:
         """With the levels that a floor has lifted put back, lest read noise pass for shot noise."""
         if floor == -np.inf:
-            return self
+            return self.cells
         cells, deviation = self.cells, np.sqrt(self.verdict.variance)[:, None]
         levels = mean_before_clipping(cells.levels, deviation, floor / cells.unit)
-        return dataclasses.replace(self, cells=dataclasses.replace(cells, levels=levels))
+        return dataclasses.replace(cells, levels=levels)
 
     def shading(self, noise: Noise) -> np.ndarray | None:
         """(cells, colours or 1): the root mean square of a noise's shading."""
         if noise.shading is None:
             return None
-        squares = self.cells.mean(self.own(shading_at(noise.shading, self.centres)) ** 2)
+        squares = self.cells.mean(self.own(shading_at(noise.shading, self.centres.T)).T ** 2).T
         return np.sqrt(squares).clip(1e-6 * np.sqrt(squares.max()) or 1)
 
 
@@ -103,25 +105,31 @@ def estimate_noise(
     cfa = None if cfa is None else as_cfa(cfa)
     images = _channels(raw, "raw", channel_axis) if cfa is None else [as_mosaic(raw)]
     colours = len(images) if cfa is None else cfa
-    known = as_noise(known or Noise(), colours)
-    held = as_noise(Noise(*(0 if v is None else v for v in (sigma, gain))), colours)
-    fixed = None if sigma is None else held.sigma, None if gain is None else held.gain
+    count = len(images) if cfa is None else len(cfa.filters)
+    known = NOTHING if known is None else as_noise(known, colours)
+    if sigma is not None or gain is not None:
+        held = as_noise(Noise(*(0 if v is None else v for v in (sigma, gain))), colours)
+        sigma, gain = None if sigma is None else held.sigma, None if gain is None else held.gain
 
     planes = _measured(images, cfa, may_be_shared=cfa is None)
-    if _bears_out(planes, known):
-        found = _fitted([], *fixed, known)
-    else:
-        if planes and np.mean([plane.verdict.noiseless for plane in planes]) > SURE:
-            planes = []
-        floor = _limits(planes, known.limits)[0]
-        planes, blank = [plane.unclipped(floor) for plane in planes], np.zeros_like(known.sigma)
-        found = _fitted(planes, *fixed, dataclasses.replace(known, sigma=blank, gain=blank))
-    found = dataclasses.replace(found, limits=_limits(planes, known.limits))
-    if known.correlation == (1, 1) and cfa is None:
-        found = dataclasses.replace(found, correlation=_correlation(planes, len(images)))
+    is_borne_out = _bears_out(planes, known)
+    if not is_borne_out and sum(plane.verdict.noiseless - SURE for plane in planes) > 0:
+        planes = []
+    limits = _limits(planes, known.limits)
+    levels, shading = np.empty((3, count)), known.shading
+    levels[0], levels[1], levels[2] = known.sigma, known.gain, known.offset
+    if not is_borne_out:
+        levels, shading = _fitted(planes, count, sigma, gain, known, limits[0])
+    sigma, gain = levels[0] if sigma is None else sigma, levels[1] if gain is None else gain
     if cfa is None and channel_axis is None:
-        return dataclasses.replace(found, sigma=found.sigma[0], gain=found.gain[0])
-    return found
+        sigma, gain = sigma[0], gain[0]
+    correlation = known.correlation
+    if correlation == (1, 1) and cfa is None:
+        correlation = _correlation(planes, len(images))
+    offset = levels[2] if (levels[2] != levels[2, 0]).any() else levels[2, 0]
+    return Noise(
+        sigma, gain, offset=offset, shading=shading, limits=limits, correlation=correlation
+    )
 
 
 def estimate_sigma(image: ArrayLike, channel_axis: int | None = None) -> float:
@@ -138,7 +146,7 @@ def estimate_sigma(image: ArrayLike, channel_axis: int | None = None) -> float:
     images = _channels(image, "image", channel_axis)
     checks.require_finite(checks.real_array(image, "image"), "image")
     planes, even = _measured(images, None, may_be_shared=False), Noise(shading=[[1]])
-    sigmas = _fitted(planes, None, np.zeros(len(images)), as_noise(even, len(images))).sigma
+    sigmas = _fitted(planes, len(images), None, np.zeros(len(images)), even, -np.inf)[0][0]
     return float(np.hypot.reduce(sigmas) / np.sqrt(len(sigmas)))
 
 
@@ -156,17 +164,22 @@ def _measured(images: list[Array], cfa: CFA | None, may_be_shared: bool) -> list
     """The planes that are not blank. Three channels are a colour image, and are seen together."""
     planes = []
     with checks.array_module(images[0]) as xp:  # which selects its GPU
-        # Only pixels with all three can be seen together, so the channels must lack the same ones.
-        steps = tuple(slice(None, None, 1 + length // 64) for length in images[0].shape)
-        counts = xp.stack([xp.isfinite(image[steps]) for image in images]).sum(axis=0)
-        together = 3 if len(images) == 3 and (counts == 3).sum() >= 0.9 * (counts > 0).sum() else 1
+        together = 3 if len(images) == 3 and _lack_the_same(images, xp) else 1
         for first in range(0, len(images), together):
             blocks = sample_blocks(images[first : first + together], cfa, may_be_shared)
             for index, cells in enumerate(find_cells(blocks), first):
                 colours = slice(index, index + 1) if cfa is None else slice(None)
                 if cells is not None:
-                    planes.append(Plane(colours, blocks.centres, cells, judge(cells)))
+                    plane = Plane(colours, images[index], blocks.centres, cells, judge(cells))
+                    planes.append(plane)
     return planes
+
+
+def _lack_the_same(images: list[Array], xp: Any) -> bool:
+    """Whether most pixels have all channels or none, so that the channels can be seen together."""
+    steps = tuple(slice(None, None, 1 + length // 64) for length in images[0].shape)
+    counts = xp.stack([xp.isfinite(image[steps]) for image in images]).sum(axis=0)
+    return bool((counts == len(images)).sum() >= 0.9 * (counts > 0).sum())
 
 
 def _bears_out(planes: list[Plane], known: Noise) -> bool:
@@ -183,32 +196,36 @@ def _bears_out(planes: list[Plane], known: Noise) -> bool:
         own = Noise(*map(plane.own, (known.sigma, known.gain)), offset=plane.own(known.offset))
         own, directions = own.scaled(1 / cells.unit), cells.mixing.sum(axis=(1, 2))
         variance = own.variance(cells.levels, 1 if shading is None else shading)
-        claimed = expected_quiet(cells, variance).sum(axis=1) / directions + 1e-30
+        claimed = cells.expected(variance).sum(axis=1) / directions + 1e-30
         excess.extend(np.log(plane.verdict.variance / claimed) / plane.verdict.error)
         room.extend(cells.coarse / claimed)
     return bool(np.median(excess) < CLEARLY and np.quantile(room, 0.25) > LEAST_ROOM)
 
 
 def _fitted(
-    planes: list[Plane], sigma: np.ndarray | None, gain: np.ndarray | None, known: Noise
-) -> Noise:
-    """`known`, with its levels and shading measured. `sigma` and `gain` are held, unless None."""
-    levels = np.array(np.broadcast_arrays(known.sigma, known.gain, known.offset))
-    shading = np.ones((GRID, GRID, len(known.sigma)))
+    planes: list[Plane], count: int, sigma: Any, gain: Any, known: Noise, floor: float
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each colour's sigma, gain and offset, and the shading. A given `sigma` or `gain` is held."""
+    levels, maps = np.zeros((3, count)), []
+    levels[2], is_offset_known = known.offset, bool(np.any(known.offset))
+    if not is_offset_known and known.limits[0] == -np.inf and floor > 0:
+        levels[2] = floor  # readings that pile up above zero were clipped at their black
     for plane in planes:
         unit = plane.cells.unit
-        read, shot = (None if level is None else plane.own(level) / unit for level in (sigma, gain))
-        given = Given(read, shot, plane.own(known.offset) / unit, plane.shading(known))
-        found = fit_noise(plane.cells, plane.verdict, given)
-        found = found.scaled(unit)
-        levels[:, plane.colours] = np.broadcast_arrays(found.sigma, found.gain, found.offset)
-        shading[..., plane.colours] = 1 if found.shading is None else found.shading
-    sigma, gain = levels[0] if sigma is None else sigma, levels[1] if gain is None else gain
-    offset = levels[2] if np.ptp(levels[2]) else levels[2, 0]
-    if (shading != 1).any():
-        shading = shading if np.ptp(shading, axis=2).any() else shading[..., 0]
-        known = dataclasses.replace(known, shading=shading)
-    return dataclasses.replace(known, sigma=sigma, gain=gain, offset=offset)
+        held = (None if v is None else plane.own(v) / unit for v in (sigma, gain))
+        given = Given(*held, plane.own(levels[2]) / unit, is_offset_known, plane.shading(known))
+        found = fit_noise(plane.unclipped(floor), plane.verdict, given, plane.image)
+        levels[:, plane.colours] = unit * np.array(found[:3])
+        if found.shading is not None:
+            maps.append((plane.colours, found.shading))
+    if not maps:
+        return levels, known.shading
+    if levels[0, maps[0][0]].size == count:
+        return levels, maps[0][1]
+    shading = np.ones((*np.max([own.shape for _, own in maps], axis=0), count))
+    for colours, own in maps:
+        shading[..., colours] = stretch(own[..., None], shading.shape)
+    return levels, shading
 
 
 def _limits(planes: list[Plane], known: tuple[float, float]) -> tuple[float, float]:

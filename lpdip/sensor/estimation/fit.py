@@ -1,27 +1,29 @@
 """Fitting the noise model to a frame's cells, with only the parts that the evidence calls for.
 
-Every candidate has the same parameters: the log of the read variance and of the gain (each a
-common value, and a departure for each colour), the offset, and the log of the shading on a smooth
-basis. A candidate is a Gaussian prior on them, which holds a parameter fixed where its spread is
-zero. The one with the greatest marginal likelihood wins.
+Every candidate is fitted, and the one with the greatest marginal likelihood wins.
 """
 
-import functools
-import itertools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from lpdip.sensor.estimation import candidates as kinds
+from lpdip.sensor.estimation import descent, smooth
+from lpdip.sensor.estimation.blocks import quantiles
 from lpdip.sensor.estimation.cells import Cells
 from lpdip.sensor.estimation.texture import Verdict
-from lpdip.sensor.noise import Noise
+from lpdip_kernels import Array, open_kernels
 
-# The priors' standard deviations, in natural logarithms.
-UNKNOWN, BETWEEN_COLOURS, OF_FALLOFF, OF_BUMPS = 3.0, 0.7, 0.5, 0.25
-BUMPS = 4  # along each side of the frame
-GRID = 17  # samples along each side of a measured shading
-ODDS = 4.0  # in χ², against each of gain, offset, separate colours, falloff and bumps
-KEPT = (18, 18, 18, 8, 5, 3, 2, 2, 2, 1)  # the best candidates that go on, at each step
+# For a cell's variance, its photon and each colour's part: the weight of Cauchy's loss, and its
+# width in errors. The weights are low since the cells' errors are far from independent.
+WEIGHTS, WIDTHS = np.array([2, 0.5, 1]), np.array([2, 2, 1])
+TRUST = 2.0  # the χ² that a unit of the network's log odds is worth
+WHITE_TONE_ODDS = 8.0  # in χ²: white noise has seldom been through a tone curve
+LEAST_BEND = 0.3  # of a tone curve's rise: with less fall after it, this is shot noise or texture
+ROUNDS = ((5, 6), (14, 1))  # steps, and the best candidates that then go on
+FEWEST_SHADED = 16  # cells
+LEAST_TONAL_RANGE = 10  # deviations
 ABSENT = -100.0  # the logarithm of a zero
 
 
@@ -31,160 +33,105 @@ class Given:
 
     sigma: np.ndarray | None  # (colours,)
     gain: np.ndarray | None
-    offset: np.ndarray  # zero, unless it is known
+    offset: np.ndarray
+    is_offset_known: bool  # or else it is only the likeliest
     shading: np.ndarray | None  # (cells, colours or 1)
 
 
-def expected_quiet(cells: Cells, variance: np.ndarray) -> np.ndarray:
-    """What noise of the `variance` (..., cells, colours) would put in `cells.quiet`."""
-    return (cells.mixing @ variance[..., None])[..., 0]
+class Fit(NamedTuple):
+    sigma: np.ndarray  # (colours,)
+    gain: np.ndarray
+    offset: np.ndarray
+    shading: np.ndarray | None  # (rows, columns)
 
 
-def colour_misfit(cells: Cells, quiet: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """How the colours' parts in the quiet band differ from those of the noise `quiet`.
+def fit_noise(cells: Cells, verdict: Verdict, given: Given, image: Array) -> Fit:
+    """The noise of an `image`, in the units of its cells."""
+    (count, colours), by_cell, by_colour, mixing = (
+        cells.levels.shape,
+        *_tables(cells, verdict, given),
+    )
+    starts, reach = _starts(cells, verdict, given)
+    shots = (kinds.NO_SHOT,) * (given.gain is None) + (kinds.FROM_BLACK,)
+    if not given.is_offset_known and (given.gain is None or given.gain.any()):
+        shots += (kinds.FROM_ANYWHERE,)
+    shadings: tuple[int, ...] = (kinds.EVEN,)
+    basis, level = np.zeros((count, smooth.FUNCTIONS)), np.vecdot(cells.levels, mixing.sum(axis=2))
+    if given.shading is None and count >= FEWEST_SHADED:
+        shadings += kinds.FALLOFF, kinds.BUMPS
+        basis[:, smooth.OF_TONE :] = smooth.of_place(cells.places[:, :2])
+        has_range = np.ptp(level) ** 2 > LEAST_TONAL_RANGE**2 * quantiles(verdict.variance, 0.5)[0]
+        if has_range and image.ndim == 2 and min(image.shape) >= 4 * smooth.SPOT:
+            shadings += (kinds.TONE,)
+            basis[:, : smooth.OF_TONE] = smooth.of_tone((level - level.min()) / np.ptp(level))
+    models = kinds.candidates(colours, given.sigma is None, given.gain is None, shots, shadings)
 
-    Noise is `share` of the band, and texture is taken to fill the rest evenly.
-    """
-    even = _parts(cells.mixing.sum(axis=2))
-    expected = even + np.minimum(share, 1)[:, None] * (_parts(quiet) - even)
-    return (expected - _parts(cells.quiet)) / np.sqrt(even.clip(1e-9))
-
-
-def fit_noise(cells: Cells, verdict: Verdict, given: Given) -> Noise:
-    """The noise in the units of the cells, with a sigma and a gain for each colour."""
-    equations = _Equations(cells, verdict, given)
-    means, spreads, odds = _candidates(cells, verdict, given)
-    # Gauss-Newton, reweighted for Cauchy's loss, so that a stray cell has no pull.
-    # The unknowns are the parameters' distances from their priors' means, in spreads.
-    unknowns = np.zeros(means.shape)
-    for count in KEPT:
-        misfits, jacobian = equations.at(means + spreads * unknowns)
-        jacobian *= spreads[:, None]
-        sizes = 1 + np.square(misfits)
-        weighted = (jacobian / sizes[..., None]).mT
-        curvature = weighted @ jacobian + np.eye(means.shape[1])
-        costs = odds + np.log(sizes).sum(axis=1) + np.square(unknowns).sum(axis=1)
-        slope = weighted @ misfits[..., None] + unknowns[..., None]
-        unknowns -= np.linalg.solve(curvature, slope)[..., 0].clip(-0.7, 0.7)
-        if count < len(means):
-            kept = np.argsort(costs + np.linalg.slogdet(curvature)[1])[:count]
-            means, spreads, odds, unknowns = (a[kept] for a in (means, spreads, odds, unknowns))
-
-    read, gain, offset, shading = (p[0] for p in equations.unpacked(means + spreads * unknowns))
-    read, gain = (np.where(part > np.exp(ABSENT / 2), part, 0) for part in (read, gain))
-    grid = _grid(shading, equations.basis) if shading.any() else None
-    return Noise(np.sqrt(read), gain, offset=given.offset + offset, shading=grid)
-
-
-class _Equations:
-    """For each cell, the misfit of the noise's strength and of each colour's part in it."""
-
-    def __init__(self, cells: Cells, verdict: Verdict, given: Given) -> None:
-        self.cells, colours = cells, cells.levels.shape[1]
-        self.levels = cells.levels - given.offset
-        self.known = 1 if given.shading is None else given.shading
-        self.common = np.column_stack([np.ones(colours), np.eye(colours)])
-        self.basis = _basis(cells.places[:, :2])
-        self.share = verdict.variance / cells.energy
-        self.measured = (self.share * cells.quiet.sum(axis=1))[:, None]
-        self.errors = np.column_stack([verdict.error, *[verdict.colour_error] * colours])
-        even = _parts(cells.mixing.sum(axis=2)).clip(1e-9)
-        self.to_colours = (np.minimum(self.share, 1)[:, None] / np.sqrt(even))[..., None]
-
-    def unpacked(self, parameters: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each candidate's read variances, gains, offset and coefficients of shading."""
-        each = self.common.shape[1]
-        read, gain, offset, shading = np.split(parameters, [each, 2 * each, 2 * each + 1], axis=1)
-        return np.exp(read @ self.common.T), np.exp(gain @ self.common.T), offset, shading
-
-    def at(self, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The misfits over their errors, (candidates, equations), and their Jacobian."""
-        read, gain, offset, shading = (part[:, None] for part in self.unpacked(parameters))
-        shading = self.known * np.exp(shading @ self.basis.T).mT
-        signal = np.maximum(self.levels - offset, 0)
-        read, gain = shading**2 * read, shading * gain
-        quiet = expected_quiet(self.cells, read + gain * signal)
-        total = quiet.sum(axis=2, keepdims=True)
-        misfits = np.log(total / self.measured), colour_misfit(self.cells, quiet, self.share)
-
-        # The slopes of the misfits in the colours' variances, and from those in the parameters.
-        mixing = self.cells.mixing
-        of_total = np.broadcast_to(mixing.sum(axis=1), quiet.shape)[:, :, None]
-        of_parts = self.to_colours * (mixing - (quiet / total)[..., None] * of_total)
-        slopes = np.concatenate([of_total, of_parts], axis=2) / (total * self.errors)[..., None]
-        of_read, of_gain = ((slopes * v[:, :, None]) @ self.common for v in (read, gain * signal))
-        of_offset = slopes @ (-gain * (signal > 0))[..., None]
-        of_shading = (2 * of_read[..., :1] + of_gain[..., :1]) * self.basis[:, None]
-        jacobian = np.concatenate([of_read, of_gain, of_offset, of_shading], axis=3)
-        count, size = parameters.shape
-        return (np.dstack(misfits) / self.errors).reshape(count, -1), jacobian.reshape(
-            count, -1, size
+    odds, is_toned = models.odds, models.shading == kinds.TONE
+    if verdict.is_white:  # the network has not learnt the parts of other noise
+        parts = np.array([models.shot != kinds.NO_SHOT, models.shading > kinds.TONE, models.apart])
+        odds = odds + WHITE_TONE_ODDS * is_toned - TRUST * verdict.parts @ parts
+    means, shaded = starts[models.shot], 2 * colours + 2
+    parameters, costs, chosen = means.copy(), np.full(len(means), np.inf), np.arange(len(means))
+    normal = np.empty((len(means), means.shape[1] + 1, means.shape[1]))
+    scratch = np.zeros((len(means), descent.OF_SCRATCH, means.shape[1]))
+    state = parameters, costs, means, models.precisions, models.sizes, normal, scratch
+    problem = by_cell, by_colour, mixing, basis, count, colours, means.shape[1], reach
+    for steps, kept in ROUNDS[len(means) <= ROUNDS[0][1] :]:
+        open_kernels("cpu").each(descent.descend, len(chosen), chosen, *state, *problem, steps)()
+        rise, fall = parameters[:, shaded], -parameters[:, shaded + 1]
+        scores = np.where(
+            is_toned & (fall < LEAST_BEND * np.maximum(rise, 0)), np.inf, costs + odds
         )
+        chosen = chosen[np.argsort(scores[chosen])[:kept]]
+
+    (best,) = chosen
+    logs = parameters[best, : 2 * colours].reshape(2, colours)
+    logs = logs if models.apart[best] else logs[:, :1].repeat(colours, axis=1)
+    read, gain = np.where(logs > ABSENT / 2, np.exp(logs), 0)
+    offset = reach * parameters[best, 2 * colours] * (models.shot[best] == kinds.FROM_ANYWHERE)
+    shading, coefficients = None, parameters[best, shaded:]
+    if is_toned[best]:
+        shading = smooth.map_by_tone(coefficients, image, cells.unit * level)
+    elif models.shading[best] != kinds.EVEN:
+        shading = smooth.map_by_place(coefficients, basis)
+    return Fit(np.sqrt(read), gain, given.offset + offset, shading)
 
 
-def _candidates(cells: Cells, verdict: Verdict, given: Given) -> tuple[np.ndarray, ...]:
-    """The means and spreads of the priors, (candidates, parameters), and the χ² against each."""
-    colours = cells.levels.shape[1]
+def _tables(cells: Cells, verdict: Verdict, given: Given) -> tuple[np.ndarray, ...]:
+    """The `by_cell`, `by_colour` and `mixing` of `descent`."""
+    mixing = np.ascontiguousarray(cells.mixing / cells.mixing.sum(axis=(1, 2), keepdims=True))
+    share = np.minimum(verdict.variance / cells.energy, 1)
+    by_cell = np.empty((len(share), descent.OF_CELL))
+    by_cell.T[: descent.ERROR] = np.log(verdict.variance), verdict.photon, share
+    errors = np.array([verdict.error, verdict.photon_error, verdict.colour_error])
+    by_cell[:, descent.ERROR : descent.WEIGHT] = WIDTHS * errors.T
+    by_cell[:, descent.WEIGHT :] = WEIGHTS * (1, verdict.is_white and given.gain is None, 1)
+    by_colour = np.empty((*cells.levels.shape, descent.OF_COLOUR))
+    by_colour[..., descent.LEVEL] = cells.levels - given.offset
+    by_colour[..., descent.KNOWN] = 1 if given.shading is None else given.shading
+    by_colour[..., descent.EVEN] = mixing.sum(axis=2)
+    texture = (1 - share[:, None]) * parts_of(mixing @ cells.contrast**2)
+    by_colour[..., descent.FOUND] = parts_of(cells.quiet) - texture
+    return by_cell, by_colour, mixing
+
+
+def _starts(cells: Cells, verdict: Verdict, given: Given) -> tuple[np.ndarray, np.float64]:
+    """The priors' means for each kind of shot noise, and the unit of the offset."""
     levels, variance = cells.levels - given.offset, verdict.variance
     if given.shading is not None:
         variance = variance / given.shading.mean(axis=1) ** 2
-    typical, lowest = np.quantile(variance, (0.5, 0.1))
-    read = None if given.sigma is None else np.square(given.sigma)
-
-    def prior(fixed: np.ndarray | None, guess: float, apart: int) -> list[tuple[float, float]]:
-        """The mean and spread of a common value, and of each colour's departure from it."""
-        if fixed is None:
-            return [(np.log(guess), UNKNOWN)] + [(0, BETWEEN_COLOURS * apart)] * colours
-        return [(0, 0)] + [(log, 0) for log in np.log(fixed.clip(np.exp(ABSENT)))]
-
-    def sensor(origin: float | None, apart: int) -> list[tuple[float, float]]:
-        """The priors of a sensor whose shot noise starts near `origin`, or which has none."""
-        if origin is None:
-            return prior(read, typical, apart) + prior(np.zeros(colours), 0, 0) + [(0, 0)]
-        signal = max(np.median(levels.mean(axis=1)) - origin, 0) + np.sqrt(typical)
-        offset = origin, signal if origin else 0
-        return [
-            *prior(read, lowest / 4, apart),
-            *prior(given.gain, typical / signal, apart),
-            offset,
-        ]
-
-    origins = [None] * (given.gain is None) + [0.0]
-    if not given.offset.any() and (given.gain is None or given.gain.any()):
-        origins.append(levels.min())
-    shadings = (
-        [(0, 0), (OF_FALLOFF, 0), (OF_FALLOFF, OF_BUMPS)] if given.shading is None else [(0, 0)]
-    )
-    priors, odds = [], []
-    for (shot, origin), apart in itertools.product(enumerate(origins), range(min(colours, 2))):
-        own = sensor(origin, apart)
-        for uneven, (falloff, bumps) in enumerate(shadings):
-            priors.append(own + [(0, falloff)] * 2 + [(0, bumps)] * BUMPS**2)
-            odds.append(ODDS * (shot + apart + uneven))
-    return (*np.moveaxis(np.array(priors), 2, 0), np.array(odds))
+    (typical, lowest), colours, darkest = quantiles(variance, 0.5, 0.1), len(levels.T), levels.min()
+    middle = quantiles(levels.sum(axis=1), 0.5) / colours
+    signals = np.maximum(middle - (0, darkest), 0) + np.sqrt(typical)
+    means = np.zeros((3, 2 * colours + 2 + smooth.FUNCTIONS))
+    read, gain = means[:, :colours], means[:, colours : 2 * colours]
+    read[:] = [[typical], [lowest / 4], [lowest / 4]] if given.sigma is None else given.sigma**2
+    gain[1:] = typical / signals[:, None] if given.gain is None else given.gain
+    means[:, : 2 * colours] = np.log(np.maximum(means[:, : 2 * colours], np.exp(ABSENT)))
+    means[kinds.FROM_ANYWHERE, 2 * colours] = darkest / signals[1]
+    return means, signals[1]
 
 
-def _basis(places: np.ndarray) -> np.ndarray:
-    """(places, functions): two powers of the radius, and Gaussian bumps, all 0 at the centre."""
-    places = np.vstack([places, (0.5, 0.5)])
-    radius = 2 * np.square(places - 0.5).sum(axis=1)
-    distances = np.square(places[:, None] - _lattice(BUMPS)).sum(axis=2) * (BUMPS - 1) ** 2
-    values = np.column_stack([radius, radius**2, np.exp(-distances / 2)])
-    return values[:-1] - values[-1]
-
-
-def _grid(shading: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """The shading over the frame. Far from any cell, it stays near the range that the cells had."""
-    seen = basis @ shading
-    margin = np.ptp(seen) / 2
-    logs = (_basis(_lattice(GRID)) @ shading).clip(seen.min() - margin, seen.max() + margin)
-    return np.exp(logs).reshape(GRID, GRID)
-
-
-@functools.cache
-def _lattice(side: int) -> np.ndarray:
-    return np.indices((side, side)).reshape(2, -1).T / (side - 1)
-
-
-def _parts(values: np.ndarray) -> np.ndarray:
-    return values / values.sum(axis=-1, keepdims=True)
+def parts_of(values: np.ndarray) -> np.ndarray:
+    """Each colour's part in (cells, colours)."""
+    return values / values.sum(axis=1, keepdims=True)
