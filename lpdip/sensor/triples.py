@@ -3,6 +3,7 @@
 from typing import Any
 
 from lpdip_kernels.jit import formula
+from lpdip_kernels.primitives import larger, smaller
 
 
 @formula
@@ -34,7 +35,7 @@ def plus(colour: Any, other: Any, factor: Any) -> Any:
 
 @formula
 def clamp(value: Any, least: Any, most: Any) -> Any:
-    return least if value < least else most if value > most else value
+    return smaller(most, larger(least, value))
 
 
 @formula

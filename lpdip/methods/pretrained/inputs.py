@@ -105,14 +105,15 @@ def own_features(
     shading = times(plus(medium, from_planes(wide, 0, spot, plane), -ONE), present)
     deviation = math.sqrt(variance)
     noise = min(shared * deviation, LARGEST_FEATURE)
-    deviations = math.sqrt(variances[0]), math.sqrt(variances[1]), math.sqrt(variances[2])
     store(features, out + RESIDUAL, limited(times(shown, TWO * residual), LARGEST_FEATURE))
     store(features, out + DETAIL, limited(times(detail, TWO), LARGEST_FEATURE))
     store(features, out + SHADING, limited(shading, LARGEST_FEATURE))
     store(features, out + FILTER, shown)
-    store(features, out + CHROMINANCE, limited(times(chrominance, float32(3)), LARGEST_FEATURE))
-    deviations = times(deviations, TWO * fullness * shared_colour)
-    store(features, out + CHANNEL_NOISE, limited(deviations, LARGEST_FEATURE))
+    if readings > 1:  # or else they stay 0
+        deviations = math.sqrt(variances[0]), math.sqrt(variances[1]), math.sqrt(variances[2])
+        deviations = times(deviations, TWO * fullness * shared_colour)
+        store(features, out + CHANNEL_NOISE, limited(deviations, LARGEST_FEATURE))
+        store(features, out + CHROMINANCE, limited(times(chrominance, float32(3)), LARGEST_FEATURE))
     features[out + NOISE], features[out + FULL_NOISE] = noise, fullness * noise
     features[out + SHARED_NOISE] = TWO * max(noise - deviation, ZERO)
 

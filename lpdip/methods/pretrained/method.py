@@ -22,7 +22,7 @@ from lpdip_kernels import Kernels
 VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
 TILE_SIDE = 896
 LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
-BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 60
+BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 80
 
 FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
 LEAST_NOISE = 0.01  # of white; without noise the fit gains on average, but harms some images

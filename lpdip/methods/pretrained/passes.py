@@ -27,6 +27,7 @@ class Pass:
     ) -> None:
         self.kernels = kernels = network.kernels
         self.plan = plan = network.plan((*shape, inputs.FEATURES), training)
+        plan.input.fill(0)
         self.pixels, self.readings = shape[0] * shape[1] * shape[2], readings
         self.sites, self.guess, self.rgb = (
             kernels.xp.zeros((*shape, *record), np.float32)
