@@ -140,7 +140,7 @@ def fits(setting):
         *((f"denoise_tvp, p = {p}", denoised(p), clean, 0.05) for p in (1, 1.5, 2, np.inf)),
         ("TVp", restored(lambda: lpdip.TVp()), rgb, 0.05),
         ("DIP", restored(lambda: lpdip.DIP(**small)), rgb, 0.5),
-        ("Pretrained", restored(lambda: lpdip.Pretrained(steps=steps // 30)), rgb, 0.1),
+        ("Pretrained", restored(lambda: lpdip.Pretrained(setting.weights, steps // 30)), rgb, 0.1),
         *(
             (name, partial(_on_device, function, readings), truth, 0.1)
             for name, (function, readings, truth) in setting.jobs(shape).items()

@@ -17,8 +17,10 @@ def methods(setting):
     for label, method in {
         "VDIP()": lpdip.VDIP(**tiny),
         "TVp()": lpdip.TVp(),
-        "Pretrained()": lpdip.Pretrained(),
-        "Pretrained.best()": lpdip.Pretrained.best(**setting.size({}, {"steps": 1})),
+        "Pretrained()": lpdip.Pretrained(setting.weights),
+        "Pretrained.best()": lpdip.Pretrained.best(
+            weights=setting.weights, **setting.size({}, {"steps": 1})
+        ),
         "DIP()": lpdip.DIP(**tiny),
         "VDIP.paper()": lpdip.VDIP.paper(**tiny),
     }.items():

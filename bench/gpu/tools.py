@@ -3,13 +3,14 @@
 import statistics
 import time
 import traceback
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 import lpdip
 from bench import common
 from bench.speed.race import noisy
+from lpdip.methods.pretrained.model import Design, Weights
 from lpdip_kernels import open_kernels
 
 SIGMA = common.LEVELS["middle"]
@@ -30,6 +31,16 @@ class Setting:
 
     def size(self, real, tiny):
         return tiny if self.rehearsal else real
+
+    @cached_property
+    def weights(self):
+        """None for the shipped network. The emulator gets a tiny one, with random weights."""
+        if not self.rehearsal:
+            return None
+        design, path = {"widths": (8,), "down": (1,), "up": (0,)}, self.scratch / "tiny.npz"
+        arrays = Design(**design).network(open_kernels("cpu")).get_weights()
+        lpdip.nn.save_weights(path, arrays, Weights.load().description | {"design": design})
+        return path
 
     def photograph(self, shape):
         """A name, and a photograph that is cut or mirrored to `shape`."""
@@ -52,13 +63,15 @@ class Setting:
         rgb, blur = self.photograph(shape)[1], lpdip.operators.Blur.gaussian(1.6)
         grey, frames = rgb.mean(axis=2), self.size(8, 2)
         burst = np.stack([lpdip.mosaic(rgb, "RGGB", SIGMA, rng=seed) for seed in range(frames)])
-        return {
+        jobs = {
             "demosaic": (partial(lpdip.demosaic, cfa="RGGB"), burst[0], rgb),
             "denoise, grey": (lpdip.denoise, noisy(grey), grey),
             "denoise, colour": (lpdip.denoise, noisy(rgb), rgb),
             "restore": (partial(lpdip.restore, operator=blur), noisy(blur.forward(rgb), 0.01), rgb),
             "merge": (partial(lpdip.merge, cfa="RGGB"), burst, rgb),
         }
+        method = lpdip.Pretrained(self.weights)
+        return {name: (partial(job, method=method), *rest) for name, (job, *rest) in jobs.items()}
 
     def seconds(self, work, repeats=5):
         """The median time of `work` and of all that it launches, after a first call."""
