@@ -100,10 +100,10 @@ def taps_as_outputs(kernels: Kernels, out: Array, weights: Array) -> Launch:
     return kernels.each(_taps_as_outputs, inputs, out, weights, size**2, inputs, outputs)
 
 
-def emit_folded(kernels: Kernels, out: Array, taps: Array, bias: Array, squash: bool) -> Launch:
+def emit_folded(kernels: Kernels, out: Array, logits: Array, bias: Array, squash: bool) -> Launch:
     """`emit` of a transposed 4×4 convolution, from the 1×1 convolution by `taps_as_outputs`."""
-    arguments = out, taps, bias, int(squash), *out.shape[1:], *taps.shape[1:3]
-    batch, height, width, _ = taps.shape
+    batch, height, width, _ = logits.shape
+    arguments = out, logits, bias, int(squash), *out.shape[1:], height, width
     return kernels.each(_emit_folded, batch * (height + 1) * (width + 1), *arguments)
 
 

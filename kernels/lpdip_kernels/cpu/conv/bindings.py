@@ -51,10 +51,11 @@ def conv_pair(scratch: Scratch, out: Array, x: Operand, pair: Pair, addend: Arra
     weights, window, slope, mixing = pair
     setup: list[Launch] = []
     source, target = rows.source(x, setup, window.stencil().edge), rows.target(out, addend)
-    convolution = Convolution(window, "forward", out.shape[:3], *weights.shape[2:], paired=True)
-    tiling, channels = plan(convolution, threads.count()), mixing.shape[2:]
-    values = pointer(aligned_array((target.channels**2,), np.float32))
-    packed = Panels(values, 1, 1, NO_MATRIX, *channels, *map(padded, channels), 0)
+    (inputs, width), wide = weights.shape[2:], target.channels
+    convolution = Convolution(window, "forward", out.shape[:3], inputs, width, paired=True)
+    tiling = plan(convolution, threads.count())
+    values = pointer(aligned_array((wide**2,), np.float32))
+    packed = Panels(values, 1, 1, NO_MATRIX, width, width, wide, wide, 0)
     side = tiling.layout.outputs
     after = Mixing(np.float32(slope), packed, row_sums(side, side.span))
     totals = batchnorm.totals(False, tiling.parts, target.channels)
