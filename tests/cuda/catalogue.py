@@ -81,6 +81,8 @@ def _demosaic_and_train():
         lpdip.Pretrained(steps=1),
     ):
         lpdip.demosaic(raw, "RGGB", method, sigma=0.05, rng=0)
+    for operator in (None, Blur.gaussian(1), Downsample(2)):
+        lpdip.restore(rgb, operator, sigma=0.05)
     with tempfile.TemporaryDirectory() as folder:
         settings = {"design": Design((8,), (1,), (0,)), "batch": 1, "patch": 16, "cfa": "RGGB"}
         train([rgb, rgb], Path(folder, "weights.npz"), steps=1, **settings)
