@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -116,7 +117,9 @@ class Demosaic:
         if file.camera and not (self.settings.keep_defects or np.any(noise.variance(file.white))):
             file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
         file = self._part(replace(file, noise=noise))
-        options = dict(vars(self.settings), sigma=file.noise, callback=on_step(report))
+        options: dict[str, Any] = dict(
+            vars(self.settings), sigma=file.noise, callback=on_step(report)
+        )
         if own is not None:
             rgb = own(file)
         elif file.is_mosaic:

@@ -115,14 +115,13 @@ def _outliers(
     offsets = (steps[0] * shape[1] + steps[1]) * channels
     first, others = int(offsets.max()), offsets[likeliest]
     marks = kernels.xp.empty(values.size - 2 * first, np.uint8)
-    given = values, kernels.asarray(colours), first, *map(values.dtype.type, _least(noise))
-    kernels.each(_screen, marks.size, marks, *given, *others[:SCREENED].tolist())()
-    if not len(suspects := kernels.xp.flatnonzero(marks.view(bool))):
+    given = values, kernels.asarray(colours), kernels.asarray(np.array(_least(noise), values.dtype))
+    kernels.each(_screen, marks.size, marks, *given, first, *others[:SCREENED].tolist())()
+    if not len(suspects := first + kernels.xp.flatnonzero(marks.view(bool))):
         return None
-    marks = marks[: len(suspects)]
-    given += suspects, kernels.asarray(others), len(others)
-    kernels.each(_confirm, marks.size, marks, *given)()
-    if not len(marked := first + kernels.to_host(suspects[marks.view(bool)])):
+    marks, others = marks[: len(suspects)], kernels.asarray(others)
+    kernels.each(_confirm, marks.size, marks, *given, suspects, others, len(others))()
+    if not len(marked := kernels.to_host(suspects[marks.view(bool)])):
         return None
     windows = marked[:, None] + offsets
     around = kernels.to_host(values.reshape(-1)[kernels.asarray(windows)]).astype(float)
@@ -181,13 +180,13 @@ def _is_beyond_noise(excess: Any, level: Any, read_variance: Any, gain: Any) -> 
 
 @formula
 def _is_outlier(
-    at: int, values: Any, colours: Any, noise: Any, offsets: Any, count: int, by_default: bool
+    at: int, values: Any, colours: Any, least: Any, offsets: Any, count: int, by_default: bool
 ) -> Any:
     """Whether a reading is far from those of its colour at `offsets`, if there are enough of them.
 
     More readings can only widen their range. With no branch, a loop over readings vectorises.
     """
-    own, (factor, read_variance, gain, offset) = values[at], noise
+    own, factor, read_variance, gain, offset = values[at], least[0], least[1], least[2], least[3]
     endless, zero = like(own, INFINITY), like(own, ZERO)
     highest = high = -endless  # `high` and `low` leave one reading out, which may be a defect
     lowest = low = endless
@@ -207,38 +206,16 @@ def _is_outlier(
 
 @formula
 def _screen(
-    i: int,
-    marks: Any,
-    values: Any,
-    colours: Any,
-    first: int,
-    factor: Any,
-    read_variance: Any,
-    gain: Any,
-    offset: Any,
-    *offsets: int,
+    i: int, marks: Any, values: Any, colours: Any, least: Any, first: int, *offsets: int
 ) -> None:
-    noise = factor, read_variance, gain, offset
-    marks[i] = _is_outlier(first + i, values, colours, noise, offsets, len(offsets), True)
+    marks[i] = _is_outlier(first + i, values, colours, least, offsets, len(offsets), True)
 
 
 @formula
 def _confirm(
-    i: int,
-    marks: Any,
-    values: Any,
-    colours: Any,
-    first: int,
-    factor: Any,
-    read_variance: Any,
-    gain: Any,
-    offset: Any,
-    suspects: Any,
-    offsets: Any,
-    count: int,
+    i: int, marks: Any, values: Any, colours: Any, least: Any, places: Any, offsets: Any, count: int
 ) -> None:
-    noise = factor, read_variance, gain, offset
-    marks[i] = _is_outlier(first + suspects[i], values, colours, noise, offsets, count, False)
+    marks[i] = _is_outlier(places[i], values, colours, least, offsets, count, False)
 
 
 def _judged(
