@@ -84,8 +84,9 @@ def _demosaic_and_train():
     for operator in (None, Blur.gaussian(1), Downsample(2)):
         lpdip.restore(rgb, operator, sigma=0.05)
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"design": Design((8,), (1,), (0,)), "batch": 1, "patch": 16, "cfa": "RGGB"}
-        train([rgb, rgb], Path(folder, "weights.npz"), steps=1, **settings)
+        weights, settings = Path(folder, "weights.npz"), {"steps": 1, "batch": 1, "patch": 16}
+        train([rgb, rgb], weights, design=Design((8,), (1,), (0,)), cfa="RGGB", **settings)
+        train([rgb, rgb], weights, start=weights, **settings)  # which has a teacher
 
 
 def _measure_and_prepare():
