@@ -41,8 +41,12 @@ def measure(source, options, checkout=None):
     command += ["-o", source.with_suffix(".tif")]
     command += ["--method", options.method] if options.method else []
     command += ["--weights", options.weights] if options.weights else []
+    paths = checkout and os.pathsep.join(
+        str(checkout.absolute() / part) for part in ("", "kernels")
+    )
+    environment = os.environ | {"PYTHONPATH": paths} if paths else None
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=checkout)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=checkout, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit("the command failed")
