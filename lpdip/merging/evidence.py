@@ -27,12 +27,12 @@ from lpdip_kernels.jit import formula
 # The sums of each reading's weight times 1, r, x, y, and so on.
 W, R, X, Y, XX, YY, XY, RX, RY = range(9)
 SKY_SUMS, SCENE_SUMS = 4, 9  # seeing blurs a sky so much that the first order is enough
-EVENING = 2.0  # x² + y² averages 1/6, so this fills a third of a dip in the weights
-FAINTEST = 0.03  # of the weights nearby: a value that has less is missing
+EVENING = 1.0  # x² + y² averages 1/6, so this fills a sixth of a dip in the weights
+FAINTEST = 0.1  # of the weights nearby: a value that has less is missing
 SIGMAS = float32(5)  # beyond which one reading is rejected
 
 
-def _derivatives(reach: int = 4) -> np.ndarray:
+def _derivatives(reach: int = 3) -> np.ndarray:
     """The taps of u_x and u_xx with which a parabola best follows Lanczos's interpolation."""
     offsets, taps = np.linspace(-0.5, 0.5, 41)[:, None], np.arange(-reach, reach + 1)
     lanczos = np.sinc(offsets - taps) * np.sinc((offsets - taps) / (reach + 0.5))
@@ -117,13 +117,13 @@ class Evidence:
             # Higher moments are not kept, so the slopes are those at the readings' mean place.
             u_x += mean_x * u_xx + mean_y * u_xy
             u_y += mean_y * u_yy + mean_x * u_xy
-            rest, bend = r - x * u_x - y * u_y - miss, _over(miss, w) / 2
-            weights[colour] = w
-            for taps, curvature, slope_miss, squares in (
-                (SLOPE, CURVATURE, rx - mean_x * rest - xx * u_x - xy * u_y, xx),
-                (SLOPE.T, CURVATURE.T, ry - mean_y * rest - xy * u_x - yy * u_y, yy),
+            rest, weights[colour] = r - x * u_x - y * u_y - miss, w
+            # The adjoint of the slopes. That of the curvature would only blur the step.
+            for taps, slope_miss, squares in (
+                (SLOPE, rx - mean_x * rest - xx * u_x - xy * u_y, xx),
+                (SLOPE.T, ry - mean_y * rest - xy * u_x - yy * u_y, yy),
             ):
-                miss += _filtered(bend * squares, curvature) - _filtered(slope_miss, taps)
+                miss -= _filtered(slope_miss, taps)
                 weights[colour] += _filtered(squares, taps**2) - float32((taps**2).sum()) * squares
             # A weight next to nothing would make a wild value, so it gains from its neighbours'.
             weights[colour] += EVENING * (guides.blurred(xx + yy, 1.5) - xx - yy).clip(0)

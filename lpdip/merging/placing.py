@@ -82,9 +82,9 @@ class Reference:
 
         A satellite can disguise a sky, a cloud can hide stars, and highlights can pass for them.
         """
-        is_sky, motions, by_flow = stars.looks_like_sky(self.grey), [], 0
+        is_sky, motions, by_flow = stars.looks_like_sky(self.grey, self.variance), [], 0
         for view in others:
-            if not (is_sky or stars.looks_like_sky(view.grey)):
+            if not (is_sky or stars.looks_like_sky(view.grey, self.variance)):
                 return False
             motion = stars.motion_by_stars(self.stars, stars.find_stars(view.grey), view.grey.shape)
             motions.append(motion)

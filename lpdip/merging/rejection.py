@@ -18,7 +18,7 @@ SKY_SLACK, SCENE_SLACK = 1.0, 0.06
 CORE_SLACK = 4.0  # and by which one reading may, since a star is sharper than its guide
 # Of the power of a scene's finest detail: what aliasing adds to the variance of a guide's readings,
 # and what interpolation adds to that of a reading which fell a pixel away.
-ALIASING, ROUGHNESS = 2.0, 0.3
+ALIASING, ROUGHNESS = 2.0, 0.2
 MOST_MISJUDGED = 2.0  # the factor by which the noise may be stronger than its model
 MARGIN, GAP = 3, 7  # around what is rejected; and half the widest gap in it that is closed
 

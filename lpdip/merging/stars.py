@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from lpdip.merging import guides
 from lpdip.merging.polynomials import Surface
 
-SIGMAS = 5
+SIGMAS, SMOOTHING = 5, 0.8
 MOST_STARS, PAIRED, CHECKED = 400, 16, 50  # that are kept; that propose motions; that vote
 ROUNDNESS = 0.5  # 1 for a round peak, and 0 along a satellite's trail
 BORDER = 3
@@ -18,6 +18,7 @@ CHANCE = 0.01  # of accepting a frame whose stars match by accident
 ONE_SIDED = 8  # a sky has this many times more pixels far above its background than far below
 RING = 6 * np.exp(2j * np.pi * np.arange(12) / 12)  # where a star's surroundings are sampled
 UNEVEN_A_STAR = 0.01  # the share of a sky that may be nebula or galaxy, for each lone star
+TEXTURED, CROWD = 4, 200  # a scene's relief in deviations of the noise; stars that make as much
 FINEST = 0.02  # the error of a bright star's place, beside which its noise does not matter
 
 
@@ -29,7 +30,7 @@ class Stars(NamedTuple):
 
 def _relief(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """A smoothed guide, its heights above the background, and their noise."""
-    smooth = guides.blurred(grey, 0.8)
+    smooth = guides.blurred(grey, SMOOTHING)
     heights = smooth - guides.background(grey)
     return smooth, heights, max(guides.deviation_of(heights), 1e-5 * float(heights.max()), 1e-20)
 
@@ -58,12 +59,19 @@ def _stars_in(smooth: np.ndarray, heights: np.ndarray, noise: float) -> Stars:
     return Stars(columns[kept] + 1j * rows[kept] + shifts, variances, peaks[kept])
 
 
-def looks_like_sky(grey: np.ndarray) -> bool:
-    """Whether peaks stand alone on an even background. The fewer, the more even it must be."""
+def looks_like_sky(grey: np.ndarray, variance: np.ndarray) -> bool:
+    """Whether peaks stand alone on an even background. The fewer, the more even it must be.
+
+    `variance` is that of a reading.
+    """
     smooth, heights, noise = _relief(grey)
     if (heights > SIGMAS * noise).sum() <= ONE_SIDED * (heights < -SIGMAS * noise).sum():
         return False
     (places, _, peaks), background = _stars_in(smooth, heights, noise), smooth - heights
+    # Between its stars a sky shows only noise, unless they crowd it.
+    expected = guides.median(variance) * guides.noise_share(SMOOTHING)
+    if guides.deviation_of(heights) > TEXTURED * expected**0.5 and len(places) < CROWD:
+        return False
     ring = places[:, None] + RING
     at = [np.rint(ring.imag).astype(int), np.rint(ring.real).astype(int)]
     ring = np.sort(smooth.ravel()[np.ravel_multi_index(at, smooth.shape, mode="clip")])

@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 import lpdip
-from lpdip.merging import flow, guides, matching
+from lpdip.merging import flow, guides, matching, stars
 from lpdip.merging.camera import Camera
 from lpdip.merging.evidence import Placed, Sums
 from lpdip.merging.faint import finish_sky
@@ -46,6 +46,14 @@ def test_a_bright_subject_does_not_pass_for_a_change_of_exposure(ratio):
     ours, theirs = rng.normal(scene, 0.02), rng.normal(ratio * scene + 0.1, 0.02)
     ours[20:60, 10:40] = theirs[20:60, 30:60] = 5
     assert matching.scene_ratio(ours, theirs) == pytest.approx(ratio, rel=0.02)
+
+
+def test_highlights_on_a_texture_are_not_stars():
+    spots = np.exp(-(abs(PIXELS[..., None] - [20 + 20j, 70 + 30j, 40 + 70j]) ** 2) / 3).sum(axis=2)
+    grey = np.float32(1 + spots + np.random.default_rng(0).normal(0, 0.02, spots.shape))
+    variance = np.full_like(grey, 0.02**2 / guides.noise_share(0))
+    assert stars.looks_like_sky(grey, variance)
+    assert not stars.looks_like_sky(grey, variance / 100)  # the grain is then the scene's
 
 
 def test_the_moments_take_out_the_jitter_and_the_blur_of_binning():
