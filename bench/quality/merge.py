@@ -34,13 +34,13 @@ def save(options, name, images, stretch=lambda image: image):
         lpdip.io.imwrite(options.pictures / f"{name}.png", sheet, np.uint8)
 
 
-def photographs(options):
-    return common.photographs(options.data, options.subset, options.count, options.crop).values()
+def photographs(options, crop):
+    return common.photographs(options.data, options.subset, options.count, crop).values()
 
 
 def burst(options):
     rng, rows = np.random.default_rng(0), []
-    for photograph in photographs(options):
+    for photograph in photographs(options, options.crop):
         frames, truth = simulated.burst(photograph, rng)
         results = lpdip.demosaic(frames[0], "RGGB"), lpdip.merge(frames, "RGGB")
         rows.append([psnr(each, truth) for each in results])
@@ -51,7 +51,7 @@ def burst(options):
 
 def subject(options):
     """The gain over one frame in each square of `REGION` pixels."""
-    rng, gains, images = np.random.default_rng(0), [], list(photographs(options))
+    rng, gains, images = np.random.default_rng(0), [], list(photographs(options, 8 * REGION))
     for photograph, other in itertools.pairwise([*images, images[0]]):
         frames, truth = simulated.burst(photograph, rng, subject=common.centre_crop(other, 56))
         results = lpdip.demosaic(frames[0], "RGGB"), lpdip.merge(frames, "RGGB")
@@ -59,8 +59,9 @@ def subject(options):
         regions = squares.reshape(2, -1, REGION, truth.shape[1] // REGION, REGION).mean(axis=(2, 4))
         gains += list(10 * np.log10(regions[0] / regions[1]).ravel())
         save(options, f"subject{len(gains)}", [truth, *results])
-    row = [len(gains), np.median(gains), min(gains), int(np.less(gains, 0).sum())]
-    return ["Regions", "Median gain, dB", "Least gain", "Worse than one frame"], [row]
+    row = [len(gains), np.median(gains), min(gains), *(np.less(gains, n).sum() for n in (0, -0.2))]
+    header = ["Regions", "Median gain, dB", "Least gain", "Worse than one frame", "By over 0.2 dB"]
+    return header, [row]
 
 
 def one_night(seed):
@@ -263,7 +264,7 @@ def main():
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:-1])
     parser.add_argument("--subset", default="kodak", help="the photographs' folder in DATA")
     parser.add_argument("--count", type=int, help="of photographs (default: all)")
-    parser.add_argument("--crop", type=int, default=256, help=f"a multiple of {REGION}")
+    parser.add_argument("--crop", type=int, help="of the bursts' photographs (default: none)")
     parser.add_argument("--seed", type=int, default=0, help="of the first night")
     parser.add_argument("--nights", type=int, default=10)
     parser.add_argument("--pictures", type=Path, help="a folder for comparisons")
