@@ -18,11 +18,11 @@ from lpdip.methods import as_method
 from lpdip.sensor import as_noise
 
 NOISES = {
-    "none": 0.0,
+    "None": 0.0,
     "σ = 3": 3 / 255,
-    **common.LEVELS,
+    **{name.title(): sigma for name, sigma in common.LEVELS.items()},
     "σ = 60": 60 / 255,
-    "read and shot": lpdip.Noise(sigma=0.01, gain=0.005),
+    "Read and shot": lpdip.Noise(sigma=0.01, gain=0.005),
 }
 
 
@@ -59,7 +59,7 @@ def print_quality(photographs, options):
         *errors, losses = np.transpose(trials)
         errors = [None if np.isnan(e).any() else f"{np.sqrt(e.mean()):.1%}" for e in errors]
         rows.append([name, *errors, losses.mean(), losses.max()])
-    print(common.table(["Noise", "Error", "scikit-image", "Mean loss, dB", "Worst"], rows, 3))
+    print(common.table(["Noise", "Error", "scikit-image", "Mean loss, dB", "Worst"], rows))
 
 
 def main():

@@ -7,7 +7,7 @@ frame of `pairs/` is compared with the mean of many. Each ratio is of standard d
 darkest quarter and in the brightest tenth of the frame, leaving out clipped regions. Only the
 tenth of each part with the least fine detail counts, since elsewhere a misalignment by a fraction
 of a pixel adds to the differences. The detail is that of the mean, which is independent of them.
-The first third of each set of pairs helped to design the estimate, and is listed apart.
+The first third of each set of pairs helped to design the estimate, and is left out.
 """
 
 import numpy as np
@@ -18,12 +18,12 @@ import lpdip
 from bench import common
 
 TILE = 96  # in periods of the array
-PARTS = {"dark": (0, 0.25), "bright": (0.9, 1)}
+PARTS = {"Darkest quarter": (0, 0.25), "Brightest tenth": (0.9, 1)}
 FLATTEST = 0.1
 MOSAICS = {
     "M94": ("frames/m94/*.fits", "GRBG"),
     "M27": ("raw/als_M27*.fits", "RGGB"),
-    "phone": ("frames/phone/*.tif", "GRBG"),
+    "Phone": ("frames/phone/*.tif", "GRBG"),
 }
 
 
@@ -94,10 +94,9 @@ def main():
         paths = sorted(data.glob(pattern))
         pairs = list(zip(paths[::2], paths[1::2], strict=False))[:: 1 + len(paths) // 10]
         rows.append(row(name, [of_mosaics(*pair, cfa) for pair in pairs]))
-    for name in ("microscopy", "photographs"):
-        found = [of_pair(path) for path in sorted(data.glob(f"pairs/{name}/noisy/*"))]
-        third = round(len(found) / 3)
-        rows += [row(f"{name}, first third", found[:third]), row(f"{name}, rest", found[third:])]
+    for name, folder in (("Microscope", "microscopy"), ("JPEGs", "photographs")):
+        paths = sorted(data.glob(f"pairs/{folder}/noisy/*"))
+        rows.append(row(name, [of_pair(path) for path in paths[round(len(paths) / 3) :]]))
     print(common.table(["Frames", "Count", *PARTS, "Within 10% in both"], rows))
 
 

@@ -1,11 +1,11 @@
 """What estimating the noise costs on simulated sensors, against being given the true model.
 
-    python -m bench.quality.noise_sweep DATA [--seeds 1001000 1001080] [--subsets kodak mcmaster]
+    python -m bench.quality.noise_sweep DATA [--seeds 1003000 1003080] [--subsets kodak mcmaster]
 
 Each seed draws a photograph, a sky or cells, a filter array, and a sensor with some of: an offset,
 shot noise, vignetting, clipping, bands, defects, borders and saturated patches. The loss is in the
 PSNR of `Pretrained(steps=0)`, over the part of the frame that saw the scene. The estimate was
-trained on seeds below a million, and on other photographs.
+trained on seeds below a million and tuned on some above two million, with other photographs.
 """
 
 import numpy as np
@@ -45,7 +45,7 @@ def loss(exposure, cfa, device):
 
 def main():
     parser = common.parser(__doc__)
-    parser.add_argument("--seeds", type=int, nargs=2, default=(1_001_000, 1_001_080))
+    parser.add_argument("--seeds", type=int, nargs=2, default=(1_003_000, 1_003_080))
     parser.add_argument("--subsets", nargs="+", default=["kodak", "mcmaster"])
     options = parser.parse_args()
     pictures = [p for s in options.subsets for p in common.photographs(options.data, s).values()]

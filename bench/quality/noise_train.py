@@ -4,6 +4,7 @@
 
 It reads the photographs in DATA/train. Each scene has its own seed. Simulating them takes most of
 the time, so `--examples` keeps them in a file, for another run with the same features.
+The shipped weights are from the defaults, followed by `--resume --steps 14000`.
 """
 
 import pickle

@@ -368,3 +368,9 @@ def test_the_grain_of_a_film_is_part_of_a_mosaic_s_scene():
     assert estimate_noise(mosaic(scan, "RGGB"), "RGGB").is_zero
     noisy = estimate_noise(mosaic(scan, "RGGB", 4, rng=0).round(), "RGGB")
     assert np.sqrt(noisy.variance(100)) == pytest.approx([4] * 3, rel=0.2)
+
+
+def test_a_demosaiced_camera_file_is_never_noiseless():
+    image = PHOTO.astype(float)
+    assert estimate_noise(image, channel_axis=2).is_zero
+    assert not estimate_noise(image, channel_axis=2, known=Noise(limits=(-np.inf, 300))).is_zero

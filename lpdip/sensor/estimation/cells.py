@@ -30,6 +30,7 @@ class Cells:
     unit: float
     extremes: tuple[float, float]  # the lowest and highest readings of the sample
     is_counted: bool  # readings rise from the lowest in steps wider than their noise, as photons do
+    has_eight_bits: bool  # their range is at most 255 of their least step
     mean: Strata  # over the flatter halves
     levels: np.ndarray  # (cells, colours)
     quiet: np.ndarray  # (cells, colours)
@@ -152,9 +153,10 @@ def _cells(
     ]
     wide = ties.steps[1, used] / unit > np.sqrt(2 * bands.spectrum[0, used])
     is_counted = bool(ties.shares[0, used] @ (wide - 0.5) > 0)
+    has_eight_bits = bool(ties.extremes[1] - ties.extremes[0] < 256 * ties.steps[0].min())
     measured = levels.T, quiet.T, mixing.transpose(2, 0, 1), bands.contrast, energy, coarse
     described = shares[0] + shares[1], np.concatenate(features).T, centres.T
-    return Cells(unit, ties.extremes, is_counted, flat, *measured, *described)
+    return Cells(unit, ties.extremes, is_counted, has_eight_bits, flat, *measured, *described)
 
 
 def _pooled(bands: Bands, used: np.ndarray) -> np.ndarray:

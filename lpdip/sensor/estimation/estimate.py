@@ -19,6 +19,9 @@ from lpdip.sensor.shading import shading_at, stretch
 from lpdip_kernels import Array
 
 SURE = 0.5  # the log odds beyond which an image is taken to have no noise
+# An 8-bit mosaic is mostly made from a finished photograph, whose grain can be nearly white. This
+# is the least threshold that still finds noise of three levels.
+SURE_OF_PICTURE = -2.5
 CLEARLY = 2.0  # errors by which most cells must exceed a profile to overrule it
 LEAST_ROOM = 0.25  # of a profile's variance, which the flatter cells must hold at the coarse scale
 NOTHING = Noise()
@@ -113,7 +116,7 @@ def estimate_noise(
 
     planes = _measured(images, cfa, may_be_shared=cfa is None)
     is_borne_out = _bears_out(planes, known)
-    if not is_borne_out and sum(plane.verdict.noiseless - SURE for plane in planes) > 0:
+    if not is_borne_out and _is_noiseless(planes, cfa is not None, known):
         planes = []
     limits = _limits(planes, known.limits)
     levels, shading = np.empty((3, count)), known.shading
@@ -200,6 +203,15 @@ def _bears_out(planes: list[Plane], known: Noise) -> bool:
         excess.extend(np.log(plane.verdict.variance / claimed) / plane.verdict.error)
         room.extend(cells.coarse / claimed)
     return bool(np.median(excess) < CLEARLY and np.quantile(room, 0.25) > LEAST_ROOM)
+
+
+def _is_noiseless(planes: list[Plane], is_mosaic: bool, known: Noise) -> bool:
+    is_of_sensor = known.limits[1] < np.inf  # a camera file states its ceiling
+    if not planes or (is_of_sensor and not is_mosaic):  # demosaiced, it may look like a clean one
+        return False
+    is_picture = is_mosaic and not is_of_sensor and planes[0].cells.has_eight_bits
+    odds = sum(plane.verdict.noiseless for plane in planes) / len(planes)
+    return bool(odds > (SURE_OF_PICTURE if is_picture else SURE))
 
 
 def _fitted(
