@@ -22,8 +22,8 @@ RATE, MOMENTUM, DECAY = 0.02, 0.9, 0.06
 LEAST_ERROR = 0.01  # no cell can earn more by being more exact than this
 # The weights of a cell's labels, and of their plain errors: a likelihood alone would give up on
 # hard frames. Then those of the frame's labels, beside the cells' mean.
-CELL_WEIGHTS, PLAIN = np.float32([1, 0.4, 1]), np.float32([4, 2, 0])
-FRAME_WEIGHTS = np.float32([3, 1.5, 0.7, 0.5, 0.7, 0.3, 4, 2])
+CELL_WEIGHTS, PLAIN = np.array([(1, 0.4, 1), (4, 2, 0)], np.float32)
+FRAME_WEIGHTS = np.array([3, 1.5, 0.7, 0.5, 0.7, 0.3, 4, 2], np.float32)
 
 
 def train(

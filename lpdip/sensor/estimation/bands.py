@@ -53,7 +53,7 @@ def measure(blocks: Blocks, values: np.ndarray) -> Bands:
     (count, size), layouts, filters = values.shape, len(blocks.which), blocks.filters
     members = _members(blocks.which, blocks.missing, filters).astype(values.dtype)
     # From here on, the axes are the layout, the blocks that have this layout, and the reading.
-    values, read = values.reshape(layouts, -1, size), members.any(axis=2)[:, None]
+    values, read = values.reshape(layouts, -1, size), members.sum(axis=2)[:, None] > 0
     is_whole = layouts == 1 and read.all()
     if not is_whole or np.isnan(values.max()):
         values = np.where(read & ~np.isnan(values), values, 0)
@@ -99,7 +99,7 @@ def measure(blocks: Blocks, values: np.ndarray) -> Bands:
 def _members(which: np.ndarray, missing: np.ndarray, filters: np.ndarray) -> np.ndarray:
     """(layouts, readings, colours): whether a reading is there, and of each colour."""
     colours = np.eye(len(filters), dtype=bool) if len(filters) <= MOST_COLOURS else True
-    return (colours & filters.any(axis=1)[:, None]).take(which, axis=0) & ~missing[..., None]
+    return (colours & filters.any(axis=1, keepdims=True)).take(which, axis=0) & ~missing[..., None]
 
 
 def _white(levels: np.ndarray, filters: np.ndarray) -> np.ndarray:

@@ -128,9 +128,9 @@ def _sample(
     values = np.array(gathered) if len(planes) > 1 else gathered[0][None]
     typical = float(quantiles(abs(_some(values)), 0.5)[0])
     limit = np.float64(max(checks.LEAST_FILL_VALUE, 1e12 * typical))
-    missing = np.zeros((values.shape[1], 1), bool)
+    missing: np.ndarray = np.zeros((values.shape[1], 1), bool)
     if not -limit < values.min() <= values.max() < limit:
-        missing = ~(abs(values) < limit).all(axis=0)
+        missing = np.any(~(abs(values) < limit), axis=0)
         values[:, missing] = np.nan
     for plane in values:
         _replace_strays(plane)

@@ -117,7 +117,7 @@ def _cells(
         views[1] = by_bins(binned)[:, :4] - 2 * np.log(unit)
     pooled = _pooled(bands, used)
     of_frame = np.concatenate([quantiles(own, 0, 0.25, 0.5, 1), pooled[0]])
-    energies = [
+    energies: list = [
         [own, np.where(mean >= mean[:, None], own, np.inf).min(axis=1)],  # of the brighter cells
         spectra.reshape(-1, count)[1:],
         views.reshape(-1, count),
@@ -137,8 +137,8 @@ def _cells(
     spans.append(np.full(count, brightest - darkest))
     by_colour = (_log(quiet / np.maximum(responses, 1e-9)) - own) * (responses > 0)
     counts = [*ties.atoms, len(used), responses[:, 0].sum()]
-    of_frame = [*np.log1p(counts), len(used) / len(level), *_kind(blocks)]
-    of_frame = np.concatenate([of_frame, (pooled[1:] - pooled[0]).clip(-2, 3).ravel()])
+    facts = [*np.log1p(counts), len(used) / len(level), *_kind(blocks)]
+    of_frame = np.concatenate([facts, (pooled[1:] - pooled[0]).clip(-2, 3).ravel()])
     features = [
         relative,
         (2 * np.concatenate([steps, _log(np.array(spans))]) - own).clip(-8, 16),

@@ -224,8 +224,9 @@ def _fitted(
         levels[2] = floor  # readings that pile up above zero were clipped at their black
     for plane in planes:
         unit = plane.cells.unit
-        held = (None if v is None else plane.own(v) / unit for v in (sigma, gain))
-        given = Given(*held, plane.own(levels[2]) / unit, is_offset_known, plane.shading(known))
+        read, shot = (None if v is None else plane.own(v) / unit for v in (sigma, gain))
+        offset = plane.own(levels[2]) / unit
+        given = Given(read, shot, offset, is_offset_known, plane.shading(known))
         found = fit_noise(plane.unclipped(floor), plane.verdict, given, plane.image)
         levels[:, plane.colours] = unit * np.array(found[:3])
         if found.shading is not None:

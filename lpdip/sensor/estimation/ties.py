@@ -26,7 +26,7 @@ def find_ties(values: np.ndarray, shape: Shape) -> Ties:
     found = np.empty((8, count))
     open_kernels("cpu").each(_ties, count, found, ordered, values, low, high, count, size)()
     inner = found[5].min(), found[6].max()
-    atoms = [*found[:2].sum(axis=1), *(np.count_nonzero(values == float(v)) for v in inner)]
+    atoms = [*found[:2].sum(axis=1), *(int(np.count_nonzero(values == float(v))) for v in inner)]
     painted = found[7] * (shape[-2:] == (SIDE, SIDE)) > 0
     return Ties((float(low), float(high)), atoms, found[:3] / size, found[3:5], painted)
 
