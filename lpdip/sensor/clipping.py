@@ -119,7 +119,8 @@ def _window(
             is_alike, size = colours[k] == own, sizes[k]
             alike += is_alike
             zeros += is_alike & (size == 0)
-            least = min(least, size if is_alike & (size > 0) else INFINITE_SIZE)
+            size = size if is_alike & (size > 0) else INFINITE_SIZE
+            least = size if size < least else least
     shares[i], steps[i] = np.float32(zeros) / np.float32(alike), least
 
 

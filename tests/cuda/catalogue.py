@@ -14,7 +14,7 @@ import pytest
 import lpdip
 from lpdip import nn
 from lpdip.operators import Blur, Downsample, Identity, Mosaic
-from lpdip.sensor import as_cfa, find_defects
+from lpdip.sensor import as_cfa, find_defects, unclip
 from lpdip.sensor.faults.profiles import row_profiles
 from lpdip.sensor.local_colour import local_colour
 from lpdip.training import Design, train
@@ -97,6 +97,7 @@ def _measure_and_prepare():
     raw = kernels.xp.ones((32, 32), np.float32)
     local_colour(kernels, raw, image, [0.25, 0.5, 0.25])
     row_profiles(raw, cfa, lpdip.Noise(0.1), kernels)
+    unclip(kernels.xp.zeros((1, 1), np.float32), lpdip.Noise(0.1, limits=(0, 1)))
     with pytest.MonkeyPatch.context() as patches:
         patches.setattr(arrays, "POISON", 1)  # so that the first kernel seems to have marked some
         find_defects(kernels.xp.ones((4, 4), np.float32), cfa, 0.1)

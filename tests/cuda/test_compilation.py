@@ -98,7 +98,7 @@ def test_the_survey_misses_no_formula():
         (file, number)
         for file in files
         for number, line in enumerate(file.read_text(encoding="utf-8").splitlines(), 1)
-        if re.search(r"\.each\(", line) and "cpu" not in file.parts[-3:-1]
+        if re.search(r'(?<!\("cpu"\))\.each\(', line) and "cpu" not in file.parts[-3:-1]
     }
     assert sorted(f"{file}:{line}" for file, line in places ^ survey(90)[1]) == []
 
