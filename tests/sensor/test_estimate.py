@@ -374,3 +374,8 @@ def test_a_demosaiced_camera_file_is_never_noiseless():
     image = PHOTO.astype(float)
     assert estimate_noise(image, channel_axis=2).is_zero
     assert not estimate_noise(image, channel_axis=2, known=Noise(limits=(-np.inf, 300))).is_zero
+
+
+def test_black_is_not_put_above_a_part_of_the_scene():
+    raw = mosaic(ramp(400), "RGGB", Noise(4, 0.5, offset=200), rng=0)  # even noise in the dark half
+    assert estimate_noise(raw, "RGGB").offset < 40

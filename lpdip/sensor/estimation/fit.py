@@ -88,7 +88,11 @@ def fit_noise(cells: Cells, verdict: Verdict, given: Given, image: Array) -> Fit
     logs = parameters[best, : 2 * colours].reshape(2, colours)
     logs = logs if models.apart[best] else logs[:, :1].repeat(colours, axis=1)
     read, gain = np.where(logs > ABSENT / 2, np.exp(logs), 0)
-    offset = reach * parameters[best, 2 * colours] * (models.shot[best] == kinds.FROM_ANYWHERE)
+    offset = 0.0
+    if models.shot[best] == kinds.FROM_ANYWHERE:
+        offset = reach * parameters[best, 2 * colours]
+        if given.sigma is None and (excess := offset - _highest_black(cells, verdict, given)) > 0:
+            offset, read = offset - excess, np.maximum(read - gain * excess, read / 4)
     shading, coefficients = None, parameters[best, shaded:]
     if is_toned[best]:
         shading = smooth.map_by_tone(coefficients, image, cells.unit * level)
@@ -130,6 +134,13 @@ def _starts(cells: Cells, verdict: Verdict, given: Given) -> tuple[np.ndarray, n
     means[:, : 2 * colours] = np.log(np.maximum(means[:, : 2 * colours], np.exp(ABSENT)))
     means[kinds.FROM_ANYWHERE, 2 * colours] = darkest / signals[1]
     return means, signals[1]
+
+
+def _highest_black(cells: Cells, verdict: Verdict, given: Given) -> float:
+    """Methods take the offset for black, so no part of the scene may lie far below it."""
+    tops = (cells.levels - given.offset).min(axis=1) + np.sqrt(verdict.variance)
+    of_scene = verdict.error < 2 * quantiles(verdict.error, 0.5)  # and not of a painted border
+    return float(tops[of_scene].min())
 
 
 def parts_of(values: np.ndarray) -> np.ndarray:
