@@ -39,14 +39,18 @@ def photographs(options, crop):
 
 
 def burst(options):
-    rng, rows = np.random.default_rng(0), []
+    """Beside a perfect stack: two red, four green and two blue readings at each pixel's centre."""
+    (rng, other), rows = map(np.random.default_rng, (0, 1)), []
+    sigmas = simulated.SIGMA / np.sqrt([2, 4, 2])
     for photograph in photographs(options, options.crop):
         frames, truth = simulated.burst(photograph, rng)
-        results = lpdip.demosaic(frames[0], "RGGB"), lpdip.merge(frames, "RGGB")
+        perfect = lpdip.denoise(np.float32(other.normal(truth, sigmas)), sigma=lpdip.Noise(sigmas))
+        results = lpdip.demosaic(frames[0], "RGGB"), lpdip.merge(frames, "RGGB"), perfect
         rows.append([psnr(each, truth) for each in results])
-    gains = np.diff(rows)
-    header = ["One frame, dB", "Eight merged", "Gain", "Least gain"]
-    return header, [[*np.mean(rows, axis=0), gains.mean(), gains.min()]]
+    one, merged, perfect = np.transpose(rows)
+    gains = [(merged - one).mean(), (merged - one).min(), (perfect - one).mean()]
+    header = ["One frame, dB", "Eight merged", "Gain", "Least gain", "A perfect stack's gain"]
+    return header, [[one.mean(), merged.mean(), *gains]]
 
 
 def subject(options):

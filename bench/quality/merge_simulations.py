@@ -5,6 +5,7 @@ from scipy import ndimage
 
 import lpdip
 
+SIGMA = 15 / 255  # of a burst
 SKY, READ = np.array([260.0, 400.0, 220.0]), 6.0  # in electrons
 
 
@@ -17,7 +18,7 @@ def moved(image, angle, shift):
     return np.dstack([ndimage.affine_transform(p, turn, offset, mode="mirror") for p in planes])
 
 
-def burst(photograph, rng, count=8, sigma=15 / 255, subject=None):
+def burst(photograph, rng, count=8, sigma=SIGMA, subject=None):
     """Bayer frames, shifted up to 6 pixels and turned up to 0.01 radians; and the first's truth.
 
     A `subject` is a patch that moves 9 pixels a frame, and turns over in every other one.
