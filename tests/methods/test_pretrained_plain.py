@@ -6,6 +6,7 @@ from scipy import ndimage
 from skimage import data
 
 from lpdip import Noise, Pretrained, denoise, restore
+from lpdip.methods.pretrained import inpainting
 from lpdip.metrics import cpsnr
 from lpdip.operators import Blur, Downsample
 
@@ -30,6 +31,18 @@ def test_plug_and_play_beats_total_variation(operator):
     readings = noisy(operator.forward(GREY) if operator else half, 0.01)
     ours, plain = (restore(readings, operator, method=m, sigma=0.01) for m in ("pretrained", "tvp"))
     assert cpsnr(ours, GREY) > cpsnr(plain, GREY) + 0.5
+
+
+def test_scattered_gaps_take_rounds_that_gain_and_a_blank_border_takes_one_pass(monkeypatch):
+    lost = np.random.default_rng(1).random((64, 64, 1)) < 0.5
+    scattered, bordered = np.where(lost, np.nan, noisy(COLOUR, 0.01)), noisy(COLOUR)
+    bordered[:, :20] = np.nan
+    steps = []
+    denoise(bordered, sigma=0.1, callback=steps.append)
+    assert len(steps) == 1
+    by_rounds = denoise(scattered, sigma=0.01)
+    monkeypatch.setattr(inpainting, "MOST_SCATTERED", 1)
+    assert cpsnr(by_rounds, COLOUR) > cpsnr(denoise(scattered, sigma=0.01), COLOUR) + 0.5
 
 
 def test_a_users_operator_is_restored_like_ours():

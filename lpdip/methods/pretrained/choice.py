@@ -12,6 +12,7 @@ import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
 from lpdip.methods.pretrained.holes import local_mean, without_holes
+from lpdip.methods.pretrained.inpainting import Inpainting, needs_rounds
 from lpdip.methods.pretrained.plain import (
     ByPlanes,
     Denoiser,
@@ -39,34 +40,52 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
     """For readings that are no mosaic."""
     channels, is_plain = observation.image_shape[2], isinstance(observation.operator, Identity)
     whole = Denoiser(runner, {at_once: 1})
-    if is_plain and (channels == 1 or _is_merged(observation)):
+    if is_plain and _is_merged(observation):
         return whole
     samples = [part.load(kernels) for part in observation.windows(SAMPLED_PIXELS, SAMPLE_SIDE)]
+    if is_plain:
+        denoiser = (
+            whole if channels == 1 else Denoiser(runner, _shares(observation, runner, samples))
+        )
+        return Inpainting(denoiser, _contrast(samples)) if needs_rounds(samples) else denoiser
     if observation.operator.reach is None:  # the readings need not have the image's channels
         basis = Basis(opponent_basis(channels), np.ones(channels))
     else:
         basis = Basis.of(samples)
-    if is_plain:
-        if channels == 3 and not observation.is_stack:
-            # Gaps in one colour are filled best from the others.
-            is_sparse = np.mean([float(tile.present.mean()) for tile in samples]) < MOSTLY_WHOLE
-            if is_sparse and basis.is_even:
-                return whole
-            if basis.is_colour:
-                return Denoiser(runner, {ByPlanes(basis): 1}) if basis.clarity > CLEAR else whole
-        ways: list[Way] = [apart, ByPlanes(basis), in_threes]
-        return Denoiser(runner, _best_shares(ways[:channels], runner, _trial(samples)))
     if channels > 1 and not basis.is_colour:
         whole = Denoiser(runner, {ByPlanes(Basis(basis.rows, np.ones(channels))): 1})
-    read = np.concatenate([kernels.to_host(tile.readings[tile.present > 0]) for tile in samples])
-    return Splitting(whole, float(read.std()) if len(read) and np.ptp(read) else 1.0)
+    return Splitting(whole, _contrast(samples))
+
+
+def _shares(observation: Observation, runner: Runner, samples: Sequence[Tile]) -> dict[Way, float]:
+    """Of each way, in denoising a plain image with several channels."""
+    basis, channels = Basis.of(samples), observation.image_shape[2]
+    if channels == 3 and not observation.is_stack:
+        # Gaps in one colour are filled best from the others.
+        is_sparse = np.mean([float(tile.present.mean()) for tile in samples]) < MOSTLY_WHOLE
+        if is_sparse and basis.is_even:
+            return {at_once: 1}
+        if basis.is_colour:
+            return {ByPlanes(basis): 1} if basis.clarity > CLEAR else {at_once: 1}
+    ways: list[Way] = [apart, ByPlanes(basis), in_threes]
+    return _best_shares(ways[:channels], runner, _trial(samples))
+
+
+def _contrast(samples: Sequence[Tile]) -> float:
+    read = np.concatenate(
+        [tile.kernels.to_host(tile.readings[tile.present > 0]) for tile in samples]
+    )
+    return float(read.std()) if len(read) and np.ptp(read) else 1.0
 
 
 def _is_merged(observation: Observation) -> bool:
-    """Whether three colours each have their own noise in each pixel, which planes would mix up."""
-    shading = observation.noise.shading
+    """Whether each reading of a grey or colour image has its own noise, as when frames are merged.
+
+    The network was trained on that, gaps included, and planes would mix up the noises.
+    """
+    shading, channels = observation.noise.shading, observation.raw.shape[2]
     is_own = shading is not None and shading.shape == observation.raw.shape
-    return is_own and observation.raw.shape[2] == 3 and not observation.is_stack
+    return is_own and (channels == 1 or (channels == 3 and not observation.is_stack))
 
 
 def _trial(samples: Sequence[Tile]) -> Tile:

@@ -26,6 +26,11 @@ FIRST_LEVEL, LAST_LEVEL = 0.6, 0.05  # of the readings' contrast; the last adds 
 LEAST_NOISE = 0.002  # of that contrast: exact readings would amplify any error in the operator
 
 
+def flipped(rounds_done: int) -> View:
+    """Flipping from round to round keeps the network's own errors from adding up."""
+    return View(0, rounds_done & 1, rounds_done >> 1 & 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Splitting:
     """Restores any tile. `contrast` is the standard deviation of the whole frame's readings."""
@@ -52,8 +57,7 @@ class Splitting:
         for done, level in enumerate(levels):
             fitted = solve(image - dual, COUPLING * noise / level) + dual
             noisy = Tile(fitted, ones, ones * level**0.5, zeros, Identity(), kernels)
-            # Flipping from round to round keeps the network's own errors from adding up.
-            image = self.denoiser.denoised(noisy, View(0, done & 1, done >> 1 & 1))
+            image = self.denoiser.denoised(noisy, flipped(done))
             dual = MEMORY * levels[1] / levels[0] * (fitted - image)
             report(done + 1, ROUNDS, lambda image=image: image)  # type: ignore[misc]
         return image
