@@ -39,8 +39,8 @@ SHARED_NOISE, FULL_NOISE = 30, 31  # NOISE, times how far it is shared and the p
 
 TWO = float32(2)
 LARGEST_FEATURE = float32(1024)  # leaves 16-bit activations room to grow
-# In sigmas, for one reading and for a full pixel: detail beyond it is held to agree with them.
-EXACT_CONTRAST, FULL_EXACT_CONTRAST = float32(50), float32(20)
+# Detail beyond so many sigmas is held to agree with the readings, in a mosaic, colour and grey.
+MOSAIC_CONTRAST, COLOUR_CONTRAST, GREY_CONTRAST = float32(50), float32(20), float32(12)
 
 
 @formula
@@ -49,10 +49,8 @@ def _squares(values: Any) -> Any:
 
 
 @formula
-def exactness(energy: Any, sigma: Any, fullness: Any) -> Any:
-    contrast = sigma * blend(EXACT_CONTRAST, FULL_EXACT_CONTRAST, fullness)
-    threshold = contrast * contrast
-    return ONE - threshold / (threshold + energy + TINY)
+def exactness(energy: Any, threshold: Any) -> Any:
+    return ONE - threshold * threshold / (threshold * threshold + energy + TINY)
 
 
 @formula
@@ -72,7 +70,7 @@ def own_features(
     width: int,
     plane: int,
 ) -> None:
-    """Write the guess and all that needs no neighbour. FILTER is left for `context` to scale."""
+    """Write the guess and all that needs no neighbour. `context` finishes FILTER and EXACTNESS."""
     row = pixel // width
     column, image = pixel - row * width, row // height
     spot, out = spot_of(row, column, height, width), FEATURES * pixel
@@ -122,6 +120,8 @@ def own_features(
     energy[spot] = residual * residual + THIRD * colour_energy
     store(guess, GUESS * pixel, plus(fine, (residual, residual, residual), HALF))
     guess[GUESS * pixel + DEVIATION] = shared * deviation
+    contrast = blend(MOSAIC_CONTRAST, COLOUR_CONTRAST if shared_colour else GREY_CONTRAST, fullness)
+    guess[GUESS * pixel + EXACTNESS] = contrast * shared * deviation
 
 
 @formula
@@ -138,8 +138,7 @@ def context(
     detail, sigma = energy[spot], guess[GUESS * pixel + DEVIATION]
     spread = math.sqrt(detail + float32(0.25) * sigma * sigma)
     guess[GUESS * pixel + SPREAD] = spread
-    fullness = features[at + FULL_NOISE] / (features[at + NOISE] + TINY)
-    guess[GUESS * pixel + EXACTNESS] = exactness(detail, sigma, fullness)
+    guess[GUESS * pixel + EXACTNESS] = exactness(detail, guess[GUESS * pixel + EXACTNESS])
 
     w, pitch = triple(features, at + FILTER), width + GUARD
     shown = min(spread, LARGEST_FEATURE) if w[0] + w[1] + w[2] > ZERO else ZERO

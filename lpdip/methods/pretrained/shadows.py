@@ -16,7 +16,7 @@ from lpdip.methods.pretrained.guess import (
     fitted_colour,
     spot_of,
 )
-from lpdip.methods.pretrained.inputs import DEVIATION, GUESS, exactness
+from lpdip.methods.pretrained.inputs import DEVIATION, GUESS, MOSAIC_CONTRAST, exactness
 from lpdip.methods.pretrained.outputs import held
 from lpdip.sensor.sites import SHARE, SITE, TINY, normalised
 from lpdip.sensor.triples import dot, plus, store, triple
@@ -74,7 +74,7 @@ def shield(
         reading, w, _ = normalised(sites, at)
         residual = HALF * sites[at + SHARE] * (reading - dot(w, colour))
         colour = plus(colour, (residual, residual, residual), ONE)
-    colour = held(colour, pixel, exactness(misfit, noise, ZERO), sites, readings, ONE)
+    colour = held(colour, pixel, exactness(misfit, MOSAIC_CONTRAST * noise), sites, readings, ONE)
     change, own_error = plus(colour, result, -ONE), OWN_ERROR * misfit
     error = min(leak, THIRD * dot(change, change) - own_error)
     if is_read and error > ZERO:
