@@ -40,7 +40,7 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
     """For readings that are no mosaic."""
     channels, is_plain = observation.image_shape[2], isinstance(observation.operator, Identity)
     whole = Denoiser(runner, {at_once: 1})
-    if is_plain and _is_merged(observation):
+    if is_plain and (_is_merged(observation) or (channels == 1 and _looks_whole(observation))):
         return whole
     samples = [part.load(kernels) for part in observation.windows(SAMPLED_PIXELS, SAMPLE_SIDE)]
     if is_plain:
@@ -76,6 +76,12 @@ def _contrast(samples: Sequence[Tile]) -> float:
         [tile.kernels.to_host(tile.readings[tile.present > 0]) for tile in samples]
     )
     return float(read.std()) if len(read) and np.ptp(read) else 1.0
+
+
+def _looks_whole(observation: Observation) -> bool:
+    """Whether every reading is there, in a few pairs of rows."""
+    raw, step = observation.raw, 1 + len(observation.raw) // 16
+    return all(bool((abs(raw[first::step]) < np.inf).all()) for first in (0, 1))
 
 
 def _is_merged(observation: Observation) -> bool:

@@ -6,12 +6,15 @@ the detail into the first, and leaves white noise white.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lpdip.methods.protocol import Tile
 from lpdip.sensor.opponent import opponent_basis
 from lpdip_kernels import Array, Kernels
+from lpdip_kernels.formulas import ZERO
+from lpdip_kernels.jit import formula
 
 LEAST_CORRELATION = 0.25  # unrelated pictures show less by chance, and are kept apart
 PRIOR = 0.02  # of the noise's variance: where no detail shows, neighbouring channels are alike
@@ -37,7 +40,7 @@ class Basis:
         channels = readings.shape[3]
         seen = present.reshape(-1, channels)
         noise = np.einsum("pc,pc->c", variance.reshape(seen.shape), seen).astype(float)
-        scales = np.sqrt(noise / (np.ones(len(seen), np.float32) @ seen).clip(1))
+        scales = np.sqrt(noise / np.einsum("pc->c", seen).clip(1))
         is_even = bool(MOST_UNEQUAL * scales.min() >= scales.max())
         scales = scales / scales.max() if scales.min() > 1e-3 * scales.max() else np.ones(channels)
 
@@ -48,7 +51,7 @@ class Basis:
         ):
             steps = (values[:, :, 2:] - values[:, :, :-2]) * read[:, :, 2:] * read[:, :, :-2]
             # A row's steps times the next row's, in which the noise cancels.
-            covariance += steps[:, 1:].reshape(-1, channels).T @ steps[:, :-1].reshape(-1, channels)
+            covariance += (steps[:, 1:].mT @ steps[:, :-1]).sum(axis=(0, 1))
         cosines = opponent_basis(channels)
         prior = cosines.T * 0.5 ** np.arange(channels) @ cosines
         covariance = (covariance + covariance.T) / (2 * np.outer(scales, scales))
@@ -80,10 +83,24 @@ class Basis:
         return np.sqrt(grey * correlation[0] ** 2 + (1 - grey) * correlation[1] ** 2)
 
     def to_channels(self, planes: Array, kernels: Kernels) -> Array:
-        matrix = kernels.asarray(self.rows * self.scales, np.float32)
-        return (planes.reshape(len(planes), -1).T @ matrix).reshape(*planes.shape[1:], -1)
+        image = kernels.xp.empty((*planes.shape[1:], len(planes)), np.float32)
+        matrix, pixels = kernels.asarray((self.rows * self.scales).T, np.float32), planes[0].size
+        kernels.each(_mix, pixels, image, planes, matrix, len(planes), len(planes), 1, 1, pixels)()
+        return image
 
 
 def _mixed(matrix: np.ndarray, image: Array, kernels: Kernels) -> Array:
-    planes = kernels.asarray(matrix, np.float32) @ image.reshape(-1, image.shape[2]).T
-    return planes.reshape(-1, *image.shape[:2])
+    (height, width, count), matrix = image.shape, kernels.asarray(matrix, np.float32)
+    planes, pixels = kernels.xp.empty((count, height, width), np.float32), height * width
+    kernels.each(_mix, pixels, planes, image, matrix, count, 1, pixels, count, 1)()
+    return planes
+
+
+@formula
+def _mix(pixel: int, out: Any, values: Any, matrix: Any, count: int, *strides: int) -> None:
+    """`strides` are those of a pixel and of a channel, in `out` and then in `values`."""
+    for row in range(count):
+        total = ZERO
+        for k in range(count):
+            total += matrix[count * row + k] * values[pixel * strides[2] + k * strides[3]]
+        out[pixel * strides[0] + row * strides[1]] = total

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.sensor.estimation.blocks import SIDE, Blocks, Shape, quantiles
+from lpdip.sensor.estimation.products import product
 from lpdip.sensor.opponent import opponent_basis
 
 MOST_COLOURS = 8  # an array with more filters gets one noise level
@@ -62,8 +63,8 @@ def measure(blocks: Blocks, values: np.ndarray) -> Bands:
         """From (layouts, blocks, statistics) to (statistics, blocks)."""
         return statistics.reshape(count, -1).T.astype(float, order="C")
 
-    means = values @ (members / np.maximum(members.sum(axis=1, keepdims=True), 1))
-    spare = means @ members.mT.copy()  # used again below: fresh memory costs more than the sums
+    means = product(values, members / np.maximum(members.sum(axis=1, keepdims=True), 1))
+    spare = product(means, members.mT.copy())  # used again below, to spare fresh memory
     values -= spare  # so that a flat block leaves exactly nothing
     levels = by_block(means)
     seen = filters * _white(levels, filters) / (abs(filters).max() or 1)
@@ -75,16 +76,16 @@ def measure(blocks: Blocks, values: np.ndarray) -> Bands:
         seen = seen.take(blocks.which, axis=0) * ~blocks.missing[..., None]
         basis = _basis(seen, members, blocks.shape, is_exact=False)
 
-    parts, squares = values @ basis.directions, np.square(values, out=spare)
+    parts, squares = product(values, basis.directions), np.square(values, out=spare)
     of_all = [np.vecdot(squares, values), np.vecdot(squares, squares), np.vecdot(values, values)]
-    values -= np.matmul(parts[..., : basis.loud.shape[1]], basis.loud, out=spare)
+    values -= product(parts[..., : basis.loud.shape[1]], basis.loud, spare)
     squares = np.square(values, out=spare)
     sums = [np.vecdot(squares, values), np.vecdot(squares, squares), *of_all]
-    quiet = by_block((squares @ members) * (basis.mixing.sum(axis=2) > 0)[:, None])
+    quiet = by_block(product(squares, members) * (basis.mixing.sum(axis=2) > 0)[:, None])
     total = quiet.sum(axis=0)
     spectrum = np.empty((4, count))
     spectrum[0] = total / np.maximum(basis.mixing.sum(axis=(1, 2)), LEAST_RESPONSE)
-    spectrum[1:] = by_block(np.square(parts, out=parts) @ basis.bands.mT)
+    spectrum[1:] = by_block(product(np.square(parts, out=parts), basis.bands.mT))
     for band in 1 + np.flatnonzero(~basis.bands.any(axis=(0, 2))):  # a tiny block has no room
         spectrum[band] = spectrum[band - 1]
 

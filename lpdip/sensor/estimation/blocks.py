@@ -9,6 +9,7 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.sensor.cfa import CFA
+from lpdip.sensor.estimation.products import product
 from lpdip_kernels import Array
 
 SIDE = 8  # of a block, in two dimensions
@@ -213,7 +214,7 @@ def _binned(values: np.ndarray) -> np.ndarray:
     line = np.eye(bins, dtype=values.dtype).repeat(PATCH, axis=0)
     to_bins = np.kron(line, line)
     with np.errstate(over="ignore", invalid="ignore"):
-        means = (values if present.all() else np.where(present, values, 0)) @ to_bins
-        means /= present.astype(values.dtype) @ to_bins
+        means = product(values if present.all() else np.where(present, values, 0), to_bins)
+        means /= product(present.astype(values.dtype), to_bins)
     parts = means.reshape(len(values), -1, PATCH, PATCH, bins, bins)
     return parts.swapaxes(3, 4).reshape(len(values), -1, SIDE**2)

@@ -62,7 +62,7 @@ def find_cells(blocks: Blocks) -> list[Cells | None]:
 def _views(blocks: Blocks, planes: np.ndarray) -> np.ndarray:
     """(6, blocks): the log spectra of luminance and of chrominance, which is NaN for one plane."""
     values, unit = normalised(planes)
-    hues = opponent_basis(len(planes)).astype(values.dtype) @ values.reshape(len(planes), -1)
+    hues = np.einsum("ij,j...->i...", opponent_basis(len(planes)).astype(values.dtype), values)
     luminance, *others = (measure(blocks, hue).spectrum[:3] for hue in hues.reshape(planes.shape))
     chrominance = np.mean(others, axis=0) if others else np.full_like(luminance, np.nan)
     return _log(np.concatenate([luminance, chrominance])) + 2 * np.log(unit)

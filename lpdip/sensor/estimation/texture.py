@@ -12,6 +12,7 @@ import numpy as np
 
 from lpdip.sensor.estimation.blocks import quantiles
 from lpdip.sensor.estimation.cells import Cells
+from lpdip.sensor.estimation.products import product
 
 WEIGHTS = Path(__file__).with_name("texture.npz")
 LAYERS = 3
@@ -122,7 +123,7 @@ def forward(
 
     def dense(name: str, values: np.ndarray) -> np.ndarray:
         inputs[name] = values
-        rows = values.reshape(-1, values.shape[-1]) @ weights[name][:-1] + weights[name][-1]
+        rows = product(values.reshape(-1, values.shape[-1]), weights[name][:-1]) + weights[name][-1]
         return rows.reshape(*values.shape[:-1], -1)
 
     state = dense("out0", np.maximum(dense("in0", features), 0))
