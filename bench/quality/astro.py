@@ -147,8 +147,9 @@ def main():
         repeats.append([0, 0, *flux_changes(again, reference)])
     rows = [[name, *over_frames(both)] for name, both in scores.items()]
     rows.append(["bilinear, other frame", None, None, *over_frames(repeats)[2:], None])
-    header = ["Method", "RMS error", "Away from stars", "Brighter 50, worst %", "Median %"]
-    print(common.table([*header, "Colour bias %", "Stars over 3%", "Sky %"], rows, digits=1))
+    header = ["Method", "RMS error", "Away from stars", "Worst flux of the 50 brightest"]
+    header += ["Median flux", "Colour bias", "Stars off by over 3%", "Sky level"]
+    print(common.table(header, rows, digits=1))
     if options.crops:
         sheet = np.hstack([common.centre_crop(rgb, 420) for rgb in results.values()])
         stretched = np.arcsinh((sheet / np.median(raw) - 0.5).clip(0)) / 3

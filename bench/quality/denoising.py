@@ -55,7 +55,7 @@ def real(data):
 
 
 def operators(data):
-    crops = list(common.photographs(data, "kodak", 6, 128).values())
+    crops = list(common.photographs(data, "kodak", crop=128).values())
     lost = np.where(np.random.default_rng(0).random((128, 128, 1)) < 0.5, np.float32("nan"), 0)
     print(common.table(["Readings", "`tvp`", "`pretrained`"], []))
     for name, operator, holes in (

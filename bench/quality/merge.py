@@ -49,7 +49,7 @@ def burst(options):
         rows.append([psnr(each, truth) for each in results])
     one, merged, perfect = np.transpose(rows)
     gains = [(merged - one).mean(), (merged - one).min(), (perfect - one).mean()]
-    header = ["One frame, dB", "Eight merged", "Gain", "Least gain", "A perfect stack's gain"]
+    header = ["One frame, dB", "Merged, dB", "Gain", "Least gain", "A perfect stack's gain"]
     return header, [[one.mean(), merged.mean(), *gains]]
 
 
@@ -258,7 +258,7 @@ def matching(options):
             places = rng.uniform(0, 380, (true, 2)) @ [1, 1j]
             turned = (places - 190 - 190j) * np.exp(2j * np.pi * rng.random()) + 190 + 190j
             pairs.append((field(places), field(turned + rng.normal(0, 0.15, (true, 2)) @ [1, 1j])))
-        rows.append([f"{true} stars and {false} false ones", *counts(pairs, (380, 380))])
+        rows.append([f"{true} true stars and {false} false", *counts(pairs, (380, 380))])
     return ["", "Pairs of frames", "Matched by lpdip", "By astroalign"], rows
 
 

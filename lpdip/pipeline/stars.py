@@ -23,7 +23,6 @@ LEAST_SIGMAS, LEAST_CONTRAST = float32(1), float32(0.01)  # more, of the noise a
 COLOUR_ERROR = 0.4  # how far off a colour of the method's may be, as a share of the star's flux
 SHAPE_ERROR = 0.01  # of the flux, in a sum of readings: it matters where a colour is hardly sampled
 SHARPEST = 0.3  # with this share of its light in one pixel, a star is too small for such sums
-WELL_SAMPLED = 0.1  # and with less than this, each filter gets its fair share of the star
 BATCH = 256  # stars at once, which bounds the memory
 
 _DOWN, _ACROSS = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]
@@ -173,15 +172,10 @@ def _changes(image: np.ndarray, around: list[np.ndarray], apertures: np.ndarray)
     errors = moments(apertures**2 * variances + SHAPE_ERROR**2 * squares * _EVENLY)
     errors += (1e-12 * squares + _TINY) * np.eye(image.shape[3])  # for a colour with no reading
     seen, prior = moments(smooth), COLOUR_ERROR**2 * squares
-    # The method may also explain a colour by a pattern. But a narrow star truly has one.
+    # In noise, the method may also pass off a colour as a pattern. Without, the pattern is real.
     pattern = by_filter(predicted - (responses * sky).sum(axis=3)) - seen @ fluxes
-    sharpness = shapes.max(axis=(1, 2), keepdims=True)
-    unexplained = by_filter(readings - predicted) + _below(sharpness, WELL_SAMPLED) * pattern
+    is_noisy = variances.any(axis=(1, 2), keepdims=True)
+    unexplained = by_filter(readings - predicted) + is_noisy * pattern
     misses = np.linalg.solve(prior * seen @ seen + errors, unexplained)
-    shapes *= _below(sharpness, SHARPEST)
+    shapes /= 1 + (shapes.max(axis=(1, 2), keepdims=True) / SHARPEST) ** 8
     return shapes[..., None] * (prior * seen @ misses)[:, None, None, :, 0]
-
-
-def _below(values: np.ndarray, limit: float) -> np.ndarray:
-    """From 1 well below `limit` to 0 well above it."""
-    return 1 / (1 + (values / limit) ** 8)
