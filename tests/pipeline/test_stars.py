@@ -33,6 +33,14 @@ def test_a_faint_grey_estimate_gets_the_flux_and_colour_of_the_readings(cfa, ker
     np.testing.assert_allclose((rgb - 20).sum((0, 1)), truth.sum((0, 1)), rtol=0.03)
 
 
+def test_a_colour_that_a_narrow_star_keeps_only_under_its_own_filter_is_given_back(kernels):
+    truth = star((31, 33), (15.3, 16.4), 900, RED, 1.05)
+    estimate = truth.copy()
+    estimate[..., 0] *= 0.8 + 0.2 * CFA("RGGB").weights(truth.shape)[..., 0]
+    rgb = conserved(estimate + 20, mosaic(truth + 20, "RGGB"), "RGGB", kernels)
+    np.testing.assert_allclose((rgb - 20).sum((0, 1)), truth.sum((0, 1)), rtol=0.03)
+
+
 def test_close_stars_each_keep_their_own_light(kernels):
     shape, centres = (25, 41), ((12, 14), (12.4, 25))
     truth = star(shape, centres[0], 4000, RED) + star(shape, centres[1], 1000, BLUE)
