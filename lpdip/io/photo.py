@@ -84,7 +84,7 @@ def _mode(info: dict[str, Any]) -> str | None:
     if info["mode"] == "CMYK":
         raise Refused("is CMYK: convert it to RGB first")
     # Pillow notes a palette's opacity beside it, or from version 13 as its fourth column.
-    if "transparency" in info or np.shape(info.get("palette"))[1:] == (4,):
+    if "transparency" in info or np.shape(info.get("palette", ()))[1:] == (4,):
         return "LA" if info["mode"] in ("1", "L") else "RGBA"
     return {"1": "L", "P": "RGB"}.get(info["mode"])
 
