@@ -21,7 +21,7 @@ from lpdip.pipeline.job import Job
 from lpdip.pipeline.progress import Step
 from lpdip.sensor import CFA, Noise, as_cfa
 from lpdip.sensor.faults.balance import guessed_gains
-from lpdip.sensor.sites import redness
+from lpdip.sensor.sites import red_parity
 from lpdip_kernels import Array, open_kernels
 
 if TYPE_CHECKING:  # merging needs an extra, so it is imported on use
@@ -194,7 +194,7 @@ def _restored(
         grey = np.float32(sensor.cfa.filters @ gains).clip(1e-3)
 
     # Where the reference is alone, it is a mosaic. The network knows those with red first.
-    top, left = divmod(int(redness(sensor.cfa).argmax()), 2) if sensor.cfa else (0, 0)
+    top, left = red_parity(sensor.cfa) if sensor.cfa else (0, 0)
 
     def run(job: Job, values: np.ndarray, weights: np.ndarray, across: bool = False) -> np.ndarray:
         least = np.min(weights, where=weights > 0, initial=weights.max())

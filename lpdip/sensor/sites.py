@@ -28,6 +28,11 @@ def redness(cfa: CFA) -> np.ndarray:
     return red.reshape(24, 2, 24, 2).mean(axis=(0, 2))
 
 
+def red_parity(cfa: CFA) -> tuple[int, int]:
+    """The row and column, each 0 or 1, of the reddest sites."""
+    return divmod(int(redness(cfa).argmax()), 2)
+
+
 def site_table(cfa: CFA, sigma: float | np.ndarray, gain: float | np.ndarray) -> np.ndarray:
     """The records of an array's tile, with no readings yet. The noise may differ by filter."""
     table = np.zeros((len(cfa.filters), SITE), np.float32)

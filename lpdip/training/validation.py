@@ -7,7 +7,7 @@ import numpy as np
 from lpdip.methods.pretrained.passes import Pass
 from lpdip.nn import Network
 from lpdip.sensor import CFA
-from lpdip.sensor.sites import READING, RESPONSE, SHARE, SIGMA, redness
+from lpdip.sensor.sites import READING, RESPONSE, SHARE, SIGMA, red_parity
 
 MOST_CROPS, LARGEST_SIDE = 16, 256
 SIGMAS = (0, 8, 20)  # of 255
@@ -38,7 +38,7 @@ class Validation:
     def scores(self) -> dict[str, float]:
         scores, side = {}, self.crops.shape[1]
         for name, cfa in self.arrays.items():
-            top, left = divmod(int(redness(cfa).argmax()), 2)
+            top, left = red_parity(cfa)
             responses = cfa[top:, left:].weights((side, side))[:, :, None]
             for sigma in SIGMAS:
                 scores[f"{name} σ={sigma}"] = self._score(self.crops, responses, sigma)

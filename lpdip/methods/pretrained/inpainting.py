@@ -12,7 +12,7 @@ import numpy as np
 
 from lpdip.methods.pretrained.holes import local_mean
 from lpdip.methods.pretrained.plain import Denoiser
-from lpdip.methods.pretrained.splitting import LAST_LEVEL, LEAST_NOISE, ROUNDS, flipped
+from lpdip.methods.pretrained.splitting import LAST_LEVEL, ROUNDS, flipped, variance_and_trust
 from lpdip.methods.protocol import Report, Tile
 from lpdip_kernels import Array, Kernels
 
@@ -43,8 +43,7 @@ class Inpainting:
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
         xp, image = kernels.xp, self.denoiser(tile, kernels, rng, report)
-        variance = tile.variance(local_mean(tile)) * tile.correlation[0] ** 2
-        trust = tile.present / (variance + (LEAST_NOISE * self.contrast) ** 2)
+        variance, trust = variance_and_trust(tile, local_mean(tile), self.contrast)
         last = variance + (LAST_LEVEL * self.contrast) ** 2
         level = xp.maximum(last, np.float32(FIRST_LEVEL * self.contrast) ** 2)
         fall = (last / level) ** np.float32(1 / (ROUNDS - 1))

@@ -16,7 +16,7 @@ from lpdip.methods.pretrained.choice import restorer_for
 from lpdip.methods.pretrained.ensemble import VIEWS, Ensemble
 from lpdip.methods.pretrained.model import SHIPPED, Weights
 from lpdip.methods.protocol import Layout, Observation, Report, Restorer
-from lpdip.sensor.sites import redness
+from lpdip.sensor.sites import red_parity
 from lpdip_kernels import Kernels
 
 VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
@@ -108,8 +108,7 @@ class Pretrained:
         runner = Runner(self._trained)
         if observation.cfa is None:
             return restorer_for(observation, runner, kernels)
-        parity = divmod(int(redness(observation.cfa).argmax()), 2)
-        ensemble = Ensemble(runner, self._views(observation), parity)
+        ensemble = Ensemble(runner, self._views(observation), red_parity(observation.cfa))
         if steps := self._steps(observation):
             return fit.fitted(ensemble, observation, steps, kernels, rng, report)
         return ensemble

@@ -31,6 +31,12 @@ def flipped(rounds_done: int) -> View:
     return View(0, rounds_done & 1, rounds_done >> 1 & 1)
 
 
+def variance_and_trust(tile: Tile, signal: Array, contrast: float) -> tuple[Array, Array]:
+    """Each reading's variance as white noise, and its weight in the fit."""
+    variance = tile.variance(signal) * tile.correlation[0] ** 2
+    return variance, tile.present / (variance + (LEAST_NOISE * contrast) ** 2)
+
+
 @dataclass(frozen=True, eq=False)
 class Splitting:
     """Restores any tile. `contrast` is the standard deviation of the whole frame's readings."""
@@ -43,8 +49,7 @@ class Splitting:
     ) -> Array:
         xp, is_local = kernels.xp, tile.operator.reach is not None
         signal = local_mean(tile) if is_local else tile.readings
-        variance = tile.variance(signal) * tile.correlation[0] ** 2
-        trust = tile.present / (variance + (LEAST_NOISE * self.contrast) ** 2)
+        _, trust = variance_and_trust(tile, signal, self.contrast)
         norm = tile.operator.norm(kernels, tile.image_shape)
         noise = float(tile.present.sum() / (trust.sum() + 1e-30)) / norm**2
         last = noise + (LAST_LEVEL * self.contrast) ** 2

@@ -7,6 +7,7 @@ from numpy import float32
 
 from lpdip.methods.pretrained.passes import Pass
 from lpdip.nn import Network
+from lpdip.operators import Identity
 from lpdip.synthesis import patches, sensing
 from lpdip.synthesis.atlas import Atlas
 from lpdip_kernels import Array, Chain, Launch
@@ -68,7 +69,7 @@ class TrainingStep:
         results = self.truth, taught.rgb, student.rgb
         return Chain(
             [
-                kernels.each(_copy, taught.sites.size, taught.sites, student.sites),
+                Identity().bind_forward(kernels, taught.sites, student.sites),
                 taught.forward,
                 kernels.each(_aim, taught.rgb.size, *results),
             ]
@@ -77,11 +78,6 @@ class TrainingStep:
     def upload(self, recipes: np.ndarray) -> Array:
         """Whole batches of `RECIPE` records on the device, each ready to copy into `recipes`."""
         return self.kernels.asarray(recipes.view(np.float32).reshape(-1, *self.recipes.shape))
-
-
-@formula
-def _copy(i: int, out: Any, values: Any) -> None:
-    out[i] = values[i]
 
 
 @formula
