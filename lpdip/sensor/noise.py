@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks
+from lpdip.sensor.autocorrelation import as_autocorrelation, power_spectrum, white_equivalent
 from lpdip.sensor.cfa import CFA
 from lpdip.sensor.shading import as_shading, stretch
 from lpdip_kernels import Array
@@ -40,6 +41,11 @@ class Noise:
     correlation : float or (float, float)
         How many times stronger white noise would have to be to matter as much to a denoiser, in
         luminance and in chrominance. It is 1 where neighbours and channels share no noise.
+        With an `autocorrelation`, it is derived from that.
+    autocorrelation : array_like, optional
+        The noise's spectrum, as the correlation between pixels at each lag: (rows, columns), with
+        odd sides and zero lag in the middle. If channels share noise it is (rows, columns,
+        channels, channels). It is scaled to 1 at zero lag, so it leaves the variance as it is.
 
     Examples
     --------
@@ -47,6 +53,8 @@ class Noise:
     25.0
     >>> Noise(3, 0.5, offset=200, shading=[[2, 1, 2]])
     Noise(sigma=3, gain=0.5, offset=200, shading=<1×3 map, 1 to 2>)
+    >>> Noise(2, autocorrelation=[[0.4, 1, 0.4]]).spectrum((1, 4)).real.ravel().round(1)
+    array([1.8, 1. , 0.2])
     """
 
     sigma: Any = 0.0
@@ -56,12 +64,16 @@ class Noise:
     shading: Any = None
     limits: tuple[float, float] = UNLIMITED
     correlation: Any = (1.0, 1.0)
+    autocorrelation: Any = None
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {name: _levels(getattr(self, name), name) for name in BY_COLOUR}
         checked["shading"] = None if self.shading is None else as_shading(self.shading)
         checked["limits"] = _pair(self.limits, "limits")
         checked["correlation"] = _pair(_levels(self.correlation, "correlation"), "correlation")
+        if self.autocorrelation is not None:
+            checked["autocorrelation"] = as_autocorrelation(self.autocorrelation)
+            checked["correlation"] = white_equivalent(checked["autocorrelation"])
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         if not self.limits[0] < self.limits[1]:
@@ -82,6 +94,27 @@ class Noise:
         """
         shot = self.gain * np.maximum(np.subtract(signal, self.offset), 0)
         return shading * shot + np.square(shading * self.sigma)
+
+    def spectrum(self, shape: tuple[int, int]) -> np.ndarray:
+        """The power at each frequency of `rfft2` on a grid of `shape`, over that of white noise.
+
+        It is a Hermitian matrix over the channels, each divided by its standard deviation:
+        (rows, columns // 2 + 1, channels, channels). Independent, like channels count as one.
+        Without an `autocorrelation` it is 1.
+        """
+        lags = np.ones((1, 1, 1, 1)) if self.autocorrelation is None else self.autocorrelation
+        return power_spectrum(lags, shape)
+
+    def of_channel(self, channel: int) -> Noise:
+        """The noise of one channel of a plain image, or of one filter colour."""
+        fields: dict[str, Any] = {
+            name: np.take(values, [channel], axis=-1, mode="wrap")
+            for name in (*BY_COLOUR, "shading")
+            if np.ndim(values := getattr(self, name))
+        }
+        if (lags := self.autocorrelation) is not None:
+            fields["autocorrelation"] = lags.diagonal(0, 2, 3).take(channel, axis=2, mode="wrap")
+        return dataclasses.replace(self, **fields)
 
     def crop(self, shape: tuple[int, ...], rows: slice, columns: slice) -> Noise:
         """The noise of ``frame[rows, columns]``, for a frame whose height and width are `shape`."""
@@ -128,7 +161,7 @@ class Noise:
         frame = (1, *shape)[-2], shape[-1]
         shading = np.ones(1, dtype) if self.shading is None else stretch(self.shading, frame)
 
-        def spread(values: np.ndarray) -> Array:
+        def per_reading(values: np.ndarray) -> Array:
             """From (colours,) or (rows, columns, colours), where an axis may have length 1."""
             values = values.astype(dtype, copy=False)
             if cfa is not None and values.ndim == 1:
@@ -139,12 +172,14 @@ class Noise:
             return full[..., 0] if channel_axis is None else xp.moveaxis(full, -1, channel_axis)
 
         with checks.array_module(readings) as xp:
-            sigma, gain = (spread(shading * np.asarray(v, dtype)) for v in (self.sigma, self.gain))
-            return sigma, gain, spread(np.atleast_1d(self.offset))
+            sigma, gain = (
+                per_reading(shading * np.asarray(v, dtype)) for v in (self.sigma, self.gain)
+            )
+            return sigma, gain, per_reading(np.atleast_1d(self.offset))
 
     def _counts(self) -> dict[str, int]:
-        counts = {name: np.size(getattr(self, name)) for name in BY_COLOUR}
-        return counts | {"shading": 1 if self.shading is None else self.shading.shape[2]}
+        names = *BY_COLOUR, "shading", "autocorrelation"
+        return {name: (1, *np.shape(getattr(self, name)))[-1] for name in names}
 
     def _require_colours(self, colours: int) -> None:
         for name, count in self._counts().items():
@@ -167,6 +202,7 @@ class Noise:
             "shading": None,
             "limits": UNLIMITED,
             "correlation": 1,
+            "autocorrelation": None,
         }
         parts = [
             f"{name}={_brief(value)}"
@@ -227,6 +263,8 @@ def _pair(values: Any, name: str) -> tuple[float, float]:
 
 
 def _brief(values: Any) -> str:
+    if np.ndim(values) == 4:
+        return f"<{values.shape[0]}×{values.shape[1]} lags>"
     if np.ndim(values) > 1:
         return (
             f"<{values.shape[0]}×{values.shape[1]} map, {values.min():.3g} to {values.max():.3g}>"
