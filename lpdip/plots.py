@@ -17,7 +17,7 @@ except ImportError as error:
     raise ImportError("plots need matplotlib: install lpdip[plot]") from error
 
 if TYPE_CHECKING:
-    from lpdip.tv.fit import Fit
+    from lpdip.tv.learning.fit import Fit
 
 P_TICKS = {"1": 1, "1.25": 0.8, "1.5": 2 / 3, "2": 0.5, "3": 1 / 3, "6": 1 / 6, "∞": 0}
 CONTOURS = 14

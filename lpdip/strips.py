@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-from lpdip_kernels import Array
+from lpdip_kernels import Array, is_device_array
 from lpdip_kernels.host import in_threads
 
 STRIP_VALUES = 2**17
@@ -23,3 +23,13 @@ def for_each_strip(
 ) -> list[Result]:
     """`work(rows)` for each strip of `array`, on every core. The results come in order."""
     return in_threads(work, strips(array.shape, values), array)
+
+
+def for_each_slab(work: Callable[[tuple[slice, slice]], Result], images: Array) -> list[Result]:
+    """`work(index)` for the same strip of every image of (count, *shape). A GPU takes them whole.
+
+    The strips do not depend on the count, so neither does the rounding of an image's sums.
+    """
+    values = images.size if is_device_array(images) else STRIP_VALUES
+    slabs = [(slice(None), rows) for rows in strips(images.shape[1:], values)]
+    return in_threads(work, slabs, images)

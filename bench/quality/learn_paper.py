@@ -18,8 +18,8 @@ import lpdip
 from bench import common
 from bench.quality import learn_pairs
 from lpdip.tv import Fit, Grid
-from lpdip.tv.grid import Ground
-from lpdip.tv.training_set import TrainingSet
+from lpdip.tv.learning.grid import Ground
+from lpdip.tv.learning.training_set import TrainingSet
 from lpdip_kernels import open_kernels
 
 KODAK = ("kodim23", "kodim01", "kodim08")  # parrots, a brick wall, houses

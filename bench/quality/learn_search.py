@@ -12,9 +12,9 @@ import numpy as np
 import lpdip
 from bench import common
 from bench.quality import learn_pairs
-from lpdip.tv.grid import Ground
-from lpdip.tv.solver import solve
-from lpdip.tv.training_set import TrainingSet
+from lpdip.tv.learning.grid import Ground
+from lpdip.tv.learning.training_set import TrainingSet
+from lpdip.tv.rof.solver import solve
 from lpdip_kernels import open_kernels
 
 

@@ -8,12 +8,7 @@ from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.metrics.pairs import Pair
-from lpdip_kernels.jit import formula
-from lpdip_kernels.primitives import like
-
-COMPILED_TYPES = set(map(np.dtype, ("uint8", "uint16", "float32", "float64")))
-LANES = 192  # sums that are kept apart, so that none waits for another or mixes channels
-ROUNDS = 256  # squares in each of those sums, few enough for float32
+from lpdip.strips import for_each_strip
 
 
 def psnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> Any:
@@ -59,27 +54,18 @@ def cpsnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = Non
 
 
 def _mean_squared_errors(pair: Pair, channels: int) -> list[float]:
-    size, lanes, dtype = pair.image.size, channels * -(-LANES // channels), pair.precision
-    if pair.image.dtype == pair.reference.dtype == np.uint8:
-        dtype = np.dtype(np.int32)  # exact, and quicker
-    pieces = -(-size // (lanes * ROUNDS))
-    with checks.kernels_beside(pair.image) as kernels:
-        x, y = (kernels.asarray(a, None if a.dtype in COMPILED_TYPES else dtype) for a in pair[:2])
-        sums = kernels.xp.zeros((pieces, lanes), dtype)
-        kernels.each(_add_squares, pieces, sums, x, y, size, lanes)()
-        totals = sums.sum(axis=0, dtype=float).reshape(-1, channels).sum(axis=0)
-    return [pair.checked(total * channels / size) for total in totals.tolist()]
+    """One for each place along the last axis, or with `channels` = 1 one for all."""
+    image, reference = np.atleast_1d(pair.image, pair.reference)
 
+    @np.errstate(all="ignore")
+    def summed(rows: slice) -> Any:
+        squares = xp.subtract(image[rows], reference[rows], dtype=pair.precision)
+        squares *= squares
+        return xp.stack([channel.sum(dtype=float) for channel in squares.reshape(-1, channels).T])
 
-@formula
-def _add_squares(piece: int, sums: Any, x: Any, y: Any, size: int, lanes: int) -> None:
-    """Add a piece's squared differences to its row of `sums`, by their place modulo `lanes`."""
-    length = lanes * ROUNDS
-    for first in range(piece * length, min((piece + 1) * length, size), lanes):
-        for lane in range(min(lanes, size - first)):
-            own = sums[piece * lanes + lane]
-            difference = like(own, x[first + lane]) - like(own, y[first + lane])
-            sums[piece * lanes + lane] = own + difference * difference
+    with checks.array_module(image) as xp:
+        totals = xp.stack(for_each_strip(summed, image)).sum(axis=0).tolist()
+    return [pair.checked(total * channels / image.size) for total in totals]
 
 
 def _decibels(squared_error: float, peak: float) -> float:

@@ -1,7 +1,5 @@
 """Checks of the arguments that the TV_p functions share."""
 
-from __future__ import annotations
-
 import numbers
 from typing import Any
 

@@ -1,11 +1,9 @@
 """TV_p denoising of one signal, image or volume."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from lpdip.checks import kernels_beside, real_number, require_finite, whole_number
 from lpdip.sensor import Noise
-from lpdip.tv.automatic import choose_parameters, noise_weights, shares_detail
+from lpdip.tv.batches import State, copy_into
 from lpdip.tv.checks import (
     checked_alphas,
     checked_image,
@@ -22,57 +20,18 @@ from lpdip.tv.checks import (
     checked_spacing,
     checked_weights,
 )
+from lpdip.tv.general.weighted import solve_weighted
+from lpdip.tv.learning.automatic import choose_parameters, noise_weights, shares_detail
+from lpdip.tv.learning.risk import noise_of
 from lpdip.tv.norms import axis_weights
 from lpdip.tv.planes import as_channels
-from lpdip.tv.risk import noise_of
-from lpdip.tv.slabs import copy_into
-from lpdip.tv.solver import MOST_ITERATIONS
-from lpdip.tv.units import Units
-from lpdip.tv.unweighted import Problem, Result, Stopping, solve_unweighted
-from lpdip.tv.weighted import solve_weighted
+from lpdip.tv.problem import ConvergenceWarning, DenoiseInfo, Problem, Stopping
+from lpdip.tv.rof.scaling import Scaling
+from lpdip.tv.rof.solver import MAX_ITERATIONS
+from lpdip.tv.rof.unweighted import solve_unweighted
 from lpdip_kernels import Array, Kernels, export, open_kernels
 
-ROUGH_ITERATIONS = 64  # enough for an image from which to judge shot noise
-
-
-class ConvergenceWarning(RuntimeWarning):
-    """A solver stopped before it could prove the accuracy asked of it."""
-
-
-@dataclass(frozen=True, eq=False)
-class DenoiseInfo:
-    """How `denoise_tvp` came to its result. Pass it back as `start` to go on from there.
-
-    Attributes
-    ----------
-    alpha, p, tol
-        As given, or as chosen. A chosen alpha for opponent colours is (luminance, chrominance).
-    distance : float
-        A bound on the RMS distance from the minimiser. It is proved unless pixels are missing.
-    gap : float
-        The duality gap: the objective is at most this far above its minimum.
-    iterations : int
-        For the slowest channel, and without those that found its start.
-    converged : bool
-        Whether the run reached its tolerance.
-    state : (array, array)
-        The result and its dual field, by plane.
-    colour : bool
-        Whether the planes are opponent colours, or the channels.
-    weights : array or None
-        As given, or from the noise.
-    """
-
-    alpha: Any
-    p: float
-    tol: float
-    distance: float
-    gap: float
-    iterations: int
-    converged: bool
-    state: tuple[Array, Array] = field(repr=False)
-    colour: bool = False
-    weights: Array | None = field(default=None, repr=False)
+ROUGH_ITERATIONS = 64  # These give an image from which to judge shot noise.
 
 
 def denoise_tvp(
@@ -128,7 +87,7 @@ def denoise_tvp(
     start : DenoiseInfo, optional
         That of an earlier call on an image of this shape, with any `alpha` and `p`.
     callback : callable, optional
-        Called now and then with an estimate of the share done, which rises to 1.
+        Called now and then with an estimate of the fraction done, which rises to 1.
     colour : bool, optional
         Whether to smooth the channels' luminance and chrominances, their orthonormal cosine
         transform. By default it is true for three channels with a pair of alphas; and, with no
@@ -152,6 +111,11 @@ def denoise_tvp(
     -----
     ConvergenceWarning
         If `max_iter`, or the precision of the type, ends the run before `tol` is proved.
+
+    References
+    ----------
+    Liu and Schönlieb, "Learning optimal orders of the underlying Euclidean norm in total variation
+    image denoising", equation (1.5).
 
     Examples
     --------
@@ -181,8 +145,8 @@ def denoise_tvp(
         is_here = kernels_beside(channels).device == kernels.device
         images = channels if is_here else kernels.asarray(channels, dtype)
         weights = None if weights is None else kernels.asarray(weights, dtype)
-        units = Units.of(kernels, images, dtype)
-        if has_holes := not np.isfinite([units.low, units.high]).all():
+        scaling = Scaling.of(kernels, images, dtype)
+        if has_holes := not np.isfinite([scaling.low, scaling.high]).all():
             given = channels[0] if channel_axis is None else np.moveaxis(channels, 0, channel_axis)
             require_finite(np.where(given == given, given, 0), "image")
         colour = shares_detail(kernels, images) if colour is None else colour
@@ -195,13 +159,13 @@ def denoise_tvp(
         alphas, by_axis = checked_alphas(alpha, count, colour), axis_weights(ndim, p, spacing, skew)
         problem = Problem(images, alphas, p, by_axis, colour, _state(kernels, start, colour))
 
-        def solve(problem: Problem, weights: Array | None, stopping: Stopping) -> Result:
+        def solve(problem: Problem, weights: Array | None, stopping: Stopping) -> DenoiseInfo:
             if weights is None and not has_holes:
-                return solve_unweighted(kernels, problem, units, stopping)
+                return solve_unweighted(kernels, problem, scaling, stopping)
             return solve_weighted(kernels, problem, weights, dtype, stopping)
 
         def rough(problem: Problem) -> Array:
-            stop = Stopping(None, ROUGH_ITERATIONS, lambda share: None)
+            stop = Stopping(None, ROUGH_ITERATIONS, lambda done: None)
             return _channels(kernels, solve(problem._replace(p=2.0), None, stop), colour)
 
         if noise is not None and weights is None and ndim > 1:
@@ -228,11 +192,10 @@ def denoise_tvp(
         return result
     if weights is not None:
         weights = weights[0] if len(weights) == 1 else np.moveaxis(weights, 0, channel_axis or 0)
-    fields: dict[str, Any] = found._asdict() | {"colour": colour, "weights": weights}
-    return result, DenoiseInfo(_scaled(alpha, 1), p, **fields)
+    return result, replace(found, alpha=_scaled(alpha, 1), colour=colour, weights=weights)
 
 
-def _channels(kernels: Kernels, found: Result, colour: bool) -> Array:
+def _channels(kernels: Kernels, found: DenoiseInfo, colour: bool) -> Array:
     return as_channels(kernels, found.state[0]) if colour else found.state[0]
 
 
@@ -256,14 +219,14 @@ def _checked_stopping(tol: Any, max_iter: Any, callback: Any) -> Stopping:
         raise ValueError(f"tol must be positive, not {tol}")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function, not {callback!r}")
-    most = 0.0
+    furthest = 0.0
 
-    def report(share: float) -> None:
-        nonlocal most
+    def report(done: float) -> None:
+        nonlocal furthest  # The solver's estimate may fall, but progress must not.
         if callback is not None:
-            callback(most := max(most, share))
+            callback(furthest := max(furthest, done))
 
-    limit = MOST_ITERATIONS if max_iter is None else whole_number(max_iter, "max_iter")
+    limit = MAX_ITERATIONS if max_iter is None else whole_number(max_iter, "max_iter")
     return Stopping(tol, limit, report)
 
 
@@ -275,7 +238,7 @@ def _check_start(start: Any, channels: Array) -> None:
         raise ValueError(f"start has (channels, *shape) = {found}, but image has {shape}")
 
 
-def _state(kernels: Kernels, start: DenoiseInfo | None, colour: bool) -> tuple[Array, Array] | None:
+def _state(kernels: Kernels, start: DenoiseInfo | None, colour: bool) -> State | None:
     """A start in other planes is of no use."""
     if start is None or start.colour != colour:
         return None

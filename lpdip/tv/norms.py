@@ -1,15 +1,13 @@
 """The discrete gradient, its adjoint, ℓp norms and the TV_p semi-norm, for NumPy or CuPy arrays."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip.checks import kernels_beside
+from lpdip.tv.batches import aligned_copy, new_batch
 from lpdip.tv.checks import checked_image, checked_p, checked_skew, checked_spacing
-from lpdip.tv.slabs import cast
 from lpdip_kernels import Array, Kernels
-from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms, TVBatch
+from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms
 
 
 def conjugate(p: ArrayLike) -> np.ndarray:
@@ -101,19 +99,11 @@ def variation(
     kernels: Kernels, images: Array, p: float, weights: np.ndarray, dtype: DTypeLike
 ) -> Array:
     """`Σ |weights ∇image|_p` over (count, *shape), computed in `dtype` and left on the device."""
-    xp, (count, *shape), largest = kernels.xp, images.shape, float(weights.max())
+    largest = float(weights.max())
     with np.errstate(all="ignore"):
         if images.dtype != dtype or not images.flags.c_contiguous:
-            images = cast(kernels, images, dtype)
-        batch = TVBatch(
-            targets=images,
-            source=xp.arange(count, dtype=np.int64),
-            p=np.full(count, p, float),
-            weights=kernels.asarray([weights / largest] * count, dtype),
-            schedules=xp.ones((count, 4), dtype),
-            u=images,
-            dual=kernels.tv.zeros((count, len(shape), *shape), dtype),
-        )
-        sums = xp.empty((count, GAP_TERMS), dtype)
+            images = aligned_copy(kernels, images, dtype)
+        batch = new_batch(kernels, images, np.arange(len(images)), p, weights / largest, u=images)
+        sums = kernels.xp.empty((len(images), GAP_TERMS), dtype)
         kernels.tv.gap(sums, batch)()  # the solver's own measure, so that the two always agree
         return largest * GapTerms(*sums.T).variation.sum(dtype=float)

@@ -1,7 +1,7 @@
 """Opponent colours as the solver holds them: a luminance and the chrominances, a plane each.
 
-The rows of the orthonormal `basis` are the planes' colours. Kernels take `*bands` last, so that
-the number of channels is a constant and their loops unroll.
+The rows of the orthonormal `basis` are the planes' colours. Kernels take `*bands_of(basis)` last.
+That tuple's length is the number of channels, which is so compiled in, and their loops unroll.
 """
 
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lpdip.sensor.opponent import opponent_basis
+from lpdip.sensor.reading import bands_of
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import put, repeated
@@ -42,7 +43,7 @@ def pixel_of(values: Any, first: int, step: int, bands: Any) -> Any:
 
 
 @formula
-def _turn(i: int, out: Any, values: Any, matrix: Any, n: int, *bands: int) -> None:
+def _multiply(i: int, out: Any, values: Any, matrix: Any, n: int, *bands: int) -> None:
     pixel = pixel_of(values, i, n, bands)
     for k in range(len(bands)):
         out[k * n + i] = to_plane(matrix, k, pixel)
@@ -50,16 +51,16 @@ def _turn(i: int, out: Any, values: Any, matrix: Any, n: int, *bands: int) -> No
 
 def as_planes(kernels: Kernels, channels: Array) -> Array:
     """From floats of (channels, *shape), in any layout."""
-    return _turned(kernels, channels, opponent_basis(len(channels)))
+    return _in_basis(kernels, channels, opponent_basis(len(channels)))
 
 
 def as_channels(kernels: Kernels, planes: Array) -> Array:
     """The inverse of `as_planes`."""
-    return _turned(kernels, planes, opponent_basis(len(planes)).T)
+    return _in_basis(kernels, planes, opponent_basis(len(planes)).T)
 
 
-def _turned(kernels: Kernels, values: Array, matrix: np.ndarray) -> Array:
+def _in_basis(kernels: Kernels, values: Array, matrix: np.ndarray) -> Array:
     values, n = kernels.asarray(values), values[0].size
     out, rows = kernels.xp.empty_like(values), kernels.asarray(matrix, values.dtype)
-    kernels.each(_turn, n, out, values, rows, n, *[0] * len(values))()
+    kernels.each(_multiply, n, out, values, rows, n, *bands_of(rows))()
     return out

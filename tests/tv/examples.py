@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lpdip import denoise_tvp
 from lpdip.tv.checks import checked_spacing
-from lpdip.tv.training_set import TrainingSet
+from lpdip.tv.learning.training_set import TrainingSet
 from lpdip_kernels import open_kernels
 
 COUNTEREXAMPLE = np.array([-10.0, 2, 98, 110]), np.array([0.0, 20, 80, 100])

@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lpdip.tv.assessment import Assessment, Candidate, Iterate, Order
-from lpdip.tv.bounds import Balls, Flattening, _largest_varentropy, blending_loss
-from lpdip.tv.enclosure import Enclosure
+from lpdip.tv.learning.assessment import Assessment, Candidate, Iterate, Order
+from lpdip.tv.learning.bounds import Balls, Flattening, _largest_varentropy, blending_loss
+from lpdip.tv.learning.enclosure import Enclosure
+from lpdip.tv.learning.risk import CleanError
 from lpdip.tv.norms import axis_weights, conjugate, divergence, lp_norm
-from lpdip.tv.risk import CleanError
 from tests.tv.examples import ALPHAS, ORDERS, error_at, noise_images, training_set
 
 TOL = 1e-6

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from lpdip import learn_tvp
-from lpdip.tv import assessment, certificate
-from lpdip.tv.risk import CleanError
-from lpdip.tv.solver import solve
+from lpdip.tv.learning import assessment, certificate
+from lpdip.tv.learning.risk import CleanError
+from lpdip.tv.rof.solver import solve
 from tests.reference.tv import minimiser
 from tests.tv.examples import COUNTEREXAMPLE, error_at, rms, shape_of_norm, training_set, with_noise
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from lpdip import denoise_tvp, total_variation
-from lpdip.tv import ConvergenceWarning, slabs
-from lpdip.tv.solver import solve
+from lpdip.tv import ConvergenceWarning
+from lpdip.tv.rof.solver import solve
 from lpdip_kernels import open_kernels
 from tests.reference import tv as reference
 
@@ -205,7 +205,7 @@ def test_a_short_first_axis_changes_nothing(kernels, shape):
 def test_slabs_change_nothing(monkeypatch):
     image = np.dstack([noisy((20, 30)), 5 - noisy((20, 30))[::-1]]).astype(np.float32)
     expected = denoise_tvp(image, 0.2, channel_axis=-1)
-    monkeypatch.setattr(slabs, "STRIP_VALUES", 40)
+    monkeypatch.setattr("lpdip.strips.STRIP_VALUES", 40)
     np.testing.assert_allclose(denoise_tvp(image, 0.2, channel_axis=-1), expected, atol=1e-5)
 
 
@@ -284,7 +284,7 @@ def test_a_start_from_an_easier_p_saves_iterations_and_changes_no_result(monkeyp
     noise = np.random.default_rng(0).normal(0, 0.1, (64, 64))
     image = np.float32(noise + pytest.importorskip("skimage.data").coins()[32:96, 16:80] / 255)
     u, info = denoise_tvp(image, 0.2, p, tol=1e-3, device="cpu", full_output=True)
-    monkeypatch.setattr("lpdip.tv.starts.EASY_ITERATIONS", 10**9)  # beyond max_iter, so skipped
+    monkeypatch.setattr("lpdip.tv.rof.starts.EASY_ITERATIONS", 10**9)  # beyond max_iter, so skipped
     plain, slow = denoise_tvp(image, 0.2, p, tol=1e-3, device="cpu", full_output=True)
     # So small an image is judged only every 32 iterations, so the gain may show in the distance.
     assert (info.iterations, info.distance) < (slow.iterations, 0.8 * slow.distance)

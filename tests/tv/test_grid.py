@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from lpdip import learn_tvp, total_variation
-from lpdip.tv import Grid, assessment, denoise_tvp
-from lpdip.tv.grid import Ground, narrow_range, resolution_average
-from lpdip.tv.risk import CleanError
+from lpdip.tv import Grid, denoise_tvp
+from lpdip.tv.learning import assessment
+from lpdip.tv.learning.grid import Ground, narrow_range, resolution_average
+from lpdip.tv.learning.risk import CleanError
 from tests.tv.examples import COUNTEREXAMPLE, error_at, shape_of_norm, training_set, with_noise
 
 DISC = with_noise(shape_of_norm(8, 2), 0.3)

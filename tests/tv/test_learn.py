@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lpdip import learn_tvp
-from lpdip.tv import assessment
+from lpdip.tv.learning import assessment
 from lpdip_kernels import open_kernels
 from tests.tv.examples import COUNTEREXAMPLE, error_at, shape_of_norm, with_noise
 
@@ -180,7 +180,7 @@ def executor(request):
 
 
 def test_an_executor_gives_the_same_bits(executor, monkeypatch):
-    monkeypatch.setattr(assessment, "SMALLEST_TASK", 600)
+    monkeypatch.setattr(assessment, "MIN_JOB_PIXELS", 600)
     expected = learn_tvp(*DISC, epsilon=0.02)
     fit = learn_tvp(*DISC, epsilon=0.02, executor=executor)
     assert fit == expected
@@ -198,7 +198,7 @@ def test_each_worker_chooses_its_own_device(monkeypatch):
 def test_a_training_set_larger_than_a_batch_gives_the_same_fit(monkeypatch):
     noisy, clean = with_noise(np.stack([DISC[1]] * 3))
     expected = learn_tvp(noisy, clean, 2, channel_axis=0)
-    monkeypatch.setattr(assessment, "SMALLEST_TASK", 1)
+    monkeypatch.setattr(assessment, "MIN_JOB_PIXELS", 1)
     monkeypatch.setattr(assessment, "PIXELS_AT_A_TIME", 1)
     assert learn_tvp(noisy, clean, 2, channel_axis=0).error == pytest.approx(expected.error, 1e-3)
 

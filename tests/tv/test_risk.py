@@ -8,7 +8,7 @@ import skimage.data
 from scipy import ndimage
 
 from lpdip import Noise, denoise_tvp, learn_tvp
-from lpdip.tv import automatic
+from lpdip.tv.learning import automatic
 from lpdip_kernels import open_kernels
 from tests.tv.examples import error_at, rms, shape_of_norm, with_noise
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lpdip import denoise_tvp, total_variation
-from lpdip.tv.grid import Ground
+from lpdip.tv.learning.grid import Ground
 from tests.tv.examples import ALPHAS, ORDERS, noise_images, rms, training_set
 
 TOL = 1e-5

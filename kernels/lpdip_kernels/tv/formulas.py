@@ -49,8 +49,9 @@ def step_sizes(schedules: Any, problem: int, iterations_done: Any, is_last: bool
     inverse_tau, growth, sigma_tau, rho = row_of(schedules, problem, FOUR)
     inverse_tau += growth * iterations_done
     theta, rho = inverse_tau / (inverse_tau + growth), ONE if is_last else rho
-    share = ONE / (ONE + inverse_tau)  # u' = u + share (v − u)
-    return Steps(share * rho, share * (ONE + theta), sigma_tau * (inverse_tau + growth), rho)
+    fraction = ONE / (ONE + inverse_tau)  # u' = u + fraction (v − u)
+    sigma = sigma_tau * (inverse_tau + growth)
+    return Steps(fraction * rho, fraction * (ONE + theta), sigma, rho)
 
 
 @formula
@@ -66,7 +67,7 @@ def relaxed(old: Any, new: Any, steps: Steps) -> Any:
 
 @formula
 def add_gap_terms(sums: GapTerms, u: Any, v: Any, slopes: Any, dual: Any, ball: Ball) -> GapTerms:
-    """Add the share of a pixel whose `c ∇u` is `slopes`."""
+    """Add the terms of a pixel whose `c ∇u` is `slopes`."""
     variation = lp_norm(slopes, ball)
     slack = variation
     for k in range(len(dual)):

@@ -35,7 +35,7 @@ class Lines(NamedTuple):
     schedules: Any
 
 
-class Span(NamedTuple):
+class Stretch(NamedTuple):
     """The samples `range(start, stop)` of one segment and its halos."""
 
     start: int
@@ -65,13 +65,13 @@ def solve_segment(index: int, slot: int, lines: Lines) -> None:
         first, halo = place * lines.segment, lines.segment // HALOS_IN_A_SEGMENT
         start, stop = max(first - halo, 0), min(first + lines.segment + halo, lines.n)
         c, target = float64(lines.weights[problem]), lines.source[problem] * lines.n
-        span = Span(start, stop, c, target, 2 * (slot * lines.longest - start))
+        span = Stretch(start, stop, c, target, 2 * (slot * lines.longest - start))
         _find_limits(lines, span, 3 * lines.longest * (2 * slot + 1))
         _apply_limits(lines, span, problem, first)
 
 
 @formula
-def _find_limits(lines: Lines, span: Span, left: int) -> None:
+def _find_limits(lines: Lines, span: Stretch, left: int) -> None:
     """The forward pass. `left` and `right` index the knots at the deque's ends."""
     knots, c, right, edge = lines.knots, span.c, left - 3, 0.0
     for i in range(span.start, span.stop):
@@ -95,7 +95,7 @@ def _find_limits(lines: Lines, span: Span, left: int) -> None:
 
 
 @formula
-def _apply_limits(lines: Lines, span: Span, problem: int, first: int) -> None:
+def _apply_limits(lines: Lines, span: Stretch, problem: int, first: int) -> None:
     """The backward pass, which writes u and φ for the segment that starts at `first`."""
     limits, c, last = lines.limits, span.c, span.stop - 1
     # c φ is the running sum of u − target. It is ±c at a jump, which keeps errors from piling up.

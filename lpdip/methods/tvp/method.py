@@ -1,7 +1,5 @@
 """The settings of `TVp`."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import KW_ONLY, dataclass
 

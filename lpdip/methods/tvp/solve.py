@@ -1,7 +1,5 @@
 """The course of one tile's solve."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable
@@ -10,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip.methods.protocol import Report, Tile
-from lpdip.methods.tvp.linear import Linear, stable_share
-from lpdip.methods.tvp.mosaic import Mosaicked, first_guess
+from lpdip.methods.tvp.mosaic import first_guess, recoloured
 from lpdip.methods.tvp.weights import Weights
 from lpdip.operators import Identity
-from lpdip.tv.denoise import ConvergenceWarning
+from lpdip.tv.general.linear import Linear, stable_fraction
+from lpdip.tv.general.mosaic import Mosaicked
+from lpdip.tv.general.pointwise import Pointwise
+from lpdip.tv.general.primal_dual import ROUND, PrimalDual
 from lpdip.tv.planes import as_channels, as_planes
-from lpdip.tv.pointwise import Pointwise
-from lpdip.tv.primal_dual import ROUND, PrimalDual
+from lpdip.tv.problem import ConvergenceWarning
 from lpdip_kernels import Array, Kernels
 
 # A mosaic's opening rounds, as the distance τ c that a pixel can move in an iteration. Longer ones
@@ -55,12 +54,19 @@ def restore(
     if is_pointwise:
         readings = kernels.asarray(np.moveaxis(tile.readings, -1, 0))
         data = Pointwise(kernels, readings, spread(mean), colour=True)
+        start = data.start()
     else:
-        data = Linear(tile, spread(mean), stable_share(tile.operator, kernels, tile.image_shape))
-    solver = PrimalDual(kernels, data, data.start(), plan.weights.of_planes(tile))
+        fraction = stable_fraction(tile.operator, kernels, tile.image_shape)
+        data = Linear(kernels, tile.readings, spread(mean), tile.operator, fraction)
+        flat = tile.predicted(kernels.xp.ones(1, np.float32))
+        grey = float((flat * tile.readings).sum()) / (float((flat * flat).sum()) + 1e-3)
+        start = _planes(
+            kernels, grey + tile.backprojected(tile.readings - grey * flat) / data.norm**2
+        )
+    solver = PrimalDual(kernels, data, start, plan.weights.of_planes(tile))
     solver.open(plan.most)
     if tile.gain.any():
-        data.spread[...] = spread(tile.predicted(_image(kernels, solver.u)))
+        data.variance[...] = spread(tile.predicted(_image(kernels, solver.u)))
     _converge(solver, plan, plan.most, report, lambda: _image(kernels, solver.u))
     image = _image(kernels, solver.solution)
     report(solver.iterations, solver.iterations, lambda: image)
@@ -77,7 +83,9 @@ def demosaic(
     report: Report,
 ) -> Array:
     guess = first_guess(tile, window)
-    data = Mosaicked(tile, plan.weights.spread(tile, tile.predicted(guess)), window)
+    data = Mosaicked(
+        kernels, tile.readings, plan.weights.spread(tile, tile.predicted(guess)), tile.responses
+    )
     solver = PrimalDual(kernels, data, _planes(kernels, guess), plan.weights.of_planes(tile))
     moves, worst = list(MOSAIC_MOVES), float(abs(tile.residual(guess)).max())
     while MOVE_RATIO * moves[0] < min(FIRST_MOVE * worst, LONGEST_MOVE):
@@ -86,7 +94,7 @@ def demosaic(
 
     def image(planes: Array = solver.u) -> Array:
         found = _image(kernels, planes)
-        return data.recolour(found) if recolour else found
+        return recoloured(tile, found, window) if recolour else found
 
     last_round = min(ROUND, plan.most // 2) if recolour else 0
     solver.open(plan.most - last_round, moves)

@@ -3,8 +3,6 @@
 The constants were fitted on training photographs, by tv_weights.py and tv_rule.py in bench/quality.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +13,7 @@ from lpdip import checks
 from lpdip.observation import Observation, Tile
 from lpdip.operators import Identity, Operator
 from lpdip.smoothing import gaussian, smoothed
-from lpdip.tv.automatic import DENSITY_EXPONENT
+from lpdip.tv.learning.automatic import DENSITY_EXPONENT
 from lpdip_kernels import Array, Kernels
 
 

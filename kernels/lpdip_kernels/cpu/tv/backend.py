@@ -8,8 +8,8 @@ from lpdip_kernels.cpu.runtime import threads
 from lpdip_kernels.cpu.runtime.scratch import aligned_array
 from lpdip_kernels.cpu.runtime.tasks import pointer
 from lpdip_kernels.cpu.tv import passes
-from lpdip_kernels.cpu.tv.chunks import Batch, Grid
-from lpdip_kernels.cpu.tv.sweep import Pass, sweep
+from lpdip_kernels.cpu.tv.chunks import Batch, Mesh
+from lpdip_kernels.cpu.tv.sweep import Sweep, sweep
 from lpdip_kernels.tv.contract import GAP_TERMS, TVBatch, describe_balls
 from lpdip_kernels.tv.lines import Lines, lines_of, segment_count
 
@@ -29,34 +29,34 @@ class CpuTV:
         return DEPTH if pixels >= PIXELS_WORTH_A_THREAD else 4 * DEPTH
 
     def iterate(self, batch: TVBatch, iterations: int) -> Launch:
-        (arrays, grid), count = _pointers(batch), len(batch.u)
+        (arrays, mesh), count = _pointers(batch), len(batch.u)
         # A band must be tall enough for the triangles at both of its seams.
-        bands = min(grid.chunks // (2 * DEPTH + 2), _threads_for(grid.n))
+        bands = min(mesh.chunks // (2 * DEPTH + 2), _threads_for(mesh.n))
         banded = bands > max(1, count // 2)
         parts = bands if banded else min(_threads_for(batch.u.size), count)
-        buffer = BUFFER if BUFFER * (bands if banded else 1) <= grid.chunks else grid.chunks
-        held = count * min(bands * buffer, grid.chunks) if banded else parts * buffer
-        buffers = self.zeros(((held + 1) * grid.chunk,), batch.u.dtype)  # a last load may overhang
-        launches, rest = [], (pointer(buffers), arrays, grid)
+        buffer = BUFFER if BUFFER * (bands if banded else 1) <= mesh.chunks else mesh.chunks
+        held = count * min(bands * buffer, mesh.chunks) if banded else parts * buffer
+        buffers = self.zeros(((held + 1) * mesh.chunk,), batch.u.dtype)  # a last load may overhang
+        launches, rest = [], (pointer(buffers), arrays, mesh)
         for done in range(0, iterations, DEPTH):
             left = iterations - done
-            this = Pass(banded, False, done, left, min(DEPTH, left), buffer)
+            this = Sweep(banded, False, done, left, min(DEPTH, left), buffer)
             launches.append(threads.spread(sweep, parts, this, *rest))
             if banded:
                 launches.append(threads.spread(sweep, parts - 1, this._replace(seams=True), *rest))
         return threads.graph(launches)
 
     def dual_step(self, divergence: Array, batch: TVBatch, relax: bool) -> Launch:
-        (arrays, grid), out = _pointers(batch), pointer(divergence)
-        parts = min(_threads_for(batch.u.size), grid.chunks)
-        most = threads.spread(passes.dual_step, parts, out, relax, arrays, grid)
-        rest = threads.spread(passes.first_divergences, parts, out, arrays, grid)
+        (arrays, mesh), out = _pointers(batch), pointer(divergence)
+        parts = min(_threads_for(batch.u.size), mesh.chunks)
+        most = threads.spread(passes.dual_step, parts, out, relax, arrays, mesh)
+        rest = threads.spread(passes.first_divergences, parts, out, arrays, mesh)
         return threads.graph([most, rest])
 
     def gap(self, out: Array, batch: TVBatch) -> Launch:
-        arrays, grid = _pointers(batch)
-        by_chunk = np.zeros((len(batch.u), GAP_TERMS, grid.chunks))
-        measure = threads.spread(passes.measure, _threads_for(batch.u.size), by_chunk, arrays, grid)
+        arrays, mesh = _pointers(batch)
+        by_chunk = np.zeros((len(batch.u), GAP_TERMS, mesh.chunks))
+        measure = threads.spread(passes.measure, _threads_for(batch.u.size), by_chunk, arrays, mesh)
 
         def launch() -> None:
             measure()
@@ -79,10 +79,10 @@ def _threads_for(pixels: int) -> int:
     return threads.parts_for(pixels, PIXELS_WORTH_A_THREAD)
 
 
-def _pointers(batch: TVBatch) -> tuple[Batch, Grid]:
+def _pointers(batch: TVBatch) -> tuple[Batch, Mesh]:
     n, strides, dtype = batch.u[0].size, batch.strides, batch.u.dtype
     chunk = -(-SHORTEST_CHUNK // strides[0]) * strides[0]
     interior = np.append(batch.interior(chunk), np.zeros(SHORTEST_CHUNK, dtype))
     tables = batch.source, batch.weights, describe_balls(batch.p, dtype), batch.schedules
     arrays = map(pointer, (batch.targets, *tables, batch.u, batch.dual))
-    return Batch(len(batch.u), *arrays), Grid(n, chunk, -(-n // chunk), strides, pointer(interior))
+    return Batch(len(batch.u), *arrays), Mesh(n, chunk, -(-n // chunk), strides, pointer(interior))

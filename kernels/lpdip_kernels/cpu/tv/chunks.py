@@ -25,7 +25,9 @@ from lpdip_kernels.tv.formulas import (
 )
 
 
-class Grid(NamedTuple):
+class Mesh(NamedTuple):
+    """An image's shape, and how it is cut into chunks."""
+
     n: int  # pixels in an image
     chunk: int  # and in a chunk
     chunks: int
@@ -46,7 +48,9 @@ class Batch(NamedTuple):
     dual: Any
 
 
-class Problem(NamedTuple):
+class Fields(NamedTuple):
+    """The arrays and constants of one problem."""
+
     target: Any
     u: Any
     dual: Any
@@ -55,47 +59,47 @@ class Problem(NamedTuple):
 
 
 @formula
-def problem_of(batch: Batch, b: int, grid: Grid) -> Problem:
-    return Problem(
-        batch.targets + batch.source[b] * grid.n,
-        batch.u + b * grid.n,
-        batch.dual + b * grid.n * len(grid.strides),
-        row_of(batch.weights, b, grid.strides),
+def problem_of(batch: Batch, b: int, mesh: Mesh) -> Fields:
+    return Fields(
+        batch.targets + batch.source[b] * mesh.n,
+        batch.u + b * mesh.n,
+        batch.dual + b * mesh.n * len(mesh.strides),
+        row_of(batch.weights, b, mesh.strides),
         ball_of(batch.balls, b),
     )
 
 
 @formula
-def bounds(row: int, grid: Grid) -> Any:
+def bounds(row: int, mesh: Mesh) -> Any:
     """The first pixel of a chunk, and the one after its last."""
-    return row * grid.chunk, min((row + 1) * grid.chunk, grid.n)
+    return row * mesh.chunk, min((row + 1) * mesh.chunk, mesh.n)
 
 
 @formula
-def dual_at(dual: Any, i: int, grid: Grid, end: Any) -> Any:
-    vector = repeated(load(dual, i, end), grid.strides)
-    for k in range(1, len(grid.strides)):
-        vector = put(vector, k, load(dual + k * grid.n, i, end))
+def dual_at(dual: Any, i: int, mesh: Mesh, end: Any) -> Any:
+    vector = repeated(load(dual, i, end), mesh.strides)
+    for k in range(1, len(mesh.strides)):
+        vector = put(vector, k, load(dual + k * mesh.n, i, end))
     return vector
 
 
 @formula
-def divergence_at(problem: Problem, i: int, grid: Grid, end: Any) -> Any:
+def divergence_at(problem: Fields, i: int, mesh: Mesh, end: Any) -> Any:
     # Before a line's first pixel lies the far edge of another, where this component is zero.
     total = like(load(problem.dual, i, end), ZERO)
-    for k in range(len(grid.strides)):
-        component, before = problem.dual + k * grid.n, i - grid.strides[k]
+    for k in range(len(mesh.strides)):
+        component, before = problem.dual + k * mesh.n, i - mesh.strides[k]
         total += problem.c[k] * (load(component, i, end) - load(component, before, end))
     return total
 
 
 @formula
-def slopes_at(image: Any, c: Any, start: int, i: int, grid: Grid, end: Any) -> Any:
+def slopes_at(image: Any, c: Any, start: int, i: int, mesh: Mesh, end: Any) -> Any:
     """`c ∇image`, in the chunk that begins at `start`."""
-    here, below, strides = load(image, i, end), i + grid.strides[0], grid.strides
+    here, below, strides = load(image, i, end), i + mesh.strides[0], mesh.strides
     slopes = repeated(inside(c[0] * (load(image, below, end) - here), below, end), strides)
     for k in range(1, len(strides)):
-        weight = c[k] * load(grid.interior + (k * grid.chunk - start), i, end)
+        weight = c[k] * load(mesh.interior + (k * mesh.chunk - start), i, end)
         slopes = put(slopes, k, weight * (load(image, i + strides[k], end) - here))
     return slopes
 
@@ -107,72 +111,72 @@ def _unchecked_until(start: int, stop: int, image: Any) -> int:
 
 
 @formula
-def _primal_at(i: int, problem: Problem, u_bar: Any, steps: Steps, grid: Grid, end: Any) -> None:
-    v = load(problem.target, i, end) + divergence_at(problem, i, grid, end)
+def _primal_at(i: int, problem: Fields, u_bar: Any, steps: Steps, mesh: Mesh, end: Any) -> None:
+    v = load(problem.target, i, end) + divergence_at(problem, i, mesh, end)
     new, extrapolated = primal_step(load(problem.u, i, end), v, steps)
     store(problem.u, i, end, new)
     store(u_bar, i, end, extrapolated)
 
 
 @formula
-def primal_chunk(row: int, problem: Problem, u_bar: Any, steps: Steps, grid: Grid) -> None:
-    start, stop = bounds(row, grid)
+def primal_chunk(row: int, problem: Fields, u_bar: Any, steps: Steps, mesh: Mesh) -> None:
+    start, stop = bounds(row, mesh)
     unchecked = _unchecked_until(start, stop, u_bar)
     for i in range(start, unchecked, width(u_bar)):
-        _primal_at(i, problem, u_bar, steps, grid, None)
+        _primal_at(i, problem, u_bar, steps, mesh, None)
     for i in range(unchecked, stop, width(u_bar)):
-        _primal_at(i, problem, u_bar, steps, grid, stop)
+        _primal_at(i, problem, u_bar, steps, mesh, stop)
 
 
 @formula
-def divergence_chunk(row: int, problem: Problem, out: Any, grid: Grid) -> None:
-    start, stop = bounds(row, grid)
+def divergence_chunk(row: int, problem: Fields, out: Any, mesh: Mesh) -> None:
+    start, stop = bounds(row, mesh)
     unchecked = _unchecked_until(start, stop, out)
     for i in range(start, unchecked, width(out)):
-        store(out, i, None, divergence_at(problem, i, grid, None))
+        store(out, i, None, divergence_at(problem, i, mesh, None))
     for i in range(unchecked, stop, width(out)):
-        store(out, i, stop, divergence_at(problem, i, grid, stop))
+        store(out, i, stop, divergence_at(problem, i, mesh, stop))
 
 
 @formula
 def _short_steps(
-    start: int, end: int, inverse_p: Any, problem: Problem, u_bar: Any, steps: Steps, grid: Grid
+    start: int, end: int, inverse_p: Any, problem: Fields, u_bar: Any, steps: Steps, mesh: Mesh
 ) -> None:
     """Dual steps that need no check, on a ball with a closed form."""
     dual, c, (p, q, _, inverse_q) = problem.dual, problem.c, problem.ball
     for k in range(len(c)):
         c = put(c, k, c[k] * steps.sigma)
     for i in range(start, end, width(dual)):
-        old, y = dual_at(dual, i, grid, None), slopes_at(u_bar, c, start, i, grid, None)
+        old, y = dual_at(dual, i, mesh, None), slopes_at(u_bar, c, start, i, mesh, None)
         for k in range(len(c)):
             y = put(y, k, y[k] + old[k])
         new = project_closed_form(y, Ball(p, q, inverse_p, inverse_q))
         for k in range(len(c)):
-            store(dual + k * grid.n, i, None, relaxed(old[k], new[k], steps))
+            store(dual + k * mesh.n, i, None, relaxed(old[k], new[k], steps))
 
 
 @formula
-def dual_chunk(row: int, problem: Problem, u_bar: Any, steps: Steps, grid: Grid) -> None:
-    (start, stop), dual, c, ndim = bounds(row, grid), problem.dual, problem.c, len(grid.strides)
-    last_unchecked = min(stop, grid.n - grid.strides[0]) - width(dual)
+def dual_chunk(row: int, problem: Fields, u_bar: Any, steps: Steps, mesh: Mesh) -> None:
+    (start, stop), dual, c, ndim = bounds(row, mesh), problem.dual, problem.c, len(mesh.strides)
+    last_unchecked = min(stop, mesh.n - mesh.strides[0]) - width(dual)
     first = start
     if problem.ball.inverse_p in (HALF, ONE) and start <= last_unchecked:
         # At p = 2 and 1, a loop without branches keeps the values in registers.
         first += ((last_unchecked - start) // width(dual) + 1) * width(dual)
         if problem.ball.inverse_p == HALF:
-            _short_steps(start, first, HALF, problem, u_bar, steps, grid)
+            _short_steps(start, first, HALF, problem, u_bar, steps, mesh)
         else:
-            _short_steps(start, first, ONE, problem, u_bar, steps, grid)
+            _short_steps(start, first, ONE, problem, u_bar, steps, mesh)
     for k in range(ndim):
         c = put(c, k, c[k] * steps.sigma)
     # One loop holds both kinds of load, so that the long projection is compiled once.
     for i in range(first, stop, width(dual)):
         if i <= last_unchecked:
-            old = dual_at(dual, i, grid, None)
-            y = slopes_at(u_bar, c, start, i, grid, None)
+            old = dual_at(dual, i, mesh, None)
+            y = slopes_at(u_bar, c, start, i, mesh, None)
         else:
-            old = dual_at(dual, i, grid, stop)
-            y = slopes_at(u_bar, c, start, i, grid, grid.n)
+            old = dual_at(dual, i, mesh, stop)
+            y = slopes_at(u_bar, c, start, i, mesh, mesh.n)
             for k in range(ndim):
                 y = put(y, k, inside(y[k], i, stop))
         for k in range(ndim):
@@ -180,6 +184,6 @@ def dual_chunk(row: int, problem: Problem, u_bar: Any, steps: Steps, grid: Grid)
         new = project(y, old, problem.ball, ITERATION_TOLERANCE)
         for k in range(ndim):
             if i <= last_unchecked:
-                store(dual + k * grid.n, i, None, relaxed(old[k], new[k], steps))
+                store(dual + k * mesh.n, i, None, relaxed(old[k], new[k], steps))
             else:
-                store(dual + k * grid.n, i, stop, relaxed(old[k], new[k], steps))
+                store(dual + k * mesh.n, i, stop, relaxed(old[k], new[k], steps))

@@ -5,7 +5,7 @@ from typing import Any
 from lpdip_kernels.cpu.runtime.compiler import native
 from lpdip_kernels.cpu.tv.chunks import (
     Batch,
-    Grid,
+    Mesh,
     bounds,
     divergence_at,
     divergence_chunk,
@@ -25,51 +25,51 @@ from lpdip_kernels.tv.lines import Lines, solve_segment
 
 
 @formula
-def _band(part: int, parts: int, grid: Grid) -> Any:
-    return grid.chunks * part // parts, grid.chunks * (part + 1) // parts
+def _band(part: int, parts: int, mesh: Mesh) -> Any:
+    return mesh.chunks * part // parts, mesh.chunks * (part + 1) // parts
 
 
 @native
-def dual_step(part: int, parts: int, out: Any, relax: bool, batch: Batch, grid: Grid) -> None:
+def dual_step(part: int, parts: int, out: Any, relax: bool, batch: Batch, mesh: Mesh) -> None:
     """All of `TVKernels.dual_step` but the divergence of each band's first chunk."""
-    top, bottom = _band(part, parts, grid)
+    top, bottom = _band(part, parts, mesh)
     for b in range(batch.problems):
-        problem, steps = problem_of(batch, b, grid), step_sizes(batch.schedules, b, ZERO, not relax)
+        problem, steps = problem_of(batch, b, mesh), step_sizes(batch.schedules, b, ZERO, not relax)
         for row in range(top, bottom):
-            dual_chunk(row, problem, problem.u, steps, grid)
+            dual_chunk(row, problem, problem.u, steps, mesh)
             if row > top:
-                divergence_chunk(row, problem, out + b * grid.n, grid)
+                divergence_chunk(row, problem, out + b * mesh.n, mesh)
 
 
 @native
-def first_divergences(part: int, parts: int, out: Any, batch: Batch, grid: Grid) -> None:
+def first_divergences(part: int, parts: int, out: Any, batch: Batch, mesh: Mesh) -> None:
     """Those chunks need the band above to have ended its dual step."""
-    top, _ = _band(part, parts, grid)
+    top, _ = _band(part, parts, mesh)
     for b in range(batch.problems):
-        divergence_chunk(top, problem_of(batch, b, grid), out + b * grid.n, grid)
+        divergence_chunk(top, problem_of(batch, b, mesh), out + b * mesh.n, mesh)
 
 
 @native
-def measure(part: int, parts: int, out: Any, batch: Batch, grid: Grid) -> None:
+def measure(part: int, parts: int, out: Any, batch: Batch, mesh: Mesh) -> None:
     """The `GapTerms` of each chunk, so that their sum does not depend on the threads."""
-    top, bottom = _band(part, parts, grid)
+    top, bottom = _band(part, parts, mesh)
     for b in range(batch.problems):
         if not is_running(batch.schedules, b):
             continue
-        problem = problem_of(batch, b, grid)
+        problem = problem_of(batch, b, mesh)
         target, u, dual, c, ball = problem
         for row in range(top, bottom):
-            (start, stop), zero = bounds(row, grid), load(u, 0, 0)
+            (start, stop), zero = bounds(row, mesh), load(u, 0, 0)
             sums = GapTerms(zero, zero, zero, zero)
             for i in range(start, stop, width(u)):
-                if start and i + width(u) <= min(stop, grid.n - grid.strides[0]):
-                    here, vector = load(u, i, None), dual_at(dual, i, grid, None)
-                    v = load(target, i, None) + divergence_at(problem, i, grid, None)
-                    slopes = slopes_at(u, c, start, i, grid, None)
+                if start and i + width(u) <= min(stop, mesh.n - mesh.strides[0]):
+                    here, vector = load(u, i, None), dual_at(dual, i, mesh, None)
+                    v = load(target, i, None) + divergence_at(problem, i, mesh, None)
+                    slopes = slopes_at(u, c, start, i, mesh, None)
                 else:  # lanes past the chunk's end must add nothing
-                    here, vector = load(u, i, stop), dual_at(dual, i, grid, stop)
-                    v = load(target, i, stop) + divergence_at(problem, i, grid, stop)
-                    v, slopes = inside(v, i, stop), slopes_at(u, c, start, i, grid, grid.n)
+                    here, vector = load(u, i, stop), dual_at(dual, i, mesh, stop)
+                    v = load(target, i, stop) + divergence_at(problem, i, mesh, stop)
+                    v, slopes = inside(v, i, stop), slopes_at(u, c, start, i, mesh, mesh.n)
                     for k in range(len(c)):
                         slopes = put(slopes, k, inside(slopes[k], i, stop))
                 sums = add_gap_terms(sums, here, v, slopes, vector, ball)
@@ -78,20 +78,20 @@ def measure(part: int, parts: int, out: Any, batch: Batch, grid: Grid) -> None:
 
 
 @native
-def project(part: int, parts: int, batch: Batch, grid: Grid) -> None:
-    top, bottom = _band(part, parts, grid)
+def project(part: int, parts: int, batch: Batch, mesh: Mesh) -> None:
+    top, bottom = _band(part, parts, mesh)
     for b in range(batch.problems):
-        _, _, dual, c, ball = problem_of(batch, b, grid)
+        _, _, dual, c, ball = problem_of(batch, b, mesh)
         for row in range(top, bottom):
-            start, stop = bounds(row, grid)
+            start, stop = bounds(row, mesh)
             for i in range(start, stop, width(dual)):
-                y = dual_at(dual, i, grid, stop)
-                y = put(y, 0, inside(y[0], i + grid.strides[0], grid.n))  # clear the far edges
+                y = dual_at(dual, i, mesh, stop)
+                y = put(y, 0, inside(y[0], i + mesh.strides[0], mesh.n))  # clear the far edges
                 for k in range(1, len(c)):
-                    y = put(y, k, y[k] * load(grid.interior, k * grid.chunk + i - start, None))
+                    y = put(y, k, y[k] * load(mesh.interior, k * mesh.chunk + i - start, None))
                 y = project_exactly(y, ball)
                 for k in range(len(c)):
-                    store(dual + k * grid.n, i, stop, y[k])
+                    store(dual + k * mesh.n, i, stop, y[k])
 
 
 @native

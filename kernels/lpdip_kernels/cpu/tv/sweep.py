@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from numpy import float32
 
 from lpdip_kernels.cpu.runtime.compiler import native
-from lpdip_kernels.cpu.tv.chunks import Batch, Grid, dual_chunk, primal_chunk, problem_of
+from lpdip_kernels.cpu.tv.chunks import Batch, Mesh, dual_chunk, primal_chunk, problem_of
 from lpdip_kernels.jit import formula
 from lpdip_kernels.tv.formulas import is_running, step_sizes
 
 
-class Pass(NamedTuple):
+class Sweep(NamedTuple):
     banded: bool  # threads share each image, rather than take whole ones
     seams: bool  # this is the second launch
     done: int  # iterations before this pass
@@ -36,7 +36,7 @@ class Band(NamedTuple):
 
 
 @formula
-def _band(part: int, parts: int, this: Pass, chunks: int) -> Band:
+def _band(part: int, parts: int, this: Sweep, chunks: int) -> Band:
     if this.seams:  # a triangle that opens both ways
         seam = chunks * (part + 1) // (parts + 1)
         return Band(seam, seam, -1, 1)
@@ -47,9 +47,9 @@ def _band(part: int, parts: int, this: Pass, chunks: int) -> Band:
 
 
 @native
-def sweep(part: int, parts: int, this: Pass, buffers: Any, batch: Batch, grid: Grid) -> None:
+def sweep(part: int, parts: int, this: Sweep, buffers: Any, batch: Batch, mesh: Mesh) -> None:
     """Advance each running problem by `this.depth` iterations, in one band or at one seam."""
-    band, depth, chunk = _band(part, parts, this, grid.chunks), this.depth, grid.chunk
+    band, depth, chunk = _band(part, parts, this, mesh.chunks), this.depth, mesh.chunk
     bands = parts + this.seams if this.banded else 0
     running = -1
     for b in range(batch.problems):
@@ -58,14 +58,14 @@ def sweep(part: int, parts: int, this: Pass, buffers: Any, batch: Batch, grid: G
         running += 1
         if not this.banded and running % parts != part:
             continue
-        problem = problem_of(batch, b, grid)
+        problem = problem_of(batch, b, mesh)
 
         # The ū of chunk `base` lies at chunk `place` of the buffers. A band's buffer holds its
         # first chunks and, in the end, its last, so neighbouring buffers adjoin at the seam.
         # `to_slide` counts the chunks between, for which it has no space.
         place, base, to_slide = (b * bands + part + this.seams) * this.buffer, band.top, 0
-        if this.banded and this.buffer * bands >= grid.chunks:  # the whole image fits
-            place, base = b * grid.chunks, 0
+        if this.banded and this.buffer * bands >= mesh.chunks:  # the whole image fits
+            place, base = b * mesh.chunks, 0
         else:
             to_slide = max(band.bottom - band.top - this.buffer, 0)
 
@@ -83,8 +83,8 @@ def sweep(part: int, parts: int, this: Pass, buffers: Any, batch: Batch, grid: G
                 first, end = band.top + t * band.top_slope, band.bottom + t * band.bottom_slope
                 steps = step_sizes(batch.schedules, b, float32(this.done + t), t == this.left - 1)
                 if first <= row < end:
-                    primal_chunk(row, problem, u_bar, steps, grid)
+                    primal_chunk(row, problem, u_bar, steps, mesh)
                 # The dual step lags a chunk, as it needs the ū below. So a band leaves its last
                 # one to the seam, which starts one earlier.
                 if first + min(band.top_slope, 0) <= row - 1 < end + min(band.bottom_slope, 0):
-                    dual_chunk(row - 1, problem, u_bar, steps, grid)
+                    dual_chunk(row - 1, problem, u_bar, steps, mesh)

@@ -7,7 +7,7 @@ computes ū afresh at its neighbours, from the cache, rather than wait for it.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lpdip_kernels.cuda.tv.pixels import Problem, interior_at, locate, read_pixel
+from lpdip_kernels.cuda.tv.pixels import ProblemArrays, interior_at, locate, read_pixel
 from lpdip_kernels.formulas import ZERO
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import put, repeated, select
@@ -38,7 +38,7 @@ class Pixel(NamedTuple):
 class Column(NamedTuple):
     """What a thread's pixels share."""
 
-    problem: Problem
+    problem: ProblemArrays
     steps: Steps
     ascent: Any  # σ c, and zero at a far edge
     strides: Any
@@ -107,7 +107,7 @@ def _iteration(name: str, nearest: Callable[..., Any]) -> Callable[..., None]:
         strides = put(given_strides, len(given_strides) - 1, 1)  # a constant saves registers
         b, _, place, top = locate(index, threads, len(ROWS), strides[0])
         c, ascent = row_of(weights, b, strides), interior_at(flags, place, strides)
-        problem = Problem(targets, source[b] * n, u, b * n, dual, n, c)
+        problem = ProblemArrays(targets, source[b] * n, u, b * n, dual, n, c)
         steps, ball = step_sizes(schedules, b, done, is_last > 0), ball_of(balls, b)
         if not is_running(schedules, b):
             return

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lpdip_kernels.cuda.tv.pixels import (
-    Problem,
+    ProblemArrays,
     interior_at,
     locate,
     read_dual,
@@ -43,7 +43,7 @@ def dual_step(
     *strides: int,
 ) -> None:
     b, i, column, _ = locate(index, n, 1, strides[0])
-    problem = Problem(u, 0, u, b * n, dual, n, row_of(weights, b, strides))
+    problem = ProblemArrays(u, 0, u, b * n, dual, n, row_of(weights, b, strides))
     steps = step_sizes(schedules, b, ZERO, is_last > 0)
     old = y = slopes_at(i, problem, interior_at(flags, column, strides), strides)
     for k in range(len(strides)):
@@ -57,7 +57,7 @@ def dual_step(
 @formula
 def divergence(index: int, n: int, out: Any, dual: Any, weights: Any, *strides: int) -> None:
     b, i, _, _ = locate(index, n, 1, strides[0])
-    problem = Problem(out, 0, out, b * n, dual, n, row_of(weights, b, strides))
+    problem = ProblemArrays(out, 0, out, b * n, dual, n, row_of(weights, b, strides))
     out[index] = read_dual(i, problem, strides, n - 1)[1]
 
 
@@ -80,7 +80,7 @@ def measure(
     """The `GapTerms` of a thread's pixels."""
     b, place, column, top = locate(index, threads, GAP_ROWS, strides[0])
     c, interior = row_of(weights, b, strides), interior_at(flags, column, strides)
-    problem, ball = Problem(targets, source[b] * n, u, b * n, dual, n, c), ball_of(balls, b)
+    problem, ball = ProblemArrays(targets, source[b] * n, u, b * n, dual, n, c), ball_of(balls, b)
     zero = like(c[0], ZERO)
     sums = GapTerms(zero, zero, zero, zero)
     i, end = top, min(top + GAP_ROWS * strides[0], n) if is_running(schedules, b) else 0

@@ -16,7 +16,7 @@ from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import like, put, repeated
 
 
-class Problem(NamedTuple):
+class ProblemArrays(NamedTuple):
     """The arrays of a batch, and where one problem starts in them."""
 
     targets: Any
@@ -52,7 +52,7 @@ def interior_at(flags: Any, column: int, strides: Any) -> Any:
 
 
 @formula
-def read_dual(i: int, problem: Problem, strides: Any, last: Any) -> Any:
+def read_dual(i: int, problem: ProblemArrays, strides: Any, last: Any) -> Any:
     """φ and `div(c φ)`. Unless `last` is None, it replaces indices before the image."""
     vector, divergence = problem.c, like(problem.c[0], ZERO)
     for k in range(len(strides)):
@@ -65,7 +65,7 @@ def read_dual(i: int, problem: Problem, strides: Any, last: Any) -> Any:
 
 
 @formula
-def read_pixel(i: int, problem: Problem, strides: Any, last: Any) -> Any:
+def read_pixel(i: int, problem: ProblemArrays, strides: Any, last: Any) -> Any:
     """u, the dual image v, and φ. Unless `last` is None, it replaces indices outside the image."""
     if last is not None:
         i = min(i, last)
@@ -74,7 +74,7 @@ def read_pixel(i: int, problem: Problem, strides: Any, last: Any) -> Any:
 
 
 @formula
-def slopes_at(i: int, problem: Problem, interior: Any, strides: Any) -> Any:
+def slopes_at(i: int, problem: ProblemArrays, interior: Any, strides: Any) -> Any:
     """`c ∇u`."""
     slopes, here = problem.c, problem.u[problem.image + i]
     for k in range(len(strides)):

@@ -1,11 +1,8 @@
 """Learning the parameters of TV_p denoising from examples."""
 
-from __future__ import annotations
-
-import contextlib
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any
 
@@ -14,21 +11,21 @@ from numpy.typing import ArrayLike
 
 from lpdip.checks import generator, positive_number, require_memory
 from lpdip.sensor import Noise
-from lpdip.tv.assessment import Assessment, Trial
-from lpdip.tv.certificate import certify, finest_epsilon
 from lpdip.tv.checks import checked_p, checked_skew, checked_spacing
-from lpdip.tv.fit import Fit
-from lpdip.tv.grid import Grid, grid_search
-from lpdip.tv.norms import total_variation
-from lpdip.tv.risk import (
+from lpdip.tv.learning.assessment import Assessment, Trial
+from lpdip.tv.learning.certificate import certify, finest_epsilon
+from lpdip.tv.learning.fit import Fit
+from lpdip.tv.learning.grid import Grid, grid_search
+from lpdip.tv.learning.risk import (
     CleanError,
     UnbiasedRisk,
     channel_correlation,
     deviations,
     noise_of,
 )
-from lpdip.tv.search import adaptive_search
-from lpdip.tv.training_set import Stacks, TrainingSet, checked_images, require_pairs
+from lpdip.tv.learning.search import adaptive_search
+from lpdip.tv.learning.training_set import Stacks, TrainingSet, checked_images, require_pairs
+from lpdip.tv.norms import total_variation
 from lpdip_kernels import Array, open_kernels
 
 BYTES_A_PIXEL = {"clean": 110, "alone": 180, "proof": 1400}  # the peaks on large images
@@ -116,7 +113,10 @@ def learn_tvp(
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
 
-    with open_kernels(device, like=noisy_images[0]) as kernels, _counter(progress) as advance:
+    from tqdm import tqdm  # It is slow to import, and `denoise_tvp` does not need it.
+
+    counter = tqdm(desc="learning", unit=" solves", leave=False, disable=None if progress else True)
+    with counter, open_kernels(device, like=noisy_images[0]) as kernels:
         job = "alone" if clean is None else "proof" if epsilon and not grid else "clean"
         pixels = sum(image.size for image in noisy_images)
         what = f"learning from all {pixels:,} samples, rather than from crops,"
@@ -124,7 +124,7 @@ def learn_tvp(
         images = TrainingSet.of(kernels, noisy_images, clean_images, spacing)
         p = images.order(p)
         measure = _risk(images, noisy_images, sigma, rng) if clean is None else CleanError(images)
-        assessment = Assessment(measure, executor, advance, device)
+        assessment = Assessment(measure, executor, counter.update, device)
         bound = level = None
         if epsilon and not grid:
             _require_within_reach(epsilon, finest_epsilon(assessment, p) * images.unit)
@@ -214,21 +214,10 @@ def _warn_of_odd_pairs(images: TrainingSet, p: float | None, skew: ArrayLike | N
     offset = images.mean_square(
         [np.broadcast_to(m, x.shape) for m, x in zip(means, images.clean, strict=True)]
     )
-    spread = images.mean_square(images.clean) - offset
-    if offset > spread + images.mean_square(images.noisy):
+    variance = images.mean_square(images.clean) - offset
+    if offset > variance + images.mean_square(images.noisy):
         warnings.warn(
             f"the means of noisy and clean differ by {math.sqrt(offset) * images.unit:.4g}, more"
             " than the images vary, and denoising keeps the mean. Are they in the same units?",
             stacklevel=3,
         )
-
-
-@contextlib.contextmanager
-def _counter(shown: bool) -> Iterator[Callable[[int], Any]]:
-    if not shown:
-        yield lambda solves: None
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc="learning", unit=" solves", leave=False, disable=None) as bar:
-        yield bar.update

@@ -10,15 +10,14 @@ a radius that shrinks in proportion to the cell. It asks nothing of the solver: 
 only makes the ball larger.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
+from lpdip.tv.learning.training_set import Stacks, TrainingSet
 from lpdip.tv.norms import conjugate, gradient, lp_norm
-from lpdip.tv.training_set import Stacks, TrainingSet
 
 ROUNDOFF = 2.0**-52
 SUBCELLS = 16  # along each side of a cell
@@ -68,7 +67,7 @@ class Balls:
     rounding: float
 
     @classmethod
-    def of(cls, gram: np.ndarray, penalties: np.ndarray, loss: float, rounding: float) -> Balls:
+    def of(cls, gram: np.ndarray, penalties: np.ndarray, loss: float, rounding: float) -> Self:
         """From the inner products of `f, clean, u_1 … u_K, push_1 … push_K`.
 
         `penalties[k, l]` is `α_k TV_pk(u_l)`. By convexity in u and in 1/p, its blend is at least

@@ -1,6 +1,4 @@
-"""The primal-dual solver, for many problems at once."""
-
-from __future__ import annotations
+"""The fused solver's entry: it scales and arranges a batch of problems, and runs them."""
 
 import math
 from dataclasses import dataclass
@@ -9,15 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip.checks import require_memory
-from lpdip.tv.iteration import Problems, Progress, Report, State, converge, solve_lines
-from lpdip.tv.slabs import cast, copy_into
-from lpdip.tv.starts import smoothing_length, start_afresh, warm_inverse_tau
-from lpdip.tv.units import Units, per_row
+from lpdip.tv.batches import State, aligned_copy, copy_into, per_image
+from lpdip.tv.problem import Report
+from lpdip.tv.rof.iteration import Problems, Progress, converge, solve_lines
+from lpdip.tv.rof.scaling import Scaling
+from lpdip.tv.rof.starts import smoothing_length, start_afresh, warm_inverse_tau
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv.contract import TVBatch
 
-MOST_ITERATIONS = 100_000
-FEW_SLICES = 64  # along the first axis, which the CPU cuts into bands for its threads
+MAX_ITERATIONS = 100_000
+FEW_SLICES = 64  # Too few along the first axis, which the CPU cuts into bands for its threads.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +41,8 @@ def solve(
     source: ArrayLike | None = None,
     weights: ArrayLike | None = None,
     start: State | None = None,
-    max_iter: int | None = None,
-    units: Units | None = None,
+    max_iter: int = MAX_ITERATIONS,
+    scaling: Scaling | None = None,
     report: Report | None = None,
 ) -> Solutions:
     """Minimise `‖u − images[source]‖² + alpha Σ |weights ∇u|_p` for each problem of a batch.
@@ -54,7 +53,7 @@ def solve(
     any `alpha` and `p`, and is not modified. Each problem stops once its `distance <= tol`,
     and its result does not depend on the rest of the batch. A float32 problem whose `tol` is
     beyond float32's proof is finished in float64. Nothing is checked, and nothing warns.
-    Given their `units`, the images may be of any real type.
+    Given their `scaling`, the images may be of any real type.
     """
     shape = images.shape[1:]
     source = np.arange(len(images)) if source is None else np.asarray(source)
@@ -63,8 +62,8 @@ def solve(
         *(np.array(values, float, ndmin=1) for values in (alpha, p, tol)), source, weights[..., 0]
     )
     count, pixels = len(alpha), math.prod(shape)
-    image_units = units or Units.of(kernels, images, images.dtype)
-    _require_memory(kernels, images, count, image_units.dtype)
+    of_images = scaling or Scaling.of(kernels, images, images.dtype)
+    _require_memory(kernels, images, count, of_images.dtype)
 
     # An axis of one sample has no differences, and a short one should not come first.
     axes = [axis for axis, side in enumerate(shape) if side > 1] or [0]
@@ -86,35 +85,32 @@ def solve(
     if start is not None:
         start = arranged(start[0]), arranged(start[1][:, kept])
 
-    units = image_units[source]
+    scaling = of_images[source]
     with np.errstate(over="ignore"):
-        c = ((alpha / units.scale)[:, None] * weights[..., axes] / 2).clip(None, 1e300)
-        aim = (tol / units.scale - units.rounding).clip(units.rounding / 2)
+        c = ((alpha / scaling.scale)[:, None] * weights[..., axes] / 2).clip(None, 1e300)
+        goal = (tol / scaling.scale - scaling.rounding).clip(scaling.rounding / 2)
         # Weights beyond `4 * pixels` all leave the mean, so they need be no stronger.
         weakening = np.minimum(1, 4 * pixels / c.min(axis=1).clip(1e-300))
     c *= weakening[:, None]
-    furthest = 2 * c.sum(axis=1) * (units.spread > 0)  # that any pixel moves
-    moves = furthest > units.rounding / 2
-    problems = Problems(source, p, c * moves[:, None], units.spread, aim)
-    limit = MOST_ITERATIONS if max_iter is None else max_iter
-    u, dual, progress = _solve_in_units(
-        kernels, images, image_units, problems, start, limit, report
-    )
+    furthest = 2 * c.sum(axis=1) * (scaling.value_range > 0)  # that any pixel moves
+    moves = furthest > scaling.rounding / 2
+    problems = Problems(source, p, c * moves[:, None], scaling.value_range, goal)
+    u, dual, progress = _solve_scaled(kernels, images, of_images, problems, start, max_iter, report)
 
     if not moves.all():
         rows = kernels.asarray(np.flatnonzero(~moves))
         u[rows], dual[rows] = images[kernels.asarray(source[~moves])].astype(u.dtype), 0
     if (weakening < 1).any():
-        dual *= per_row(kernels, weakening, dual)
+        dual *= per_image(kernels, weakening, dual)
     if not isinstance(kept, slice):
         dual, components = kernels.xp.zeros((count, len(shape), *u.shape[1:]), u.dtype), dual
         dual[:, kept] = components
-    distance = np.where(moves, progress.distance + units.rounding, furthest) * units.scale
+    distance = np.where(moves, progress.distance + scaling.rounding, furthest) * scaling.scale
     mean_gap = np.where(
-        moves, (np.sqrt(progress.gap) + units.rounding) ** 2, furthest * units.spread
+        moves, (np.sqrt(progress.gap) + scaling.rounding) ** 2, furthest * scaling.value_range
     )
     with np.errstate(over="ignore"):
-        gap = pixels * mean_gap * units.scale * units.scale
+        gap = pixels * mean_gap * scaling.scale * scaling.scale
     return Solutions(
         as_given(u), as_given(dual), gap, distance, progress.iterations, distance <= tol
     )
@@ -126,18 +122,17 @@ def _with_axes(stack: Array, order: list[int]) -> Array:
     return stack.transpose(*range(leading), *(leading + axis for axis in order))
 
 
-def _solve_in_units(
+def _solve_scaled(
     kernels: Kernels,
     images: Array,
-    units: Units,
+    scaling: Scaling,
     problems: Problems,
     start: State | None,
     max_iter: int,
     report: Report | None,
 ) -> tuple[Array, Array, Progress]:
-    def new_batch(dtype: DTypeLike, state: State | None = None) -> TVBatch:
-        targets = units.convert(kernels, kernels.tv.zeros(images.shape, dtype), images)
-        return problems.batch(kernels, targets, state)
+    def targets(dtype: DTypeLike) -> Array:
+        return scaling.apply(kernels, kernels.tv.zeros(images.shape, dtype), images)
 
     def finish(batch: TVBatch, progress: Progress) -> None:
         if len(batch.shape) == 1:
@@ -145,14 +140,14 @@ def _solve_in_units(
         else:
             converge(kernels, batch, problems, progress, max_iter, report)
 
-    batch = new_batch(units.dtype)
+    batch = problems.batch(kernels, targets(scaling.dtype))
     length = smoothing_length(kernels, batch.targets, problems)
     if len(batch.shape) == 1:
         inverse_tau = np.ones_like(length)
     elif start is None:
         inverse_tau = start_afresh(kernels, batch, problems, length, max_iter)
     else:
-        units[problems.source].convert(kernels, batch.u, start[0])
+        scaling[problems.source].apply(kernels, batch.u, start[0])
         copy_into(batch.dual, start[1])
         inverse_tau = warm_inverse_tau(length)
         kernels.tv.project(batch)()
@@ -166,12 +161,12 @@ def _solve_in_units(
         _require_memory(kernels, images, len(u), np.float64)
         progress.inverse_tau[~stuck] = 0
         # One at a time, so that each is freed before the next is made.
-        dual = cast(kernels, dual, np.float64)
-        u = cast(kernels, u, np.float64)
-        finish(new_batch(np.float64, (u, dual)), progress)
-        u = cast(kernels, u, np.float32)
-        dual = cast(kernels, dual, np.float32)
-    units[problems.source].restore(kernels, u)
+        dual = aligned_copy(kernels, dual, np.float64)
+        u = aligned_copy(kernels, u, np.float64)
+        finish(problems.batch(kernels, targets(np.float64), (u, dual)), progress)
+        u = aligned_copy(kernels, u, np.float32)
+        dual = aligned_copy(kernels, dual, np.float32)
+    scaling[problems.source].undo(kernels, u)
     return u, dual, progress
 
 

@@ -1,7 +1,5 @@
 """The two measures of a denoised image: its error, and an unbiased estimate of that error."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -9,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from lpdip.sensor import Noise, as_noise, estimate_noise
-from lpdip.tv.training_set import Stacks, TrainingSet
+from lpdip.tv.learning.training_set import Stacks, TrainingSet
 from lpdip_kernels import Array
 
 NUDGE = 0.15  # in noise levels: well above the solver's error, and too small to bias the estimate

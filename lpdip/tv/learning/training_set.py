@@ -1,17 +1,15 @@
 """The images that parameters are learned from, checked, centred and on one device."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from lpdip.strips import for_each_slab
 from lpdip.tv.checks import checked_image
 from lpdip.tv.norms import variation
-from lpdip.tv.slabs import Slab, in_slabs
 from lpdip_kernels import Array, Kernels
 
 Stacks = list[Array]  # for each shape in a training set, its planes as (planes, *shape)
@@ -61,7 +59,7 @@ class TrainingSet:
     @classmethod
     def of(
         cls, kernels: Kernels, noisy: Sequence[Array], clean: Sequence[Array], spacing: np.ndarray
-    ) -> TrainingSet:
+    ) -> Self:
         by_shape: dict[tuple[int, ...], list[int]] = {}
         for index, image in enumerate(noisy):
             by_shape.setdefault(image.shape[1:], []).append(index)
@@ -104,10 +102,10 @@ class TrainingSet:
         """The mean over all pixels of a term of one stack from each operand, left on the device."""
 
         def total(*stacks: Array) -> Array:
-            def work(slab: Slab) -> Array:
+            def work(slab: tuple[slice, slice]) -> Array:
                 return term(*(stack[slab] for stack in stacks)).sum(dtype=np.float64)
 
-            return sum(in_slabs(work, stacks[0]))
+            return sum(for_each_slab(work, stacks[0]))
 
         return sum(map(total, *operands)) / self.pixels
 

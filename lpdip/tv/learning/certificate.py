@@ -5,8 +5,6 @@ that no error in it is more than epsilon below the best found. An open cell has 
 more exactly if they are at fault, and is halved if not.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -14,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpdip.tv.assessment import Assessment, Candidate, Iterate, Order, Trial
-from lpdip.tv.bounds import Balls, Flattening, rounding_allowance
 from lpdip.tv.checks import checked_skew
-from lpdip.tv.enclosure import Corner, Enclosure
-from lpdip.tv.search import usual_alpha
+from lpdip.tv.learning.assessment import Assessment, Candidate, Iterate, Order, Trial
+from lpdip.tv.learning.bounds import Balls, Flattening, rounding_allowance
+from lpdip.tv.learning.enclosure import Corner, Enclosure
+from lpdip.tv.learning.search import usual_alpha
 
 PIXELS_A_ROUND = 1 << 21  # cells are taken depth first, so many at a time, which bounds memory
 SOLVER_SHARE = 0.5  # of a corner's height above the bound sought; blending gets the rest

@@ -3,21 +3,20 @@
 As on the paper's unit cube, norms and TV_p are means over pixels.
 """
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from lpdip.checks import whole_number
-from lpdip.tv.assessment import PIXELS_AT_A_TIME, Assessment, Candidate, Order, Trial
-from lpdip.tv.bounds import Flattening
-from lpdip.tv.risk import CleanError
-from lpdip.tv.search import usual_alpha
-from lpdip.tv.training_set import TrainingSet
+from lpdip.tv.learning.assessment import PIXELS_AT_A_TIME, Assessment, Candidate, Order, Trial
+from lpdip.tv.learning.bounds import Flattening
+from lpdip.tv.learning.risk import CleanError
+from lpdip.tv.learning.search import usual_alpha
+from lpdip.tv.learning.training_set import TrainingSet
 
 MOST_POINTS = 200_000
 MOST_WORK = 1 << 31  # points times pixels
@@ -73,7 +72,7 @@ class Ground:
     axes: int  # the paper's N, or 1 if p is fixed
 
     @classmethod
-    def of(cls, images: TrainingSet, p: float | None) -> Ground:
+    def of(cls, images: TrainingSet, p: float | None) -> Self:
         flattening = Flattening(images, np.ones(images.ndim))
         variation = float(images.variation(images.noisy, 1, 1 / images.spacing)) * images.unit
         highest = 2 * flattening.alpha(p or math.inf) * images.unit

@@ -4,15 +4,20 @@ A point is `(strength, 1/p, *logits of the skew)`. The strength is the logarithm
 the norm of a typical gradient, so that the valley of the error runs along the other axes.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from lpdip.tv.assessment import PIXELS_AT_A_TIME, Assessment, Candidate, Iterate, Order, Trial
+from lpdip.tv.learning.assessment import (
+    PIXELS_AT_A_TIME,
+    Assessment,
+    Candidate,
+    Iterate,
+    Order,
+    Trial,
+)
 from lpdip.tv.norms import lp_norm
 
 MOST_SOLVES = 80  # and as many again for each free weight of the skew

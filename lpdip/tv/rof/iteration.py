@@ -1,88 +1,73 @@
 """Running the primal-dual iteration on a batch until the duality gap says to stop.
 
-The iteration is Chambolle and Pock's for a strongly convex problem (2011, Algorithm 2),
+The iteration is Chambolle and Pock's for a strongly convex problem (their Algorithm 2),
 over-relaxed, which nearly halves its steps. Its constants were chosen by experiment. They bear on
 speed alone, since the gap proves every result.
-"""
 
-from __future__ import annotations
+References
+----------
+Chambolle and Pock, "A first-order primal-dual algorithm for convex problems with applications to
+imaging", Journal of Mathematical Imaging and Vision 40 (2011).
+"""
 
 import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
+from lpdip.tv.batches import State, new_batch
+from lpdip.tv.problem import Report
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms, Schedule, TVBatch
 
-GROWTH = 0.33  # of 1/τ an iteration
-QUICK_GROWTH, QUICK_BELOW = 0.5, 12.0  # on a curved ball, from a 1/τ that means local smoothing
-BOX_GROWTH = 0.17  # at p = 1
-RELAXATION = 1.9
-RESTART_AT = 100.0  # the first 1/τ at which a problem restarts
-EARLY = 64  # iterations, before any restart
-ITERATIONS_EXPONENT = 0.65  # they grow about as this power of 1 / tol
-NORM_ERROR = 4  # of a computed ℓp norm, or of a projection's, in units of the type's epsilon
-RIPPLE = 0.25  # the mean slope that rounding leaves in a flat region, in epsilons of the range
-
-State = tuple[Array, Array]  # u and its dual field
-Report = Callable[[float], object]  # takes about what share of the iterations are done
+GROWTH = 0.33  # Of 1/τ, in an iteration.
+QUICK_GROWTH = 0.5  # On a curved dual ball, where the smoothing is local.
+QUICK_BELOW = 12.0  # The first 1/τ below which it is.
+BOX_GROWTH = 0.17  # At p = 1.
+RELAXATION = 1.9  # ρ, which must stay below 2.
+RESTART_AT = 100.0  # The first 1/τ at which a problem restarts.
+EARLY = 64  # The iterations before any restart.
+ITERATIONS_EXPONENT = 0.65  # The iterations grow about as this power of 1 / tol.
+NORM_ERROR = 4  # Of a computed ℓp norm, or of a projection's, in epsilons of the type.
+RIPPLE = 0.25  # The mean slope that rounding leaves in a flat region, in epsilons of the range.
 
 
 @dataclass(frozen=True)
 class Problems:
-    """One row a problem, on the host and in working units."""
+    """One row a problem, on the host and in scaled units."""
 
     source: np.ndarray
     p: np.ndarray
     weights: np.ndarray
-    spread: np.ndarray  # the range of the target, whose mean is zero
+    value_range: np.ndarray  # of the target, whose mean is zero
     tol: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> Problems:
-        return Problems(*(values[rows] for values in vars(self).values()))
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
 
     @property
-    def has_faces(self) -> np.ndarray:
+    def is_polytope(self) -> np.ndarray:
         """Whether the dual ball is a polytope."""
         return (self.p == 1) | (self.p == np.inf)
 
     def batch(self, kernels: Kernels, targets: Array, state: State | None = None) -> TVBatch:
-        count, shape, dtype = len(self.p), targets.shape[1:], targets.dtype
-        u, dual = state or (
-            kernels.tv.zeros((count, *shape), dtype),
-            kernels.tv.zeros((count, len(shape), *shape), dtype),
-        )
-        return TVBatch(
-            targets,
-            kernels.asarray(self.source, np.int64),
-            self.p,
-            kernels.asarray(self.weights, dtype),
-            schedules=kernels.xp.zeros((count, 4), dtype),
-            u=u,
-            dual=dual,
-        )
+        return new_batch(kernels, targets, self.source, self.p, self.weights, *state or ())
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Where each problem stands, on the host and in working units."""
+    """Where each problem stands, on the host and in scaled units."""
 
     inverse_tau: np.ndarray  # zero for a problem that is to be left alone
     iterations: np.ndarray
-    gap: np.ndarray  # a pixel
+    gap: np.ndarray  # per pixel
     distance: np.ndarray
 
     @classmethod
-    def starting(cls, inverse_tau: np.ndarray) -> Progress:
-        return cls(
-            inverse_tau,
-            np.zeros(len(inverse_tau), int),
-            np.zeros(len(inverse_tau)),
-            np.zeros(len(inverse_tau)),
-        )
+    def starting(cls, inverse_tau: np.ndarray) -> Self:
+        return cls(inverse_tau, np.zeros(len(inverse_tau), int), *np.zeros((2, len(inverse_tau))))
 
 
 def longest_sigma_tau(weights: np.ndarray) -> np.ndarray:
@@ -93,7 +78,7 @@ def longest_sigma_tau(weights: np.ndarray) -> np.ndarray:
 
 def schedules(problems: Problems, inverse_tau: np.ndarray) -> np.ndarray:
     """A `Schedule` for each problem that starts with this step."""
-    is_quick = (inverse_tau < QUICK_BELOW) & ~problems.has_faces
+    is_quick = (inverse_tau < QUICK_BELOW) & ~problems.is_polytope
     growth = np.where(is_quick, QUICK_GROWTH, np.where(problems.p == 1, BOX_GROWTH, GROWTH))
     rho = np.full(len(growth), RELAXATION)
     return np.array(Schedule(inverse_tau, growth, longest_sigma_tau(problems.weights), rho)).T
@@ -109,47 +94,44 @@ def converge(
 ) -> None:
     """Iterate until each problem is within its `tol`, at rounding's floor, or at `max_iter`.
 
-    When a problem is judged depends on that problem alone, and so does its result.
+    When a problem is tested depends on that problem alone, and so does its result.
     """
-    judge = _Judge(kernels, batch, problems, progress)
+    test = _GapTest(kernels, batch, problems, progress)
     iterate = functools.cache(functools.partial(kernels.tv.iterate, batch))
     round_length = kernels.tv.round_length(math.prod(batch.shape))
-    allowed = (
-        (max_iter - int(progress.iterations.max(initial=0, where=progress.inverse_tau > 0)))
-        // 2
-        * 2
-    )
+    earlier = int(progress.iterations.max(initial=0, where=progress.inverse_tau > 0))
+    allowed = (max_iter - earlier) // 2 * 2  # The kernels take iterations in pairs.
     done, due = 0, np.zeros(len(problems.p))
-    ceiling = np.where(problems.has_faces, RESTART_AT, np.inf)  # restarts converge linearly there
-    while (running := judge.send_schedules()).any():
+    ceiling = np.where(problems.is_polytope, RESTART_AT, np.inf)  # restarts converge linearly there
+    while (running := test.send_schedules()).any():
         if steps := min(round_length, allowed - done):
             iterate(steps)()
         done += steps
-        judge.inverse_tau[running] += judge.growth[running] * steps
+        test.inverse_tau[running] += test.growth[running] * steps
         progress.iterations[running] += steps
-        if (restarting := judge.inverse_tau > ceiling).any():
-            judge.inverse_tau[restarting] /= 8
+        if (restarting := test.inverse_tau > ceiling).any():
+            test.inverse_tau[restarting] /= 8
             ceiling[restarting] *= 1.4
-        judged = running & ((due < done + round_length) | (done == allowed))
-        if judged.any():
-            shortfall = judge.stop(judged, problems.tol if done < allowed else np.inf)
+        tested = running & ((due < done + round_length) | (done == allowed))
+        if tested.any():
+            shortfall = test.stop(tested, problems.tol if done < allowed else np.inf)
             # The distance seldom falls faster than the iterations' square, or later their cube.
             power, most = (1 / 2, 4) if done < EARLY else (1 / 3, 2)
-            due[judged] = done * np.minimum(shortfall[judged] ** power, most)
+            due[tested] = done * np.minimum(shortfall[tested] ** power, most)
             if report:
                 report(float(shortfall[running].clip(1).max()) ** -ITERATIONS_EXPONENT)
 
 
 def solve_lines(kernels: Kernels, batch: TVBatch, problems: Problems, progress: Progress) -> None:
     """Solve problems in one dimension directly, in the shortest segments that prove exact."""
-    judge, (length,) = _Judge(kernels, batch, problems, progress), batch.shape
+    test, (length,) = _GapTest(kernels, batch, problems, progress), batch.shape
     for segment in [*(size for size in kernels.tv.segments if size < length), length]:
-        if (running := judge.send_schedules()).any():
+        if (running := test.send_schedules()).any():
             kernels.tv.solve_lines(batch, segment)()
-            judge.stop(running, 0 if segment < length else np.inf)
+            test.stop(running, 0 if segment < length else np.inf)
 
 
-class _Judge:
+class _GapTest:
     """Measures a batch's gaps, and stops its problems."""
 
     def __init__(
@@ -160,20 +142,20 @@ class _Judge:
         self.inverse_tau, self.growth = self.schedules.T[:2]  # views
         self.sums = kernels.xp.empty((len(batch.u), GAP_TERMS), batch.u.dtype)
         self.measure = kernels.tv.gap(self.sums, batch)
-        self.ripple = RIPPLE * 2 * problems.weights.sum(axis=1) * problems.spread
+        self.ripple = RIPPLE * 2 * problems.weights.sum(axis=1) * problems.value_range
 
     def send_schedules(self) -> np.ndarray:
         """Which problems are still running."""
         self.batch.schedules[...] = self.kernels.asarray(self.schedules, self.sums.dtype)
         return self.inverse_tau > 0
 
-    def stop(self, judged: np.ndarray, tol: np.ndarray | float) -> np.ndarray:
-        """Stop those of `judged` that are near enough. Returns each distance over its goal."""
+    def stop(self, tested: np.ndarray, tol: np.ndarray | float) -> np.ndarray:
+        """Stop those of `tested` that are near enough. Returns each distance over its goal."""
         self.measure()
         sums, progress = self.kernels.to_host(self.sums), self.progress
         gap, distance, floor, is_flat = _bounds(sums, math.prod(self.batch.shape), self.ripple)
         shortfall = distance / np.maximum(tol, floor)
-        for row in np.flatnonzero(judged & ~(shortfall > 1)).tolist():
+        for row in np.flatnonzero(tested & ~(shortfall > 1)).tolist():
             progress.gap[row], progress.distance[row] = gap[row], distance[row]
             progress.inverse_tau[row], self.inverse_tau[row] = self.inverse_tau[row], 0
             if is_flat[row]:
@@ -182,7 +164,7 @@ class _Judge:
 
 
 def _bounds(sums: np.ndarray, pixels: int, ripple: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The gap a pixel, the distance that it proves, its floor, and whether u = 0 is better."""
+    """The gap per pixel, the distance that it proves, its floor, and whether u = 0 is better."""
     apart, slack, variation, energy = GapTerms(*sums.astype(float).T / pixels)
     eps = float(np.finfo(sums.dtype).eps)
     rounding = 2 * NORM_ERROR * eps * variation

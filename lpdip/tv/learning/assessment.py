@@ -1,40 +1,45 @@
 """Denoising a training set at many parameters at once, here or on an executor's workers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lpdip.tv.learning.risk import Measure
+from lpdip.tv.learning.training_set import Stacks, TrainingSet
 from lpdip.tv.norms import axis_weights
-from lpdip.tv.risk import Measure
-from lpdip.tv.slabs import joined
-from lpdip.tv.solver import solve
-from lpdip.tv.training_set import Stacks, TrainingSet
+from lpdip.tv.rof.solver import solve
 from lpdip_kernels import Array, Kernels, open_kernels
 
 PIXELS_AT_A_TIME = 1 << 24
-TASKS_AT_A_TIME = 8  # with or without an executor, so that the solver sees the same batches
-SMALLEST_TASK = 1 << 18  # pixels
-FLOAT32_GAP = 4e-7  # the gap per pixel that float32 surely reaches, for each unit of alpha
+JOBS_AT_A_TIME = 8  # With or without an executor, so that the solver sees the same batches.
+MIN_JOB_PIXELS = 1 << 18
+FLOAT32_GAP = 4e-7  # The gap per pixel that float32 surely reaches, for each unit of alpha.
+
+# One batch for `solve`: its planes, followed by any start's u and dual; and its other arguments.
+_SolverJob = tuple[list[Array], dict[str, np.ndarray]]
 
 
 class Candidate(NamedTuple):
+    """Parameters to try."""
+
     alpha: float
     p: float
     skew: tuple[float, ...] | None = None
 
 
 class Iterate(NamedTuple):
+    """The training set as one solve left it."""
+
     u: Stacks
     dual: Stacks  # each (planes, ndim, *shape)
 
 
 class Order(NamedTuple):
+    """A request to denoise the training set, to within `tol` RMS of the exact minimiser."""
+
     candidate: Candidate
     tol: float
     start: Iterate | None = None
@@ -116,58 +121,56 @@ class Assessment:
         return self.record([candidate._replace(alpha=0.0)], [iterate], [0])[0], iterate
 
     def _denoise(self, orders: Sequence[Order]) -> tuple[list[Iterate], np.ndarray]:
-        kernels = self.images.kernels
-        share = max(len(orders) * self.pixels // TASKS_AT_A_TIME, SMALLEST_TASK)
-        plan = []  # for each task, its stack and its (order, plane) pairs
-        for stack, planes in enumerate(self.measure.inputs):
+        """Each order's result, and the largest bound on any of its planes' distances."""
+        inputs, xp = self.measure.inputs, self.images.kernels.xp
+        job_pixels = max(len(orders) * self.pixels // JOBS_AT_A_TIME, MIN_JOB_PIXELS)
+        plan = []  # for each job, its stack and its (order, plane) pairs
+        for stack, planes in enumerate(inputs):
             problems = np.indices((len(orders), len(planes))).reshape(2, -1).T
-            tasks = min(len(problems), -(-len(orders) * planes.size // share))
-            plan += [(stack, part) for part in np.array_split(problems, tasks)]
-        results = self._run(self._task(orders, stack, part) for stack, part in plan)
+            count = min(len(problems), -(-len(orders) * planes.size // job_pixels))
+            plan += [(stack, part) for part in np.array_split(problems, count)]
+        results = self._run(self._job(orders, stack, part) for stack, part in plan)
 
-        pieces: list[list[list]] = [[[] for _ in self.measure.inputs] for _ in orders]
+        # For each order, the pieces of its u and of its dual field, by stack.
+        pieces = [Iterate([[] for _ in inputs], [[] for _ in inputs]) for _ in orders]
         inexactness = np.zeros(len(orders))
         for (stack, part), (u, dual, distance) in zip(plan, results, strict=True):
             np.maximum.at(inexactness, part[:, 0], distance)
             for order, rows in _runs(part[:, 0]):
-                # A view would keep the other orders' results alive.
-                is_whole = rows == slice(0, len(part))
-                pieces[order][stack].append([x if is_whole else x[rows].copy() for x in (u, dual)])
+                pieces[order].u[stack].append(u[rows])
+                pieces[order].dual[stack].append(dual[rows])
         iterates = [
-            Iterate(*([joined(kernels, [x[k] for x in run]) for run in own] for k in (0, 1)))
-            for own in pieces
+            Iterate(list(map(xp.concatenate, u)), list(map(xp.concatenate, dual)))
+            for u, dual in pieces
         ]
         return iterates, inexactness
 
-    def _task(self, orders: Sequence[Order], stack: int, problems: np.ndarray) -> _Task:
-        kernels = self.images.kernels
-        own = orders[problems[0, 0] : problems[-1, 0] + 1]
+    def _job(self, orders: Sequence[Order], stack: int, problems: np.ndarray) -> _SolverJob:
+        xp, own = self.images.kernels.xp, orders[problems[0, 0] : problems[-1, 0] + 1]
         which, planes = problems[:, 0] - problems[0, 0], problems[:, 1]
         alpha, p, tol = np.array([(*order.candidate[:2], order.tol) for order in own])[which].T
         weights = np.array([self.weights(order.candidate) for order in own])[which]
         coarse = tol**2 > FLOAT32_GAP * np.maximum(alpha * weights.mean(axis=1), 1e-4)
         dtype = np.float32 if coarse.all() else np.float64
-        arrays = [
-            joined(kernels, [self.measure.inputs[stack][planes.min() : planes.max() + 1]], dtype)
-        ]
+        arrays = [self.measure.inputs[stack][planes.min() : planes.max() + 1].astype(dtype)]
         starts = [
-            (start, slice(planes[rows][0], planes[rows][-1] + 1))
-            for order, rows in _runs(problems[:, 0])
-            if (start := orders[order].start) is not None
+            [part[stack][planes[rows][0] : planes[rows][-1] + 1] for part in start]
+            for order, rows in _runs(which)
+            if (start := own[order].start) is not None
         ]
-        for k in (0, 1) if starts else ():
-            arrays.append(joined(kernels, [start[k][stack][rows] for start, rows in starts], dtype))
-        return _Task(arrays, planes - planes.min(), alpha, p, tol, weights)
+        arrays += [xp.concatenate(parts, dtype=dtype) for parts in zip(*starts, strict=True)]
+        source = planes - planes.min()
+        return arrays, {"alpha": alpha, "p": p, "tol": tol, "source": source, "weights": weights}
 
-    def _run(self, tasks: Iterable[_Task]) -> list[tuple[Array, Array, np.ndarray]]:
+    def _run(self, jobs: Iterable[_SolverJob]) -> list[tuple[Array, Array, np.ndarray]]:
         kernels = self.images.kernels
         if self.executor is None:
-            return [task.run(kernels) for task in tasks]
+            return [_solve(kernels, *job) for job in jobs]
         futures = []
         try:
-            for task in tasks:
-                portable = replace(task, arrays=[kernels.to_host(array) for array in task.arrays])
-                futures.append(self.executor.submit(_run_on_worker, portable, self.worker_device))
+            for arrays, settings in jobs:
+                portable = list(map(kernels.to_host, arrays)), settings
+                futures.append(self.executor.submit(_solve_on_worker, self.worker_device, portable))
             results = [future.result() for future in futures]
         except BaseException:
             for future in futures:
@@ -176,37 +179,17 @@ class Assessment:
         return [(kernels.asarray(u), kernels.asarray(dual), bound) for u, dual, bound in results]
 
 
-@dataclass(frozen=True, eq=False)
-class _Task:
-    """One batch for the solver."""
-
-    arrays: list[Array]  # the planes, and then the start's u and dual, if there is a start
-    source: np.ndarray
-    alpha: np.ndarray
-    p: np.ndarray
-    tol: np.ndarray
-    weights: np.ndarray
-
-    def run(self, kernels: Kernels) -> tuple[Array, Array, np.ndarray]:
-        planes, *start = self.arrays
-        found = solve(
-            kernels,
-            planes,
-            self.alpha,
-            self.p,
-            self.tol,
-            source=self.source,
-            weights=self.weights,
-            start=(start[0], start[1]) if start else None,
-        )
-        return found.u, found.dual, found.distance
+def _solve(kernels: Kernels, arrays: list[Array], settings: dict) -> tuple[Array, Array, Array]:
+    planes, *start = arrays
+    found = solve(kernels, planes, start=(start[0], start[1]) if start else None, **settings)
+    return found.u, found.dual, found.distance
 
 
-def _run_on_worker(task: _Task, device: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _solve_on_worker(device: str, job: _SolverJob) -> tuple[Array, Array, np.ndarray]:
     with open_kernels(device) as kernels:
         # Arrays that came over a network may be read-only.
-        arrays = [kernels.asarray(np.require(array, requirements="W")) for array in task.arrays]
-        u, dual, distance = replace(task, arrays=arrays).run(kernels)
+        arrays = [kernels.asarray(np.require(array, requirements="W")) for array in job[0]]
+        u, dual, distance = _solve(kernels, arrays, job[1])
         return kernels.to_host(u), kernels.to_host(dual), distance
 
 

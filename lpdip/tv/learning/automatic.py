@@ -1,7 +1,5 @@
 """Choosing alpha and p for an image from a sample of that image alone."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable
@@ -12,11 +10,11 @@ import numpy as np
 from lpdip.checks import on_host
 from lpdip.sensor import Noise
 from lpdip.sensor.opponent import opponent_basis
-from lpdip.tv.assessment import Assessment
-from lpdip.tv.risk import Region, UnbiasedRisk, channel_correlation, deviations, variances
-from lpdip.tv.search import quick_search
-from lpdip.tv.starts import coarsen, filled, refine
-from lpdip.tv.training_set import TrainingSet
+from lpdip.tv.learning.assessment import Assessment
+from lpdip.tv.learning.risk import Region, UnbiasedRisk, channel_correlation, deviations, variances
+from lpdip.tv.learning.search import quick_search
+from lpdip.tv.learning.training_set import TrainingSet
+from lpdip.tv.pyramid import coarsen, filled, refine
 from lpdip_kernels import Array, Kernels
 
 SAMPLE_PIXELS = 1 << 16

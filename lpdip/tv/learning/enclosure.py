@@ -3,8 +3,6 @@
 A proof therefore does not rest on the solver's arithmetic, nor on its having converged.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from lpdip.tv.assessment import Assessment, Candidate, Iterate
-from lpdip.tv.bounds import ROUNDOFF, Balls, blending_loss, rounding_allowance
 from lpdip.tv.checks import checked_skew
+from lpdip.tv.learning.assessment import Assessment, Candidate, Iterate
+from lpdip.tv.learning.bounds import ROUNDOFF, Balls, blending_loss, rounding_allowance
+from lpdip.tv.learning.training_set import Stacks
 from lpdip.tv.norms import conjugate, divergence, lp_norm
-from lpdip.tv.training_set import Stacks
 from lpdip_kernels import Array
 from lpdip_kernels.host import in_threads
 

@@ -1,0 +1,140 @@
+"""The data term of any linear operator A, of which only `forward` and `adjoint` are known.
+
+It has no proximal map in closed form, so it gets a dual variable q, one for each reading y:
+
+    u' = u + τ (div(c φ) − Aᵀq)
+    q' = (q + σ (A ū − y)) / (1 + σ variance)
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lpdip.operators import Operator
+from lpdip.sensor.opponent import opponent_basis
+from lpdip.sensor.reading import bands_of
+from lpdip.tv.general.primal_dual import (
+    Fidelity,
+    Primal,
+    advance,
+    descended,
+    distance,
+    sums,
+    weighted_square,
+)
+from lpdip.tv.norms import divergence, gradient
+from lpdip.tv.planes import pixel_of, to_channel, to_plane
+from lpdip_kernels import Array, Chain, Kernels, Launch
+from lpdip_kernels.formulas import INFINITY, ZERO
+from lpdip_kernels.jit import formula
+from lpdip_kernels.primitives import put, select
+
+PROBE_SIDE = 16
+POWER_ITERATIONS, POWER_MARGIN = 20, 1.1  # the power method approaches from below
+
+
+@formula
+def _primal_step(
+    i: int,
+    u: Any,
+    u_bar: Any,
+    flow: Any,
+    tau: Any,
+    rho: Any,
+    theta: Any,
+    image: Any,
+    basis: Any,
+    n: int,
+    *bands: int,
+) -> None:
+    """`image`, which has its channels last, comes in as Aᵀq and leaves as ū."""
+    backprojected = planes = pixel_of(image, len(bands) * i, 1, bands)
+    for k in range(len(bands)):
+        at = k * n + i
+        new = descended(u, flow, tau, at) - tau[0] * to_plane(basis, k, backprojected)
+        advance(u, u_bar, at, new, rho, theta)
+        planes = put(planes, k, u_bar[at])
+    for j in range(len(bands)):
+        image[len(bands) * i + j] = to_channel(basis, j, planes)
+
+
+@formula
+def _dual_step(
+    i: int, q: Any, predicted: Any, readings: Any, variance: Any, tau: Any, sigma_tau: Any, rho: Any
+) -> None:
+    inverse_sigma = tau[0] / sigma_tau
+    new = (inverse_sigma * q[i] + predicted[i] - readings[i]) / (inverse_sigma + variance[i])
+    q[i] += rho * (new - q[i])
+
+
+@formula
+def _terms(i: int, out: Any, n: int, q: Any, predicted: Any, readings: Any, variance: Any) -> None:
+    """2 f, and twice the slack of q, which at the minimum is the misfit over the variance."""
+    misfit = predicted[i] - readings[i]
+    slack = weighted_square(misfit - variance[i] * q[i], variance[i])
+    slack = select(variance[i] > ZERO, slack, abs(q[i] * misfit))  # about what a constraint costs
+    out[i] = weighted_square(misfit, variance[i])
+    out[n + i] = select(variance[i] < INFINITY, slack, ZERO)
+
+
+def stable_fraction(operator: Operator, kernels: Kernels, image_shape: tuple[int, ...]) -> float:
+    """The fraction of its longest step that each of the two dual variables can take.
+
+    It is 1 over the largest eigenvalue of `AᵀA / ‖A‖² + ∇ᵀ∇ / 8`, and so at least a half. A blur
+    passes what the gradient does not, which brings it near 1 and saves a third of the iterations.
+    """
+    if operator.reach is None:  # no small part of it can stand for the whole
+        return 0.5
+    side = (PROBE_SIDE + 2 * operator.reach) * operator.stride
+    shape = (min(image_shape[0], side), min(image_shape[1], side), 1)
+    image = kernels.asarray(np.random.default_rng(0).standard_normal(shape), np.float32)
+    readings = kernels.xp.empty(operator.readings_shape(shape), np.float32)
+    back, squared_norm = kernels.xp.empty_like(image), operator.norm(kernels, shape) ** 2
+    there_and_back = Chain(
+        [
+            operator.bind_forward(kernels, readings, image),
+            operator.bind_adjoint(kernels, back, readings),
+        ]
+    )
+    for _ in range(POWER_ITERATIONS):
+        there_and_back()
+        plane = image[..., 0]
+        plane[...] = back[..., 0] / squared_norm - divergence(gradient(plane)) / 8
+        plane /= (largest := math.sqrt((plane * plane).sum())) or 1
+    return 1 / min(max(POWER_MARGIN * largest, 1), 2)
+
+
+class Linear:
+    """The `DataTerm` whose misfit is `A image − readings`."""
+
+    def __init__(
+        self,
+        kernels: Kernels,
+        readings: Array,
+        variance: Array,
+        operator: Operator,
+        fraction: float,
+    ) -> None:
+        """`fraction` is the `stable_fraction` of the operator."""
+        self.kernels, self.readings, self.variance = kernels, readings, variance
+        self.image = kernels.xp.zeros(operator.image_shape(readings.shape), np.float32)
+        self.norm, self.step_fraction = operator.norm(kernels, self.image.shape), fraction
+        self.q, self.predicted = kernels.xp.zeros_like(readings), kernels.xp.empty_like(readings)
+        self.forward = operator.bind_forward(kernels, self.predicted, self.image)
+        self.adjoint = operator.bind_adjoint(kernels, self.image, self.q)
+
+    def bind_step(self, primal: Primal, rho: float, theta: float) -> Launch:
+        each, q, image, n = self.kernels.each, self.q, self.image, primal.u[0].size
+        basis = self.kernels.asarray(opponent_basis(len(primal.u)), np.float32)
+        step = each(_primal_step, n, *primal, rho, theta, image, basis, n, *bands_of(basis))
+        predicted, readings, variance = self.predicted, self.readings, self.variance
+        sigma_tau, tau = self.step_fraction / self.norm**2, primal.tau
+        dual_step = each(_dual_step, q.size, q, predicted, readings, variance, tau, sigma_tau, rho)
+        return Chain([step, self.forward, dual_step, self.adjoint])
+
+    def measure(self, primal: Primal, tau: float) -> Fidelity:
+        kernels, q, readings, variance = self.kernels, self.q, self.readings, self.variance
+        value, slack = sums(kernels, 2, _terms, q.size, q, self.predicted, readings, variance)
+        residual = distance(kernels, primal.u, primal.u_bar) / tau
+        return Fidelity(value / 2, residual, slack=slack / 2)
