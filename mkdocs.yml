@@ -47,6 +47,7 @@ nav:
   - Internals:
       - internals/architecture.md
       - internals/equations.md
+      - internals/properties.md
       - internals/extending.md
       - internals/contributing.md
       - internals/network.md

@@ -2,7 +2,7 @@ import functools
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 from lpdip_kernels import open_kernels
 from lpdip_kernels.cpu.runtime import threads
@@ -49,6 +49,13 @@ def pytest_configure(config):
         import cupy
 
         cupy.cuda.set_allocator(None)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if is_hypothesis_test(getattr(item, "obj", None)):
+            item.add_marker(pytest.mark.properties)
 
 
 @pytest.hookimpl(optionalhook=True)
