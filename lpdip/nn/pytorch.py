@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from lpdip import checks
+from lpdip.nn.activation import BatchNorm
 from lpdip.nn.conv import Conv
 from lpdip.nn.layer import Parameter, named_members
 from lpdip.nn.network import Network
+from lpdip_kernels.contract import VARIANCE_FLOOR
 
 # PyTorch's names for our arrays, in the order that they have within a layer.
 ROLES = {
@@ -19,10 +22,16 @@ ROLES = {
     "running_mean": "running_mean",
     "running_variance": "running_var",
 }
+LARGEST_USUAL_EPS = 1e-3  # Keras's, which models that were ported from it keep.
+EPS_TOLERANCE = 0.01  # The relative change in a channel's scale that an unstated eps may cause.
 
 
 def load_torch(
-    network: Network, state: Mapping[str, Any], *, modules: Sequence[str] | None = None
+    network: Network,
+    state: Mapping[str, Any],
+    *,
+    modules: Sequence[str] | None = None,
+    eps: float | Mapping[str, float] | None = None,
 ) -> None:
     """Give `network` the weights of a PyTorch model that has the same layers in the same order.
 
@@ -35,7 +44,12 @@ def load_torch(
         `model.state_dict()` on the CPU, or what `numpy.load` or safetensors read.
     modules : sequence of str, optional
         The names of the modules to take, in the order of the network's layers. By default all, in
-        the order of `state`.
+        their order of definition. If `state` has lost that order, and its names do not show it,
+        this is required.
+    eps : float or mapping, optional
+        The `eps` of the model's normalisations, or each one's by its module's name. A state does
+        not record it. PyTorch's default is assumed, but only where it changes a channel's scale
+        by less than 1%.
 
     Examples
     --------
@@ -55,6 +69,10 @@ def load_torch(
         conv.weights: (2, 3, 0, 1) if conv.window.resample == "transposed" else (2, 3, 1, 0)
         for _, conv in named_members(network.parts, Conv)
     }
+    norms = {
+        norm.gain if norm.momentum is None else norm.running_variance
+        for _, norm in named_members(network.parts, BatchNorm)
+    }
     ours, weights = named_members(network.parts, Parameter), {}
     for member, key in itertools.zip_longest(ours, _keys(state, modules)):
         if member is None:
@@ -71,8 +89,27 @@ def load_torch(
                 f"{key!r} of shape {values.shape} does not fit the network's next array, {name!r} "
                 f"of shape {parameter.shape}. A bias needs a Bias, and statistics a momentum"
             )
+        if parameter in norms:
+            stated = eps.get(key.rpartition(".")[0]) if isinstance(eps, Mapping) else eps
+            if _role(key) == "running_var":
+                turned = _for_our_eps(turned, stated, key)
+            elif stated not in (None, VARIANCE_FLOOR):
+                raise ValueError(f"{key!r} has no running statistics, so its eps must be 1e-5")
         weights[name] = turned
     network.set_weights(weights)
+
+
+def _for_our_eps(variance: np.ndarray, eps: float | None, key: str) -> np.ndarray:
+    """The variance that, with our fixed epsilon, normalises as `variance` does with `eps`."""
+    if eps is not None:
+        return variance.astype(float) + checks.non_negative_number(eps, "eps") - VARIANCE_FLOOR
+    least = float(variance.min())
+    if (least + LARGEST_USUAL_EPS) / (least + VARIANCE_FLOOR) > (1 + EPS_TOLERANCE) ** 2:
+        raise ValueError(
+            f"{key!r} is as small as {least:.2g}, so the result depends on the layer's eps, which "
+            "a state does not record: pass it, as in eps=1e-5 for PyTorch's default"
+        )
+    return variance
 
 
 def _keys(state: Mapping[str, Any], modules: Sequence[str] | None) -> Iterator[str]:
@@ -82,7 +119,7 @@ def _keys(state: Mapping[str, Any], modules: Sequence[str] | None) -> Iterator[s
         if _role(key) != "num_batches_tracked":
             found.setdefault(key.rpartition(".")[0], []).append(key)
     if modules is None:
-        modules = _by_number(list(found)) if list(state) == sorted(state) else list(found)
+        modules = list(found) if _is_as_defined(state) else _by_number(list(found))
     rank = {role: place for place, role in enumerate(ROLES.values())}
     for module in modules:
         if module not in found:
@@ -90,11 +127,33 @@ def _keys(state: Mapping[str, Any], modules: Sequence[str] | None) -> Iterator[s
         yield from sorted(found[module], key=lambda key: rank.get(_role(key), len(ROLES)))
 
 
+def _is_as_defined(state: Mapping[str, Any]) -> bool:
+    """Whether the keys are in the order that PyTorch gives them.
+
+    safetensors sorts the arrays of each type by name, or gives them in no order at all. PyTorch
+    keeps each module's arrays together, and numbered modules in the order of their numbers.
+    """
+    keys = [key for key in state if _role(key) != "num_batches_tracked"]
+    by_type = itertools.groupby(keys, lambda key: getattr(state[key], "dtype", None))
+    if all(names == sorted(names) for names in (list(run) for _, run in by_type)):
+        return False
+    first_seen: dict[tuple[str, ...], int] = {}
+
+    def place(key: str) -> list[int]:
+        path = tuple(key.split("."))
+        return [
+            int(name) if name.isdecimal() else first_seen.setdefault(path[:depth], len(first_seen))
+            for depth, name in enumerate(path, 1)
+        ]
+
+    return keys == sorted(keys, key=place)
+
+
 def _by_number(modules: list[str]) -> list[str]:
-    """Modules that were sorted as text, as safetensors does, in their order of definition."""
+    """The order of definition of modules whose names differ only in their numbers."""
     if len({re.sub(r"[\d.]", "", module) for module in modules}) > 1:
         raise ValueError(
-            "state is sorted by name, which may not be the layers' order: "
+            "state is sorted by name, or shuffled, so the layers' order is unknown: "
             f"pass `modules` with these in order: {', '.join(modules)}"
         )
     return sorted(modules, key=lambda module: list(map(int, re.findall(r"\d+", module))))

@@ -27,11 +27,11 @@ def network(bias=True, momentum=0.1):
     return nn.Network(nn.Sequential(*layers), nn.Head(nn.Conv(4, 4, 2, "transposed")), device="cpu")
 
 
-def expected(image):
-    first, bias, gain, shift, mean, variance, _, last, last_bias = STATE.values()
+def expected(image, state=STATE, eps=1e-5):
+    first, bias, gain, shift, mean, variance, _, last, last_bias = state.values()
     x = np.pad(image.transpose(2, 0, 1), [(0, 0), (1, 1), (1, 1)])
     x = np.stack([correlate(x, weights, "valid")[0] for weights in first], axis=2) + bias
-    x = (x - mean) / np.sqrt(variance + 1e-5) * gain + shift
+    x = (x - mean) / np.sqrt(variance + eps) * gain + shift
     out = [sum(np.kron(x[..., i], last[i, o]) for i in range(4)) for o in range(4)]
     return np.stack(out, axis=2) + last_bias
 
@@ -100,3 +100,58 @@ def test_pytorch_itself_agrees_in_training_and_evaluation(size):
         found = ours.forward(IMAGE, frozen=frozen)
         np.testing.assert_allclose(found, result.detach(), atol=1e-5)
         np.testing.assert_allclose(ours.backward(found, to_input=True), x.grad, atol=1e-5)
+
+
+def deep_network():
+    blocks = [(nn.Conv(4, 4), nn.BatchNorm(4, momentum=0.1)) for _ in range(12)]
+    return nn.Network(nn.Sequential(*sum(blocks, ())), nn.Head(nn.Conv(4, 4), False), device="cpu")
+
+
+def deep_state(name="{}".format):
+    rng, state = np.random.default_rng(1), {}
+    for block in range(13):
+        state[f"{name(block)}.0.weight"] = rng.normal(size=(4, 4, 3, 3)).astype("f2")
+        if block < 12:
+            for role in ("weight", "bias", "running_mean", "running_var"):
+                state[f"{name(block)}.1.{role}"] = rng.uniform(0.1, 1, 4).astype("f4")
+            state[f"{name(block)}.1.num_batches_tracked"] = np.array(100)
+    return state
+
+
+def as_safetensors(state):
+    """Its files hold the widest types first, and each type's arrays by name."""
+    return dict(sorted(state.items(), key=lambda item: (-item[1].itemsize, item[0])))
+
+
+def shuffled(state):
+    return {key: state[key] for key in np.random.default_rng(0).permutation(list(state)).tolist()}
+
+
+@pytest.mark.parametrize("stored", [as_safetensors, shuffled])
+def test_a_state_that_has_lost_its_order_loads_rightly_or_is_refused(stored):
+    nn.load_torch(right := deep_network(), deep_state())
+    nn.load_torch(ours := deep_network(), stored(deep_state()))
+    np.testing.assert_equal(ours.get_weights(), right.get_weights())
+
+    named = deep_state(lambda block: f"{'head' if block == 0 else 'body'}.{block}")
+    nn.load_torch(ours := deep_network(), named)
+    np.testing.assert_equal(ours.get_weights(), right.get_weights())
+    with pytest.raises(ValueError, match="order is unknown"):
+        nn.load_torch(ours, stored(named))
+
+
+@pytest.mark.parametrize("eps", [1e-3, 1e-8, {"9": 1e-4}])
+def test_eps_is_required_where_it_matters_and_then_is_exact(eps):
+    small = STATE | {"9.running_var": np.full(4, 1e-6)}
+    with pytest.raises(ValueError, match="depends on the layer's eps"):
+        nn.load_torch(network(), small)
+    nn.load_torch(ours := network(), small, eps=eps)
+    right = expected(IMAGE[0], small, eps["9"] if isinstance(eps, dict) else eps)
+    found = ours.forward(IMAGE, training=False)[0]
+    np.testing.assert_allclose(found, right, atol=1e-5 * np.abs(right).max())
+
+
+def test_another_eps_is_refused_without_running_statistics():
+    state = {key: value for key, value in STATE.items() if "running" not in key}
+    with pytest.raises(ValueError, match="must be 1e-5"):
+        nn.load_torch(network(momentum=None), state, eps=1e-3)
