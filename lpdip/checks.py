@@ -45,6 +45,8 @@ def real_array(values: Any, name: str) -> Array:
         raise TypeError(f"{name} must be an array, not a file name; see lpdip.io")
     else:
         try:
+            # netCDF's variables and astropy's CCDData turn into masked arrays.
+            values = values if isinstance(values, list | tuple) else np.asanyarray(values)
             array = np.asarray(values)
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array") from error
@@ -55,7 +57,14 @@ def real_array(values: Any, name: str) -> Array:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
     if np.ma.is_masked(values):
         return np.where(values.mask, np.float32("nan"), array)
+    if _lists_masks(values):  # `asarray` has dropped them
+        return np.stack([real_array(each, name) for each in values])
     return array
+
+
+def _lists_masks(values: Any) -> bool:
+    is_list = isinstance(values, list | tuple)
+    return is_list and any(np.ma.is_masked(each) or _lists_masks(each) for each in values)
 
 
 def require_finite(array: Array, name: str) -> None:

@@ -12,7 +12,7 @@ from lpdip.io.files import reading, suffix_of
 # Notes and sidecars, which nobody expects to be processed.
 NOT_IMAGES = {
     *(".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".log", ".ini", ".db", ".py", ".sh"),
-    *(".xmp", ".pp3", ".dop", ".aae", ".thm"),
+    *(".xmp", ".pp3", ".dop", ".aae", ".thm", ".msk", ".ovr", ".tfw"),
 }
 
 

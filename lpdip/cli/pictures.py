@@ -23,12 +23,14 @@ def read_images(path: Path, crop: list[int] | None = None) -> list[Picture]:
 
 
 def as_floats(picture: Picture) -> Picture:
-    """A copy to work on, with NaN for a GeoTIFF's no-data value."""
+    """A copy to work on, with NaN wherever a GeoTIFF has no data."""
     dtype = np.result_type(picture.pixels, np.float32)
     checks.require_memory(picture.pixels.size * dtype.itemsize, "the result")
     pixels = picture.pixels.astype(dtype)
     if (missing := geotiff.gaps(picture)) is not None:
         pixels[missing] = np.nan
+    if picture.metadata.geo and picture.has_alpha and not picture.premultiplied:
+        pixels[pixels[..., -1] == 0, :-1] = np.nan  # GDAL takes a band of opacity for the mask
     return picture.but(pixels=pixels)
 
 
@@ -42,18 +44,33 @@ def readings_and_room(picture: Picture) -> tuple[Picture, Picture]:
     room = np.empty(picture.pixels.shape, dtype)
     if picture.has_alpha:
         room[..., -1] = picture.pixels[..., -1]
-    has_gaps = geotiff.NO_DATA in picture.metadata.geo
+    geo = picture.metadata.geo
+    has_gaps = geotiff.NO_DATA in geo or (geo and picture.has_alpha)
     return as_floats(picture) if has_gaps else picture, picture.but(pixels=room)
 
 
 def result_of(source: Picture, pixels: np.ndarray, software: str, factor: int = 1) -> Picture:
     """Restored `pixels`, `factor` times as dense, with the source's type, metadata and gaps."""
+    rows = len(source.size) - 2
+
+    def enlarged(mask: np.ndarray) -> np.ndarray:
+        return mask if factor == 1 else mask.repeat(factor, rows).repeat(factor, rows + 1)
+
+    filled = None
     if (missing := geotiff.gaps(source)) is not None:
-        rows = len(source.size) - 2
-        pixels[missing.repeat(factor, rows).repeat(factor, rows + 1)] = np.nan
+        pixels[enlarged(missing)] = np.nan
+    elif source.pixels.dtype.kind == "f" and (odd := ~_is_ordinary(source.pixels)).any():
+        filled = enlarged(odd) & _is_ordinary(pixels)  # huge readings may be the data itself
     result = regridded(source, pixels, factor=factor)
     metadata = result.metadata.but(software=software)
-    return result.but(stored_as=source.pixels.dtype, metadata=metadata)
+    stored_as = source.stored_as or source.pixels.dtype
+    return result.but(stored_as=stored_as, metadata=metadata, filled=filled)
+
+
+def _is_ordinary(pixels: np.ndarray) -> np.ndarray:
+    """Neither NaN, nor infinite, nor as large as a fill value."""
+    limit = np.float32(checks.LEAST_FILL_VALUE)
+    return (pixels > -limit) & (pixels < limit)
 
 
 def suffix_for(source: Path) -> str:

@@ -47,6 +47,8 @@ class Camera:
         The corrections and colour tags of a DNG that a raw developer is still to apply.
     is_float : bool
         Whether the readings were stored as floats, as those of a merged bracket are.
+    byte_order : str
+        "<" or ">". The tables in `dng_tags` are valid only in a file of this order.
 
     Examples
     --------
@@ -66,6 +68,7 @@ class Camera:
     crop: tuple[slice, slice] | None = None
     dng_tags: dict[str, tuple] = field(default_factory=dict, repr=False)
     is_float: bool = False
+    byte_order: Any = "<"
 
     def develop(
         self, rgb: np.ndarray, linear: bool = False, out: np.ndarray | None = None

@@ -1,6 +1,7 @@
 """The EXIF tags that stay true of a restored image. Location and serial numbers are left out."""
 
 import contextlib
+import struct
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ PHOTO_TAGS = (
     "LensMake",
     "LensModel",
 )
+VERSION = b"0232"  # of the standard, which requires this tag; OffsetTimeOriginal came with 2.31
 TAG: Any = ExifTags.Base
 HEADER = b"II*\0\x08\0\0\0"  # little-endian, with the first directory at byte 8
 
@@ -41,7 +43,8 @@ def of_page(page: Any) -> Metadata:
     """From a page that tifffile has open."""
     photo = page.tags.valueof("ExifTag")
     # A raw file may keep any of them in its main directory.
-    main = {name: page.tags.valueof(TAG[name]) for name in (*MAIN_TAGS, *PHOTO_TAGS, "Orientation")}
+    names = *MAIN_TAGS, *PHOTO_TAGS, "Orientation", "Software"
+    main = {name: page.tags.valueof(TAG[name]) for name in names}
     found = main | (photo if isinstance(photo, dict) else {})
     for name in ("ExposureTime", "FNumber", "ExposureBiasValue", "SubjectDistance", "FocalLength"):
         if isinstance(fraction := found.get(name), tuple):
@@ -68,6 +71,7 @@ def _metadata(found: Mapping[Any, Any]) -> Metadata:
         exif={name: value for name, value in tags.items() if value is not None},
         orientation=int(turn) if (turn := found.get("Orientation", 1)) in range(1, 9) else 1,
         colour={"ColorSpace": space} if isinstance(space, int) else {},
+        creator=str(_plain(found.get("Software")) or ""),
     )
 
 
@@ -99,7 +103,8 @@ def _encoded(metadata: Metadata, names: tuple[str, ...]) -> dict[int, Any]:
 
 
 def _photo_tags(metadata: Metadata) -> dict[int, Any]:
-    return _encoded(metadata, (*PHOTO_TAGS, "ColorSpace"))
+    tags = _encoded(metadata, (*PHOTO_TAGS, "ColorSpace"))
+    return tags and tags | {TAG.ExifVersion: VERSION}
 
 
 def _directory(tags: dict[int, Any], header: bytes, offset: int) -> bytes:
@@ -107,7 +112,9 @@ def _directory(tags: dict[int, Any], header: bytes, offset: int) -> bytes:
     directory = TiffImagePlugin.ImageFileDirectory_v2(header)
     for code, value in tags.items():
         if isinstance(value, bytes):
-            directory.tagtype[code] = TiffTags.ASCII
+            directory.tagtype[code] = (
+                TiffTags.UNDEFINED if code == TAG.ExifVersion else TiffTags.ASCII
+            )
         elif isinstance(value, float):
             signed = code == TAG.ExposureBiasValue
             directory.tagtype[code] = TiffTags.SIGNED_RATIONAL if signed else TiffTags.RATIONAL
@@ -152,4 +159,4 @@ def append_to_tiff(path: Path, metadata: Metadata) -> None:
             file.write(_directory(photo, header, offset))
             # Not by `overwrite`, which in some releases writes where the pointer points.
             file.seek(tiff.pages.first.tags["ExifTag"].offset + 4 + tiff.tiff.offsetsize)
-            file.write(offset.to_bytes(4, "little"))
+            file.write(struct.pack(f"{tiff.byteorder}I", offset))

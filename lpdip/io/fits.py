@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from lpdip.io import geotiff, wcs
 from lpdip.io.colour import camera_name
 from lpdip.io.files import Refused, require
 from lpdip.io.limits import check_claim
@@ -27,6 +28,14 @@ MOSAIC_KEYS = (*PATTERN_KEYS, *X_OFFSET_KEYS, *Y_OFFSET_KEYS, "BAYER", "CFAIMAGE
 # These describe the old file's bytes or values.
 STORAGE_KEYS = ("BZERO", "BSCALE", "BLANK", "CHECKSUM", "DATASUM", "DATAMIN", "DATAMAX", "INHERIT")
 PROGRAM_KEYS = ("PROGRAM", "SWCREATE")
+FRAME_KEYS = ("IMAGETYP", "FRAME", "FRAMETYP", "OBSTYPE")
+# Tried in this order. A flat's own dark plays the part of a bias.
+FRAME_TYPES = {
+    "bias": "bias|offset|zero|dark.?flat|flat.?dark",
+    "dark": "dark",
+    "flat": "flat",
+    "light": "light|object|science",
+}
 # The keys that stacking programs read, by the names of their EXIF tags.
 EXIF_KEYS = {
     "ISOSpeedRatings": "ISOSPEED",
@@ -64,7 +73,12 @@ def read(path: Path) -> Picture:
         colour = len(unit.shape) == 3 and unit.shape[0] == 3
         check_claim(unit.shape[colour:], (3 if colour else 1) * abs(header["BITPIX"]) // 4)
         pixels = _with_blanks(unit.data, header)
-        others = [f"{n} {u.name}".strip() for n, u in enumerate(units) if u is not unit and u.size]
+        tables = [u for u in units if u is not unit and wcs.refers_to(header, u.name)]
+        used = [unit, *tables]
+        if (mask := next((u for u in units if _is_mask(u, unit)), None)) is not None:
+            pixels, used = np.where(mask.data, np.float32("nan"), pixels), [*used, mask]
+        others = [f"{n} {u.name}".strip() for n, u in enumerate(units) if u not in used and u.size]
+        tables = [(table.data, wcs.without(table.header, STORAGE_KEYS)) for table in tables]
         if others:
             warnings.warn(
                 f"{path.name}: only its first image is read, and not extension {', '.join(others)}",
@@ -80,8 +94,23 @@ def read(path: Path) -> Picture:
     if pixels.ndim > 2 and max(pixels.shape[:-2]) == 1:
         pixels = pixels.reshape(pixels.shape[-2:])
     pixels = np.moveaxis(pixels, 0, -1) if colour else pixels
-    metadata = Metadata(header=header, stack=Stack(_axes(header, pixels.ndim, colour)))
+    stack = Stack(_axes(header, pixels.ndim, colour))
+    ours = [line for line in header.get("HISTORY", ()) if line.startswith("lpdip ")] or [""]
+    metadata = Metadata(header=header, stack=stack, creator=ours[-1], tables=tuple(tables))
     return Picture(pixels, colour, white=white_of(pixels.dtype), metadata=metadata)
+
+
+def _is_mask(extension: Any, image: Any) -> bool:
+    """As astropy's CCDData writes it: bytes that are 1 at bad pixels.
+
+    Other pipelines give that name to flags, or to a map that is 1 at the many good pixels.
+    """
+    if extension.name != "MASK" or not extension.is_image or extension.shape != image.shape:
+        return False
+    data = extension.data
+    return (
+        extension is not image and data.dtype == np.uint8 and data.max() <= 1 and data.mean() < 0.5
+    )
 
 
 def _axes(header: Any, count: int, colour: bool) -> str:
@@ -157,6 +186,15 @@ def _with_blanks(pixels: np.ndarray, header: Any) -> np.ndarray:
     return pixels
 
 
+def frame_type(header: Any) -> str | None:
+    """The kind of frame, if the header says: "light", "dark", "flat" or "bias"."""
+    for text in (str(header.get(key, "")).lower() for key in FRAME_KEYS):
+        for kind, words in FRAME_TYPES.items():
+            if re.search(words, text):
+                return kind
+    return None
+
+
 def named_pattern(header: Any) -> str | None:
     """The pattern's letters, where the header has them."""
     spellings = (header.get(key) for key in PATTERN_KEYS)
@@ -191,10 +229,7 @@ def _offset(header: Any, keys: tuple[str, ...]) -> int:
 
 def without_pattern(header: Any) -> Any:
     """A copy that will not make other programs demosaic the result again."""
-    header = header.copy()
-    for key in MOSAIC_KEYS:
-        header.remove(key, ignore_missing=True, remove_all=True)
-    return header
+    return wcs.without(header, MOSAIC_KEYS)
 
 
 def of_camera(picture: Picture) -> Picture:
@@ -239,9 +274,8 @@ def write(path: Path, picture: Picture) -> None:
     pixels = np.moveaxis(picture.pixels, -1, 0) if picture.has_channels else picture.pixels
     with _astropy() as fits:
         header, tags = picture.metadata.header, picture.metadata.exif
-        header = fits.Header(header or (_of_exif(tags, "TOP-DOWN") if tags else []), copy=True)
-        for key in STORAGE_KEYS:
-            header.remove(key, ignore_missing=True, remove_all=True)
+        header = fits.Header(header or (_of_exif(tags, "TOP-DOWN") if tags else []))
+        header = wcs.without(header, STORAGE_KEYS)
         # Siril takes floats for 0 to 1, without looking, in a file that names it as its maker.
         for key in PROGRAM_KEYS:
             if "siril" in (maker := str(header.get(key))).lower():
@@ -251,8 +285,13 @@ def write(path: Path, picture: Picture) -> None:
         # Given our byte order, astropy would swap the caller's own array, and then swap it back.
         stored = pixels.dtype if pixels.dtype.kind == "u" else pixels.dtype.newbyteorder(">")
         unit = fits.PrimaryHDU(np.ascontiguousarray(pixels, stored), header)
+        if pixels.dtype.kind in "iu" and (blank := picture.metadata.geo.get(geotiff.NO_DATA)):
+            unit.header["BLANK"] = int(float(blank)) - int(unit.header.get("BZERO", 0))
+        units = fits.HDUList(unit)
+        for data, cards in picture.metadata.tables:
+            units.append((fits.BinTableHDU if data.dtype.names else fits.ImageHDU)(data, cards))
         with open_output(path) as file, _compressing(file, path) as stream:
-            unit.writeto(stream, output_verify="silentfix+ignore")
+            units.writeto(stream, output_verify="silentfix+ignore")
 
 
 def _compressing(file: Any, path: Path) -> Any:

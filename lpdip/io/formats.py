@@ -102,7 +102,7 @@ def check_pictures(path: Path, pictures: Sequence[Picture]) -> None:
     found, first = format_to_write(path), pictures[0].squeezed()
     if pictures[1:] and found is not TIFF:
         raise ValueError(f"a {found.name} file cannot hold images of different sizes: use TIFF")
-    if found.channels and first.axes[-1] == "C" and first.channels in (2, 4):
+    if found.channels and first.channels in (2, 4) and not first.has_alpha:
         raise ValueError(f"a {found.name} file would take the last channel for opacity: use TIFF")
     animated = found.animates and first.metadata.stack.durations is not None
     check_shape(path, first.size[animated and len(first.size) == 3 :], first.channels)

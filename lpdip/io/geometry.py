@@ -1,19 +1,13 @@
 """Cropping and enlarging a picture, so that its calibration and coordinates stay true."""
 
 import dataclasses
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpdip.io import geotiff
+from lpdip.io import geotiff, wcs
 from lpdip.io.picture import TURNS, Picture, Resolution
 from lpdip.io.stacks import Origin
-
-# FITS keys. A last letter names a further system of coordinates.
-REFERENCE_PIXEL = re.compile(r"CRPIX([12])[A-Z]?")
-PIXEL_SIZE = re.compile(r"(CDELT|CD\d_)[12][A-Z]?|[XY]PIXSZ|PIXSIZE[12]|PIXSCALE|SECPIX[12]?")
-DISTORTION = re.compile(r"[AB]P?_(\d+)_(\d+)")  # SIP's polynomials, in pixels
 
 
 class Crop(NamedTuple):
@@ -66,11 +60,14 @@ def regridded(
     )
     dots = old.resolution
     metadata = old.but(
-        header=old.header and _header(old.header, *grid),
+        header=old.header and wcs.regridded(old.header, *grid),
+        tables=tuple(wcs.regridded_table(data, cards, *grid) for data, cards in old.tables),
         stack=dataclasses.replace(old.stack, voxel=voxel, origin=origin),
         resolution=dots and Resolution(factor * dots.across, factor * dots.down, dots.unit),
         geo=geotiff.regridded(old.geo, *grid),
     )
+    if factor > 1 and old.header and wcs.is_per_pixel(old.header):
+        pixels = pixels / factor**2  # an old pixel's flux is divided among the new ones
     return picture.but(pixels=pixels, metadata=metadata)
 
 
@@ -85,15 +82,3 @@ def _description(origin: Origin, top: int, left: int, factor: int) -> Any:
     entries = {k: v for k, v in origin.description.items() if k not in ("ROI", "Overlays")}
     starts = {"xorigin": left, "yorigin": top}
     return entries | {k: factor * (entries[k] - starts[k]) for k in starts if k in entries}
-
-
-def _header(header: Any, top: int, left: int, factor: int) -> Any:
-    header = header.copy()
-    for key in {key for key, value in header.items() if isinstance(value, int | float)}:
-        if axis := REFERENCE_PIXEL.fullmatch(key):  # counted from 1, at the middle of a pixel
-            header[key] = factor * (header[key] - (left if axis[1] == "1" else top) - 0.5) + 0.5
-        elif PIXEL_SIZE.fullmatch(key):
-            header[key] /= factor
-        elif powers := DISTORTION.fullmatch(key):
-            header[key] *= float(factor) ** (1 - int(powers[1]) - int(powers[2]))
-    return header

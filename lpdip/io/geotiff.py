@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lpdip import checks
 from lpdip.io.picture import Picture
 
 SCALE, TIE_POINTS, MATRIX, KEYS, NO_DATA, RPC = 33550, 33922, 34264, 34735, 42113, 50844
@@ -11,6 +12,9 @@ SCALE, TIE_POINTS, MATRIX, KEYS, NO_DATA, RPC = 33550, 33922, 34264, 34735, 4211
 TYPES = {KEYS: "H"} | dict.fromkeys((SCALE, TIE_POINTS, MATRIX, RPC, 34736), "d")
 TYPES |= dict.fromkeys((NO_DATA, 34737, 42112), "s")
 PIXEL_IS_POINT = (1025, 0, 1, 2)  # a key: places count from a pixel's middle, not its corner
+# The no-data value is text, so floats match it to within these relative errors.
+TOLERANCE = 4 * 2.0**-23  # as GDAL allows
+HUGE_TOLERANCE = 1e-5  # The limits of a type are often written with only six digits.
 
 
 def of_page(page: Any) -> dict[int, Any]:
@@ -52,18 +56,36 @@ def regridded(geo: dict[int, Any], top: int, left: int, factor: int) -> dict[int
 @np.errstate(over="ignore")
 def gaps(picture: Picture) -> np.ndarray | None:
     """Where the pixels are missing, or None if the file has no value for that."""
+    pixels, text = picture.pixels, picture.metadata.geo.get(NO_DATA, "")
     try:
-        value = float(picture.metadata.geo[NO_DATA])
-    except (KeyError, ValueError):
+        value = float(text.replace(",", "."))  # some programs write their locale's decimal comma
+    except ValueError:
         return None
-    return np.isnan(picture.pixels) | (picture.pixels == value)
+    if pixels.dtype.kind != "f":
+        return pixels == value
+    tolerance = HUGE_TOLERANCE if abs(value) > checks.LEAST_FILL_VALUE else TOLERANCE
+    low, high = sorted((value * (1 - tolerance), value * (1 + tolerance)))
+    return np.isnan(pixels) | ((low <= pixels) & (pixels <= high))
+
+
+def masked(picture: Picture, missing: np.ndarray) -> Picture:
+    """As floats with NaN at `missing`, for a file that keeps a mask apart from its pixels."""
+    if not missing.any():
+        return picture
+    pixels, metadata = np.where(missing, np.float32("nan"), picture.pixels), picture.metadata
+    metadata = metadata.but(geo={NO_DATA: "nan"} | metadata.geo)
+    return picture.but(pixels=pixels, stored_as=picture.pixels.dtype, metadata=metadata)
 
 
 @np.errstate(over="ignore")
-def with_gaps(picture: Picture, missing: np.ndarray) -> Picture:
-    """With the no-data value, or the nearest that the type holds, at `missing` and nowhere else."""
+def with_gaps(picture: Picture, missing: np.ndarray, as_nan: bool) -> Picture:
+    """With the no-data value, or the nearest that the type holds, at `missing` and nowhere else.
+
+    Floats get NaN if there is no such value, or if `as_nan`.
+    """
     pixels, geo = picture.pixels, picture.metadata.geo
-    value = float(geo[NO_DATA])
+    as_nan = as_nan and pixels.dtype.kind == "f"
+    value = np.nan if as_nan else float(geo.get(NO_DATA, "nan").replace(",", "."))
     if pixels.dtype.kind in "iu":
         limits = np.iinfo(pixels.dtype)
         value = int(np.clip(np.nan_to_num(value, nan=limits.min), limits.min, limits.max))

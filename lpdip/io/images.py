@@ -99,12 +99,14 @@ def _prepared(picture: Picture, found: Format, dtype: DTypeLike | None) -> Pictu
 
 
 def _fitted(picture: Picture, found: Format, dtype: DTypeLike | None) -> Picture:
-    """Missing pixels get the picture's no-data value, unless the format says it with NaN."""
+    """With missing pixels marked. Only a photograph's formats keep what they were filled with."""
     missing = geotiff.gaps(picture) if picture.pixels.dtype.kind == "f" else None
-    if missing is None or (found.for_data and np.dtype(dtype).kind == "f"):
-        return depth.fit(picture, found.types, dtype)
-    filled = picture.but(pixels=np.where(missing, 0, picture.pixels))
-    return geotiff.with_gaps(depth.fit(filled, found.types, dtype), missing)
+    if missing is not None:
+        picture = picture.but(pixels=np.where(missing, 0, picture.pixels))
+    elif picture.filled is not None and not found.channels:
+        missing = picture.filled
+    fitted = depth.fit(picture, found.types, dtype)
+    return fitted if missing is None else geotiff.with_gaps(fitted, missing, found.for_data)
 
 
 def imread(path: FilePath) -> np.ndarray:

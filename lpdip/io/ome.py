@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 from xml.dom import minidom
+from xml.parsers.expat import ExpatError
 
 import numpy as np
 import tifffile
 
+from lpdip.io.files import Refused
 from lpdip.io.picture import Picture
 from lpdip.io.stacks import UNLABELLED, voxel_of
 
@@ -15,6 +17,23 @@ TYPES = {"float32": "float", "float64": "double", "bool": "bit"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32)
 }
 SECONDS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "min": 60, "h": 3600}
+MOST_PLANES = 2**20  # With planes of 32×32, these reach the limit on pixels.
+
+
+def check_claims(xml: str) -> None:
+    """Refuse a document that counts more planes, in any of its fields, than a file can have."""
+    try:
+        tree = minidom.parseString(xml)
+    except ExpatError:  # tifffile then reads the pages without it
+        return
+    planes = 0.0
+    for pixels in _named(tree, "Pixels"):
+        data = _named(pixels, "TiffData")
+        sizes = [float(pixels.getAttribute(f"Size{axis}") or 1) for axis in "ZCT"]
+        counts = (x.getAttribute("PlaneCount") or x.getAttribute("NumPlanes") or 0 for x in data)
+        planes += max(math.prod(sizes), sum(map(float, counts))) if data else 0
+    if planes > MOST_PLANES:
+        raise Refused(f"claims {planes:,.0f} planes; the limit is {MOST_PLANES:,}")
 
 
 def describe(xml: str, series: Sequence[Any]) -> tuple[list[tuple[int, dict[str, Any]]], int]:

@@ -63,6 +63,10 @@ class Metadata:
         What names the colour space besides a profile: PNG's chunks, and EXIF's ColorSpace.
     geo : dict
         A GeoTIFF's tags, by number.
+    creator : str
+        The program that the source names as its maker; in FITS, only if that is lpdip.
+    tables : tuple
+        The data and header of each FITS extension that the header's coordinates refer to.
     """
 
     exif: dict[str, Any] = field(default_factory=dict)
@@ -74,6 +78,8 @@ class Metadata:
     stack: Stack = field(default_factory=Stack)
     colour: dict[str, Any] = field(default_factory=dict)
     geo: dict[int, Any] = field(default_factory=dict)
+    creator: str = ""
+    tables: tuple[Any, ...] = field(default=(), repr=False)
 
     def but(self, **changes: Any) -> Metadata:
         return dataclasses.replace(self, **changes)
@@ -95,6 +101,8 @@ class Picture:
         The type that an image file should hold, where it differs from the pixels' own.
     premultiplied : bool
         Whether the colours are already multiplied by their opacity, as a TIFF file's may be.
+    filled : ndarray or None
+        Where `pixels` were made up for missing readings. A file that can mark them does so.
 
     Examples
     --------
@@ -109,6 +117,7 @@ class Picture:
     stored_as: np.dtype | None = None
     metadata: Metadata = field(default_factory=Metadata)
     premultiplied: bool = False
+    filled: np.ndarray | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, pixels: np.ndarray, metadata: Metadata | None = None) -> Picture:
@@ -117,6 +126,8 @@ class Picture:
         channels, alpha = 2 <= last <= 4, last in (2, 4)
         if len(metadata.stack.axes) == pixels.ndim:
             channels, alpha = bool(metadata.stack.channel), alpha and metadata.stack.channel == "S"
+            if (origin := metadata.stack.origin).shape[-1:] == (last,):  # the same file's samples
+                alpha = alpha and any(origin.options.get("extrasamples", ())[-1:])
         return cls(pixels, channels, alpha, white_of(pixels.dtype), None, metadata)
 
     def but(self, **changes: Any) -> Picture:

@@ -5,7 +5,9 @@ import warnings
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
+import imagecodecs
 import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
@@ -28,6 +30,8 @@ def read(path: Path) -> list[Picture]:
     # Micro-Manager's files are OME too. "Uniform" would judge every page by three of them.
     with tifffile.TiffFile(path, is_mmstack=False, is_uniform=False) as tiff:
         _check_chain(tiff)
+        if tiff.is_ome:  # before tifffile lists every plane that it claims
+            ome.check_claims(tiff.ome_metadata or "")
         series = _full_size_series(tiff)
         _check_whole(tiff, series)
         groups: dict[Hashable, list[tuple[Any, Stack]]] = {}
@@ -36,7 +40,24 @@ def read(path: Path) -> list[Picture]:
             place = repr((stack.voxel, _resolution(page), geotiff.of_page(page)))
             key = part.shape, part.dtype, stack.axes, page.photometric, place
             groups.setdefault(key, []).append((part, stack))
-        return [_picture(*zip(*group, strict=True)) for group in groups.values()]
+        pictures = [_picture(*zip(*group, strict=True)) for group in groups.values()]
+        return [_with_gdal_masks(pictures[0], tiff, path), *pictures[1:]]
+
+
+def _with_gdal_masks(picture: Picture, tiff: tifffile.TiffFile, path: Path) -> Picture:
+    """GDAL keeps a mask in a page or a file of its own, and may keep a no-data value in XML."""
+    notes = Path(f"{path}.aux.xml")
+    if notes.is_file() and (text := ElementTree.parse(notes).findtext("PAMRasterBand/NoDataValue")):
+        geo = picture.metadata.geo | {geotiff.NO_DATA: text}
+        picture = picture.but(metadata=picture.metadata.but(geo=geo))
+    masks = [x.asarray() for x in tiff.series if x.keyframe.is_mask and not x.keyframe.is_reduced]
+    if (sidecar := Path(f"{path}.msk")).is_file():
+        masks.append(tifffile.imread(sidecar))
+    for mask in masks:
+        if mask.shape != picture.size:
+            raise Refused(f"has a mask of {mask.shape}, which does not fit {picture.size}")
+        picture = geotiff.masked(picture, (mask[..., None] if picture.has_channels else mask) == 0)
+    return picture
 
 
 def _full_size_series(tiff: tifffile.TiffFile) -> list[Any]:
@@ -46,8 +67,6 @@ def _full_size_series(tiff: tifffile.TiffFile) -> list[Any]:
         # Among plain pages, tifffile takes any image of half the size for a level.
         others = [x for x in part.levels[1:] if part.kind == "generic" and not x.keyframe.is_subifd]
         series += [each for each in (part, *others) if not each.keyframe.is_reduced]
-    if any(part.keyframe.is_mask for part in series):
-        warnings.warn(f"{tiff.filename}: its mask of valid pixels is left out", stacklevel=2)
     if not (series := [part for part in series or tiff.series if not part.keyframe.is_mask]):
         raise ValueError("no image found")
     return series
@@ -166,8 +185,26 @@ def _pixels(parts: tuple[Any, ...], stack: Stack) -> np.ndarray:
     arrays = [part.asarray(maxworkers=thread_count()) for part in parts]
     if arrays[0].shape != first.shape:
         raise EOFError("its pages do not fill the stack that it describes")
+    if first.keyframe.compression == tifffile.COMPRESSION.LERC and first.dtype.kind == "f":
+        for part, array in zip(parts, arrays, strict=True):
+            _restore_lerc_gaps(part, array)
     arrays = arrays if channel is None else [np.moveaxis(each, channel, -1) for each in arrays]
     return np.stack(arrays) if several else arrays[0]
+
+
+def _restore_lerc_gaps(part: Any, array: np.ndarray) -> None:
+    """LERC keeps NaN as a mask inside each block, which tifffile drops."""
+    key = part.keyframe
+    for page, planes in zip(part.pages, array.reshape(-1, *key.shaped), strict=True):
+        blocks = page.parent.filehandle.read_segments(page.dataoffsets, page.databytecounts)
+        for data, index in blocks:
+            valid = imagecodecs.lerc_decode(data, masks=True)[1] if data else None
+            if valid is not None:
+                _, (sample, depth, top, left, _), shape = key.decode(None, index)
+                block = planes[sample, depth, top : top + shape[1], left : left + shape[2]]
+                # One mask serves all the samples of a pixel, or else each has its own.
+                valid = np.moveaxis(valid.reshape(-1, *valid.shape[-2:]), 0, -1)
+                np.copyto(block, np.nan, where=~valid[: len(block), : block.shape[1]])
 
 
 def _expanded(indices: np.ndarray, parts: tuple[Any, ...]) -> np.ndarray:

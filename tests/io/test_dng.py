@@ -1,6 +1,7 @@
 """Reading and writing DNG, against the specification's formulas."""
 
 import struct
+import zlib
 
 import imagecodecs
 import numpy as np
@@ -315,3 +316,28 @@ def test_a_bright_wall_is_not_taken_for_saturation(source, colour, least):
     for stored in (photograph(scene), clean):
         file = read_mosaic(write_stored(source, stored, WhiteLevel=("H", 1, 16383)))
         assert (file.camera.saturation == 1).all()
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+@pytest.mark.parametrize("order", "<>")
+def test_tables_stay_valid_in_either_byte_order(source, order, dtype):
+    table = struct.pack(f"{order}2I", 2, 3) + bytes(56)  # a gain table map begins with its size
+    tags = {"ProfileGainTableMap": (7, len(table), table), "ISOSpeedRatings": ("H", 1, 640)}
+    file = read_mosaic(write_stored(source, COUNTS, {"byteorder": order}, **tags))
+    rgb = interpolate(file.raw, file.cfa)
+    file.write(result := source.with_name("b.dng"), rgb, dtype=dtype)
+    with tifffile.TiffFile(result) as tiff:
+        stored = tiff.pages.first.pages[0].tags["ProfileGainTableMap"].value
+        assert struct.unpack_from(f"{tiff.byteorder}2I", stored) == (2, 3)
+        photo = tiff.pages.first.tags["ExifTag"].value
+        assert (photo["ISOSpeedRatings"], photo["ExifVersion"]) == (640, "0232")
+        page = tiff.pages.first.pages[0]
+        block, _ = next(tiff.filehandle.read_segments(page.dataoffsets, page.databytecounts))
+    if dtype == np.float32:  # predicted floats have their highest bytes first, in any file
+        rows = np.frombuffer(zlib.decompress(block), "u1").reshape(page.tilelength, -1, 3)
+        planes = rows.cumsum(axis=1, dtype="u1").reshape(page.tilelength, 4, -1, 3)
+        pixels = np.moveaxis(planes, 1, -1).copy().view(">f4")[: SHAPE[0], ..., 0]
+    else:
+        with pytest.importorskip("rawpy").imread(str(result)) as other:
+            pixels = other.raw_image[..., :3] / other.white_level
+    np.testing.assert_allclose(pixels, rgb / file.white, atol=2e-4)

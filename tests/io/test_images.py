@@ -9,6 +9,7 @@ import tifffile
 from PIL import Image, ImageCms, ImageOps
 
 from lpdip.io import Metadata, imread, imwrite, read_mosaic, read_picture, tiff, write_picture
+from lpdip.io.fits import frame_type
 
 pytest.importorskip("imagecodecs")
 
@@ -352,3 +353,15 @@ def test_a_jpeg_is_whole_only_if_its_own_data_ends(tmp_path, options):
     path.write_bytes(whole[:-100])
     with pytest.raises(ValueError, match="truncated"):
         imread(path)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.jpg", "a.fits"])
+def test_a_result_names_its_maker(tmp_path, name):
+    imwrite(tmp_path / name, np.ones((8, 8), np.uint8), metadata=Metadata(software="lpdip 1 merge"))
+    assert read_picture(tmp_path / name).metadata.creator == "lpdip 1 merge"
+
+
+def test_a_fits_frames_type_is_read_as_capture_programs_spell_it():
+    spellings = ["Master Dark", "DARKFLAT", "Twilight Flat", "zero", "Light Frame", "ICRS"]
+    kinds = [frame_type({"FRAME": text}) for text in spellings]
+    assert kinds == ["dark", "bias", "flat", "bias", "light", None]

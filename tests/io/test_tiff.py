@@ -1,5 +1,6 @@
 """Scientific TIFF: what was an axis, a size or a name is one still."""
 
+import re
 import struct
 from xml.etree import ElementTree
 
@@ -269,12 +270,20 @@ def test_a_failed_checksum_is_refused(path):
         imread(path)
 
 
-def test_a_geotiffs_mask_is_named_and_not_taken_for_an_image(path):
+def test_a_geotiffs_mask_is_not_taken_for_an_image(path):
     with tifffile.TiffWriter(path) as file:
         file.write(noise(5, 7), metadata=None)
         file.write(np.ones((5, 7), bool), subfiletype=4, photometric="mask", metadata=None)
-    with pytest.warns(UserWarning, match="mask"):
-        np.testing.assert_array_equal(imread(path), noise(5, 7))
+    np.testing.assert_array_equal(imread(path), noise(5, 7), strict=True)
+
+
+@pytest.mark.parametrize("field", ["SizeT", "SizeZ", "PlaneCount"])
+def test_a_claim_of_millions_of_planes_is_refused_from_the_header(path, field):
+    tifffile.imwrite(path, noise(2, 2, 5, 7), ome=True, metadata={"axes": "TZYX"})
+    text = re.sub(f'{field}="."', f'{field}="200000000"', tifffile.tiffcomment(path))
+    tifffile.tiffcomment(path, text)
+    with pytest.raises(ValueError, match=r"claims .00,000,000 planes"):
+        imread(path)
 
 
 def test_a_resolution_with_a_unit_of_zero_has_none(path):

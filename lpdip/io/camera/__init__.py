@@ -65,6 +65,7 @@ def read(
         crop=frame.crop if keeps_margins else None,
         dng_tags=frame.dng_tags,
         is_float=frame.is_float,
+        byte_order=frame.byte_order,
     )
     tags = frame.metadata.exif
     stated = {name: value for name, value in tags.items() if value or name not in UNSTATED_IF_ZERO}

@@ -76,6 +76,7 @@ def read(path: Path, black: np.ndarray | None, white: float | None) -> Frame:
             later,
             carried,
             is_float,
+            tiff.byteorder,
         )
 
 

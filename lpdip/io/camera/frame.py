@@ -32,6 +32,7 @@ class Frame:
     opcodes: list[Opcode] = field(default_factory=list)  # yet to be applied to the readings
     dng_tags: dict[str, tuple] = field(default_factory=dict)  # for a DNG of the result
     is_float: bool = False
+    byte_order: str = "<"  # of the numbers inside `dng_tags`
 
 
 def white_above(white: float, black: float) -> float:

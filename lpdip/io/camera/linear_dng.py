@@ -48,7 +48,10 @@ def write(path: Path, rgb: np.ndarray, camera: Camera, metadata: Metadata, overw
         return [(code_of(name), *tags[name], True) for name in names]
 
     with writing(path) as draft:
-        with open_output(draft) as output, tifffile.TiffWriter(output, byteorder="<") as tiff:
+        with (
+            open_output(draft) as output,
+            tifffile.TiffWriter(output, byteorder=camera.byte_order) as tiff,
+        ):
             tiff.write(
                 preview,
                 compression="jpeg",
