@@ -13,6 +13,7 @@ from lpdip_kernels.jit import formula
 # What lies beyond an edge, as `numpy.pad` names it. With None, the edges are left undefined.
 Edges = Literal["constant", "symmetric", "edge"] | None
 
+FALLBACK_WEIGHT = np.float32(1e-4)  # Of a wider window's mean, in a narrower one.
 RUN = 16  # neighbouring values that one call filters near an edge
 TAPS_A_PASS = 16  # the compiler unrolls this many, and only then vectorises over the values
 
@@ -25,13 +26,40 @@ def gaussian(deviation: float, truncate: float = 3.0) -> np.ndarray:
 
 
 def smoothed(
-    kernels: Kernels, values: Array, taps: Sequence[float] | np.ndarray, edges: Edges = "constant"
+    kernels: Kernels,
+    values: Array,
+    taps: Sequence[float] | np.ndarray,
+    edges: Edges = "constant",
+    first_axis: int = 0,
 ) -> Array:
-    """Floats of (height, width, ...), filtered by `taps` down and across, as a new array."""
+    """Floats of (height, width, ...), filtered by `taps` down and across, as a new array.
+
+    The rows are along `first_axis`, which is 1 for the slices of a volume.
+    """
     values = kernels.asarray(values)
     out, spare = kernels.xp.empty_like(values), kernels.xp.empty_like(values)
-    bind_separable(kernels, out, spare, values, (taps, taps), edges)()
+    bind_separable(kernels, out, spare, values, (taps, taps), edges, first_axis=first_axis)()
     return out
+
+
+def local_mean(
+    kernels: Kernels, values: Array, weights: Array, windows: Sequence[float], first_axis: int = 0
+) -> Array:
+    """The weighted mean of the finite `values` around each pixel, which fills any gap.
+
+    This is normalised convolution (Knutsson and Westin, 1993). `windows` are the deviations of
+    Gaussians in pixels, widest first. Where one holds no weight it falls back on the one before,
+    and the first on the mean of all. Weights are of about 1, or 0 in a gap.
+    """
+    weighted, space = values * weights, tuple(range(first_axis + 2))
+    mean = weighted.sum(axis=space) / (weights.sum(axis=space) + np.float32(1e-30))
+    for window in windows:
+        total, weight = (
+            smoothed(kernels, each, gaussian(window), "symmetric", first_axis)
+            for each in (weighted, weights)
+        )
+        mean = (total + FALLBACK_WEIGHT * mean) / (weight + FALLBACK_WEIGHT)
+    return mean
 
 
 def bind_separable(
@@ -44,6 +72,7 @@ def bind_separable(
     *,
     spacing: int = 1,
     adjoint: bool = False,
+    first_axis: int = 0,
 ) -> Launch:
     """Correlate `values` with `taps[0]` down and `taps[1]` across, or apply that map's adjoint.
 
@@ -51,8 +80,8 @@ def bind_separable(
     Each list of taps is of odd length and centred, and its taps lie `spacing` pixels apart.
     """
     launches = []
-    for axis, result, source in ((1, spare, values), (0, out, spare)):
-        line = np.asarray(taps[axis], values.dtype)
+    for axis, result, source in ((first_axis + 1, spare, values), (first_axis, out, spare)):
+        line = np.asarray(taps[axis - first_axis], values.dtype)
         inner = math.prod(values.shape[axis + 1 :])
         launches += _interior(
             kernels, result, source, line[::-1] if adjoint else line, spacing * inner

@@ -1,6 +1,7 @@
 """A mosaic from any kind of file, and its restored image back to a file."""
 
 import dataclasses
+import inspect
 import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
@@ -15,8 +16,7 @@ from lpdip.io import arrays, colour, fits, formats, geometry, images, profiles
 from lpdip.io.files import FilePath, reading, suffix_of
 from lpdip.io.levels import black_tile, subtract_black
 from lpdip.io.picture import Metadata, Picture
-from lpdip.sensor import CFA, Noise, estimate_noise, find_defects
-from lpdip.sensor.calibrated import Calibrated
+from lpdip.sensor import CFA, Noise, as_noise, estimate_noise, find_defects
 
 NOT_A_MOSAIC = "is not a colour mosaic: it is monochrome, or already demosaiced"
 
@@ -110,15 +110,24 @@ class MosaicFile:
     def restore(self, demosaic: Callable[..., np.ndarray], **options: Any) -> np.ndarray:
         """`demosaic(self.raw, self.cfa, **options)`, told of the file's noise and white balance.
 
-        Those travel with the filter array, so any function will do, and options win over them.
-        The result is still in the sensor's own, unbalanced colours.
+        Those go as `sigma=` and `balance=`, to a function that takes them, and options win over
+        them. A number for `sigma` keeps the file's shading and ceiling. The result is still in the
+        sensor's own, unbalanced colours.
         """
         if not self.is_mosaic:
             raise ValueError(f"the file {NOT_A_MOSAIC}: give its raw to lpdip.denoise")
         if self.cfa is None:
             raise ValueError("the file does not name its filter array: give cfa")
-        cfa = Calibrated(self.cfa, self.raw, self.noise, self.multipliers)
-        return demosaic(self.raw, cfa, **options)
+        sigma = options.get("sigma")
+        if self.noise is not None and _takes(demosaic, "sigma"):
+            if sigma is None:
+                options["sigma"] = self.estimate_noise()
+            elif not isinstance(sigma, Noise) and np.ndim(sigma) < 2:
+                levels = as_noise(sigma, self.cfa).sigma
+                options["sigma"] = dataclasses.replace(self.noise, sigma=levels, gain=0)
+        if options.get("balance") is None and _takes(demosaic, "balance"):
+            options["balance"] = self.multipliers
+        return demosaic(self.raw, self.cfa, **options)
 
     def check_output(self, path: FilePath, dtype: DTypeLike | None = None) -> None:
         """Raise now what `write` would raise after the work."""
@@ -319,3 +328,11 @@ def _read_bare(
         with reading(path, "FITS"):
             cfa = fits.filter_array(header, raw.shape)
     return MosaicFile(raw, cfa, None, picture.metadata, picture.white)
+
+
+def _takes(function: Callable[..., Any], keyword: str) -> bool:
+    """Whether `function` accepts this keyword, and has no value of its own for it."""
+    parameters = inspect.signature(function).parameters
+    if keyword in parameters:
+        return any(parameters[keyword].default is none for none in (None, inspect.Parameter.empty))
+    return any(each.kind is each.VAR_KEYWORD for each in parameters.values())

@@ -18,10 +18,19 @@ from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from lpdip.observation import Observation, Tile
+from lpdip.observation import Evidence, Observation, Tile
 from lpdip_kernels import Array, Kernels
 
-__all__ = ["Layout", "Method", "Observation", "Report", "Restorer", "Tile", "unreported"]
+__all__ = [
+    "Evidence",
+    "Layout",
+    "Method",
+    "Observation",
+    "Report",
+    "Restorer",
+    "Tile",
+    "unreported",
+]
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,9 @@ class Layout:
     alignment: int = 1  # a tile and its margin start at a multiple of this
     blend: bool = False  # tiles disagree: fade across their margins instead of cutting them off
     preparation: float = 0  # `prepare` takes as long as restoring this many pixels
+    depth: int = 64  # a volume's tile has at most this many slices, without its margins
+    depth_margin: int = 0  # the slices of context that it needs on each side
+    overhang: tuple[int, ...] = ()  # the operator's, which the pipeline fills in
 
 
 class Report(Protocol):
@@ -59,8 +71,9 @@ class Restorer(Protocol):
 class Method(Protocol):
     """A way to restore tiles. It is a frozen dataclass of settings, checked when it is made.
 
-    One that has an attribute `slices` is given up to that many neighbouring slices of a plain grey
-    stack at once, as channels.
+    It may have two attributes. With `axes = 3` it is given volumes as well as planes; otherwise a
+    stack comes to it slice by slice. With `gives_errors = True`, the standard errors of its results
+    are measured by probing it with noise, which suits a method that is stable and has converged.
     """
 
     def layout(self, observation: Observation) -> Layout:

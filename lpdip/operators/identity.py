@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from lpdip.operators.protocol import Operator, Shape
 from lpdip_kernels import Array, Kernels, Launch
 from lpdip_kernels.jit import formula
@@ -23,6 +26,9 @@ class Identity(Operator):
 
     def bind_adjoint(self, kernels: Kernels, out: Array, readings: Array) -> Launch:
         return self.bind_forward(kernels, out, readings)
+
+    def responses(self, kernels: Kernels, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+        return kernels.asarray(np.eye(shape[-1]), dtype)
 
     def norm(self, kernels: Kernels, image_shape: Shape) -> float:
         return 1.0

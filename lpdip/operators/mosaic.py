@@ -22,7 +22,7 @@ class Mosaic(Operator):
     """
 
     cfa: CFA
-    colour_axis = None
+    period = 1  # `crop` cuts the array anywhere.
 
     def __init__(self, cfa: CFA | str | ArrayLike) -> None:
         self.cfa = as_cfa(cfa)
@@ -41,16 +41,6 @@ class Mosaic(Operator):
     def bind_adjoint(self, kernels: Kernels, out: Array, readings: Array) -> Launch:
         return bind_spread(kernels, out, self.responses(kernels, out.shape, out.dtype), readings)
 
-    def image_shape(self, readings_shape: Shape) -> Shape:
-        if readings_shape[2:] not in ((), (1,)):
-            raise ValueError(f"a mosaic's readings are (height, width), not {readings_shape}")
-        return *readings_shape[:2], self.cfa.bands
-
-    def readings_shape(self, image_shape: Shape) -> Shape:
-        if image_shape[2] != self.cfa.bands:
-            raise ValueError(f"the array reads {self.cfa.bands} bands, not {image_shape[2]}")
-        return image_shape[:2]
-
     def crop(self, shape: Shape, rows: slice, columns: slice) -> Mosaic:
         return Mosaic(self.cfa.for_shape(shape[:2])[rows, columns])
 
@@ -58,8 +48,8 @@ class Mosaic(Operator):
         strongest = float(abs(self.cfa.filters).max())
         return Mosaic(self.cfa.with_filters(self.cfa.filters / strongest)), strongest
 
-    def flat_responses(self, channels: int) -> np.ndarray:
-        return self.cfa.filters
+    def recoloured(self, matrix: np.ndarray) -> Mosaic:
+        return Mosaic(self.cfa.with_filters(self.cfa.filters @ matrix))
 
     def norm(self, kernels: Kernels, image_shape: Shape) -> float:
         return float(np.linalg.norm(self.cfa.filters, axis=1).max())

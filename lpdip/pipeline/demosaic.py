@@ -12,8 +12,7 @@ from lpdip.methods.protocol import Method
 from lpdip.operators import Mosaic
 from lpdip.pipeline.job import Job
 from lpdip.pipeline.progress import Step
-from lpdip.sensor import CFA, Noise, as_mosaic
-from lpdip.sensor.calibrated import Calibrated
+from lpdip.sensor import CFA, Noise, as_cfa, as_mosaic
 from lpdip_kernels import Array
 
 
@@ -31,7 +30,9 @@ def demosaic(
     *,
     strength: float | Sequence[float] = 1.0,
     keep_defects: bool = False,
+    correct: bool = True,
     balance: ArrayLike | None = None,
+    full_output: bool = False,
 ) -> Array:
     """Restore a colour image from a noisy mosaic: demosaic and denoise at once.
 
@@ -64,17 +65,24 @@ def demosaic(
     strength : float or (float, float)
         The share of the noise to remove, or that in luminance and that in chrominance. Less
         leaves even grain. At 0 the result explains every reading, and its local means are unbiased.
+        Above 1, the noise is taken to be so many times as strong, which smooths more.
     keep_defects : bool
         Leave hot, cold and dead readings in the result, instead of filling them in.
+    correct : bool
+        With False, no defects, bands, clipped readings or fluxes are corrected.
     balance : sequence of float, optional
         The multipliers that would white-balance the result, one for each band. They help every
         method, and are not applied to the result. By default a sensor's green cast is guessed.
+    full_output : bool
+        Return an `Info` too, with the standard errors, the noise and notes.
 
     Returns
     -------
     ndarray
         (height, width, bands), unclipped, in the units and on the device of `raw`. It is float64 if
         `raw` is, and float32 if not.
+    info : Info
+        With `full_output`.
 
     Raises
     ------
@@ -88,8 +96,7 @@ def demosaic(
     >>> demosaic(raw, "RGGB", method="tvp").mean(axis=(0, 1)).round(-2).tolist()
     [600.0, 2000.0, 900.0]
     """
-    readings, known = as_mosaic(raw), cfa if isinstance(cfa, Calibrated) else None
-    cfa, balance = CFA(cfa), known.balance if known and balance is None else balance
+    readings, cfa = as_mosaic(raw), as_cfa(cfa)
     job = Job.checked(
         method=method,
         rng=rng,
@@ -100,11 +107,12 @@ def demosaic(
         executor=executor,
         strength=strength,
         keep_defects=keep_defects,
+        correct=correct,
         gains=None if balance is None else checked_gains(balance, cfa),
     )
     require_every_band(cfa, readings.shape)
-    sigma = known.noise_of(raw, sigma) if known else sigma
-    return job.run(readings[None], Mosaic(cfa), sigma)[0]
+    image, info = job.restored(readings, Mosaic(cfa), sigma)
+    return (image, info) if full_output else image
 
 
 def checked_gains(balance: ArrayLike, cfa: CFA | int) -> np.ndarray:

@@ -5,11 +5,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from lpdip import checks
 from lpdip.methods import DEFAULT_METHOD
 from lpdip.methods.protocol import Method
 from lpdip.pipeline.progress import Step
-from lpdip.pipeline.restore import restore
+from lpdip.pipeline.restore import as_readings, restore
 from lpdip.sensor import Noise
 from lpdip_kernels import Array
 
@@ -21,7 +20,9 @@ def denoise(
     sigma: Noise | ArrayLike | None = None,
     strength: float | Sequence[float] = 1.0,
     keep_defects: bool = False,
+    correct: bool = True,
     channel_axis: int | None = None,
+    spacing: Sequence[float] | None = None,
     rng: Any = None,
     device: str = "auto",
     tile: int | None = None,
@@ -30,6 +31,7 @@ def denoise(
     executor: Any = None,
     balance: ArrayLike | None = None,
     out: Array = None,
+    full_output: bool = False,
 ) -> Array:
     """Remove the noise from a grey image, a colour image or a stack, and fill in missing pixels.
 
@@ -38,9 +40,9 @@ def denoise(
     Parameters
     ----------
     image : array_like
-        In any units. Unless `channel_axis` says otherwise, a last axis of 3 or 4 is colour, the
-        fourth being opacity. Other leading axes are a stack. The default method lets a grey
-        stack's neighbouring slices help each other, as far as they are alike.
+        In any units. Unless `channel_axis` says otherwise, a last axis of 1, 3 or 4 holds
+        channels, the fourth being opacity. Other leading axes are a stack. The last of those is a
+        grey volume's depth, along which slices help each other as far as they are alike.
 
     Returns
     -------
@@ -54,11 +56,13 @@ def denoise(
     True
     """
     return restore(
-        checks.real_array(image, "image"),
+        as_readings(image, "image"),
         method=method,
         sigma=sigma,
         strength=strength,
         keep_defects=keep_defects,
+        correct=correct,
+        spacing=spacing,
         channel_axis=channel_axis,
         rng=rng,
         device=device,
@@ -68,4 +72,5 @@ def denoise(
         executor=executor,
         balance=balance,
         out=out,
+        full_output=full_output,
     )

@@ -7,6 +7,7 @@ method pulled towards grey.
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +17,12 @@ import numpy as np
 from lpdip import checks
 from lpdip.observation import Tile
 from lpdip.pipeline import stars
-from lpdip.sensor import CFA
+from lpdip.sensor import CFA, Noise
 from lpdip.sensor.local_colour import local_colour
 from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array
 
+MOST_STRENGTH = 10  # A larger number is more likely a percentage.
 NARROW = (0.25, 0.5, 0.25)  # on a Bayer array, this window is bilinear interpolation
 WIDE = 1.0  # the wide window's deviation, in spacings of the rarest filter
 ROUNDS = 8  # of Landweber's iteration; more would amplify the noise that a blur does not pass
@@ -28,7 +30,7 @@ ROUNDS = 8  # of Landweber's iteration; more would amplify the noise that a blur
 
 @dataclass(frozen=True)
 class Strength:
-    """The shares of the noise to remove, from 0 to 1."""
+    """The shares of the noise to remove. Above 1, they multiply the noise instead."""
 
     luminance: float = 1.0
     chrominance: float = 1.0
@@ -37,38 +39,62 @@ class Strength:
     def of(cls, strength: Any) -> Strength:
         if np.shape(strength) not in ((), (1,), (2,)):
             raise ValueError(f"strength must be one number or two, not {strength!r}")
-        shares = [checks.real_number(share, "strength") for share in np.broadcast_to(strength, 2)]
-        if not all(0 <= share <= 1 for share in shares):
-            raise ValueError(f"strength must be from 0 to 1, not {strength}")
-        return cls(*shares)
+        pair = [checks.real_number(value, "strength") for value in np.broadcast_to(strength, 2)]
+        if not all(0 <= value <= MOST_STRENGTH for value in pair):
+            raise ValueError(f"strength must be from 0 to {MOST_STRENGTH}, not {strength}")
+        return cls(*pair)
+
+    @property
+    def kept(self) -> tuple[float, float]:
+        """The shares of the noise that stay, in luminance and in chrominance."""
+        return max(1 - self.luminance, 0), max(1 - self.chrominance, 0)
+
+    def applied_to(self, noise: Noise) -> Noise:
+        """The noise that the method is told of."""
+        grey, colour = max(self.luminance, 1), max(self.chrominance, 1)
+        if grey == colour == 1:
+            return noise
+        noise = dataclasses.replace(noise, sigma=noise.sigma * grey, gain=noise.gain * grey**2)
+        if grey == colour:
+            return noise
+        correlation = noise.correlation[0], noise.correlation[1] * colour / grey
+        return dataclasses.replace(noise, correlation=correlation, autocorrelation=None)
 
     def give_back(self, image: Array, removed: Array) -> None:
         """Add to `image` the part of what was `removed` from it that is to stay."""
         colour = _chrominance(removed)
-        image += (1 - self.luminance) * (removed - colour) + (1 - self.chrominance) * colour
+        image += self.kept[0] * (removed - colour) + self.kept[1] * colour
 
     def reach(self, cfa: CFA | None) -> int:
         """The context, in pixels, that finishing needs beyond the method's."""
-        return 0 if cfa is None or self == Strength() else 2 * (len(_wide_window(cfa)) // 2) + 1
+        return 0 if cfa is None or not any(self.kept) else 2 * (len(_wide_window(cfa)) // 2) + 1
 
 
-def finish(image: Array, tile: Tile, strength: Strength) -> Array:
-    """Finish a method's result for `tile`, in place."""
-    stars.conserve_flux(image, tile)
-    if strength == Strength():
+@dataclass(frozen=True)
+class Finish:
+    """What is done to a method's result for a tile. `correct` allows the repairs of its fluxes."""
+
+    strength: Strength = Strength()
+    correct: bool = True
+
+    def __call__(self, image: Array, tile: Tile) -> Array:
+        """Finish `image` in place."""
+        if self.correct and tile.operator.axes == 2:
+            stars.conserve_flux(image, tile)
+        if not any(self.strength.kept):
+            return image
+        if tile.responses is None:
+            self.strength.give_back(image, _explaining(image, tile))
+            return image
+        grain, colour = self.strength.kept
+        if colour:
+            image += colour * _lost_colour(image, tile)
+        image += grain * _in_grey(tile.residual(image), tile.responses)
         return image
-    if tile.responses is None:
-        strength.give_back(image, _explaining(image, tile))
-        return image
-    grain, colour = 1 - strength.luminance, 1 - strength.chrominance
-    if colour:
-        image += colour * _lost_colour(image, tile)
-    image += grain * _in_grey(tile.residual(image), tile.responses)
-    return image
 
 
 def _chrominance(image: Array) -> Array:
-    return image - image.mean(axis=2, keepdims=True)
+    return image - image.mean(axis=-1, keepdims=True)
 
 
 def _explaining(image: Array, tile: Tile) -> Array:

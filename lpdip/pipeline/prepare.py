@@ -13,7 +13,7 @@ from lpdip import checks
 from lpdip.observation import Observation
 from lpdip.operators import Operator
 from lpdip.pipeline.units import Units, fill_value, in_working_units, white_level
-from lpdip.sensor import CFA, Noise, as_noise, clipping, estimate_noise
+from lpdip.sensor import CFA, Noise, as_noise, clipping, estimate_noise, sample
 from lpdip.sensor.cfa import ONE_FILTER
 from lpdip.sensor.faults.balance import guessed_gains
 from lpdip.sensor.faults.banding import column_offsets, row_offsets
@@ -31,6 +31,19 @@ class Prepared(NamedTuple):
     observation: Observation
     units: Units  # the way back to the caller's
     hidden: np.ndarray  # (2, count): a mosaic's defects that the result is to show all the same
+    notes: list[str]  # what was corrected or is in doubt, as sentences
+
+    def show_kept_defects(
+        self, image: Array, raw: Array, operator: Operator, home: Kernels
+    ) -> None:
+        """Make the pixels of a mosaic's image agree with the readings that were `hidden`."""
+        if (cfa := operator.cfa) is None or not operator.pointwise or not self.hidden.size:
+            return
+        responses = cfa.filters[cfa.indices_at(*self.hidden)]
+        inverses = responses / (responses**2).sum(axis=1, keepdims=True).clip(1e-300)
+        index = tuple(map(home.asarray, self.hidden))
+        missing = raw[index] - sample(image[index], home.asarray(responses))
+        image[index] += (missing[:, None] * home.asarray(inverses)).astype(image.dtype)
 
 
 def measured_noise(frames: Array, operator: Operator, sigma: Any) -> Noise:
@@ -43,37 +56,60 @@ def measured_noise(frames: Array, operator: Operator, sigma: Any) -> Noise:
 
 
 def prepare(
-    raw: Array, operator: Operator, noise: Noise, gains: np.ndarray | None, keep_defects: bool
+    raw: Array,
+    operator: Operator,
+    noise: Noise,
+    gains: np.ndarray | None,
+    keep_defects: bool,
+    correct: bool = True,
 ) -> Prepared:
     """`gains` are the channels of the scene's grey. A mosaic's are guessed, if not given."""
-    if operator.reach is None:  # a user's own readings need not be a sensor's pixels
-        return Prepared(*in_working_units(raw, operator, noise), NOWHERE)
-    frame, cfa = _CopyOnWrite(raw), operator.cfa
+    frame, cfa, hidden, notes = _CopyOnWrite(raw), operator.cfa, NOWHERE, list[str]()
     with checks.kernels_beside(raw) as home:
-        if noise.limits[0] > -np.inf or (cfa is None and noise.limits[1] < np.inf):
-            _unclip(frame, cfa, noise)
-        hidden = _hide_defects(frame, operator, noise, gains, keep_defects, home)
+        if correct and operator.reach is not None:  # A user's readings need not be pixels.
+            for index in np.ndindex(raw.shape[: operator.axes - 2]):
+                plane = _CopyOnWrite(raw[index], frame, index)
+                hidden = _correct(plane, operator, noise, gains, keep_defects, home)
         if cfa is not None:
-            _remove_patterns(frame, ..., cfa, noise, home)
             gains = guessed_gains(frame.values, cfa, noise, home) if gains is None else gains
-            return Prepared(*in_working_units(frame.values, operator, noise, gains), hidden)
-        if (channels := raw.shape[2]) != 3:  # a colour image's rows are no longer the sensor's
-            for channel in range(channels):
-                own = noise if channels == 1 else _of_channel(noise, channel)
-                _remove_patterns(frame, (..., channel), ONE_FILTER, own, home)
-        if gains is None:
-            return Prepared(*in_working_units(frame.values, operator, noise), hidden)
-        return Prepared(*_balanced(frame.own(), operator, noise, gains, home), hidden)
+        if cfa is not None or gains is None:
+            return Prepared(*in_working_units(frame.values, operator, noise, gains), hidden, notes)
+        return Prepared(*_balanced(frame.own(), operator, noise, gains, home), hidden, notes)
+
+
+def _correct(
+    frame: "_CopyOnWrite",
+    operator: Operator,
+    noise: Noise,
+    gains: np.ndarray | None,
+    keep_defects: bool,
+    home: Kernels,
+) -> np.ndarray:
+    """Remove the sensor's faults from one plane, and return the defects that are to show."""
+    cfa = operator.cfa
+    if noise.limits[0] > -np.inf or (cfa is None and noise.limits[1] < np.inf):
+        _unclip(frame, cfa, noise)
+    hidden = _hide_defects(frame, operator, noise, gains, keep_defects, home)
+    if cfa is not None:
+        _remove_patterns(frame, ..., cfa, noise, home)
+    elif (channels := frame.given.shape[2]) != 3:  # A colour image's rows are not the sensor's.
+        for channel in range(channels):
+            own = noise if channels == 1 else _of_channel(noise, channel)
+            _remove_patterns(frame, (..., channel), ONE_FILTER, own, home)
+    return hidden
 
 
 class _CopyOnWrite:
     """The caller's readings, until the first correction. All corrections share one copy."""
 
-    def __init__(self, given: Array) -> None:
+    def __init__(self, given: Array, whole: "_CopyOnWrite | None" = None, index: Any = ()) -> None:
         self.given = self.values = given
+        self.whole, self.index = whole, index
 
     def own(self) -> Array:
-        if self.values is self.given:
+        if self.whole is not None:
+            self.values = self.whole.own()[self.index]
+        elif self.values is self.given:
             self.values = self.given.astype(checks.result_type(self.given), order="C")
         return self.values
 
@@ -109,7 +145,7 @@ def _balanced(
     raw: Array, operator: Operator, noise: Noise, gains: np.ndarray, home: Kernels
 ) -> tuple[Observation, Units]:
     """Divide a plain image by `gains`, in place. A mosaic's gains go into its responses instead."""
-    raw /= home.asarray(np.tile(gains, (raw.shape[1], 1)), raw.dtype)
+    raw /= home.asarray(np.tile(gains, (raw.shape[-2], 1)), raw.dtype)
     levels = {name: getattr(noise, name) / gains for name in BY_COLOUR}
     noise = dataclasses.replace(noise, **levels, limits=UNLIMITED)
     observation, units = in_working_units(raw, operator, noise)

@@ -20,14 +20,14 @@ class Step:
         The steps done, and all of them, in this fit or tile.
     fraction : float
         The share of the whole job that is done. It never falls, and ends at 1.
-    region : (slice, slice)
-        The rows and columns being worked on.
+    region : tuple of slice
+        The rows and columns being worked on, after a volume's slices.
     """
 
     step: int
     total: int
     fraction: float
-    region: tuple[slice, slice]
+    region: tuple[slice, ...]
     _image: Callable[[], Array | None] = field(repr=False)
 
     def image(self) -> Array | None:
@@ -39,24 +39,32 @@ class Step:
 
 
 class Tracker:
-    """Follows a frame's `work` through its stages: the preparation, and then each tile.
+    """Follows a block through its stages: the preparation, and then each tile.
 
-    `span` is the share of the whole job that is done before the frame, and after it.
+    `span` is the share of the whole job that is done before the block, and after it. `block` is
+    where in its frame it lies.
     """
 
     def __init__(
         self,
-        work: float,
         span: tuple[float, float],
         listeners: list[Callable[[Step], object]],
-        deliver: Callable[[Array], Array],
+        block: tuple[slice, ...],
     ) -> None:
-        self.work, self.span, self.listeners, self.deliver = work, span, listeners, deliver
+        self.span, self.listeners, self.block = span, listeners, block
         self.started = self.fraction = 0.0
 
-    def stage(self, work: float, region: tuple[slice, slice]) -> Report:
+    def start(self, work: float, deliver: Callable[[Array], Array]) -> None:
+        """`work` is that of all the stages, and `deliver` takes an image to the caller's units."""
+        self.work, self.deliver = work, deliver
+
+    def stage(self, work: float, part: tuple[slice, ...]) -> Report:
         """The report for the next stage."""
         before = self.started
+        region = tuple(
+            slice(outer.start + inner.start, outer.start + inner.stop)
+            for outer, inner in zip(self.block, part, strict=True)
+        )
         self.started += work
 
         def report(step: int, total: int, image: Callable[[], Array] | None = None) -> None:

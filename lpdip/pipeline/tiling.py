@@ -1,5 +1,6 @@
 """Cutting a frame into tiles that fit in memory, and joining their results without seams."""
 
+import dataclasses
 import itertools
 import math
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class Span:
 
     read: slice  # with its margins
     write: slice
-    shares: np.ndarray | None  # over `write`, where neighbours overlap; they add up to 1
+    fade: np.ndarray | None  # Weights over `write`, which add up to 1 where neighbours overlap.
 
     @property
     def length(self) -> int:
@@ -41,33 +42,63 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Where a tile comes from, and where its result goes."""
+    """Where a tile comes from, and where its result goes: a span for each spatial axis."""
 
-    rows: Span
-    columns: Span
+    spans: tuple[Span, ...]
+
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> "Piece":
+        return cls(tuple(Span(slice(0, length), slice(0, length), None) for length in shape))
 
     @property
-    def region(self) -> tuple[slice, slice]:
-        return self.rows.read, self.columns.read
+    def region(self) -> tuple[slice, ...]:
+        return tuple(span.read for span in self.spans)
+
+    @property
+    def written(self) -> tuple[slice, ...]:
+        return tuple(span.write for span in self.spans)
+
+    @property
+    def kept(self) -> tuple[slice, ...]:
+        return tuple(span.kept for span in self.spans)
 
     @property
     def pixels(self) -> int:
-        return self.rows.length * self.columns.length
+        return math.prod(span.length for span in self.spans)
+
+    def readings(self, stride: int) -> tuple[slice, ...]:
+        """`region`, in readings that are so many pixels apart down and across."""
+        plane = (slice(read.start // stride, read.stop // stride) for read in self.region[-2:])
+        return *self.region[:-2], *plane
 
     def paste(self, image: Array, result: Array, home: Kernels) -> None:
-        """Put the tile's result into `image`, which starts as zeros on the device `home`."""
-        part = home.asarray(result[self.rows.kept, self.columns.kept])
-        if self.rows.shares is None or self.columns.shares is None:
-            image[self.rows.write, self.columns.write] = part
+        """Put the tile's result into `image` on the device `home`. To fade, it must start as 0."""
+        part, (*_, rows, columns) = home.asarray(result[self.kept]), self.spans
+        if rows.fade is None or columns.fade is None:
+            image[self.written] = part
         else:
-            shares = home.asarray(np.outer(self.rows.shares, self.columns.shares))
-            image[self.rows.write, self.columns.write] += part * shares[..., None]
+            image[self.written] += part * home.asarray(np.outer(rows.fade, columns.fade))[..., None]
 
 
 def cut(shape: tuple[int, ...], layout: Layout, side: int) -> list[Piece]:
     """Tiles of nearly equal size, at most `side` without their margins, row by row."""
-    rows, columns = (_spans(length, layout, side) for length in shape)
-    return list(itertools.starmap(Piece, itertools.product(rows, columns)))
+    plane = (_spans(length, layout, side) for length in shape[-2:])
+    return _pieces(*_in_depth(shape, layout, min(side, layout.depth)), *plane)
+
+
+def cut_blocks(shape: tuple[int, ...], layout: Layout, pixels: int) -> list[Piece]:
+    """Parts of a frame that is too large to hold at once, each of about `pixels` with its margins.
+
+    They are whole planes if enough of those fit, and otherwise as deep as a tile.
+    """
+    planes = pixels // math.prod(shape[-2:]) - 2 * layout.depth_margin
+    depth = _in_depth(shape, layout, max(planes, layout.depth))
+    side = math.isqrt(pixels // _thickness(depth)) - 2 * layout.margin
+    side = (
+        max(shape[-2:]) if planes >= layout.depth else max(side, 2 * layout.margin, SMALLEST_SIDE)
+    )
+    exact = dataclasses.replace(layout, blend=False)
+    return _pieces(*depth, *(_spans(length, exact, side) for length in shape[-2:]))
 
 
 def cut_to_fit(
@@ -83,25 +114,26 @@ def cut_to_fit(
     `shape` is the image's, with its channels. `held` is the size of the input and the result,
     and `copied` that of the prepared readings, if they are not the input itself.
     """
-    *shape, channels = shape  # type: ignore[assignment]
-    per_pixel = layout.bytes_per_pixel + HANDLING_BYTES * channels
-    if held + math.prod(shape) * per_pixel < checks.SURELY_FREE:
-        return cut(shape, layout, side or layout.side)
-    reserved = held if kernels.device == "cpu" else 0  # the host counts memory only once written
+    sides, per_pixel = shape[:-1], layout.bytes_per_pixel + HANDLING_BYTES * shape[-1]
+    for length, extra in zip(sides, layout.overhang, strict=False):  # A tile is widened by it.
+        per_pixel += per_pixel * 2 * extra // min(length, layout.side // 2)
+    if held + math.prod(sides) * per_pixel < checks.SURELY_FREE:
+        return cut(sides, layout, side or layout.side)
+    reserved = held if kernels.device == "cpu" else 0  # The host counts memory only once written.
     room = kernels.free_bytes() - reserved
     if side is not None:
-        pieces = cut(shape, layout, side)
+        pieces = cut(sides, layout, side)
     elif layout.blend:
-        side = min(layout.side, max(shape))
-        while side > SMALLEST_SIDE and _largest(cut(shape, layout, side)).pixels * per_pixel > room:
+        side = min(layout.side, max(sides))
+        while side > SMALLEST_SIDE and _largest(cut(sides, layout, side)).pixels * per_pixel > room:
             side = max(side * 7 // 8, SMALLEST_SIDE)
-        pieces = cut(shape, layout, side)
-    else:  # tiles that join exactly give the same result at any size, so they make room
+        pieces = cut(sides, layout, side)
+    else:  # Tiles that join exactly give the same result at any size, so they make room.
         beside_all = max(JOB_BYTES - held - copied, LEAST_TILE_BYTES)
         beside_copy = max(WORKING_BYTES - copied, SMALL_TILE_BYTES)
-        pieces = cut_alike(shape, layout, min(room, beside_all, beside_copy) // per_pixel)
+        pieces = cut_alike(sides, layout, min(room, beside_all, beside_copy) // per_pixel)
     largest = _largest(pieces)
-    what = f"a tile of {largest.rows.length}×{largest.columns.length} pixels"
+    what = f"a tile of {'×'.join(str(span.length) for span in largest.spans)} pixels"
     checks.require_memory(largest.pixels * per_pixel, what, kernels, reserved)
     return pieces
 
@@ -111,7 +143,8 @@ def cut_alike(shape: tuple[int, ...], layout: Layout, pixels: int) -> list[Piece
 
     With its margins, each has at most `pixels` if that can be, and is no longer than the method's.
     """
-    unit, margin = layout.alignment, _margin(layout)
+    depth, shape = _in_depth(shape, layout, layout.depth), shape[-2:]
+    unit, margin, pixels = layout.alignment, _margin(layout), pixels // _thickness(depth)
     cores = np.arange(min(SMALLEST_SIDE, layout.side), layout.side + 1) // unit * unit
     reads = np.unique(cores.clip(unit)) + 2 * margin
     heights, widths = (np.minimum(reads, length) for length in shape)
@@ -125,7 +158,23 @@ def cut_alike(shape: tuple[int, ...], layout: Layout, pixels: int) -> list[Piece
         _alike(length, int(reads[place]), margin, unit)
         for length, place in zip(shape, best, strict=True)
     )
-    return list(itertools.starmap(Piece, itertools.product(rows, columns)))
+    return _pieces(*depth, rows, columns)
+
+
+def _pieces(*axes: list[Span]) -> list[Piece]:
+    return list(map(Piece, itertools.product(*axes)))
+
+
+def _in_depth(shape: tuple[int, ...], layout: Layout, slices: int) -> list[list[Span]]:
+    """The spans along a volume's depth, of at most so many `slices`; or nothing for a plane."""
+    margin = layout.depth_margin
+    exact = dataclasses.replace(layout, margin=margin, alignment=1, blend=False)
+    # A cut is of no use where the margins would make the tiles as deep as the volume.
+    return [_spans(n, exact, n if n <= slices + margin else slices) for n in shape[:-2]]
+
+
+def _thickness(depth: list[list[Span]]) -> int:
+    return math.prod(max(span.length for span in spans) for spans in depth)
 
 
 def _alike(length: int, read: int, margin: int, unit: int) -> list[Span]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.observation import BRIGHTEST, Observation
-from lpdip.operators import Mosaic, Operator
+from lpdip.operators import Operator
 from lpdip.sensor import Noise
 from lpdip.strips import for_each_strip
 from lpdip_kernels import Array, Kernels
@@ -27,14 +27,18 @@ class Units:
     matrix: np.ndarray
     black: np.ndarray
 
+    def of_errors(self) -> "Units":
+        """The units of a colour's standard errors, taken to be independent."""
+        return Units(abs(self.matrix), np.zeros_like(self.black))
+
     def to_caller(self, image: Array) -> Array:
-        """Convert (height, width, channels) in place."""
+        """Convert (..., width, channels) in place."""
         gains = np.diag(self.matrix)
         is_diagonal, has_black = np.array_equal(self.matrix, np.diag(gains)), self.black.any()
         with checks.array_module(image) as xp:
             # Repeated along a row, since NumPy is slow to broadcast over a few channels.
             factors, black = (
-                xp.asarray(np.tile(values, (image.shape[1], 1)), image.dtype)
+                xp.asarray(np.tile(values, (image.shape[-2], 1)), image.dtype)
                 for values in (gains, self.black)
             )
 
@@ -54,7 +58,7 @@ def in_working_units(
     raw: Array, operator: Operator, noise: Noise, gains: np.ndarray | None = None
 ) -> tuple[Observation, Units]:
     """`gains` are the channels of a mosaic's grey, if it is not balanced."""
-    channels = operator.image_shape(raw.shape)[2]
+    channels = operator.image_shape(raw.shape)[-1]
     flat = operator.flat_responses(channels)
     black = np.zeros(channels)
     if np.any(noise.offset):
@@ -62,7 +66,7 @@ def in_working_units(
     pedestal, colours = flat @ black, np.eye(channels)
     if (cfa := operator.cfa) is not None:
         colours = _turn_to_grey(cfa.filters) if gains is None else np.diag(gains)
-        operator = Mosaic(cfa.with_filters(cfa.filters @ colours))
+        operator = operator.recoloured(colours)
     operator, response = operator.normalised()
     with checks.kernels_beside(raw) as home:
         white = white_level(raw, operator, pedestal, home)

@@ -1,46 +1,54 @@
 """Running tiles' tasks, here or on an executor."""
 
-import collections
+import contextlib
+import functools
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from lpdip.methods.protocol import Observation, Report, Restorer
-from lpdip.pipeline.finish import Strength, finish
+from lpdip.executors import in_order
+from lpdip.methods.protocol import Observation, Report, Restorer, Tile
+from lpdip.pipeline.errors import standard_error
+from lpdip.pipeline.finish import Finish
 from lpdip_kernels import Array, Kernels, export, open_kernels
 
-PIXELS_IN_FLIGHT = 2**25  # on an executor; bounds the results that wait for their turn
+PIXELS_IN_FLIGHT = 2**25  # On an executor, this bounds the results that wait for their turn.
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Task:
     """One tile's work, small enough to send to another machine."""
 
-    restore: Restorer
+    restorer: Restorer
     part: Observation
     seed: int
-    strength: Strength
-    abandoned: bool = False
+    finish: Finish
+    of_errors: bool = False
 
     def run(self, kernels: Kernels, report: Report) -> Array:
         with kernels:
-            tile = self.part.load(kernels)
+            tile, restore = self.part.load(kernels), functools.partial(self._restored, report)
+            if self.of_errors:
+                result = standard_error(restore, tile, self.part.noise, self.seed)
+            else:
+                result = restore(tile)
+            return export(result, self.part.raw, kernels)
 
-            def finishing(step: int, total: int, image: Callable[[], Array] | None = None) -> None:
-                report(step, total, image and (lambda: finish(image().copy(), tile, self.strength)))
+    def _restored(self, report: Report, tile: Tile) -> Array:
+        kernels, (wide, inside) = tile.kernels, tile.widened()
 
-            image = self.restore(tile, kernels, np.random.default_rng(self.seed), finishing)
-            if not np.isfinite(float(image.sum())):
-                raise RuntimeError("the method diverged: its result is not finite")
-            return export(
-                finish(kernels.asarray(image), tile, self.strength), self.part.raw, kernels
-            )
+        def finished(image: Array) -> Array:
+            return self.finish(kernels.asarray(image), wide)[inside]
 
-    def stop_if_abandoned(self, step: int, total: int, image: object = None) -> None:
-        if self.abandoned:
-            raise RuntimeError("the job that this tile belongs to has ended")
+        def finishing(step: int, total: int, image: Callable[[], Array] | None = None) -> None:
+            report(step, total, image and (lambda: finished(image().copy())))
+
+        image = self.restorer(wide, kernels, np.random.default_rng(self.seed), finishing)
+        if not np.isfinite(float(image.sum())):
+            raise RuntimeError("the method diverged: its result is not finite")
+        return finished(image)
 
 
 def run_here(
@@ -65,27 +73,31 @@ def _run_to_the_end(task: Task, kernels: Kernels, report: Report) -> Array:
     return result
 
 
+@dataclass
+class Worker:
+    """Runs tasks on an executor. It opens `device` there, so "auto" is that machine's own GPU."""
+
+    device: str
+    has_ended: bool = False
+
+    def restore_tile(self, task: Task) -> Array:
+        return task.run(open_kernels(self.device, like=task.part.raw), self._stop_if_ended)
+
+    def _stop_if_ended(self, step: int, total: int, image: object = None) -> None:
+        if self.has_ended:
+            raise RuntimeError("the job that this tile belongs to has ended")
+
+
 def run_on(
-    executor: Any, tasks: Iterator[Task], reports: Iterator[Report], device: str
+    executor: Any, tasks: Iterator[Task], reports: Iterator[Report], device: str, pixels: int
 ) -> Generator[Array, None, None]:
-    """Results in order, so that blended tiles add up to the same bits every time."""
-    waiting: collections.deque[tuple[Task, Any]] = collections.deque()
-    pixels = 0
+    """The results of tiles of at most so many `pixels`, in order."""
+    worker, window = Worker(device), PIXELS_IN_FLIGHT // pixels + 1
     try:
-        for report in reports:
-            while pixels < PIXELS_IN_FLIGHT and (task := next(tasks, None)):
-                waiting.append((task, executor.submit(restore_tile, task, device)))
-                pixels += task.part.raw.size
-            result = waiting[0][1].result()
-            pixels -= waiting.popleft()[0].part.raw.size
-            report(1, 1, lambda result=result: result)  # type: ignore[misc]
-            yield result
+        with contextlib.closing(in_order(executor, worker.restore_tile, tasks, window)) as results:
+            for (_, wait), report in zip(results, reports, strict=True):
+                result = wait()
+                report(1, 1, lambda result=result: result)  # type: ignore[misc]
+                yield result
     finally:
-        for task, future in waiting:
-            task.abandoned = True  # stops those that are running in this process
-            future.cancel()
-
-
-def restore_tile(task: Task, device: str) -> Array:
-    """What a worker runs. It opens `device` itself, so "auto" is the worker's own GPU."""
-    return task.run(open_kernels(device, like=task.part.raw), task.stop_if_abandoned)
+        worker.has_ended = True  # This stops the tiles that are running in this process.

@@ -46,8 +46,8 @@ def test_a_file_with_no_matrix_is_developed_as_libraw_does(tmp_path):
 def test_restore_tells_the_method_what_is_grey_and_keeps_the_sensors_colours(tmp_path):
     file = read_mosaic(write_dng(tmp_path / "a.dng", np.full((48, 72, 3), 0.5)))
 
-    def method(raw, cfa):
-        assert np.ptp(raw * (cfa.weights(raw.shape) @ cfa.balance)) < 2
+    def method(raw, cfa, balance):
+        assert np.ptp(raw * (cfa.weights(raw.shape) @ balance)) < 2
         return interpolate(raw, cfa)
 
     np.testing.assert_allclose(file.restore(method), interpolate(file.raw, file.cfa), rtol=1e-4)

@@ -218,7 +218,9 @@ def test_restore_calls_any_function_and_the_files_knowledge_reaches_demosaic(tmp
     assert file.restore(lambda raw, cfa: cfa) == file.cfa
     tv = functools.partial(demosaic, method="tvp")
     told = tv(file.raw, file.cfa, sigma=file.estimate_noise(), balance=file.camera.balance)
-    np.testing.assert_array_equal(file.restore(lambda raw, cfa: tv(raw, cfa)), told)
+    np.testing.assert_array_equal(file.restore(tv), told)
+    copying = file.restore(lambda raw, cfa, **known: tv(raw.copy(), cfa, **known))
+    np.testing.assert_array_equal(copying, told)
 
     own = functools.partial(tv, sigma=Noise(3), balance=(1, 1, 1))
     np.testing.assert_array_equal(file.restore(own), own(file.raw, file.cfa))
@@ -229,4 +231,5 @@ def test_a_files_noise_is_not_applied_to_readings_that_were_scaled(tmp_path):
     file = dataclasses.replace(file, noise=Noise(20, shading=[[1, 4]], limits=(-np.inf, 3583)))
     tv = functools.partial(demosaic, method="tvp", sigma=0.01)
     told = tv(file.raw / 3583, file.cfa, balance=file.camera.balance)
-    np.testing.assert_array_equal(file.restore(lambda raw, cfa: tv(raw / 3583, cfa)), told)
+    scaled = file.restore(lambda raw, cfa, balance: tv(raw / 3583, cfa, balance=balance))
+    np.testing.assert_array_equal(scaled, told)

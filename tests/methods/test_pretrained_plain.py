@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage import data
 
 from lpdip import Noise, Pretrained, denoise, restore
-from lpdip.methods.pretrained import inpainting
+from lpdip.methods.pretrained import choice
 from lpdip.metrics import cpsnr
 from lpdip.operators import Blur, Downsample
 
@@ -41,7 +41,7 @@ def test_scattered_gaps_take_rounds_that_gain_and_a_blank_border_takes_one_pass(
     denoise(bordered, sigma=0.1, callback=steps.append)
     assert len(steps) == 1
     by_rounds = denoise(scattered, sigma=0.01)
-    monkeypatch.setattr(inpainting, "MOST_SCATTERED", 1)
+    monkeypatch.setattr(choice, "MOST_SCATTERED", 1)
     assert cpsnr(by_rounds, COLOUR) > cpsnr(denoise(scattered, sigma=0.01), COLOUR) + 0.5
 
 

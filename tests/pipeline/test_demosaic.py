@@ -157,8 +157,8 @@ def test_tiles_that_disagree_are_blended():
 def test_tiles_are_aligned_and_cover_each_pixel_once(length, side, margin, alignment, blend):
     cover = np.zeros(length)
     for piece in tiling.cut((length, 1), Layout(side, margin, 0, alignment, blend), side):
-        span = piece.rows
-        cover[span.write] += span.shares if blend else 1
+        span = piece.spans[0]
+        cover[span.write] += span.fade if blend else 1
         assert span.read.start % alignment == 0
         assert span.length <= max(side, alignment) + 2 * (margin + alignment - 1)
         if not blend:
@@ -182,8 +182,8 @@ def test_memory_is_the_result_and_one_tile():
 def test_automatic_tiles_are_alike_and_cover_the_image_with_their_margins(shape, margin, unit):
     pieces = tiling.cut_alike(shape, Layout(896, margin, 0, unit), pixels=500_000)
     assert max(piece.pixels for piece in pieces) <= 500_000
-    for axis, length in zip(("rows", "columns"), shape, strict=True):
-        spans = list({getattr(p, axis).write.start: getattr(p, axis) for p in pieces}.values())
+    for axis, length in enumerate(shape):
+        spans = list({p.spans[axis].write.start: p.spans[axis] for p in pieces}.values())
         assert [span.write.start for span in spans] + [length] == [0] + [
             s.write.stop for s in spans
         ]

@@ -1,5 +1,9 @@
-"""Running the network on a tile: its readings go onto a canvas, and its result comes back off."""
+"""Running the network on a tile: its readings go onto a canvas, and its result comes back off.
 
+A canvas is the network's input, planned for one size. It holds a plane, or a batch of a volume's.
+"""
+
+import math
 import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,13 +12,15 @@ import numpy as np
 
 from lpdip.methods.pretrained.model import Weights
 from lpdip.methods.pretrained.passes import Pass
+from lpdip.methods.protocol import Evidence
 from lpdip.sensor.sites import GAIN, READING, RESPONSE, SIGMA, SITE, share_out
 from lpdip.sensor.triples import store, times, triple
 from lpdip_kernels import Array, Kernels, open_kernels
 from lpdip_kernels.formulas import ZERO
 from lpdip_kernels.jit import formula
 
-MOST_KEPT_PIXELS = 2**19  # a larger canvas holds too much memory to keep for the next call
+MOST_KEPT_PIXELS = 2**19  # A larger canvas holds too much memory to keep for the next call.
+BATCH_PIXELS = 2**16  # Small planes go through together, up to what stays in the cache.
 
 
 class View(NamedTuple):
@@ -27,37 +33,33 @@ class View(NamedTuple):
     left: int = 0
 
 
-class Evidence(NamedTuple):
-    """A tile's readings. The first four are contiguous float32 of one shape, as in `Tile`."""
-
-    readings: Array
-    present: Array
-    sigma: Array
-    gain: Array
-    responses: Array  # (height, width, 3) in a mosaic, or else (readings of a pixel, 3)
-    correlation: tuple[float, float] = (1.0, 1.0)  # the second is 0 in a grey image
-
-
 class Canvas:
-    """The network, planned for one size and one number of readings a pixel."""
+    """The network, planned for (planes, rows, columns, readings of a pixel)."""
 
-    def __init__(self, weights: Weights, shape: tuple[int, int, int], kernels: Kernels) -> None:
+    def __init__(
+        self, weights: Weights, shape: tuple[int, int, int, int], kernels: Kernels
+    ) -> None:
         self.shape, self.kernels = shape, kernels
-        self.restoring = Pass(weights.network(kernels), (1, *shape[:2]), False, shape[2])
+        self.restoring = Pass(weights.network(kernels), shape[:3], False, shape[3])
         self._forward = kernels.graph([self.restoring.forward])
 
-    def add_result(self, image: Array, evidence: Evidence, view: View) -> None:
-        kernels, restoring, (rows, columns, readings) = self.kernels, self.restoring, self.shape
-        placed = *view, rows, columns, *image.shape[:2]
-        stride = 3 if evidence.responses.ndim == 3 else 0
-        read = restoring.sites, *evidence[:5], stride, readings
-        kernels.each(_put_on, rows * columns, *read, *placed)()
-        restoring.correlations[0] = kernels.asarray(evidence.correlation, np.float32)
-        self._forward()
-        kernels.each(_take_off, rows * columns, image, restoring.rgb, image.shape[2], *placed)()
+    def add_result(self, planes: Array, evidence: Evidence, view: View) -> None:
+        """Add to `planes`, which are (count, height, width, channels), a batch at a time."""
+        kernels, sites, rgb = self.kernels, self.restoring.sites, self.restoring.rgb
+        (batch, rows, columns, readings), (count, height, width, channels) = (
+            self.shape,
+            planes.shape,
+        )
+        spots = batch * rows * columns
+        stride = 0 if evidence.responses.size == 3 * readings else 3 * readings
+        for first in range(0, count, batch):
+            placement = *view, rows, columns, height, width, first, count
+            kernels.each(_put_on, spots, sites, *evidence, stride, readings, *placement)()
+            self._forward()
+            kernels.each(_take_off, spots, planes, rgb, channels, *placement)()
 
 
-_kept: dict[Any, Canvas] = {}  # the last one that was used, unless it is in use again
+_kept: dict[Any, Canvas] = {}  # The last one that was used, unless it is in use again.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,19 +72,34 @@ class Runner:
 
     weights: Weights
 
-    def add_result(self, image: Array, evidence: Evidence, view: View, kernels: Kernels) -> None:
-        """Add the restored tile to `image`, which is (height, width, 1 or 3)."""
-        multiple, (height, width) = self.weights.design.multiple, image.shape[:2]
+    def add_result(
+        self,
+        image: Array,
+        evidence: Evidence,
+        correlation: tuple[float, float],
+        view: View,
+        kernels: Kernels,
+    ) -> None:
+        """Add the restored tile to `image`, whose last axes are (height, width, 1 or 3).
+
+        The responses are to red, green and blue. `correlation` is the noise's, as in `Noise`.
+        """
+        planes, multiple = image.reshape(-1, *image.shape[-3:]), self.weights.design.multiple
+        count, height, width, channels = planes.shape
         sides = (height + view.top, width + view.left)[:: -1 if view.transposed else 1]
-        rows, columns = (-(-length // multiple) * multiple for length in sides)
-        shape = rows, columns, evidence.readings.size // (height * width)
+        rows, columns = (math.ceil(length / multiple) * multiple for length in sides)
+        batch = math.ceil(count / math.ceil(count * rows * columns / BATCH_PIXELS))
+        shape = batch, rows, columns, evidence.readings.size // (count * height * width)
         is_cpu = kernels.device == "cpu"
         key = self.weights, shape, None if is_cpu else kernels
         if (canvas := _kept.pop(key, None)) is None:
             _kept.clear()
             # It may pass to another thread, so it must not share this job's scratch memory.
             canvas = Canvas(self.weights, shape, open_kernels("cpu") if is_cpu else kernels)
-        canvas.add_result(image, evidence, view)
+        # A grey image has no chrominance, and so no noise in it.
+        told = correlation[0], correlation[1] if channels == 3 else 0
+        canvas.restoring.correlations[...] = kernels.asarray(told, np.float32)
+        canvas.add_result(planes, evidence, view)
         _kept.clear()
         _kept[key] = canvas
         if not is_cpu or rows * columns > MOST_KEPT_PIXELS:
@@ -90,16 +107,19 @@ class Runner:
 
 
 @formula
-def _pixel_at(spot: int, placed: Any) -> int:
+def _pixel_at(spot: int, placement: Any) -> int:
     """The tile's pixel that lies at a spot of the canvas, or -1."""
-    transposed, flip_rows, flip_columns, top, left, rows, columns, height, width = placed
-    row = spot // columns
-    column = spot - row * columns
+    transposed, flip_rows, flip_columns, top, left = placement[:5]
+    rows, columns, height, width, first_plane, planes = placement[5:]
+    line = spot // columns
+    plane = line // rows
+    row, column, plane = line - plane * rows, spot - line * columns, first_plane + plane
     if transposed:
         row, column, rows, columns = column, row, columns, rows
     row = (rows - 1 - row if flip_rows else row) - top
     column = (columns - 1 - column if flip_columns else column) - left
-    return row * width + column if 0 <= row < height and 0 <= column < width else -1
+    is_inside = plane < planes and 0 <= row < height and 0 <= column < width
+    return (plane * height + row) * width + column if is_inside else -1
 
 
 @formula
@@ -113,9 +133,10 @@ def _put_on(
     responses: Any,
     stride: int,
     readings: int,
-    *placed: int,
+    *placement: int,
 ) -> None:
-    pixel = _pixel_at(spot, placed)
+    """Write a spot's records. `stride` is 0 if all pixels have the same responses."""
+    pixel = _pixel_at(spot, placement)
     for k in range(readings):
         at, i = SITE * (readings * spot + k), readings * pixel + k
         if pixel < 0:
@@ -129,8 +150,8 @@ def _put_on(
 
 
 @formula
-def _take_off(spot: int, image: Any, rgb: Any, channels: int, *placed: int) -> None:
-    pixel = _pixel_at(spot, placed)
+def _take_off(spot: int, image: Any, rgb: Any, channels: int, *placement: int) -> None:
+    pixel = _pixel_at(spot, placement)
     if pixel >= 0:
         for channel in range(channels):
             image[channels * pixel + channel] += rgb[3 * spot + channel]

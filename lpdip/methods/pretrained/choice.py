@@ -1,139 +1,158 @@
-"""Choosing how a frame's channels are shown to the network. All its tiles are then restored alike.
+"""Choosing how a frame is shown to the network. All its tiles are then restored alike.
 
-Neighbouring slices help each other where they are alike, and blur each other's edges where they
-are not. So each way is tried on a sample, and judged by Stein's unbiased estimate of its error.
+The choice follows from the evidence in a sample of the frame. Where several ways could serve, as
+for a volume or many channels, each is tried, and judged by Stein's unbiased estimate of its error.
+
+References
+----------
+Ramani, Blu and Unser, "Monte-Carlo SURE", 2008.
 """
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
-from lpdip.methods.pretrained.holes import local_mean, without_holes
-from lpdip.methods.pretrained.inpainting import Inpainting, needs_rounds
-from lpdip.methods.pretrained.plain import (
-    ByPlanes,
-    Denoiser,
-    Way,
-    apart,
-    at_once,
-    in_threes,
-)
+from lpdip.methods.pretrained.holes import is_whole, mean_reading, without_holes
+from lpdip.methods.pretrained.plain import ByPlanes, Denoiser, Way, apart, at_once, in_threes
 from lpdip.methods.pretrained.planes import Basis
-from lpdip.methods.pretrained.splitting import Splitting
+from lpdip.methods.pretrained.splitting import Inpainting, Splitting
+from lpdip.methods.pretrained.volumes import VolumeDenoiser, ways_of_a_volume
 from lpdip.methods.protocol import Observation, Restorer, Tile
-from lpdip.operators import Identity
 from lpdip.sensor.opponent import opponent_basis
 from lpdip_kernels import Kernels
 
-SAMPLED_PIXELS, SAMPLE_SIDE = 2**15, 48
-MOSTLY_WHOLE = 0.99  # a share of the readings
-CLEAR = 20  # from this clarity on, three passes keep a colour image's faint detail better than one
-TRIAL_PIXELS = 4 * SAMPLE_SIDE**2
-NUDGE = 0.1  # in deviations of the noise, to see how far a result follows the readings
-PRICE = 0.003  # of using a second way, as a share of the noise's variance
+SAMPLES = {2: (2**15, 48), 3: (2**18, 32)}  # By a frame's axes: their pixels, and a sample's side.
+TRIAL_PIXELS, TRIAL_VOXELS = 4 * 48**2, 2**16  # The most that a trial has in a plane, and in all.
+PARTS = 8  # The ways' weights are whole multiples of one over this.
+MOSTLY_WHOLE = 0.99  # The share of the readings below which colours fill in each other's gaps.
+MOST_SCATTERED = 0.02  # The share of the readings that one pass may fill in.
+MOST_UNEVEN = 0.1  # The relative variation of the channels' noises that their planes can ignore.
+MIN_SNR_FOR_PLANES = 20  # From here on, three passes keep faint colour detail better than one.
+PROBE = 0.1  # In deviations of the noise, to see how far a result follows the readings.
+PRICE = 0.001  # Of using one more way, as a share of the noise's variance.
 
 
 def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> Restorer:
     """For readings that are no mosaic."""
-    channels, is_plain = observation.image_shape[2], isinstance(observation.operator, Identity)
-    whole = Denoiser(runner, {at_once: 1})
-    if is_plain and (_is_merged(observation) or (channels == 1 and _looks_whole(observation))):
-        return whole
-    samples = [part.load(kernels) for part in observation.windows(SAMPLED_PIXELS, SAMPLE_SIDE)]
-    if is_plain:
-        denoiser = (
-            whole if channels == 1 else Denoiser(runner, _shares(observation, runner, samples))
-        )
-        return Inpainting(denoiser, _contrast(samples)) if needs_rounds(samples) else denoiser
-    if observation.operator.reach is None:  # the readings need not have the image's channels
-        basis = Basis(opponent_basis(channels), np.ones(channels))
+    axes = observation.operator.axes
+    samples = [part.load(kernels) for part in observation.windows(*SAMPLES[axes])]
+    if not observation.is_plain:
+        return Splitting(Denoiser(runner, {_way_of_rounds(samples): 1}), _contrast(samples))
+    samples = [tile.plain() for tile in samples]
+    is_uneven = _is_uneven(samples)
+    ways = _ways_of_a_plane(samples, is_uneven)
+    choices = ways if axes == 2 else ways_of_a_volume(ways[0], observation.shape[0])
+    weights = {ways[0]: 1.0} if len(choices) == 1 else _least_risk(choices, runner, _trial(samples))
+    denoiser = Denoiser(runner, weights)
+    if _is_scattered(samples) and not is_uneven:
+        return Inpainting(denoiser, _contrast(samples))
+    if axes == 3 and list(weights) != choices[:1]:
+        return VolumeDenoiser(denoiser, ways[0])
+    return denoiser
+
+
+def _way_of_rounds(samples: Sequence[Tile]) -> Way:
+    """For the splitting loop, whose images have white noise."""
+    operator, channels = samples[0].operator, samples[0].image_shape[-1]
+    if channels == 1:
+        return at_once
+    if operator.reach is None or samples[0].readings.shape[operator.axes :] != (channels,):
+        basis = Basis(opponent_basis(channels), np.ones(channels))  # The readings cannot tell.
     else:
         basis = Basis.of(samples)
-    if channels > 1 and not basis.is_colour:
-        whole = Denoiser(runner, {ByPlanes(Basis(basis.rows, np.ones(channels))): 1})
-    return Splitting(whole, _contrast(samples))
+    return at_once if basis.is_colour else ByPlanes(Basis(basis.rows, np.ones(channels)))
 
 
-def _shares(observation: Observation, runner: Runner, samples: Sequence[Tile]) -> dict[Way, float]:
-    """Of each way, in denoising a plain image with several channels."""
-    basis, channels = Basis.of(samples), observation.image_shape[2]
-    if channels == 3 and not observation.is_stack:
-        # Gaps in one colour are filled best from the others.
+def _ways_of_a_plane(samples: Sequence[Tile], is_uneven: bool) -> list[Way]:
+    """The one that suits these channels, or else those to try."""
+    channels = samples[0].image_shape[-1]
+    if channels == 1 or (channels == 3 and is_uneven):
+        return [at_once]
+    basis = Basis.of(samples)
+    if channels == 3:
         is_sparse = np.mean([float(tile.present.mean()) for tile in samples]) < MOSTLY_WHOLE
         if is_sparse and basis.is_even:
-            return {at_once: 1}
+            return [at_once]
         if basis.is_colour:
-            return {ByPlanes(basis): 1} if basis.clarity > CLEAR else {at_once: 1}
+            return [ByPlanes(basis) if basis.snr > MIN_SNR_FOR_PLANES else at_once]
     ways: list[Way] = [apart, ByPlanes(basis), in_threes]
-    return _best_shares(ways[:channels], runner, _trial(samples))
+    return ways[:channels]
+
+
+def _is_uneven(samples: Sequence[Tile]) -> bool:
+    """Whether the channels' noises vary from pixel to pixel each in its own way, as after merging.
+
+    One pass weighs each reading by its own precision, where planes would mix them up.
+    """
+    if samples[0].image_shape[-1] == 1:
+        return False
+    variations = []
+    for tile in samples:
+        is_read = tile.kernels.to_host(tile.present * tile.sigma) > 0
+        logs = np.log(np.where(is_read, tile.kernels.to_host(tile.sigma), 1))
+        is_pair = is_read[..., 1:] & is_read[..., :-1]
+        for channel, ratios in enumerate(np.moveaxis(np.diff(logs), -1, 0)):
+            both = ratios[is_pair[..., channel]]
+            variations.append(both.std() if both.size else 0)
+    return bool(np.mean(variations) > MOST_UNEVEN)
+
+
+def _is_scattered(samples: Sequence[Tile]) -> bool:
+    """Whether many missing readings lie among others. A blank border or a wide hole does not."""
+    xp, gapped = samples[0].kernels.xp, [tile for tile in samples if not is_whole(tile)]
+    edges = sum(float(abs(xp.diff(t.present, axis=a)).sum()) for t in gapped for a in (-3, -2))
+    return edges / 4 > MOST_SCATTERED * sum(t.present.size for t in samples)  # A lone gap has four.
 
 
 def _contrast(samples: Sequence[Tile]) -> float:
-    read = np.concatenate(
-        [tile.kernels.to_host(tile.readings[tile.present > 0]) for tile in samples]
-    )
+    """The standard deviation of the readings, or 1 if they are all alike."""
+    read = np.concatenate([t.kernels.to_host(t.readings[t.present > 0]) for t in samples])
     return float(read.std()) if len(read) and np.ptp(read) else 1.0
-
-
-def _looks_whole(observation: Observation) -> bool:
-    """Whether every reading is there, in a few pairs of rows."""
-    raw, step = observation.raw, 1 + len(observation.raw) // 16
-    return all(bool((abs(raw[first::step]) < np.inf).all()) for first in (0, 1))
-
-
-def _is_merged(observation: Observation) -> bool:
-    """Whether each reading of a grey or colour image has its own noise, as when frames are merged.
-
-    The network was trained on that, gaps included, and planes would mix up the noises.
-    """
-    shading, channels = observation.noise.shading, observation.raw.shape[2]
-    is_own = shading is not None and shading.shape == observation.raw.shape
-    return is_own and (channels == 1 or (channels == 3 and not observation.is_stack))
 
 
 def _trial(samples: Sequence[Tile]) -> Tile:
     """The samples with the most detail, which is where the ways differ, side by side."""
     first, xp = samples[0], samples[0].kernels.xp
-    busiest = sorted(samples, key=lambda tile: -float(abs(xp.diff(tile.readings, 1, 1)).sum()))
-    chosen = busiest[: max(TRIAL_PIXELS // (first.shape[0] * first.shape[1]), 1)]
-    share = min((TRIAL_PIXELS / (first.shape[0] * first.shape[1])) ** 0.5, 1)
-    margins = [int(length * (1 - share) / 2) for length in first.shape]
-    middle = tuple(slice(m, length - m) for m, length in zip(margins, first.shape, strict=True))
+    busiest = sorted(samples, key=lambda tile: -float(abs(xp.diff(tile.readings, 1, -2)).sum()))
+    plane = first.shape[-2:]
+    room = min(TRIAL_PIXELS, TRIAL_VOXELS / math.prod(first.shape[:-2])) / math.prod(plane)
+    chosen, fraction = busiest[: max(int(room), 1)], min(room**0.5, 1)
+    margins = [int(length * (1 - fraction) / 2) for length in plane]
+    middle = ..., *(slice(m, n - m) for m, n in zip(margins, plane, strict=True)), slice(None)
     arrays = {
-        name: first.kernels.asarray(xp.hstack([getattr(tile, name)[middle] for tile in chosen]))
+        name: first.kernels.asarray(xp.concatenate([getattr(t, name)[middle] for t in chosen], -2))
         for name in ("readings", "present", "sigma", "gain")
     }
     return without_holes(dataclasses.replace(first, **arrays))
 
 
-def _best_shares(ways: Sequence[Way], runner: Runner, tile: Tile) -> dict[Way, float]:
-    """The way, or the mean of two, with the least estimated error on `tile`."""
+def _least_risk(ways: Sequence[Way], runner: Runner, tile: Tile) -> dict[Way, float]:
+    """The weights of the ways' mean that has the least estimated error on `tile`."""
     kernels = tile.kernels
-    deviation = kernels.to_host(kernels.xp.sqrt(tile.variance(local_mean(tile))) * tile.present)
-    if not (is_noisy := deviation > 0).any(axis=(0, 1)).all():
-        return {apart: 1}  # which leaves a noiseless channel as it is
-    probe = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), deviation.shape)
-    nudge = kernels.asarray(NUDGE * probe * deviation)
-    nudged = dataclasses.replace(tile, readings=tile.readings + nudge)
-    changes, divergences = [], []
+    deviation = kernels.to_host(kernels.xp.sqrt(tile.variance(mean_reading(tile))) * tile.present)
+    if not (is_noisy := deviation > 0).reshape(-1, deviation.shape[-1]).any(axis=0).all():
+        return {ways[0]: 1}  # It leaves a noiseless channel as it is.
+    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), deviation.shape)
+    probed = dataclasses.replace(
+        tile, readings=tile.readings + kernels.asarray(PROBE * signs * deviation)
+    )
+    residuals, divergences = [], []
     for way in ways:
-        result, moved = (way(runner, each, View()) for each in (tile, nudged))
-        change, response = (
+        result, moved = (way(runner, each, View()) for each in (tile, probed))
+        residual, response = (
             kernels.to_host(each)[is_noisy] / deviation[is_noisy].astype(float)
             for each in (result - tile.readings, moved - result)
         )
-        changes.append(change)
-        divergences.append(np.mean(response * probe[is_noisy]) / NUDGE)
+        residuals.append(residual)
+        divergences.append(np.mean(response * signs[is_noisy]) / PROBE)
 
-    def risk(shares: np.ndarray) -> float:
-        misfit = np.mean(np.square(shares @ changes))
-        return misfit + 2 * shares @ divergences + PRICE * np.count_nonzero(shares)
-
-    alone = np.eye(len(ways))
-    pairs = itertools.combinations(alone, 2)
-    mixed = [share * a + (1 - share) * b for a, b in pairs for share in (0.25, 0.5, 0.75)]
-    best = min([*alone, *mixed], key=risk)
-    return {way: float(share) for way, share in zip(ways, best, strict=True) if share}
+    shares = itertools.combinations_with_replacement(np.eye(len(ways)) / PARTS, PARTS)
+    weights = np.sum(list(shares), axis=1)
+    misfits = ((weights @ np.inner(residuals, residuals)) * weights).sum(axis=1) / is_noisy.sum()
+    risks = misfits + 2 * weights @ divergences + PRICE * np.count_nonzero(weights, axis=1)
+    best = weights[risks.argmin()]
+    return {way: float(weight) for way, weight in zip(ways, best, strict=True) if weight}

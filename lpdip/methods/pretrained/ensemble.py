@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.methods.pretrained.canvas import Evidence, Runner, View
+from lpdip.methods.pretrained.canvas import Runner, View
 from lpdip.methods.pretrained.holes import without_holes
-from lpdip.methods.protocol import Report, Tile
+from lpdip.methods.protocol import Evidence, Report, Tile
 from lpdip_kernels import Array, Kernels
 
 # The first few differ the most.
@@ -38,6 +38,6 @@ class Ensemble:
         total = kernels.xp.zeros(tile.image_shape, np.float32)
         for done, view in enumerate(sorted(VIEWS[: self.views]), 1):
             view = view._replace(top=top ^ view.flip_rows, left=left ^ view.flip_columns)
-            self.runner.add_result(total, evidence, view, kernels)
+            self.runner.add_result(total, evidence, (1, 1), view, kernels)
             report(done, self.views, functools.partial(total.__truediv__, done))
         return total if self.views == 1 else total / self.views

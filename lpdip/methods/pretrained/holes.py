@@ -5,47 +5,54 @@ import dataclasses
 import numpy as np
 
 from lpdip.methods.protocol import Tile
-from lpdip.operators import Mosaic
 from lpdip.sensor import sample
 from lpdip.sensor.local_colour import local_colour
-from lpdip.smoothing import gaussian, smoothed
+from lpdip.smoothing import gaussian, local_mean, smoothed
 from lpdip_kernels import Array
 
-WINDOW = 1.5  # pixels, over which readings are averaged to tell their shot noise or fill a gap
-WIDE = 9.0  # the same, for a wide gap
-LEAST_COVER = 1e-3  # of the narrow window; the network fills in only pixels that have more
+NARROW = 1.5  # The pixels over which readings are averaged, to tell their shot noise or fill a gap.
+WIDE = 9.0  # The same, for a wide gap.
+LEAST_COVER = 1e-3  # Of the narrow window. The network fills in only pixels that have more.
+
+
+def is_whole(tile: Tile) -> bool:
+    """Whether no reading is missing."""
+    return bool(tile.present.min())
 
 
 def without_holes(tile: Tile) -> Tile:
-    if tile.present.all():
+    """A pointwise tile, with made-up readings wherever no real one is near."""
+    if is_whole(tile):
         return tile
-    is_hole = smoothed(tile.kernels, tile.present, gaussian(WINDOW)) < LEAST_COVER
-    if not is_hole.any():
+    rows = tile.operator.axes - 2
+    cover = smoothed(tile.kernels, tile.present, gaussian(NARROW), first_axis=rows)
+    if cover.min() >= LEAST_COVER:
         return tile
-    means = _of_local_colour(tile) if isinstance(tile.operator, Mosaic) else local_mean(tile)
+    is_hole = cover < LEAST_COVER
+    means = mean_reading(tile) if tile.operator.cfa is None else _of_local_colour(tile)
     readings = tile.kernels.xp.where(is_hole, means, tile.readings)
     return dataclasses.replace(tile, readings=readings, present=tile.present + is_hole)
 
 
-def local_mean(tile: Tile) -> Array:
-    """Of the readings that are present, from as far around as it takes to find some."""
-    kernels, present, is_whole = tile.kernels, tile.present, bool(tile.present.all())
-    mean = 0.0 if is_whole else tile.readings.sum(axis=(0, 1)) / present.sum(axis=(0, 1)).clip(1)
-    for deviation in (WINDOW,) if is_whole else (WIDE, WINDOW):
-        total, count = (
-            smoothed(kernels, each, gaussian(deviation), "symmetric")
-            for each in (tile.readings, present)
-        )
-        mean = (total + np.float32(1e-4) * mean) / (count + np.float32(1e-4))
-    return mean
+def mean_reading(tile: Tile) -> Array:
+    """Of the readings that are present in a plane, from as far around as it takes to find some."""
+    windows = (NARROW,) if is_whole(tile) else (WIDE, NARROW)
+    return local_mean(tile.kernels, tile.readings, tile.present, windows, tile.operator.axes - 2)
+
+
+def without_gaps(tile: Tile) -> tuple[Array, Array]:
+    """A plain tile's readings with every gap filled, and their variance, for a linear transform."""
+    if is_whole(tile) and not tile.gain.max():
+        return tile.readings, tile.variance(tile.readings)
+    signal = mean_reading(tile)
+    return tile.kernels.xp.where(tile.present > 0, tile.readings, signal), tile.variance(signal)
 
 
 def _of_local_colour(tile: Tile) -> Array:
     """What a mosaic would read of the colour around each pixel, or else of the tile's mean one."""
-    assert isinstance(tile.operator, Mosaic)
     kernels, responses = tile.kernels, tile.responses.reshape(-1, 3).astype(float)
     sums = responses.T @ responses, responses.T @ tile.readings.ravel()
     mean = np.linalg.lstsq(*map(kernels.to_host, sums))[0]  # type: ignore[call-overload]
     prior = kernels.asarray(np.broadcast_to(mean, tile.image_shape), np.float32)
     colour = local_colour(kernels, tile.readings, tile.responses, gaussian(WIDE), prior)
-    return sample(colour, tile.operator.responses(kernels, tile.shape))
+    return sample(colour, tile.operator.responses(kernels, tile.image_shape))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from lpdip_kernels import Kernels
 VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
 TILE_SIDE = 896
 LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
+VOLUME_MARGIN, DEPTH_MARGIN = 16, 8  # More context changes a volume by far less than its error.
 BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 80
 
 FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
@@ -63,7 +65,8 @@ class Pretrained:
     steps: int | None = 0
     views: int | None = None
 
-    slices: ClassVar[int] = 8
+    axes: ClassVar[int] = 3
+    gives_errors: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, str | os.PathLike | None):
@@ -79,8 +82,8 @@ class Pretrained:
         return cls(**{"steps": None} | changes)
 
     def layout(self, observation: Observation) -> Layout:
-        channels = observation.image_shape[2]
-        if observation.cfa is None:
+        channels = observation.image_shape[-1]
+        if not observation.is_mosaic:
             if self.steps or (self.views or 1) > 1:
                 raise ValueError("the pre-trained method's steps and views are for mosaics alone")
             if not self._trained.knows_plain_images:
@@ -89,7 +92,14 @@ class Pretrained:
                     "use the shipped weights, or train with it as the start and with no cfa"
                 )
             design, per_pixel = self._trained.design, BYTES_PER_PIXEL + BYTES_PER_VALUE * channels
-            return Layout(TILE_SIDE, max(design.reach, LEAST_MARGIN), per_pixel, design.multiple)
+            layout = Layout(TILE_SIDE, max(design.reach, LEAST_MARGIN), per_pixel, design.multiple)
+            if observation.operator.axes == 2:
+                return layout
+            # The network's own memory is that of one slice, however many there are.
+            per_voxel = BYTES_PER_VALUE * channels + BYTES_PER_PIXEL // observation.shape[0]
+            return dataclasses.replace(
+                layout, margin=VOLUME_MARGIN, depth_margin=DEPTH_MARGIN, bytes_per_pixel=per_voxel
+            )
         if channels != 3:
             raise ValueError(
                 f"the pre-trained network reads mosaics of three bands, not {channels}: "
@@ -106,7 +116,7 @@ class Pretrained:
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
         runner = Runner(self._trained)
-        if observation.cfa is None:
+        if observation.cfa is None or not observation.is_mosaic:
             return restorer_for(observation, runner, kernels)
         ensemble = Ensemble(runner, self._views(observation), red_parity(observation.cfa))
         if steps := self._steps(observation):

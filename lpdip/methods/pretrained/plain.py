@@ -1,112 +1,116 @@
-"""Denoising a plain image, whose pixels are read in every channel.
+"""Denoising a plain image, whose readings are its own pixels' channels.
 
-Grey and colour take one pass. There are three ways to show the network other channels, or the
-slices of a volume: `apart`, `in_threes` and `ByPlanes`.
+The network takes a grey plane or a colour one. A *way* is a function that shows it a tile as such
+planes, and returns the denoised tile. A volume's slices go through as a batch.
 """
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.methods.pretrained.canvas import Evidence, Runner, View
-from lpdip.methods.pretrained.holes import local_mean, without_holes
+from lpdip.methods.pretrained.canvas import Runner, View
+from lpdip.methods.pretrained.holes import without_gaps, without_holes
 from lpdip.methods.pretrained.planes import Basis
 from lpdip.methods.pretrained.residual import return_excess
-from lpdip.methods.protocol import Report, Tile
+from lpdip.methods.protocol import Evidence, Report, Tile
 from lpdip_kernels import Array, Kernels
 
-CLEAR = np.full((1, 3), 1 / 3)  # a grey pixel's response
+GREY_RESPONSE = np.full((1, 3), 1 / 3)  # A grey reading sees the mean of red, green and blue.
 
 Way = Callable[[Runner, Tile, View], Array]
 
 
 @dataclass(frozen=True, eq=False)
 class Denoiser:
-    """Restores a tile whose operator is the identity, as a weighted mean of some ways' results."""
+    """Restores a plain tile, as the mean of some ways' results with these `weights`."""
 
     runner: Runner
-    shares: dict[Way, float]
+    weights: dict[Way, float]
 
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
+        tile = tile.plain()
         image = self.denoised(without_holes(tile), View())
-        return_excess(image, tile)
+        if tile.operator.axes == 2:
+            return_excess(image, tile)
         return image
 
-    def denoised(self, tile: Tile, view: View) -> Array:
+    def denoised(self, tile: Tile, view: View, axis: int = 0) -> Array:
+        """With no repairs. A volume is shown as its slices across `axis`."""
         total = None
-        for way, share in self.shares.items():
-            image = way(self.runner, tile, view)
-            if share != 1:
-                image *= share
+        for way, weight in self.weights.items():
+            image = (Across(way, axis) if axis else way)(self.runner, tile, view)
+            if weight != 1:
+                image *= weight
             total = image if total is None else total + image
         return total
 
 
 def at_once(runner: Runner, tile: Tile, view: View) -> Array:
     """One channel as a grey image, or three as a colour one."""
-    is_grey = tile.image_shape[2] == 1
-    responses = tile.kernels.asarray(CLEAR if is_grey else np.eye(3), np.float32)
-    correlation = tile.correlation[0], 0 if is_grey else tile.correlation[1]
-    evidence = Evidence(tile.readings, tile.present, tile.sigma, tile.gain, responses, correlation)
-    image = tile.kernels.xp.zeros(tile.image_shape, np.float32)
-    runner.add_result(image, evidence, view, tile.kernels)
+    kernels, is_grey = tile.kernels, tile.image_shape[-1] == 1
+    responses = kernels.asarray(GREY_RESPONSE if is_grey else np.eye(3), np.float32)
+    evidence = Evidence(tile.readings, tile.present, tile.sigma, tile.gain, responses)
+    image = kernels.xp.zeros(tile.image_shape, np.float32)
+    runner.add_result(image, evidence, tile.correlation, view, kernels)
     return image
 
 
 def apart(runner: Runner, tile: Tile, view: View) -> Array:
     """Each channel as a grey image."""
     image = tile.kernels.xp.empty(tile.image_shape, np.float32)
-    for channel in range(image.shape[2]):
-        own = slice(channel, channel + 1)
-        image[..., own] = at_once(runner, _some_channels(tile, own), view)
+    for channel in range(image.shape[-1]):
+        one = slice(channel, channel + 1)
+        image[..., one] = at_once(runner, _some_channels(tile, one), view)
     return image
 
 
 def in_threes(runner: Runner, tile: Tile, view: View) -> Array:
     """Each three neighbouring channels as a colour image. The middle one gains the most."""
-    image, totals = (
-        tile.kernels.xp.zeros(tile.image_shape, np.float32),
-        np.zeros(tile.image_shape[2]),
-    )
-    weights = np.array([1, 2, 1])
+    image = tile.kernels.xp.zeros(tile.image_shape, np.float32)
+    weights, totals = np.array([1, 2, 1]), np.zeros(image.shape[-1])
     for first in range(len(totals) - 2):
-        own = slice(first, first + 3)
-        result = at_once(runner, _some_channels(tile, own), view)
-        image[..., own] += result * tile.kernels.asarray(weights, np.float32)
-        totals[own] += weights
+        three = slice(first, first + 3)
+        result = at_once(runner, _some_channels(tile, three), view)
+        image[..., three] += result * tile.kernels.asarray(weights, np.float32)
+        totals[three] += weights
     return image / tile.kernels.asarray(totals, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class ByPlanes:
-    """Each plane of a `basis` as a grey image."""
+    """Each principal component of the channels, in a `basis`, as a grey image."""
 
     basis: Basis
 
     def __call__(self, runner: Runner, tile: Tile, view: View) -> Array:
         kernels, basis, xp = tile.kernels, self.basis, tile.kernels.xp
-        is_whole = tile.present.all()
-        signal = local_mean(tile) if tile.gain.any() or not is_whole else tile.readings
-        readings = tile.readings if is_whole else xp.where(tile.present > 0, tile.readings, signal)
+        readings, variance = without_gaps(tile)
         planes = basis.to_planes(readings, kernels)
-        sigmas = xp.sqrt(basis.variances(tile.variance(signal), kernels))
-        results, ones, zeros = (
-            xp.zeros_like(planes),
-            xp.ones_like(planes[0]),
-            xp.zeros_like(planes[0]),
-        )
-        clear = kernels.asarray(CLEAR, np.float32)
+        sigmas = xp.sqrt(basis.variances(variance, kernels))
+        results, zeros = xp.zeros_like(planes), xp.zeros_like(planes[0])
+        response = kernels.asarray(GREY_RESPONSE, np.float32)
         for n, correlation in enumerate(basis.correlations(tile.correlation)):
-            evidence = Evidence(planes[n], ones, sigmas[n], zeros, clear, (correlation, 0))
-            runner.add_result(results[n, ..., None], evidence, view, kernels)
+            evidence = Evidence(planes[n], zeros + 1, sigmas[n], zeros, response)
+            runner.add_result(results[n, ..., None], evidence, (correlation, 0), view, kernels)
         return basis.to_channels(results, kernels)
 
 
-def _some_channels(tile: Tile, own: slice) -> Tile:
-    names = "readings", "present", "sigma", "gain"
-    arrays = {name: tile.kernels.asarray(getattr(tile, name)[..., own]) for name in names}
-    return dataclasses.replace(tile, **arrays)
+@dataclass(frozen=True)
+class Across:
+    """A volume as its slices across an `axis`, each shown in some other `way`."""
+
+    way: Way
+    axis: int
+
+    def __call__(self, runner: Runner, tile: Tile, view: View) -> Array:
+        if not self.axis:
+            return self.way(runner, tile, view)
+        turned = tile.rearranged(lambda values: values.swapaxes(0, self.axis))
+        return tile.kernels.asarray(self.way(runner, turned, view).swapaxes(0, self.axis))
+
+
+def _some_channels(tile: Tile, channels: slice) -> Tile:
+    return tile.rearranged(lambda values: values[..., channels])

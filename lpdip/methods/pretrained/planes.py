@@ -28,15 +28,19 @@ class Basis:
     rows: np.ndarray
     scales: np.ndarray
     is_even: bool = True  # whether the channels have about the same noise
-    clarity: float = 0.0  # the energy of the first plane's detail, over that of the noise
+    snr: float = 0.0  # the energy of the first plane's detail, over that of the noise
 
     @classmethod
     def of(cls, samples: Sequence[Tile]) -> "Basis":
         """The principal components of the detail in some tiles, whose readings have channels."""
         host = samples[0].kernels.to_host
-        readings = np.stack([host(tile.readings) for tile in samples])
-        present = np.stack([host(tile.present) for tile in samples])
-        variance = np.stack([host(tile.variance(tile.readings)) for tile in samples])
+        plane = samples[0].readings.shape[-3:]
+        readings, present, variance = (
+            np.stack([host(each) for each in arrays]).reshape(-1, *plane)
+            for arrays in zip(
+                *((t.readings, t.present, t.variance(t.readings)) for t in samples), strict=True
+            )
+        )
         channels = readings.shape[3]
         seen = present.reshape(-1, channels)
         noise = np.einsum("pc,pc->c", variance.reshape(seen.shape), seen).astype(float)
@@ -61,8 +65,8 @@ class Basis:
         covariance *= abs(covariance) > LEAST_CORRELATION * np.outer(sizes, sizes)
         energies, columns = np.linalg.eigh(covariance)
         rows = (columns * np.where(columns.sum(axis=0) < 0, -1, 1)).T[::-1]
-        clarity = energies[-1] / (in_steps * samples[0].correlation[0] ** 2 + 1e-30)
-        return cls(rows, scales, is_even, float(clarity))
+        snr = energies[-1] / (in_steps * samples[0].correlation[0] ** 2 + 1e-30)
+        return cls(rows, scales, is_even, float(snr))
 
     @property
     def is_colour(self) -> bool:
@@ -70,7 +74,7 @@ class Basis:
         return len(self.rows) == 3 and self.is_even and bool(self.rows[0].min() > 0)
 
     def to_planes(self, image: Array, kernels: Kernels) -> Array:
-        """(planes, height, width), from (height, width, channels)."""
+        """The planes along a first axis, from channels along the last."""
         return _mixed(self.rows / self.scales, image, kernels)
 
     def variances(self, variance: Array, kernels: Kernels) -> Array:
@@ -90,8 +94,8 @@ class Basis:
 
 
 def _mixed(matrix: np.ndarray, image: Array, kernels: Kernels) -> Array:
-    (height, width, count), matrix = image.shape, kernels.asarray(matrix, np.float32)
-    planes, pixels = kernels.xp.empty((count, height, width), np.float32), height * width
+    (*sides, count), matrix = image.shape, kernels.asarray(matrix, np.float32)
+    planes, pixels = kernels.xp.empty((count, *sides), np.float32), image.size // count
     kernels.each(_mix, pixels, planes, image, matrix, count, 1, pixels, count, 1)()
     return planes
 

@@ -1,40 +1,63 @@
 """Restoring through any operator, with the network as a denoiser: plug and play.
 
-Half-quadratic splitting alternates, for a level s that falls from round to round,
+Half-quadratic splitting alternates a *data step* and the denoiser, for a standard deviation s
+that falls from round to round:
 
     x = argmin Σ (A x − readings)² / σ² + COUPLING ‖x − z‖² / s²,        z = denoise(x, s).
 
-Ten rounds go further with a share, `MEMORY`, of ADMM's dual variable, which is what the denoiser
-last removed.
+A few rounds go further with some of ADMM's dual variable, which is what the denoiser last removed.
+
+References
+----------
+Venkatakrishnan, Bouman and Wohlberg, "Plug-and-play priors for model based reconstruction", 2013.
+Zhang et al., "Plug-and-play image restoration with deep denoiser prior", 2021.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import View
-from lpdip.methods.pretrained.holes import local_mean
+from lpdip.methods.pretrained.holes import mean_reading
 from lpdip.methods.pretrained.least_squares import LeastSquares
 from lpdip.methods.pretrained.plain import Denoiser
 from lpdip.methods.protocol import Report, Tile
-from lpdip.operators import Identity
 from lpdip_kernels import Array, Kernels
 
 ROUNDS = 10
-COUPLING, MEMORY = 0.22, 0.5
-FIRST_LEVEL, LAST_LEVEL = 0.6, 0.05  # of the readings' contrast; the last adds to the noise
-LEAST_NOISE = 0.002  # of that contrast: exact readings would amplify any error in the operator
+COUPLING = 0.22  # The prior's weight, for a denoiser that is told the true noise.
+DUAL_WEIGHT = 0.5  # At 0 this is half-quadratic splitting, and at 1 it is ADMM.
+FIRST_DEVIATION = 0.6  # The first s, in units of the readings' contrast.
+LAST_DEVIATION = 0.05  # The last s, in the same units, which adds to the noise.
+MODEL_ERROR = 0.002  # In the same units. Exact readings would amplify any error in the operator.
+FILLING_COUPLING = 0.8  # `COUPLING`, for filling in.
+FILLING_DEVIATION = 0.4  # `FIRST_DEVIATION` likewise, as one pass has made a good start.
+
+# It takes z and s², and returns the x above.
+DataStep = Callable[[Array, Array], Array]
 
 
-def flipped(rounds_done: int) -> View:
-    """Flipping from round to round keeps the network's own errors from adding up."""
-    return View(0, rounds_done & 1, rounds_done >> 1 & 1)
-
-
-def variance_and_trust(tile: Tile, signal: Array, contrast: float) -> tuple[Array, Array]:
-    """Each reading's variance as white noise, and its weight in the fit."""
-    variance = tile.variance(signal) * tile.correlation[0] ** 2
-    return variance, tile.present / (variance + (LEAST_NOISE * contrast) ** 2)
+def plug_and_play(
+    denoiser: Denoiser,
+    data_step: DataStep,
+    start: Array,
+    variances: Sequence[Array | float],
+    dual_weight: float,
+    kernels: Kernels,
+    report: Report,
+) -> Array:
+    """One round for each of the `variances`, which are s² as numbers or for each value."""
+    image, dual = start, 0
+    for done, variance in enumerate(variances):
+        fitted = data_step(image - dual, variance) + dual
+        # Another flip, and in a volume another axis, keeps the network's own errors from adding up.
+        view, axis = View(0, done & 1, done >> 1 & 1), done % 3 if image.ndim > 3 else 0
+        image = denoiser.denoised(Tile.of_image(fitted, variance**0.5, kernels), view, axis)
+        if done + 1 < len(variances):
+            dual = dual_weight * variances[done + 1] / variance * (fitted - image)
+        report(done + 1, len(variances), lambda image=image: image)  # type: ignore[misc]
+    return image
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,22 +70,53 @@ class Splitting:
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
-        xp, is_local = kernels.xp, tile.operator.reach is not None
-        signal = local_mean(tile) if is_local else tile.readings
-        _, trust = variance_and_trust(tile, signal, self.contrast)
+        is_local = tile.operator.reach is not None
+        signal = mean_reading(tile) if is_local else tile.readings
+        _, precision = _variance_and_precision(tile, signal, self.contrast)
         norm = tile.operator.norm(kernels, tile.image_shape)
-        noise = float(tile.present.sum() / (trust.sum() + 1e-30)) / norm**2
-        last = noise + (LAST_LEVEL * self.contrast) ** 2
-        levels = np.geomspace(max(last, (FIRST_LEVEL * self.contrast) ** 2), last, ROUNDS).tolist()
+        noise = float(tile.present.sum() / (precision.sum() + 1e-30)) / norm**2
+        last = noise + (LAST_DEVIATION * self.contrast) ** 2
+        first = max(last, (FIRST_DEVIATION * self.contrast) ** 2)
+        solve = LeastSquares(tile, precision * np.float32(noise))
 
-        solve = LeastSquares(tile, trust * np.float32(noise))
-        zeros = xp.zeros(tile.image_shape, np.float32)
-        image, ones = tile.backprojected(signal) / norm**2 if is_local else zeros, zeros + 1
-        dual = zeros
-        for done, level in enumerate(levels):
-            fitted = solve(image - dual, COUPLING * noise / level) + dual
-            noisy = Tile(fitted, ones, ones * level**0.5, zeros, Identity(), kernels)
-            image = self.denoiser.denoised(noisy, flipped(done))
-            dual = MEMORY * levels[1] / levels[0] * (fitted - image)
-            report(done + 1, ROUNDS, lambda image=image: image)  # type: ignore[misc]
-        return image
+        def data_step(prior: Array, variance: float) -> Array:
+            return solve(prior, COUPLING * noise / variance)
+
+        start = tile.backprojected(signal) * (is_local / norm**2)
+        variances = np.geomspace(first, last, ROUNDS).tolist()
+        return plug_and_play(
+            self.denoiser, data_step, start, variances, DUAL_WEIGHT, kernels, report
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Inpainting(Splitting):
+    """Restores a plain tile that lacks many scattered readings.
+
+    One pass gives a start. The rounds then gain over 1 dB on it, since they show the network whole
+    images, which it knows far better. The data step is in closed form, so each value has its own s.
+    """
+
+    def __call__(
+        self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
+    ) -> Array:
+        tile = tile.plain()
+        noise, precision = _variance_and_precision(tile, mean_reading(tile), self.contrast)
+        last = noise + (LAST_DEVIATION * self.contrast) ** 2
+        first = kernels.xp.maximum(last, np.float32(FILLING_DEVIATION * self.contrast) ** 2)
+
+        def data_step(prior: Array, variance: Array) -> Array:
+            weight = precision / (precision + FILLING_COUPLING / variance)
+            return prior + weight * (tile.readings - prior)
+
+        start = self.denoiser(tile, kernels, rng, report)
+        variances = [
+            first * (last / first) ** share for share in np.linspace(0, 1, ROUNDS).tolist()
+        ]
+        return plug_and_play(self.denoiser, data_step, start, variances, 1, kernels, report)
+
+
+def _variance_and_precision(tile: Tile, signal: Array, contrast: float) -> tuple[Array, Array]:
+    """Each reading's variance as white noise, and its weight in the data step."""
+    variance = tile.variance(signal) * tile.correlation[0] ** 2
+    return variance, tile.present / (variance + (MODEL_ERROR * contrast) ** 2)
