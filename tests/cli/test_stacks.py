@@ -95,7 +95,7 @@ def test_a_scan_of_one_bit_stays_one(lpdip):
 def test_a_stack_needs_little_more_memory_than_itself_and_its_result(lpdip):
     stack = np.random.default_rng(0).normal(1000, 30, (128, 128, 128)).astype(np.uint16)
     np.save("a.npy", stack)
-    command = "denoise a.npy -o b.npy -f --sigma 0 --spacing 1,1,1 --method pretrained"
+    command = "denoise a.npy -o b.npy -f --sigma 0 --spacing 1,1,1 --method pretrained --tile 24"
     with mock.patch.object(Pretrained, "prepare", lambda *_: lambda tile, *_: tile.readings):
         lpdip(command)  # loads the kernels
         tracemalloc.start()
