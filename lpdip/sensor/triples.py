@@ -8,6 +8,7 @@ from lpdip_kernels.primitives import larger, smaller
 
 @formula
 def triple(values: Any, at: Any) -> Any:
+    """Three neighbouring values of a flat array."""
     return values[at], values[at + 1], values[at + 2]
 
 
@@ -40,5 +41,6 @@ def clamp(value: Any, least: Any, most: Any) -> Any:
 
 @formula
 def limited(colour: Any, most: Any) -> Any:
+    """Each channel, clipped to ±`most`."""
     red, green, blue = colour
     return clamp(red, -most, most), clamp(green, -most, most), clamp(blue, -most, most)

@@ -2,72 +2,47 @@
 
 A scene is two layers, each a warped and recoloured photograph, mixed through the product of two
 square waves. That makes edges, discs, fences, zone plates, grids and points of light.
+A field of faint sources may lie over it.
 """
 
 import math
 from typing import Any
 
-import numpy as np
 from numpy import float32, int64
 
 from lpdip.sensor.triples import clamp, dot, plus, store, triple
+from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.recipes import (
+    BLACK,
+    BLUR,
+    CHANNELS,
+    COLOUR,
+    DUTY,
+    GAINS,
+    GAMMA,
+    KEY,
+    LAYER_SIZE,
+    LAYERS,
+    LIMITS,
+    PHASE,
+    PHOTOGRAPH,
+    RECIPE_SIZE,
+    SOFTNESS,
+    SOURCES,
+    TAIL,
+    WARP,
+    WAVE_SIZE,
+    WAVES,
+)
+from lpdip.synthesis.sources import light_of_sources
+from lpdip_kernels import Array, Kernels, Launch
 from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
 
-# Every field is float32. A "warp" takes a patch's (y, x, 1) to a row and a column.
-LAYER = np.dtype(
-    [
-        ("photograph", "f4"),
-        ("warp", "f4", (2, 3)),
-        ("blur", "f4", 2),  # of luminance and of chroma, from 0 to 1; below 0 it sharpens
-        ("colour", "f4", (3, 4)),  # a matrix, beside an offset
-        ("limits", "f4", 2),
-        ("gamma", "f4"),
-        ("gains", "f4", 3),
-    ]
-)
-WAVE = np.dtype(
-    [
-        ("phase", "f4", 6),  # in turns: the factors of y, x, 1, y², xy and x²
-        ("duty", "f4"),
-        ("softness", "f4"),  # the width of an edge, in pixels
-        ("tail", "f4"),  # above 0, the wave is a row of Moffat peaks with this exponent
-    ]
-)
-RECIPE = np.dtype(
-    [
-        ("layers", LAYER, 2),
-        ("waves", WAVE, 2),
-        ("black", "f4", 3),  # added last, as a wrong black level is
-        ("channels", "f4"),  # 1 for a grey image, 3 for a colour one, and 0 for a mosaic
-        ("array", "f4"),
-        ("array_warp", "f4", (2, 3)),
-        ("sigma", "f4"),  # times that of the array's site
-        ("colour_sigma", "f4", 3),  # added before the filter
-        ("gain", "f4", 3),  # times that of the array's site
-        ("rows", "f4"),  # offsets of rows, in sigmas, that the network is not told of
-        ("grain", "f4"),  # which texture the noise is, or 0 for white noise
-        ("correlation", "f4", 2),  # of that texture
-        ("merged", "f4"),  # above 0, a colour image is the mean of so many Bayer frames
-        ("frame", "f4", 4),  # top, left, bottom and right; there are no readings outside it
-        ("dead", "f4"),  # the share of missing readings
-        ("tolerance", "f4"),  # an error too small to matter
-        ("key", "f4"),  # seeds the noise
-    ]
-)
-
-
-def _offsets(record: np.dtype) -> list[int]:
-    return [field[1] // 4 for field in (record.fields or {}).values()]
-
-
-PHOTOGRAPH, WARP, BLUR, COLOUR, LIMITS, GAMMA, GAINS = _offsets(LAYER)
-PHASE, DUTY, SOFTNESS, TAIL = _offsets(WAVE)
-LAYERS, WAVES, BLACK, CHANNELS, ARRAY, ARRAY_WARP, SIGMA, COLOUR_SIGMA, *_REST = _offsets(RECIPE)
-GAIN, ROWS, GRAIN, CORRELATION, MERGED, FRAME, DEAD, TOLERANCE, KEY = _REST
-LAYER_SIZE, WAVE_SIZE, RECIPE_SIZE = (record.itemsize // 4 for record in (LAYER, WAVE, RECIPE))
-
 TWO, THIRD = float32(2), float32(1 / 3)
+# An error on a source has this much extra weight in the loss. With equal weights, the least
+# squared error comes from spreading a doubtful source's flux over the background.
+SOURCE_EMPHASIS = float32(1.5)
 
 
 @formula
@@ -156,18 +131,38 @@ def _wave(recipes: Any, at: Any, point: Any) -> Any:
     return (_time_on(phase + HALF * span, duty) - _time_on(phase - HALF * span, duty)) / span
 
 
+def bind_render(
+    kernels: Kernels, truth: Array, emphasis: Array, recipes: Array, photographs: Atlas, seed: int
+) -> Launch:
+    """Write the true colours of square patches, and each pixel's weight in the loss."""
+    pixels, extents, side = photographs.pixels, photographs.extents, truth.shape[1]
+    return kernels.each(
+        _render, emphasis.size, truth, emphasis, recipes, pixels, extents, side, seed
+    )
+
+
 @formula
-def render(pixel: Any, truth: Any, recipes: Any, pixels: Any, extents: Any, side: Any) -> None:
-    """`extents` holds the first pixel, the height and the width of each photograph."""
+def _render(
+    pixel: int,
+    truth: Any,
+    emphasis: Any,
+    recipes: Any,
+    pixels: Any,
+    extents: Any,
+    side: int,
+    seed: int,
+) -> None:
     at, point = place_of(pixel, side)
     cover = ONE
     for wave in range(2):
         cover *= _wave(recipes, at + WAVES + wave * WAVE_SIZE, point)
-    colour = triple(recipes, at + BLACK)
+    light, nearness = light_of_sources(recipes, at + SOURCES, point, seed, int64(recipes[at + KEY]))
+    emphasis[pixel] = ONE + SOURCE_EMPHASIS * nearness
+    colour = plus(triple(recipes, at + BLACK), light, ONE)
     for layer in range(2):
-        share = cover if layer else ONE - cover
-        if share > ZERO:
+        opacity = cover if layer else ONE - cover
+        if opacity > ZERO:
             where = at + LAYERS + layer * LAYER_SIZE
-            colour = plus(colour, _layer(recipes, where, point, pixels, extents), share)
+            colour = plus(colour, _layer(recipes, where, point, pixels, extents), opacity)
     grey = float32(0.3) * colour[0] + float32(0.55) * colour[1] + float32(0.15) * colour[2]
     store(truth, 3 * pixel, (grey, grey, grey) if recipes[at + CHANNELS] == ONE else colour)

@@ -6,7 +6,7 @@ from lpdip.sensor.opponent import opponent_basis
 from lpdip.synthesis.grain import bins, shared_grain, stored
 from lpdip.synthesis.subjects import log_uniform
 
-# Shares of the plain images.
+# The fraction of the plain images that is of each kind.
 KINDS = {
     "grey": 0.33,
     "colour": 0.43,
@@ -49,6 +49,9 @@ class PlainImages:
         recipes["channels"] = np.where(grey, 1, np.where(kinds == "mosaic", 0, 3))
         frames = np.exp(rng.uniform(np.log(2), np.log(24), count)).round()
         recipes["merged"] = frames * (kinds == "merged")
+        # Near the edge of a merged image, fewer of its frames overlap.
+        is_edge = (kinds == "merged") & (rng.random(count) < 0.3)
+        recipes["overlap"][is_edge, 3] = rng.uniform(0.3, 0.9, count)[is_edge]
         recipes["dead"][sparse] = rng.uniform(0.05, 0.7, count)[sparse]
 
         first, last = np.where(grey, 1, GRAINS // 4), np.where(grey, GRAINS // 4, GRAINS)
@@ -64,6 +67,7 @@ class PlainImages:
         recipes["sigma"] *= weaker
         recipes["colour_sigma"] *= weaker[:, None]
         recipes["gain"] *= weaker[:, None] ** 2
+        recipes["sources"]["peak"] *= np.where(sparse, weaker, 1)[:, None]
         # What spreads the noise softens the scene too.
         zoom = np.where(grainy, rng.uniform(0.45, 1, count), 1)
         recipes["layers"]["warp"][..., :2] *= zoom[:, None, None, None]

@@ -4,28 +4,48 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lpdip.synthesis.patches import RECIPE
+from lpdip.synthesis.draws import log_uniform, sometimes
 from lpdip.synthesis.plain import PlainImages
+from lpdip.synthesis.recipes import RECIPE, paint
 from lpdip.synthesis.sensors import Sensors, turns
+from lpdip.synthesis.sources import add_sources
 
 CELL = 32  # patches are drawn by the detail in squares of this side
 EIGHT_BIT_TOLERANCE = 0.005
-# Shares of the patches.
-LINEAR = 0.2
-PATTERNS = {"none": 0.86, "edges": 0.035, "stripes": 0.05, "grids": 0.015, "stars": 0.025}
-FLAT = 1 - sum(PATTERNS.values())
+LINEAR = 0.2  # This fraction of the patches is linear in light, as raw data are.
+# The fractions of the mosaics, and of the plain images, that show each subject.
+SUBJECTS = {
+    "photograph": (0.835, 0.72),
+    "edges": (0.03, 0.025),
+    "stripes": (0.045, 0.035),
+    "grids": (0.015, 0.01),
+    "stars": (0.02, 0.015),
+    "flat": (0.015, 0.01),
+    "shadows": (0.005, 0.005),
+    "drawing": (0.005, 0.05),
+    "sources": (0.03, 0.13),
+}
 
 
 class Scenes:
-    """Draws recipes. `white` is the stored value of full scale."""
+    """Draws recipes. `white` is the stored value of full scale.
+
+    The last `drawings` of the `photographs` come from `lpdip.synthesis.drawings`.
+    """
 
     def __init__(
-        self, photographs: Sequence[np.ndarray], white: float, sensors: Sensors, side: int
+        self,
+        photographs: Sequence[np.ndarray],
+        white: float,
+        sensors: Sensors,
+        side: int,
+        drawings: int = 0,
     ) -> None:
         self.white, self.sensors, self.side = white, sensors, side
         self.shapes = np.array([image.shape[:2] for image in photographs])
         cells, details = [], []
-        for index, image in enumerate(photographs):
+        self.first_drawing = len(photographs) - drawings
+        for index, image in enumerate(photographs[: self.first_drawing]):
             detail = _detail(image)
             rows, columns = np.indices(detail.shape).reshape(2, -1)
             cells.append(np.column_stack([np.full(detail.size, index), rows, columns]))
@@ -49,7 +69,7 @@ class Scenes:
     def sharpened(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Patches of a restored image, which is too smooth: sharpened, and half of them shrunk."""
         recipes = self.unchanged(count, rng)
-        layer, zoom = recipes["layers"][:, 0], _sometimes(0.5, rng.uniform(1, 1.6, count), 1, rng)
+        layer, zoom = recipes["layers"][:, 0], sometimes(0.5, rng.uniform(1, 1.6, count), 1, rng)
         self._aim(layer, zoom[:, None, None] * turns(count, rng), rng)
         layer["blur"] = -0.3
         return recipes
@@ -62,15 +82,39 @@ class Scenes:
         for layer in recipes["layers"].T:
             self._warp(layer, rng)
             self._recolour(layer, rng)
-        kind = rng.choice([*PATTERNS, "flat"], count, p=[*PATTERNS.values(), FLAT])
-        _add_patterns(recipes, kind, self.side, rng)
-        linear = (rng.random(count) < LINEAR) | (kind == "stars")
         images = plain.draw_kinds(count, rng) if plain else np.full(count, "mosaic")
-        _add_noise(recipes, images == "mosaic", rng)
+        is_mosaic, chances = images == "mosaic", np.transpose(list(SUBJECTS.values()))
+        kind = np.where(is_mosaic, *(rng.choice(list(SUBJECTS), count, p=p) for p in chances))
+        _add_patterns(recipes, kind, self.side, rng)
+        _add_noise(recipes, is_mosaic, rng)
+        drawn, sources = kind == "drawing", kind == "sources"
+        if self.first_drawing < len(self.shapes):
+            recipes[drawn] = self._as_drawings(recipes[drawn], is_mosaic[drawn], rng)
+        linear = (rng.random(count) < LINEAR) | np.isin(kind, ("stars", "shadows"))
+        linear &= ~sources
         recipes[linear] = _as_raw(recipes[linear], kind[linear], rng)
-        recipes["dead"] = _sometimes(0.03, _log_uniform(1e-3, 0.1, count, rng), 0, rng)
+        _add_faults(recipes, is_mosaic, self.side, rng)
+        is_new = np.isin(kind, ("shadows", "drawing", "sources")) | recipes["hole"].any(axis=1)
+        recipes["anchored"] = is_mosaic & ~is_new & (recipes["untold"] == 0)
+        recipes[sources] = add_sources(recipes[sources], rng)
         if plain:
-            plain.convert(recipes, images, rng)
+            # Microscopes and telescopes mostly record one channel at a time.
+            is_grey = sources & (images == "colour") & (rng.random(count) < 0.5)
+            plain.convert(recipes, np.where(is_grey, "grey", images), rng)
+        return recipes
+
+    def _as_drawings(
+        self, recipes: np.ndarray, is_mosaic: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Show drawings, mostly pixel for pixel. A mosaic cannot resolve that, so it sees them
+        enlarged."""
+        count, layer = len(recipes), recipes["layers"][:, 0]
+        layer["photograph"] = which = rng.integers(self.first_drawing, len(self.shapes), size=count)
+        zoom = sometimes(0.25, rng.uniform(0.4, 1, count), 1, rng) * np.where(is_mosaic, 0.5, 1)
+        matrices = zoom[:, None, None] * turns(count, rng)
+        origin = self.shapes[which] / 2 - self.side / 2 * matrices.sum(axis=2)
+        layer["warp"][..., :2], layer["warp"][..., 2] = matrices, origin.round()
+        layer["blur"] = sometimes(0.2, rng.random((count, 1)), 0, rng)
         return recipes
 
     def _aim(self, layer: np.ndarray, matrices: np.ndarray, rng: np.random.Generator) -> None:
@@ -85,27 +129,27 @@ class Scenes:
 
     def _warp(self, layer: np.ndarray, rng: np.random.Generator) -> None:
         count = len(layer)
-        zoom = _log_uniform(0.7, 1.5, count, rng)
-        zoom = _sometimes(0.12, _log_uniform(0.3, 0.7, count, rng), zoom, rng)
-        angle = _sometimes(0.5, rng.uniform(-1, 1, count), rng.normal(0, 0.04, count), rng)
+        zoom = log_uniform(0.7, 1.5, count, rng)
+        zoom = sometimes(0.12, log_uniform(0.3, 0.7, count, rng), zoom, rng)
+        angle = sometimes(0.5, rng.uniform(-1, 1, count), rng.normal(0, 0.04, count), rng)
         cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
-        warps = _sometimes(0.6, np.array([[cos, -sin], [sin, cos]]).T, np.eye(2), rng)
+        warps = sometimes(0.6, np.array([[cos, -sin], [sin, cos]]).T, np.eye(2), rng)
         self._aim(layer, warps @ turns(count, rng), rng)
-        layer["blur"][:, 0] = luminance = _sometimes(0.3, rng.uniform(-0.3, 0.6, count), 0, rng)
-        layer["blur"][:, 1] = _sometimes(0.35, rng.uniform(0.5, 1, count), luminance, rng)
+        layer["blur"][:, 0] = luminance = sometimes(0.3, rng.uniform(-0.3, 0.6, count), 0, rng)
+        layer["blur"][:, 1] = sometimes(0.35, rng.uniform(0.5, 1, count), luminance, rng)
 
     def _recolour(self, layer: np.ndarray, rng: np.random.Generator) -> None:
         count, grey = len(layer), np.full((3, 3), 1 / 3)
         shuffled = np.eye(3)[rng.random((count, 3)).argsort(axis=1)]
-        saturation = _sometimes(0.5, _log_uniform(0.5, 1.7, count, rng), 1, rng)
-        saturation = _sometimes(0.02, np.zeros(count), saturation, rng)[:, None, None]
-        mix = (grey + saturation * (np.eye(3) - grey)) @ _sometimes(0.3, shuffled, np.eye(3), rng)
-        contrast = _sometimes(0.6, _log_uniform(0.6, 1.25, count, rng), 1, rng)[:, None, None]
-        balance = _sometimes(0.3, rng.lognormal(0, 0.08, (count, 3, 1)), 1, rng)
+        saturation = sometimes(0.5, log_uniform(0.5, 1.7, count, rng), 1, rng)
+        saturation = sometimes(0.02, np.zeros(count), saturation, rng)[:, None, None]
+        mix = (grey + saturation * (np.eye(3) - grey)) @ sometimes(0.3, shuffled, np.eye(3), rng)
+        contrast = sometimes(0.6, log_uniform(0.6, 1.25, count, rng), 1, rng)[:, None, None]
+        balance = sometimes(0.3, rng.lognormal(0, 0.08, (count, 3, 1)), 1, rng)
         layer["colour"][..., :3] = contrast * balance * mix / self.white
-        layer["colour"][..., 3] = _sometimes(0.3, rng.uniform(-0.06, 0.12, (count, 1)), 0, rng)
+        layer["colour"][..., 3] = sometimes(0.3, rng.uniform(-0.06, 0.12, (count, 1)), 0, rng)
         layer["limits"] = 0, 1
-        layer["gamma"] = _sometimes(0.3, _log_uniform(0.75, 1.35, count, rng), 1, rng)
+        layer["gamma"] = sometimes(0.3, log_uniform(0.75, 1.35, count, rng), 1, rng)
 
 
 def _detail(image: np.ndarray) -> np.ndarray:
@@ -118,39 +162,24 @@ def _detail(image: np.ndarray) -> np.ndarray:
     return np.sqrt(steps).astype(float)
 
 
-def _sometimes(
-    chance: float, values: np.ndarray, otherwise: np.ndarray | float, rng: np.random.Generator
-) -> np.ndarray:
-    chosen = rng.random(len(values)) < chance
-    return np.where(chosen.reshape(-1, *[1] * (values.ndim - 1)), values, otherwise)
-
-
-def _log_uniform(least: float, most: float, count: int, rng: np.random.Generator) -> np.ndarray:
-    return np.exp(rng.uniform(np.log(least), np.log(most), count))
-
-
-def _paint(layer: np.ndarray, where: np.ndarray, colours: np.ndarray) -> None:
-    """Replace a layer's photograph with a flat colour."""
-    layer["colour"][where] = 0
-    layer["colour"][where, :, 3] = colours[where]
-
-
 def _add_patterns(
     recipes: np.ndarray, kind: np.ndarray, side: int, rng: np.random.Generator
 ) -> None:
     count, (back, front) = len(recipes), recipes["layers"].T
-    edges, stripes, grids, stars, flat = (kind == name for name in (*list(PATTERNS)[1:], "flat"))
+    stripes, grids, stars, flat = (kind == name for name in ("stripes", "grids", "stars", "flat"))
+    edges = (kind == "edges") | (kind == "shadows")
+    is_pattern = edges | stripes | grids | stars
     angle = rng.integers(4, size=count) * np.pi / 4 + rng.normal(0, 0.05, count)
-    angle = _sometimes(0.4, rng.uniform(0, np.pi, count), angle, rng)
-    tail = _log_uniform(2, 8, count, rng)
-    star_width = _log_uniform(1.4, 5, count, rng) / (2 * np.sqrt(2 ** (1 / tail) - 1))
+    angle = sometimes(0.4, rng.uniform(0, np.pi, count), angle, rng)
+    tail = log_uniform(2, 8, count, rng)
+    star_width = log_uniform(1.4, 5, count, rng) / (2 * np.sqrt(2 ** (1 / tail) - 1))
     softness = np.where(stars, star_width, rng.uniform(1, 2, count))
     for second, wave in enumerate(recipes["waves"].T):
-        coarse = _log_uniform(0.3 / side, 0.05, count, rng)
-        fine = np.where(stars, _log_uniform(0.015, 0.05, count, rng), rng.uniform(0.06, 0.5, count))
+        coarse = log_uniform(0.3 / side, 0.05, count, rng)
+        fine = np.where(stars, log_uniform(0.015, 0.05, count, rng), rng.uniform(0.06, 0.5, count))
         frequency = np.where(grids | stars | (stripes & (not second)), fine, coarse)
         direction = angle + second * (np.pi / 2 + rng.normal(0, 0.2, count))
-        chirp = frequency / side * _sometimes(0.5, rng.uniform(0, 0.4, count), 0.03, rng)
+        chirp = frequency / side * sometimes(0.5, rng.uniform(0, 0.4, count), 0.03, rng)
         wave["phase"][:, 0] = frequency * np.sin(direction)
         wave["phase"][:, 1] = frequency * np.cos(direction)
         wave["phase"][:, 2] = rng.random(count)
@@ -168,14 +197,14 @@ def _add_patterns(
     shadow = (stripes | grids) & (rng.random(count) < 0.4)
     front[shadow] = back[shadow]
     front["gains"][shadow] *= rng.uniform(0.2, 0.9, (count, 1))[shadow]
-    _paint(front, ~stars & ~shadow & (rng.random(count) < 0.6), colours[1])
+    paint(front, ~stars & ~shadow & (rng.random(count) < 0.6), colours[1])
     # A much enlarged photograph gives each star its own colour and brightness.
     front["warp"][stars, :, :2] *= 0.1
     front["colour"][stars, :, :3] *= 0.7
     front["colour"][stars, :, 3] = 0.25
     front["gains"][stars] = rng.lognormal(0, 0.45, (count, 3))[stars]
-    _paint(back, flat | ((kind != "none") & ~shadow & (rng.random(count) < 0.4)), colours[0])
-    recipes["tolerance"] *= np.where((kind == "none") | flat, 1, 3)
+    paint(back, flat | (is_pattern & ~shadow & (rng.random(count) < 0.4)), colours[0])
+    recipes["tolerance"] *= np.where(is_pattern, 3, 1)
 
 
 def _add_noise(recipes: np.ndarray, is_mosaic: np.ndarray, rng: np.random.Generator) -> None:
@@ -183,16 +212,16 @@ def _add_noise(recipes: np.ndarray, is_mosaic: np.ndarray, rng: np.random.Genera
     count = len(recipes)
     choices = [
         np.zeros(count),
-        _log_uniform(0.3, 5, count, rng),
+        log_uniform(0.3, 5, count, rng),
         rng.uniform(5, 25, count),
-        _log_uniform(25, 128, count, rng),
+        log_uniform(25, 128, count, rng),
     ]
     sigma = np.choose(rng.choice(4, count, p=[0.17, 0.1, 0.66, 0.07]), choices) / 255
     # A plain image without noise has nothing to teach, and colour can bear more than a mosaic.
     choices = [
-        _log_uniform(1, 12, count, rng),
+        log_uniform(1, 12, count, rng),
         rng.uniform(12, 38, count),
-        _log_uniform(38, 128, count, rng),
+        log_uniform(38, 128, count, rng),
     ]
     plain = np.choose(rng.choice(3, count, p=[0.33, 0.6, 0.07]), choices) / 255
     sigma = np.where(is_mosaic, sigma, plain)
@@ -201,27 +230,45 @@ def _add_noise(recipes: np.ndarray, is_mosaic: np.ndarray, rng: np.random.Genera
     recipes["colour_sigma"] = (sigma * by_colour)[:, None] * rng.lognormal(0, 0.22, (count, 3))
 
 
+def _add_faults(
+    recipes: np.ndarray, is_mosaic: np.ndarray, side: int, rng: np.random.Generator
+) -> None:
+    """Missing readings, an edge to the exposure, and more noise than the network is told of."""
+    count = len(recipes)
+    recipes["dead"] = sometimes(0.03, log_uniform(1e-3, 0.1, count, rng), 0, rng)
+    radii = np.column_stack([rng.uniform(0.6, 4, count), log_uniform(2, 100, count, rng)])
+    hole = np.column_stack([rng.uniform(0, side, (count, 2)), rng.permuted(radii, axis=1)])
+    recipes["hole"] = sometimes(0.025, hole, 0, rng)
+    angle, (y, x) = rng.uniform(0, 2 * np.pi, count), rng.uniform(0, side, (2, count))
+    line = np.sin(angle), np.cos(angle), -y * np.sin(angle) - x * np.cos(angle)
+    lost = sometimes(0.05, rng.uniform(0.3, 0.9, count), 0, rng) * ~is_mosaic
+    recipes["overlap"] = np.column_stack([*line, lost])
+    # The noise of a mosaic is white, and so is estimated well more often.
+    is_untold = rng.random(count) < np.where(is_mosaic, 0.02, 0.05)
+    recipes["untold"] = is_untold * rng.uniform(0.05, 0.15, count)
+
+
 def _as_raw(recipes: np.ndarray, kind: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Make patches linear and unbalanced, with deep shadows beside lights, and shot noise."""
     count, (back, front) = len(recipes), recipes["layers"].T
     gamma = rng.uniform(1.7, 2.6, count)
-    balance = _sometimes(0.6, rng.lognormal([-0.6, 0, -0.45], 0.3, (count, 3)), 1, rng)
-    shade = _log_uniform(2**-12, 1, count, rng)
-    shade = np.where((kind == "stars") | (kind == "edges"), shade, 1)
-    balance = balance * _sometimes(0.15, rng.uniform(1, 4, (count, 1)), 1, rng)  # highlights clip
+    balance = sometimes(0.6, rng.lognormal([-0.6, 0, -0.45], 0.3, (count, 3)), 1, rng)
+    shade = log_uniform(2**-12, 1, count, rng)
+    shade = np.where(np.isin(kind, ("stars", "edges", "shadows")), shade, 1)
+    balance = balance * sometimes(0.15, rng.uniform(1, 4, (count, 1)), 1, rng)  # highlights clip
     for layer, exposure in ((back, shade[:, None]), (front, 1)):
         layer["gamma"] = gamma
         layer["gains"] *= balance * exposure
     # White balance, applied to the readings, multiplies their noise too.
-    amplified = _sometimes(0.4, rng.lognormal([0.4, 0, 0.3], 0.25, (count, 3)), 1, rng)
-    electron = _sometimes(0.88, _log_uniform(2**-14, 2**-3, count, rng), 0, rng) * shade**0.8
-    read = electron * _log_uniform(0.1, 12, count, rng)
+    amplified = sometimes(0.4, rng.lognormal([0.4, 0, 0.3], 0.25, (count, 3)), 1, rng)
+    electron = sometimes(0.88, log_uniform(2**-14, 2**-3, count, rng), 0, rng) * shade**0.8
+    read = electron * log_uniform(0.1, 12, count, rng)
     is_gaussian = rng.random(count) < 0.25
     recipes["gain"] = (electron * ~is_gaussian)[:, None] * amplified
     recipes["sigma"] = np.sqrt(0.1 * shade * electron) * is_gaussian
     recipes["colour_sigma"] = (read * (rng.random(count) < 0.9))[:, None] * amplified
     floor = np.hypot(recipes["sigma"], read)[:, None]
-    recipes["black"] = floor * _sometimes(0.5, rng.normal(-0.3, 0.7, (count, 1)), 0, rng)
-    recipes["rows"] = _sometimes(0.2, rng.uniform(0, 0.2, count), 0, rng)
+    recipes["black"] = floor * sometimes(0.5, rng.normal(-0.3, 0.7, (count, 1)), 0, rng)
+    recipes["rows"] = sometimes(0.2, rng.uniform(0, 0.2, count), 0, rng)
     recipes["tolerance"] *= 0.4 * shade**0.8
     return recipes

@@ -7,7 +7,9 @@ from numpy import float32, int64
 
 from lpdip.sensor import sites as site
 from lpdip.sensor.triples import dot, store, triple
-from lpdip.synthesis.patches import (
+from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.patches import THIRD, place_of
+from lpdip.synthesis.recipes import (
     ARRAY,
     ARRAY_WARP,
     CHANNELS,
@@ -17,15 +19,17 @@ from lpdip.synthesis.patches import (
     FRAME,
     GAIN,
     GRAIN,
+    HOLE,
     KEY,
     MERGED,
+    OVERLAP,
     RECIPE_SIZE,
     ROWS,
     SIGMA,
-    THIRD,
     TOLERANCE,
-    place_of,
+    UNTOLD,
 )
+from lpdip_kernels import Array, Kernels, Launch
 from lpdip_kernels.elementwise.noise import normal, uniform
 from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
@@ -73,6 +77,14 @@ def _coverage(frames: Any, point: Any, seed: Any, key: Any) -> Any:
 
 
 @formula
+def _is_in_hole(recipes: Any, at: Any, point: Any) -> Any:
+    y, x, height = triple(recipes, at)
+    width = recipes[at + 3]
+    down, across = (point[0] - y) * width, (point[1] - x) * height
+    return down * down + across * across < height * height * width * width
+
+
+@formula
 def tell_correlations(patch: Any, correlations: Any, recipes: Any) -> None:
     at = RECIPE_SIZE * patch
     correlations[2 * patch] = recipes[at + CORRELATION]
@@ -80,8 +92,38 @@ def tell_correlations(patch: Any, correlations: Any, recipes: Any) -> None:
     correlations[2 * patch + 1] = ZERO if is_grey else recipes[at + CORRELATION + 1]
 
 
+def bind_sense(
+    kernels: Kernels,
+    sites: Array,
+    tolerance: Array,
+    truth: Array,
+    recipes: Array,
+    arrays: Atlas,
+    grains: Atlas,
+    seed: int,
+) -> Launch:
+    """Read `truth` into `sites`, which is (batch, side, side, readings) records, and write the
+    error that the loss is to tolerate at each pixel."""
+    _, side, _, readings, _ = sites.shape
+    return kernels.each(
+        _sense,
+        tolerance.size,
+        sites,
+        tolerance,
+        truth,
+        recipes,
+        arrays.pixels,
+        arrays.extents,
+        grains.pixels,
+        grains.extents,
+        readings,
+        side,
+        seed,
+    )
+
+
 @formula
-def sense(
+def _sense(
     pixel: Any,
     sites: Any,
     tolerance: Any,
@@ -95,14 +137,16 @@ def sense(
     side: Any,
     seed: Any,
 ) -> None:
-    """Read `truth` into `readings` records a pixel. `arrays` and `grains` are atlases."""
     at, point = place_of(pixel, side)
     key, channels, frames = int64(recipes[at + KEY]), recipes[at + CHANNELS], recipes[at + MERGED]
     source = site.SITE * _tiled(recipes, at, point, array_extents, recipes[at + ARRAY])
     top, left, bottom = triple(recipes, at + FRAME)
     inside = top <= point[0] < bottom and left <= point[1] < recipes[at + FRAME + 3]
     alive = uniform(seed, key, DRAWS * pixel + 6) > recipes[at + DEAD]
-    counts = _coverage(frames, point, seed, key)
+    alive = alive and not _is_in_hole(recipes, at + HOLE, point)
+    is_beyond = dot(triple(recipes, at + OVERLAP), point) > ZERO
+    exposure = ONE - recipes[at + OVERLAP + 3] if is_beyond else ONE
+    counts = _coverage(float32(math.ceil(exposure * frames)), point, seed, key)
     red, green, blue = triple(recipes, at + COLOUR_SIGMA)
 
     for channel in range(readings):
@@ -119,7 +163,7 @@ def sense(
         elif channels > ONE:
             w = float32(channel == 0), float32(channel == 1), float32(channel == 2)
         # The recipe's noise is that of a merged pixel with the average number of readings.
-        scarcity = THIRD * frames / counts[channel] if frames > ZERO else ONE
+        scarcity = THIRD * frames / counts[channel] if frames > ZERO else ONE / exposure
         passed = w[0] * red, w[1] * green, w[2] * blue
         read = arrays[source + site.SIGMA] * recipes[at + SIGMA]
         sigma = math.sqrt(scarcity * (read * read + dot(passed, passed)))
@@ -137,7 +181,7 @@ def sense(
                 noise += gain * _shot_noise(signal / gain, seed, key, index + 1)
         if recipes[at + ROWS]:
             noise += sigma * recipes[at + ROWS] * normal(seed + 2, key, int64(point[0]))
-        sites[out + site.READING] = signal + noise
+        sites[out + site.READING] = signal + noise * (ONE + recipes[at + UNTOLD])
         store(sites, out + site.RESPONSE, w)
         sites[out + site.SIGMA], sites[out + site.GAIN] = sigma, gain
     site.share_out(sites, site.SITE * readings * pixel, readings)

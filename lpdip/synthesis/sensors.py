@@ -9,7 +9,7 @@ from lpdip.sensor import CFA
 from lpdip.sensor.sites import redness
 
 # Lukac and Hirakawa B are left out, to measure how the network does on arrays that it never met.
-NAMED_SHARES = {
+NAMED_CHANCES = {
     "RGGB": 0.44,
     "xtrans": 0.07,
     "quad": 0.04,
@@ -21,8 +21,8 @@ NAMED_SHARES = {
     "RGWB": 0.01,
     "RWWB": 0.005,
 }
-RANDOM_SHARES = {(1, 2, 1): 0.19, (1, 1, 1): 0.03}
-INVENTED_SHARE, INVENTED_ARRAYS = 0.13, 400
+RANDOM_CHANCES = {(1, 2, 1): 0.19, (1, 1, 1): 0.03}
+INVENTED_CHANCE, INVENTED_ARRAYS = 0.13, 400
 COMMON_PERIOD = 24  # of the invented arrays
 RANDOM_SIDE = 384
 CLEARLY_REDDER = 0.1
@@ -63,12 +63,12 @@ def _lukac_views() -> set[bytes]:
 
 
 def general_arrays(rng: np.random.Generator) -> tuple[list[CFA], list[float]]:
-    """The arrays of general training, and the share of the patches that each gets."""
-    arrays = [CFA(name) for name in NAMED_SHARES]
-    arrays += [CFA.random((RANDOM_SIDE, RANDOM_SIDE), ratio, rng) for ratio in RANDOM_SHARES]
+    """The arrays of general training, and the fraction of the patches that each gets."""
+    arrays = [CFA(name) for name in NAMED_CHANCES]
+    arrays += [CFA.random((RANDOM_SIDE, RANDOM_SIDE), ratio, rng) for ratio in RANDOM_CHANCES]
     arrays += [invented_array(rng) for _ in range(INVENTED_ARRAYS)]
-    invented = [INVENTED_SHARE / INVENTED_ARRAYS] * INVENTED_ARRAYS
-    return arrays, [*NAMED_SHARES.values(), *RANDOM_SHARES.values(), *invented]
+    invented = [INVENTED_CHANCE / INVENTED_ARRAYS] * INVENTED_ARRAYS
+    return arrays, [*NAMED_CHANCES.values(), *RANDOM_CHANCES.values(), *invented]
 
 
 def turns(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -84,15 +84,15 @@ class Sensors:
     and columns, here and in use. That leaves it one phase of Bayer to learn, not four.
     """
 
-    def __init__(self, arrays: Sequence[CFA], shares: Sequence[float]) -> None:
-        self.shares = np.divide(shares, np.sum(shares))
+    def __init__(self, arrays: Sequence[CFA], chances: Sequence[float]) -> None:
+        self.chances = np.divide(chances, np.sum(chances))
         self.shapes = np.array([cfa.tile.shape for cfa in arrays])
         red = np.array([redness(cfa).ravel() for cfa in arrays])
         self.parities = red > red.max(axis=1, keepdims=True) - CLEARLY_REDDER
 
     def place(self, recipes: np.ndarray, side: int, rng: np.random.Generator) -> None:
         count = len(recipes)
-        recipes["array"] = which = rng.choice(len(self.shares), count, p=self.shares)
+        recipes["array"] = which = rng.choice(len(self.chances), count, p=self.chances)
         parity = np.argmax(self.parities[which] * rng.random((count, 4)), axis=1)
         origin = 2 * (rng.integers(self.shapes[which]) + side)
         recipes["array_warp"][..., :2] = turns(count, rng)

@@ -15,24 +15,29 @@ from numpy.typing import ArrayLike
 from lpdip import checks, nn
 from lpdip.methods.pretrained.model import Design, Weights
 from lpdip.sensor import CFA, as_cfa
-from lpdip.training.run import Run, Settings
+from lpdip.training.run import Run, RunSettings
 from lpdip.training.validation import LARGEST_SIDE, Validation
 from lpdip_kernels import open_kernels
 
-RATE, RATE_FROM_A_START = 0.005, 0.0005
-HELD_OUT = 13  # one photograph in this many
-SMALLEST_SIDE = 32
-VALIDATIONS = 5
+RATE = 0.005  # Muon's largest learning rate, for a new network.
+RATE_FROM_A_START = 0.0005
+HELD_OUT = 13  # By default, one photograph in this many is kept for validation.
+SMALLEST_SIDE = 32  # pixels
+VALIDATIONS = 5  # A run is scored this many times.
 SECONDS_A_CHECKPOINT = 60
 
 
 @dataclass(frozen=True)
 class TrainingResult:
-    """The steps and seconds of all sittings together, and the last validation's CPSNR in dB."""
+    """The steps and seconds of all sittings together, and the last validation's CPSNR in dB.
+
+    `is_finished` is false if the run has only paused.
+    """
 
     steps: int
     seconds: float
     scores: dict[str, float]
+    is_finished: bool = True
 
 
 def train(
@@ -43,12 +48,14 @@ def train(
     minutes: float | None = None,
     cfa: CFA | str | ArrayLike | None = None,
     start: str | os.PathLike[str] | None = None,
+    anchor: bool = False,
     design: Design | None = None,
     batch: int | None = None,
     patch: int | None = None,
     rate: float | None = None,
     validation: Sequence[ArrayLike] | None = None,
     resume: bool = True,
+    pause_after: float | None = None,
     rng: Any = 0,
     device: str = "auto",
     progress: bool = False,
@@ -71,6 +78,10 @@ def train(
         Train for mosaics of this array alone, instead of for all arrays and for plain images.
     start : path or "shipped", optional
         Weights to go on from, instead of random ones.
+    anchor : bool
+        Without a `cfa`, whether ordinary mosaics are trained mostly towards the results of
+        `start`. That keeps its skill on them while it learns other things. A start that knows only
+        mosaics is always anchored.
     design : Design, optional
         The shape of a new network.
     batch, patch : int, optional
@@ -81,6 +92,8 @@ def train(
         Photographs to score on. By default every thirteenth of `images` is held out.
     resume : bool
         Whether to go on from the checkpoint of an interrupted run, if there is one.
+    pause_after : float, optional
+        Write a checkpoint and return after this many minutes of training. The same call resumes.
     rng : int or numpy.random.Generator, optional
     device : str
         "auto", "cpu" or "cuda[:n]".
@@ -106,38 +119,50 @@ def train(
     design = first.design if first else design or Design()
     if rate is None:
         rate = RATE_FROM_A_START if first else RATE
-    settings = Settings.checked(steps, minutes, batch, patch, rate, design)
+    settings = RunSettings.checked(steps, minutes, batch, patch, rate, design)
+    sitting = (
+        math.inf if pause_after is None else checks.positive_number(pause_after, "pause_after")
+    )
+    if anchor and (start is None or cfa is not None):
+        raise ValueError("anchor needs a start, and no cfa")
     array = None if cfa is None else as_cfa(cfa)
     output = _writable(output)
     photographs, held_out, white = _split(images, validation)
     seed = int(checks.generator(rng).integers(2**62))
     # A checkpoint continues only the very same job.
-    inputs = [*photographs, *(first.arrays.values() if first else ())]
-    inputs += [] if array is None else [array.filters, array.tile]
+    inputs = photographs if array is None else [*photographs, array.filters, array.tile]
     job = {
         **dataclasses.asdict(settings),
         "seed": None if rng is None else seed,
         "inputs": _digest(inputs),
+        "start": first and _digest(list(first.arrays.values())),
+        "anchor": anchor or None,
     }
     checkpoint = output.with_name(output.name + ".checkpoint")
     saved = None
     if resume and checkpoint.exists():
-        saved = _resumable(checkpoint, job, design, has_start=first is not None)
+        saved = _resumable(checkpoint, job, design)
 
     with open_kernels(device) as kernels:
         seed = saved.description["seed"] if saved else seed
         plain_images = saved.knows_plain_images if saved else array is None
-        run = Run(kernels, design, settings, photographs, white, array, seed, plain_images, first)
+        anchor |= plain_images and first is not None and not first.knows_plain_images
+        run = Run(
+            kernels, design, settings, photographs, white, array, seed, plain_images, first, anchor
+        )
         if saved:
             run.restore(saved)
         scored = {str(array): array} if array else _usual_arrays()
         validate = Validation(run.network, held_out, white, scored, plain_images)
         scores: dict[str, float] = {}
-        saved_at = run.seconds
+        saved_at, pause_at = run.seconds, run.seconds + 60 * sitting
         layout = "training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
         hidden = None if progress else True  # None hides it off a terminal
         with tqdm(total=1, initial=run.done, bar_format=layout, disable=hidden) as bar:
             while run.done < 1:
+                if run.seconds >= pause_at:
+                    run.save(checkpoint, job)
+                    return TrainingResult(run.step, run.seconds, scores, is_finished=False)
                 stage = math.floor(run.done * VALIDATIONS)
                 run.advance()
                 bar.update(run.done - bar.n)
@@ -177,11 +202,13 @@ def _writable(output: str | os.PathLike[str]) -> Path:
     return path
 
 
-def _resumable(checkpoint: Path, job: dict[str, Any], design: Design, has_start: bool) -> Weights:
+def _resumable(checkpoint: Path, job: dict[str, Any], design: Design) -> Weights:
     saved = Weights.load(checkpoint)
     earlier = saved.description.get("job", {})
-    if has_start and "inputs" not in saved.description:
-        earlier["inputs"] = job["inputs"]  # its digest is of a start that has since been migrated
+    if job["start"] is not None and "start" not in earlier:
+        # Releases 0.1 and 0.2 took one digest of the photographs and the start together. That
+        # cannot be checked, since the start may be the weights that they shipped.
+        earlier |= {"inputs": job["inputs"], "start": job["start"]}
     changed = [name for name, value in job.items() if earlier.get(name) != value]
     changed += ["design"] * (saved.design != design)
     if changed:

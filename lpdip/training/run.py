@@ -18,21 +18,28 @@ from lpdip.sensor import CFA
 from lpdip.sensor.sites import site_table
 from lpdip.synthesis import subjects
 from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.drawings import drawing
 from lpdip.synthesis.plain import PlainImages
 from lpdip.synthesis.scenes import Scenes
 from lpdip.synthesis.sensors import Sensors, general_arrays
 from lpdip_kernels import Kernels
 
-STEPS, BATCH, PATCH = 10_000, 16, 64
-MEMORY, DECAY = 0.9, 0.03  # weights from a start have no decay, which would only make them forget
-MOSAICS = 1 / 3  # their share of a batch, beside plain images
-WARMING, COOLING = 0.01, 0.8  # shares of the run
-STEPS_A_DRAW = 32
-PHOTOGRAPHS_A_SUBJECT, SUBJECT_SIDE = 12, 512
+STEPS, BATCH, PATCH = 10_000, 16, 64  # These are the defaults of `train`.
+MOMENTUM = 0.9
+WEIGHT_DECAY = 0.03  # Weights from a start have none, since it would only make them forget.
+MOSAICS = 1 / 3  # This fraction of a batch is mosaics, and the rest plain images.
+WARM_UP = 0.01  # The learning rate rises over this fraction of the run,
+COOL_DOWN = 0.8  # and falls to zero over this one.
+STEPS_A_DRAW = 32  # The host draws the recipes of so many steps at once.
+DRAWINGS_A_PHOTOGRAPH = 2
+PHOTOGRAPHS_A_SUBJECT = 12  # One sky or field of cells is simulated for so many photographs.
+SUBJECT_SIDE = 512  # pixels
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunSettings:
+    """The arguments of `train` that shape a run. One of `steps` and `minutes` is None."""
+
     steps: int | None
     minutes: float | None
     batch: int
@@ -42,7 +49,7 @@ class Settings:
     @classmethod
     def checked(
         cls, steps: Any, minutes: Any, batch: Any, patch: Any, rate: Any, design: Design
-    ) -> "Settings":
+    ) -> "RunSettings":
         if minutes is None:
             steps = checks.whole_number(STEPS if steps is None else steps, "steps")
         elif steps is None:
@@ -63,43 +70,47 @@ class Run:
         self,
         kernels: Kernels,
         design: Design,
-        settings: Settings,
+        settings: RunSettings,
         photographs: Sequence[np.ndarray],
         white: float,
         array: CFA | None,
         seed: int,
         plain_images: bool,
         start: Weights | None,
+        is_anchored: bool = False,
     ) -> None:
         self.kernels, self.design, self.settings, self.seed = kernels, design, settings, seed
         self.step, self.seconds = 0, 0.0
         _require_memory(kernels, design, settings, photographs)
         rng = np.random.default_rng(seed)
-        arrays, shares = ([array], [1.0]) if array else general_arrays(rng)
+        arrays, fractions = ([array], [1.0]) if array else general_arrays(rng)
         mosaics = math.ceil(MOSAICS * settings.batch)
         self.plain = PlainImages(mosaics, settings.batch, rng) if plain_images else None
         if self.plain:
             photographs = [*photographs, *_skies_and_cells(photographs, white, rng)]
-        self.scenes = Scenes(photographs, white, Sensors(arrays, shares), settings.patch)
+        count = DRAWINGS_A_PHOTOGRAPH * len(photographs)
+        drawings = [(white * drawing(rng)).astype(photographs[0].dtype) for _ in range(count)]
+        photographs = [*photographs, *drawings]
+        self.scenes = Scenes(photographs, white, Sensors(arrays, fractions), settings.patch, count)
         self.network = start.network(kernels) if start else design.network(kernels, rng)
-        self.muon = nn.Muon(self.network, settings.rate, MEMORY, 0 if start else DECAY)
-        atlases = (
-            Atlas(kernels, photographs, photographs[0].dtype.type),
-            Atlas(kernels, [site_table(cfa, 1, 1) for cfa in arrays], np.float32),
+        self.muon = nn.Muon(self.network, settings.rate, MOMENTUM, 0 if start else WEIGHT_DECAY)
+        self.batch = TrainingStep(
+            self.network,
+            photographs=Atlas(kernels, photographs, photographs[0].dtype.type),
+            arrays=Atlas(kernels, [site_table(cfa, 1, 1) for cfa in arrays], np.float32),
+            batch=settings.batch,
+            side=settings.patch,
+            seed=seed,
+            grains=Atlas(kernels, self.plain.grains, np.float32) if self.plain else None,
+            anchor=(start.network(kernels), mosaics) if start and is_anchored else None,
         )
-        grains = Atlas(kernels, self.plain.grains, np.float32) if self.plain else None
-        size = settings.batch, settings.patch
-        teacher = None
-        if start and plain_images and not start.knows_plain_images:
-            teacher = start.network(kernels), mosaics
-        self.batch = TrainingStep(self.network, *atlases, *size, seed, grains, teacher)
         self._learn = kernels.graph([self.batch.launch])
         self._draw, self._recipes = -1, None
         self._clock: float | None = None
 
     @property
     def done(self) -> float:
-        """The share of the run that lies behind."""
+        """The fraction of the run that lies behind."""
         steps, minutes = self.settings.steps, self.settings.minutes
         return min(1, self.step / steps if steps else self.seconds / (60 * (minutes or 0)))
 
@@ -111,8 +122,8 @@ class Run:
             self._draw, self._recipes = draw, self.batch.upload(recipes)
         assert self._recipes is not None
         self.batch.recipes[...] = self._recipes[place]
-        share = min(1, 0.05 + self.done / WARMING, (1 - self.done) / COOLING)
-        self.muon.rate.fill(self.settings.rate * share)
+        factor = min(1, 0.05 + self.done / WARM_UP, (1 - self.done) / COOL_DOWN)
+        self.muon.rate.fill(self.settings.rate * factor)
         self._learn()
         self.muon.step()
         self.step += 1
@@ -153,7 +164,7 @@ def _skies_and_cells(
 
 
 def _require_memory(
-    kernels: Kernels, design: Design, settings: Settings, photographs: Sequence[np.ndarray]
+    kernels: Kernels, design: Design, settings: RunSettings, photographs: Sequence[np.ndarray]
 ) -> None:
     levels = enumerate(zip(design.widths, design.down, design.up, strict=True))
     stored = sum(width * (2 * (down + up) + 5) / 4 ** (n + 1) for n, (width, down, up) in levels)

@@ -7,10 +7,11 @@ import numpy as np
 from lpdip.methods.pretrained.passes import Pass
 from lpdip.nn import Network
 from lpdip.sensor import CFA
-from lpdip.sensor.sites import READING, RESPONSE, SHARE, SIGMA, red_parity
+from lpdip.sensor.sites import READING, RESPONSE, SIGMA, WEIGHT, red_parity
 
-MOST_CROPS, LARGEST_SIDE = 16, 256
-SIGMAS = (0, 8, 20)  # of 255
+MOST_CROPS = 16
+LARGEST_SIDE = 256  # pixels
+MOSAIC_SIGMAS = (0, 8, 20)  # These noise levels are out of 255.
 PLAIN_SIGMA = 25
 
 
@@ -40,13 +41,11 @@ class Validation:
         for name, cfa in self.arrays.items():
             top, left = red_parity(cfa)
             responses = cfa[top:, left:].weights((side, side))[:, :, None]
-            for sigma in SIGMAS:
+            for sigma in MOSAIC_SIGMAS:
                 scores[f"{name} σ={sigma}"] = self._score(self.crops, responses, sigma)
         if self.plain_images:
-            grey, clear = (
-                self.crops.mean(axis=3, keepdims=True).repeat(3, 3),
-                np.full((1, 3), 1 / 3),
-            )
+            grey = self.crops.mean(axis=3, keepdims=True).repeat(3, 3)
+            clear = np.full((1, 3), 1 / 3)
             scores[f"grey σ={PLAIN_SIGMA}"] = self._score(grey, clear, PLAIN_SIGMA, is_grey=True)
             scores[f"colour σ={PLAIN_SIGMA}"] = self._score(self.crops, np.eye(3), PLAIN_SIGMA)
         return scores
@@ -59,7 +58,7 @@ class Validation:
         sites = np.zeros(restoring.sites.shape[1:], np.float32)
         used = sites[:, :, : responses.shape[-2]]
         used[..., RESPONSE:SIGMA], used[..., SIGMA] = responses, sigma / 255
-        used[..., SHARE] = 1 / responses.shape[-2]
+        used[..., WEIGHT] = 1 / responses.shape[-2]
         restoring.correlations[:, 1] = 0 if is_grey else 1
         errors = []
         for truth in truths:

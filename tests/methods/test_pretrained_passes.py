@@ -1,10 +1,13 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy import ndimage
 
 from lpdip import CFA
 from lpdip.methods.pretrained.guess import GUARD
-from lpdip.methods.pretrained.inputs import DEVIATION, SPREAD
+from lpdip.methods.pretrained.inputs import DEVIATION, SCALE
 from lpdip.methods.pretrained.passes import Pass
 from lpdip.training import Design
 from lpdip_kernels import open_kernels
@@ -111,13 +114,16 @@ def test_the_gradient_is_that_of_the_loss(exact_kernels, cfa):
     network, restoring = bound(kernels, (2, 8, 8), training=True, readings=sites.shape[3])
     restoring.correlations[1, 1] = cfa is not None  # or else the second image is grey
     tolerance = kernels.asarray(np.full((2, 8, 8), 0.01, np.float32))
-    backward = restoring.backward(kernels.asarray(truth), tolerance)
+    emphasis = rng.uniform(1, 4, (2, 8, 8)).astype(np.float32)
+    backward = restoring.backward(kernels.asarray(truth), tolerance, kernels.asarray(emphasis))
 
     def loss():
         error = restored(restoring, sites).astype(float) - truth
         guess = kernels.to_host(restoring.guess)
-        expected = (0.3 * guess[..., DEVIATION]) ** 2 + (0.05 * guess[..., SPREAD]) ** 2 + 0.01**2
-        return np.log1p((error**2 / expected[..., None]).mean(axis=(1, 2, 3))).sum() / 2
+        expected = (0.3 * guess[..., DEVIATION]) ** 2 + (0.05 * guess[..., SCALE]) ** 2 + 0.01**2
+        return (
+            np.log1p((error**2 * (emphasis / expected)[..., None]).mean(axis=(1, 2, 3))).sum() / 2
+        )
 
     loss()
     backward()
@@ -127,3 +133,8 @@ def test_the_gradient_is_that_of_the_loss(exact_kernels, cfa):
     higher = loss()
     network.parameters -= 2 * nudge
     assert (higher - loss()) / 2e-3 == pytest.approx(np.linalg.norm(gradient), rel=0.01)
+
+
+def test_a_plain_pass_does_not_import_the_synthesis_of_training_data():
+    code = "import sys, lpdip; lpdip.Pretrained(); sys.exit('lpdip.synthesis' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -56,6 +56,15 @@ def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, device):
     np.testing.assert_equal(parts, whole)
 
 
+def test_a_run_from_nothing_that_pauses_ends_on_the_same_bits(tmp_path, device):
+    settings = {**SMALL, "cfa": None, "steps": 4, "device": device}
+    train(IMAGES, tmp_path / "whole.npz", **settings)
+    sittings = [train(IMAGES, tmp_path / "parts.npz", pause_after=1e-9, **settings) for _ in "ab"]
+    assert [(each.steps, each.is_finished) for each in sittings] == [(2, False), (4, True)]
+    whole, parts = (Weights.load(tmp_path / name).arrays for name in ("whole.npz", "parts.npz"))
+    np.testing.assert_equal(parts, whole)
+
+
 def test_another_runs_checkpoint_is_refused_and_kept(tmp_path):
     with pytest.raises(Interrupted):
         train(IMAGES, tmp_path / "w.npz", steps=3, report=interrupt, **SMALL)
@@ -88,6 +97,8 @@ def test_a_timed_run_for_every_array_lasts_its_minutes(tmp_path):
         ({"patch": 18}, "multiple of 4"),
         ({"batch": 10**9}, "lower batch"),
         ({"start": "shipped"}, "start or design"),
+        ({"anchor": True}, "anchor needs a start"),
+        ({"pause_after": 0}, "pause_after"),
         ({"output": "absent/w.npz"}, "folder that exists"),
     ],
 )

@@ -7,13 +7,9 @@ import numpy as np
 from lpdip.methods.pretrained.canvas import Runner
 from lpdip.methods.pretrained.ensemble import Ensemble
 from lpdip.methods.pretrained.model import Weights
-from lpdip.methods.pretrained.step import TrainingStep
 from lpdip.methods.protocol import Observation, Report, unreported
 from lpdip.nn import Adam
 from lpdip.sensor.sites import site_table
-from lpdip.synthesis.atlas import Atlas
-from lpdip.synthesis.scenes import Scenes
-from lpdip.synthesis.sensors import Sensors
 from lpdip_kernels import Kernels
 
 BATCH, SIDE = 4, 64
@@ -37,6 +33,12 @@ def fitted(
     report: Report,
 ) -> Ensemble:
     """Restore the mosaic, take that as the truth, and train on fresh readings of it."""
+    # A plain pass needs none of these.
+    from lpdip.methods.pretrained.step import TrainingStep
+    from lpdip.synthesis.atlas import Atlas
+    from lpdip.synthesis.scenes import Scenes
+    from lpdip.synthesis.sensors import Sensors
+
     teach, parts = (
         dataclasses.replace(ensemble, views=TEACHING_VIEWS),
         observation.windows(STUDIED_PIXELS, WINDOW_SIDE),

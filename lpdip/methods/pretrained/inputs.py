@@ -1,11 +1,13 @@
-"""What the pre-trained network is shown. Trained weights depend on every constant here.
+"""The inputs of the pre-trained network. Trained weights depend on every constant here.
 
-It sees only differences between the readings and the first guesses, and inputs that shrink with
-them, so flat colour gives it nothing to change. A pixel's readings count as one, which is their
-weighted mean. What several readings tell beyond that, their chrominance, has inputs of its own.
+The network sees only differences between the readings and the first guesses, and inputs that are
+scaled by those differences or by the noise. So flat colour without noise gives it only zeros. A
+pixel's readings count as one, their weighted mean. What several readings tell beyond that, their
+chrominance, has inputs of its own.
 
-Pixels are counted over (batch, height, width). Each image has a pair of `correlations`, as in
-`Noise`; in a grey image, which has no chrominance, the second is 0.
+Pixels are counted over (batch, height, width). Each image has two `correlations`: how many times
+stronger than white noise its noise is at low frequencies, in luminance and in chrominance. In a
+grey image, which has no chrominance, the second is 0.
 """
 
 import math
@@ -13,34 +15,42 @@ from typing import Any
 
 from numpy import float32
 
-from lpdip.methods.pretrained.guess import GUARD, THIRD, from_planes, spot_of
-from lpdip.sensor.sites import GAIN, SHARE, SIGMA, SITE, TINY, normalised
+from lpdip.methods.pretrained.guess import GUARD, THIRD, from_planes, place_in_plane
+from lpdip.sensor.sites import GAIN, SIGMA, SITE, TINY, WEIGHT, normalised
 from lpdip.sensor.triples import dot, limited, plus, store, times, triple
 from lpdip_kernels.formulas import HALF, ONE, ZERO, blend
 from lpdip_kernels.jit import formula
 
-VERSION = 2  # of these inputs. Version 1 had the first 24, and knew only mosaics
+VERSION = 2  # Version 1 of these inputs had the first 24, and knew only mosaics.
 
-# The offsets in a pixel's guess. It starts with the colour.
+# Each pixel has a record of `GUESS` floats, for the output stage. It starts with the colour.
 GUESS = 6
-DEVIATION = 3  # of the noise in the mean of the readings
-SPREAD = 4  # the RMS of the detail around the pixel, and some of the noise
-EXACTNESS = 5  # from 0 to 1: how closely the result is to agree with the readings
+DEVIATION = 3  # The standard deviation of the noise in the mean of the pixel's readings.
+SCALE = 4  # The RMS of the detail around the pixel, with half of `DEVIATION` in quadrature.
+DETAIL_THRESHOLD = 5  # Until `neighbour_features` has run, the threshold of `consistency`.
+CONSISTENCY = 5  # After that, how closely the result is to reproduce the readings, from 0 to 1.
 
-# The offsets of the network's inputs. "Residual" is a reading less the narrow guess's.
+# The offsets of the network's inputs. A residual is a reading less the narrow guess's.
 FEATURES = 32
-RESIDUAL = 0  # times the response
-DETAIL, SHADING = 3, 6  # the narrow guess less the middling one, and that less the wide one
-FILTER, COLOUR, NOISE = 9, 12, 15
-ACROSS, DOWN = 16, 19  # the neighbours' residuals, times the response
-CORNERS_RED, CORNERS_BLUE = 22, 23
-CHROMINANCE, CHANNEL_NOISE = 24, 27  # of the residuals; both are 0 for a single reading
-SHARED_NOISE, FULL_NOISE = 30, 31  # NOISE, times how far it is shared and the pixel is full
+RESIDUAL = 0  # The residual, times the response.
+DETAIL = 3  # The narrow guess less the middle one.
+SHADING = 6  # The middle guess less the wide one.
+FILTER = 9  # The response, times `SCALE`.
+COLOUR = 12  # The guess, compressed to the range ±`SCALE`.
+NOISE = 15
+ACROSS, DOWN = 16, 19  # The sums of two neighbours' residuals, times the response.
+CORNERS_RED, CORNERS_BLUE = 22, 23  # The same of the four diagonal neighbours.
+CHROMINANCE = 24  # Of the residuals. It is 0 for a single reading.
+CHANNEL_NOISE = 27  # Each channel's noise. It is 0 for a single reading.
+CORRELATED_NOISE = 30  # How far the noise at low frequencies exceeds white noise.
+FULL_NOISE = 31  # `NOISE`, where the pixel is read in every colour.
 
 TWO = float32(2)
-LARGEST_FEATURE = float32(1024)  # leaves 16-bit activations room to grow
-# Detail beyond so many sigmas is held to agree with the readings, in a mosaic, colour and grey.
-MOSAIC_CONTRAST, COLOUR_CONTRAST, GREY_CONTRAST = float32(50), float32(20), float32(12)
+LARGEST_FEATURE = float32(1024)  # This leaves 16-bit activations room to grow.
+# Detail of this many standard deviations of the noise gets a `consistency` of one half.
+MOSAIC_CONTRAST = float32(50)
+COLOUR_CONTRAST = float32(20)
+GREY_CONTRAST = float32(12)
 
 
 @formula
@@ -49,12 +59,13 @@ def _squares(values: Any) -> Any:
 
 
 @formula
-def exactness(energy: Any, threshold: Any) -> Any:
+def consistency(energy: Any, threshold: Any) -> Any:
+    """A Wiener gain: near 1 where the detail's `energy` is far above `threshold` squared."""
     return ONE - threshold * threshold / (threshold * threshold + energy + TINY)
 
 
 @formula
-def own_features(
+def pixel_features(
     pixel: int,
     guess: Any,
     features: Any,
@@ -63,101 +74,114 @@ def own_features(
     sites: Any,
     correlations: Any,
     narrow: Any,
-    middling: Any,
+    middle: Any,
     wide: Any,
     readings: int,
     height: int,
     width: int,
-    plane: int,
+    plane_size: int,
 ) -> None:
-    """Write the guess and all that needs no neighbour. `context` finishes FILTER and EXACTNESS."""
+    """Write the `guess`, and the `features` that need no neighbouring pixel.
+
+    `narrow`, `middle` and `wide` are the three windows' colours, as planes. `energy` and
+    `residuals` are planes that are written for `neighbour_features`.
+    """
     row = pixel // width
     column, image = pixel - row * width, row // height
-    spot, out = spot_of(row, column, height, width), FEATURES * pixel
-    fine, medium = from_planes(narrow, 0, spot, plane), from_planes(middling, 0, spot, plane)
+    place, out = place_in_plane(row, column, height, width), FEATURES * pixel
+    fine = from_planes(narrow, 0, place, plane_size)
+    medium = from_planes(middle, 0, place, plane_size)
+    coarse = from_planes(wide, 0, place, plane_size)
 
-    response = weighted = variances = (ZERO, ZERO, ZERO)
+    # Take weighted means over the pixel's readings.
+    mean_response = backprojected = variances = (ZERO, ZERO, ZERO)
     residual = variance = trace = ZERO
     for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
-        reading, w, factor = normalised(sites, at)
-        share, sigma = sites[at + SHARE], sites[at + SIGMA] * factor
+        reading, response, factor = normalised(sites, at)
+        weight, sigma = sites[at + WEIGHT], sites[at + SIGMA] * factor
         # A few dark readings do not prove that no photons fall here.
-        signal = max(max(dot(w, fine), dot(w, medium)), ZERO)
-        noise = share * share * (sigma * sigma + sites[at + GAIN] * factor * signal)
-        error = share * (reading - dot(w, fine))
-        residual, variance, trace = residual + error, variance + noise, trace + share * dot(w, w)
-        response, weighted = plus(response, w, share), plus(weighted, w, error)
-        variances = plus(variances, _squares(w), noise)
+        signal = max(max(dot(response, fine), dot(response, medium)), ZERO)
+        its_variance = weight * weight * (sigma * sigma + sites[at + GAIN] * factor * signal)
+        its_residual = weight * (reading - dot(response, fine))
+        residual, variance = residual + its_residual, variance + its_variance
+        trace += weight * dot(response, response)
+        mean_response = plus(mean_response, response, weight)
+        backprojected = plus(backprojected, response, its_residual)
+        variances = plus(variances, _squares(response), its_variance)
     present = ONE if trace > ZERO else ZERO
-    chrominance = plus(weighted, response, -residual)
+    chrominance = plus(backprojected, mean_response, -residual)
 
-    # A pixel that is read in full has no filter. It is shown through Bayer's, so that plain images
-    # share what the network knows of the commonest array.
-    shared, shared_colour = correlations[2 * image], correlations[2 * image + 1]
-    fullness = float32(1.5) * (trace - dot(response, response)) if shared_colour else present
-    place = (row & 1) + (column & 1)
-    bayer = float32(place == 0), float32(place == 1), float32(place == 2)
-    shown = plus(times(response, ONE - fullness), bayer, fullness)
+    # `fullness` runs from 0 for one filter to 1 for a pixel that is read in every colour, or is
+    # grey. Such a pixel is shown as if behind Bayer's filter, so that plain images profit from
+    # what the network knows of the commonest array.
+    correlation, colour_correlation = correlations[2 * image], correlations[2 * image + 1]
+    variety = float32(1.5) * (trace - dot(mean_response, mean_response))
+    fullness = variety if colour_correlation else present
+    parity = (row & 1) + (column & 1)
+    bayer = float32(parity == 0), float32(parity == 1), float32(parity == 2)
+    shown = plus(times(mean_response, ONE - fullness), bayer, fullness)
 
     detail = times(plus(fine, medium, -ONE), present)
-    shading = times(plus(medium, from_planes(wide, 0, spot, plane), -ONE), present)
+    shading = times(plus(medium, coarse, -ONE), present)
     deviation = math.sqrt(variance)
-    noise = min(shared * deviation, LARGEST_FEATURE)
+    noise = min(correlation * deviation, LARGEST_FEATURE)
     store(features, out + RESIDUAL, limited(times(shown, TWO * residual), LARGEST_FEATURE))
     store(features, out + DETAIL, limited(times(detail, TWO), LARGEST_FEATURE))
     store(features, out + SHADING, limited(shading, LARGEST_FEATURE))
     store(features, out + FILTER, shown)
-    if readings > 1:  # or else they stay 0
+    if readings > 1:  # Otherwise these stay 0.
         deviations = math.sqrt(variances[0]), math.sqrt(variances[1]), math.sqrt(variances[2])
-        deviations = times(deviations, TWO * fullness * shared_colour)
+        deviations = times(deviations, TWO * fullness * colour_correlation)
         store(features, out + CHANNEL_NOISE, limited(deviations, LARGEST_FEATURE))
         store(features, out + CHROMINANCE, limited(times(chrominance, float32(3)), LARGEST_FEATURE))
     features[out + NOISE], features[out + FULL_NOISE] = noise, fullness * noise
-    features[out + SHARED_NOISE] = TWO * max(noise - deviation, ZERO)
+    features[out + CORRELATED_NOISE] = TWO * max(noise - deviation, ZERO)
 
-    residuals[spot] = residual
+    residuals[place] = residual
     colour_energy = dot(detail, detail) + dot(chrominance, chrominance)
-    energy[spot] = residual * residual + THIRD * colour_energy
+    energy[place] = residual * residual + THIRD * colour_energy
     store(guess, GUESS * pixel, plus(fine, (residual, residual, residual), HALF))
-    guess[GUESS * pixel + DEVIATION] = shared * deviation
-    contrast = blend(MOSAIC_CONTRAST, COLOUR_CONTRAST if shared_colour else GREY_CONTRAST, fullness)
-    guess[GUESS * pixel + EXACTNESS] = contrast * shared * deviation
+    guess[GUESS * pixel + DEVIATION] = correlation * deviation
+    plain_contrast = COLOUR_CONTRAST if colour_correlation else GREY_CONTRAST
+    contrast = blend(MOSAIC_CONTRAST, plain_contrast, fullness)
+    guess[GUESS * pixel + DETAIL_THRESHOLD] = contrast * correlation * deviation
 
 
 @formula
-def context(
+def neighbour_features(
     pixel: int, guess: Any, features: Any, energy: Any, residuals: Any, height: int, width: int
 ) -> None:
-    """Write the features that tell of the filter, the colour and the neighbours.
+    """Finish the `guess` and the `features`, from the blurred `energy` and the `residuals`.
 
-    The first two are scaled by the spread of the detail, so all scale with the exposure. The last
-    are products with the response, which a network would need many units to form.
+    The filter and the colour are scaled by the local detail, so that all inputs scale with the
+    exposure. The neighbours' residuals are multiplied by the response here, since a network would
+    need many units to form those products.
     """
     row = pixel // width
-    spot, at = spot_of(row, pixel - row * width, height, width), FEATURES * pixel
-    detail, sigma = energy[spot], guess[GUESS * pixel + DEVIATION]
-    spread = math.sqrt(detail + float32(0.25) * sigma * sigma)
-    guess[GUESS * pixel + SPREAD] = spread
-    guess[GUESS * pixel + EXACTNESS] = exactness(detail, guess[GUESS * pixel + EXACTNESS])
+    place, at = place_in_plane(row, pixel - row * width, height, width), FEATURES * pixel
+    record = GUESS * pixel
+    deviation = guess[record + DEVIATION]
+    scale = math.sqrt(energy[place] + float32(0.25) * deviation * deviation)
+    guess[record + SCALE] = scale
+    guess[record + CONSISTENCY] = consistency(energy[place], guess[record + DETAIL_THRESHOLD])
 
-    w, pitch = triple(features, at + FILTER), width + GUARD
-    shown = min(spread, LARGEST_FEATURE) if w[0] + w[1] + w[2] > ZERO else ZERO
-    colour = triple(guess, GUESS * pixel)
-    base = HALF * math.sqrt(dot(colour, colour)) + float32(4) * spread + TINY
-    store(features, at + FILTER, times(w, shown))
+    response, colour = triple(features, at + FILTER), triple(guess, record)
+    is_present = response[0] + response[1] + response[2] > ZERO
+    amplitude = min(scale, LARGEST_FEATURE) if is_present else ZERO
+    knee = HALF * math.sqrt(dot(colour, colour)) + float32(4) * scale + TINY
+    store(features, at + FILTER, times(response, amplitude))
     for channel in range(3):
-        value = guess[GUESS * pixel + channel]
-        features[at + COLOUR + channel] = shown * (value / (abs(value) + base))
+        value = guess[record + channel]
+        features[at + COLOUR + channel] = amplitude * (value / (abs(value) + knee))
 
-    above, beside, below = (
-        triple(residuals, spot - pitch - 1),
-        triple(residuals, spot - 1),
-        triple(residuals, spot + pitch - 1),
-    )
+    pitch = width + GUARD
+    above = triple(residuals, place - pitch - 1)
+    beside = triple(residuals, place - 1)
+    below = triple(residuals, place + pitch - 1)
     corners = HALF * (above[0] + above[2] + below[0] + below[2])
     neighbours = beside[0] + beside[2], above[1] + below[1], corners
     across, down, corners = limited(neighbours, LARGEST_FEATURE)
-    store(features, at + ACROSS, times(w, across))
-    store(features, at + DOWN, times(w, down))
-    features[at + CORNERS_RED] = w[0] * corners
-    features[at + CORNERS_BLUE] = w[2] * corners
+    store(features, at + ACROSS, times(response, across))
+    store(features, at + DOWN, times(response, down))
+    features[at + CORNERS_RED] = response[0] * corners
+    features[at + CORNERS_BLUE] = response[2] * corners

@@ -33,6 +33,11 @@ class Design:
         The residual blocks of each level, before and after the levels below it. A block is a 3×3
         and a 1×1 convolution.
 
+    References
+    ----------
+    Mohan, Kadkhodaie, Simoncelli and Fernandez-Granda, "Robust and interpretable blind image
+    denoising via bias-free convolutional neural networks", ICLR 2020.
+
     Examples
     --------
     >>> Design(widths=(16, 32), down=(1, 1), up=(1, 0)).multiple
@@ -71,12 +76,12 @@ class Design:
     def network(self, kernels: Kernels, rng: Any = 0, weights: Any = None) -> nn.Network:
         """A network with these `weights`, or else a new one whose correction is near zero."""
         width = self.widths[0]
-        body = nn.Sequential(_conv(FEATURES, width, 2, "down"), Level(self, 0))
+        body = nn.Sequential(_conv(FEATURES, width, 2, "down"), ResidualLevel(self, 0))
         head = nn.Head(_conv(width, 3, 4, "transposed", gain=0.01), bias=False)
         return nn.Network(body, head, self.multiple, rng, kernels, weights)
 
 
-class Level(nn.Layer):
+class ResidualLevel(nn.Layer):
     """`up(x + enlarge(below(shrink(x))))`, where `x = down(input)`."""
 
     def __init__(self, design: Design, level: int) -> None:
@@ -85,7 +90,7 @@ class Level(nn.Layer):
         self.below = None
         if deeper:
             self.shrink = _conv(width, deeper[0], 2, "down")
-            self.below = Level(design, level + 1)
+            self.below = ResidualLevel(design, level + 1)
             self.enlarge = _conv(deeper[0], width, 2, "transposed", gain=0.5)
         self.up = nn.Sequential(*(_block(width) for _ in range(design.up[level])))
 
@@ -158,6 +163,8 @@ def _from_version_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     first = arrays[FIRST_LAYER]
     arrays = {**arrays, FIRST_LAYER: widened(first)}
     if "momentum" in arrays:  # a checkpoint's, which is flat and starts with that layer's
-        own, others = np.split(arrays["momentum"], [first.size])
-        arrays["momentum"] = np.concatenate([widened(own.reshape(first.shape)).ravel(), others])
+        of_first, others = np.split(arrays["momentum"], [first.size])
+        arrays["momentum"] = np.concatenate(
+            [widened(of_first.reshape(first.shape)).ravel(), others]
+        )
     return arrays

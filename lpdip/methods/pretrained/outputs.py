@@ -1,4 +1,12 @@
-"""How the pre-trained network's output corrects the first guess, and the loss that trains it."""
+"""The last stage of a pass, which turns the network's output into a colour, and its adjoint.
+
+The network gives a correction to the first guess. Three steps follow, at each pixel:
+
+1. The correction is clipped to a multiple of the local detail, so flat colour stays flat.
+2. The corrected colour is projected towards the pixel's readings, as far as `CONSISTENCY` says.
+   Without noise it then reproduces them exactly.
+3. In a grey image, the three channels are averaged.
+"""
 
 import math
 from typing import Any
@@ -6,44 +14,50 @@ from typing import Any
 from numpy import float32
 
 from lpdip.methods.pretrained.guess import THIRD
-from lpdip.methods.pretrained.inputs import DEVIATION, EXACTNESS, GUESS, SPREAD
-from lpdip.sensor.sites import SHARE, SITE, TINY, normalised
-from lpdip.sensor.triples import dot, limited, plus, store, times, triple
+from lpdip.methods.pretrained.inputs import CONSISTENCY, DEVIATION, GUESS, SCALE
+from lpdip.sensor.sites import SITE, TINY, WEIGHT, normalised
+from lpdip.sensor.triples import dot, limited, plus, store, triple
 from lpdip_kernels.formulas import HALF, INFINITY, ONE, ZERO
 from lpdip_kernels.jit import formula
 
-LARGEST_CHANGE = float32(16)  # times the RMS of the readings' detail, their noise included
+LARGEST_CORRECTION = float32(16)  # In units of the readings' local RMS detail, noise included.
 
 
 @formula
-def held(colour: Any, pixel: int, exactness: Any, sites: Any, readings: int, target: Any) -> Any:
-    """`colour`, moved by `exactness` towards explaining `target` times the pixel's readings.
+def _correction_limit(guess: Any, pixel: int) -> Any:
+    """Zero where the readings are flat. It also keeps a bright light out of distant shadows."""
+    # `SCALE` is the RMS detail and half the deviation in quadrature, so take the latter out again.
+    scale, noise = guess[GUESS * pixel + SCALE], HALF * guess[GUESS * pixel + DEVIATION]
+    return LARGEST_CORRECTION * math.sqrt(max((scale - noise) * (scale + noise), ZERO))
 
-    A `target` of 0 gives the linear part of the move, which is its own adjoint.
+
+@formula
+def projected(
+    colour: Any, relaxation: Any, sites: Any, pixel: int, readings: int, is_linear: bool
+) -> Any:
+    """One relaxed Kaczmarz step for each reading `y`: `colour += r w (y - wᵀ colour) / wᵀw`.
+
+    `is_linear` takes every `y` as 0. That leaves the linear part of the step, which is its own
+    adjoint as long as the pixel's responses `w` are orthogonal.
     """
     for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
-        reading, w, _ = normalised(sites, at)
-        trust = exactness * min(float32(readings) * sites[at + SHARE], ONE)
-        colour = plus(colour, w, trust * (target * reading - dot(w, colour)) / (dot(w, w) + TINY))
+        reading, response, _ = normalised(sites, at)
+        residual = (ZERO if is_linear else reading) - dot(response, colour)
+        # A reading that is noisier than the pixel's others counts for less.
+        step = relaxation * min(float32(readings) * sites[at + WEIGHT], ONE)
+        colour = plus(colour, response, step * residual / (dot(response, response) + TINY))
     return colour
 
 
 @formula
-def _greyed(colour: Any, image: int, correlations: Any) -> Any:
-    """`colour`, without its chrominance if the image is grey."""
+def _averaged_if_grey(colour: Any, correlations: Any, image: int) -> Any:
+    is_grey = correlations[2 * image + 1] == ZERO
     grey = THIRD * (colour[0] + colour[1] + colour[2])
-    return colour if correlations[2 * image + 1] else (grey, grey, grey)
+    return (grey, grey, grey) if is_grey else colour
 
 
 @formula
-def largest_change(guess: Any, pixel: int) -> Any:
-    """Zero where the readings are flat. It also keeps a bright light out of distant shadows."""
-    spread, noise = guess[GUESS * pixel + SPREAD], HALF * guess[GUESS * pixel + DEVIATION]
-    return LARGEST_CHANGE * math.sqrt(max((spread - noise) * (spread + noise), ZERO))
-
-
-@formula
-def corrected(
+def apply_correction(
     pixel: int,
     rgb: Any,
     correction: Any,
@@ -53,53 +67,35 @@ def corrected(
     readings: int,
     image_pixels: int,
 ) -> None:
+    """Write `rgb`, by the three steps above."""
     change = triple(correction, 3 * pixel)
-    if not dot(change, change) < INFINITY:  # 16-bit activations overflowed
+    if not dot(change, change) < INFINITY:  # The network's 16-bit activations overflowed.
         change = (ZERO, ZERO, ZERO)
-    change = limited(change, largest_change(guess, pixel))
+    change = limited(change, _correction_limit(guess, pixel))
     colour = plus(triple(guess, GUESS * pixel), change, ONE)
-    colour = held(colour, pixel, guess[GUESS * pixel + EXACTNESS], sites, readings, ONE)
-    store(rgb, 3 * pixel, _greyed(colour, pixel // image_pixels, correlations))
-
-
-@formula
-def error_weight(pixel: int, guess: Any, tolerance: Any) -> Any:
-    """One over the square of the error that is to be expected here, whatever the network does."""
-    noise = float32(0.3) * guess[GUESS * pixel + DEVIATION]
-    detail = float32(0.05) * guess[GUESS * pixel + SPREAD]
-    return THIRD / (noise * noise + detail * detail + tolerance[pixel] * tolerance[pixel])
-
-
-@formula
-def weighted_error(pixel: int, out: Any, rgb: Any, truth: Any, guess: Any, tolerance: Any) -> None:
-    error = plus(triple(rgb, 3 * pixel), triple(truth, 3 * pixel), -ONE)
-    out[pixel] = dot(error, error) * error_weight(pixel, guess, tolerance)
+    colour = projected(colour, guess[GUESS * pixel + CONSISTENCY], sites, pixel, readings, False)
+    store(rgb, 3 * pixel, _averaged_if_grey(colour, correlations, pixel // image_pixels))
 
 
 @formula
 def correction_gradient(
     pixel: int,
-    out: Any,
+    gradient: Any,
     correction: Any,
-    rgb: Any,
-    truth: Any,
     guess: Any,
-    tolerance: Any,
-    patch_errors: Any,
     sites: Any,
     correlations: Any,
     readings: int,
-    patch_pixels: int,
+    image_pixels: int,
 ) -> None:
-    """The gradient of the sum over the patches of `log(1 + mean(weighted_error)) / 2`."""
-    count = float32(patch_pixels)
-    total = count + patch_errors[pixel // patch_pixels]
-    error = plus(triple(rgb, 3 * pixel), triple(truth, 3 * pixel), -ONE)
-    gradient = times(error, error_weight(pixel, guess, tolerance) / total)
-    gradient = _greyed(gradient, pixel // patch_pixels, correlations)
-    gradient = held(gradient, pixel, guess[GUESS * pixel + EXACTNESS], sites, readings, ZERO)
-    store(out, 3 * pixel, gradient)
-    most = largest_change(guess, pixel)
-    for channel in range(3):
-        if not abs(correction[3 * pixel + channel]) < most:
-            out[3 * pixel + channel] = ZERO
+    """Turn the `gradient` with respect to `rgb` into that with respect to `correction`, in place.
+
+    These are the adjoints of the three steps, from the last to the first.
+    """
+    slope = _averaged_if_grey(triple(gradient, 3 * pixel), correlations, pixel // image_pixels)
+    slope = projected(slope, guess[GUESS * pixel + CONSISTENCY], sites, pixel, readings, True)
+    store(gradient, 3 * pixel, slope)
+    limit = _correction_limit(guess, pixel)
+    for at in range(3 * pixel, 3 * pixel + 3):
+        if not abs(correction[at]) < limit:
+            gradient[at] = ZERO

@@ -1,16 +1,26 @@
-"""From readings to colours, and from true colours back to the network's gradients."""
+"""One pass of the pre-trained network, as a chain of kernels that is bound once and run often.
+
+    readings → first guess → inputs → network → output stage → colours
+               guess.py      inputs.py  model.py  outputs.py
+
+In training, the gradient of `loss.py` goes back through the output stage and the network.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from lpdip.methods.pretrained import guess, inputs, outputs, shadows
+from lpdip.methods.pretrained import guess, inputs, loss, outputs, shadows
 from lpdip.nn import Network
 from lpdip.sensor.sites import SITE
-from lpdip.smoothing import bind_separable
+from lpdip.smoothing import Edges, bind_separable
 from lpdip_kernels import Array, Chain, Launch
 
 
 class Pass:
-    """A network between its first guess and its result, bound to arrays of one shape.
+    """A network between its first guess and its result, for one shape of (batch, height, width).
+
+    Each pixel has `readings` records: one in a mosaic or a grey image, and three in colour.
 
     Attributes
     ----------
@@ -18,93 +28,155 @@ class Pass:
         The input: (batch, height, width, readings) records, as `lpdip.sensor.sites` has them.
     correlations : array
         Of each image's noise, (batch, 2), as `inputs` describes them.
+    forward : Launch
+        Restores `sites` into `rgb`.
     rgb : array
-        What `forward` writes, (batch, height, width, 3).
+        The result, (batch, height, width, 3).
     """
 
     def __init__(
         self, network: Network, shape: tuple[int, int, int], training: bool, readings: int = 1
     ) -> None:
-        self.kernels = kernels = network.kernels
-        self.plan = plan = network.plan((*shape, inputs.FEATURES), training)
-        plan.input.fill(0)
-        self.pixels, self.readings = shape[0] * shape[1] * shape[2], readings
-        self.sites, self.guess, self.rgb = (
-            kernels.xp.zeros((*shape, *record), np.float32)
-            for record in ((readings, SITE), (inputs.GUESS,), (3,))
-        )
-        self.correlations = kernels.xp.ones((shape[0], 2), np.float32)
-        self._read = self.sites, self.correlations, readings, shape[1] * shape[2]
-        corrected = self.rgb, plan.output, self.guess, *self._read
+        self.kernels, self.readings, xp = network.kernels, readings, network.kernels.xp
+        batch, self.height, self.width = shape
+        self.pixels = batch * self.height * self.width
+        self.plan = network.plan((*shape, inputs.FEATURES), training)
+        self.plan.input.fill(0)
+        self.sites = xp.zeros((*shape, readings, SITE), np.float32)
+        self.correlations = xp.ones((batch, 2), np.float32)
+        self.guess = xp.zeros((*shape, inputs.GUESS), np.float32)
+        self.rgb = xp.zeros((*shape, 3), np.float32)
+
+        # Arrays that are blurred are planes with guards, as `guess` describes them.
+        self._rows = guess.GUARD + batch * (self.height + guess.GUARD)
+        self._plane_size = self._rows * (self.width + guess.GUARD)
+        self._blur_scratch = self._planes(guess.MOMENTS)
+        narrow, middle, wide, energy = (self._planes(count) for count in (3, 3, 3, 1))
         self.forward = Chain(
             [
-                *self._inputs(*shape),
-                plan.forward,
-                kernels.each(outputs.corrected, self.pixels, *corrected),
-                *([] if training else self._shield(*shape[1:])),
+                *self._first_guess(narrow, middle, wide),
+                *self._inputs(energy, narrow, middle, wide),
+                self.plan.forward,
+                self._output_stage(outputs.apply_correction, self.rgb),
+                *([] if training else self._protect_shadows(energy)),
             ]
         )
 
-    def _inputs(self, batch: int, height: int, width: int) -> list[Launch]:
-        kernels, pixels, taps = self.kernels, self.pixels, (guess.TAPS, guess.TAPS)
-        rows, columns = guess.GUARD + batch * (height + guess.GUARD), width + guess.GUARD
-        plane = rows * columns
-
-        def canvas(planes: int) -> Array:
-            return kernels.xp.zeros((planes * rows, columns), np.float32)
-
-        evidence, spare = canvas(guess.EVIDENCE), canvas(guess.EVIDENCE)
-        shape = self.readings, height, width, plane
-        launches = [kernels.each(guess.gather_evidence, pixels, evidence, self.sites, *shape)]
-        windows = [canvas(guess.EVIDENCE) for _ in guess.SPACINGS]
-        cascade = zip(windows, [evidence, *windows], guess.SPACINGS, strict=False)
-        launches += [
-            bind_separable(kernels, out, spare, source, taps, None, spacing=spacing)
-            for out, source, spacing in cascade
-        ]
-        # `spare` is free now, and takes the three windows' colours.
-        wider, colours = canvas(3), spare.reshape(3, 3, plane)
-        for colour, window, pull in reversed([*zip(colours, windows, guess.PULLS, strict=True)]):
-            launches.append(
-                kernels.each(guess.fit_window, plane, *colour, window, wider, plane, pull)
-            )
-            wider = colour
-
-        residuals, energy, across, smooth = (canvas(1) for _ in range(4))
-        self._energy, self._free = smooth, windows[0].reshape(-1, rows, columns)
-        written = self.guess, self.plan.input
-        read = self.sites, self.correlations, *colours
-        return [
-            *launches,
-            kernels.each(inputs.own_features, pixels, *written, energy, residuals, *read, *shape),
-            bind_separable(kernels, smooth, across, energy, taps, None),
-            kernels.each(inputs.context, pixels, *written, smooth, residuals, height, width),
-        ]
-
-    def _shield(self, height: int, width: int) -> list[Launch]:
-        kernels, (spare, *spread), taps = self.kernels, self._free[:4], (guess.TAPS, guess.TAPS)
-        cascade = zip(spread, [self._energy, *spread], shadows.SPACINGS, strict=False)
-        read = self.guess, spread[0], spread[-1], self.sites, self.readings, height, width
-        return [
-            *(
-                bind_separable(kernels, out, spare, source, taps, "constant", spacing=spacing)
-                for out, source, spacing in cascade
-            ),
-            kernels.each(shadows.shield, self.pixels, self.rgb, *read),
-        ]
-
-    def backward(self, truth: Array, tolerance: Array, retarget: Launch | None = None) -> Launch:
-        """The pass after `forward`. `retarget` may change `truth` once the loss is known."""
-        kernels, plan, pixels, batch = self.kernels, self.plan, self.pixels, len(self.rgb)
-        errors, totals = kernels.xp.empty(pixels, np.float32), kernels.xp.zeros(batch, np.float32)
-        compared = self.rgb, truth, self.guess, tolerance
-        gradient = plan.output_gradient, plan.output, *compared, totals, *self._read
+    def backward(self, truth: Array, tolerance: Array, emphasis: Array) -> Launch:
+        """What leaves the loss's gradient in the network, once `forward` has run."""
+        gradient = self.plan.output_gradient
         return Chain(
             [
-                kernels.each(outputs.weighted_error, pixels, errors, *compared),
-                kernels.reduce(totals, errors),
-                *([retarget] if retarget else []),
-                kernels.each(outputs.correction_gradient, pixels, *gradient),
-                plan.backward,
+                loss.bind_loss_gradient(
+                    self.kernels, gradient, self.rgb, truth, self.guess, tolerance, emphasis
+                ),
+                self._output_stage(outputs.correction_gradient, gradient),
+                self.plan.backward,
             ]
         )
+
+    def _first_guess(self, narrow: Array, middle: Array, wide: Array) -> list[Launch]:
+        """Write the colours of the three windows."""
+        each, size, moments = self.kernels.each, self._plane_size, self._planes(guess.MOMENTS)
+        launches = [
+            each(
+                guess.gather_moments,
+                self.pixels,
+                moments,
+                self.sites,
+                self.readings,
+                self.height,
+                self.width,
+                size,
+            )
+        ]
+        # Each window's moments are a blur of the narrower one's.
+        windows = [moments]
+        for spacing in guess.SPACINGS:
+            windows.append(self._planes(guess.MOMENTS))
+            launches.append(self._blur(windows[-1], windows[-2], spacing))
+        # Each window's prior is the wider one's colour, and the widest one's is grey.
+        colours = [narrow, middle, wide, self._planes(3)]
+        for level in (2, 1, 0):
+            red, green, blue = colours[level].reshape(3, size)
+            window, prior = windows[level + 1], colours[level + 1]
+            penalty = guess.REGULARISATIONS[level]
+            launches += [
+                each(guess.fit_window, size, red, green, blue, window, prior, size, penalty)
+            ]
+        return launches
+
+    def _inputs(self, energy: Array, narrow: Array, middle: Array, wide: Array) -> list[Launch]:
+        """Write the network's inputs, `self.guess`, and the local mean `energy` of the detail."""
+        pixel_energy, residuals = self._planes(1), self._planes(1)
+        return [
+            self.kernels.each(
+                inputs.pixel_features,
+                self.pixels,
+                self.guess,
+                self.plan.input,
+                pixel_energy,
+                residuals,
+                self.sites,
+                self.correlations,
+                narrow,
+                middle,
+                wide,
+                self.readings,
+                self.height,
+                self.width,
+                self._plane_size,
+            ),
+            self._blur(energy, pixel_energy),
+            self.kernels.each(
+                inputs.neighbour_features,
+                self.pixels,
+                self.guess,
+                self.plan.input,
+                energy,
+                residuals,
+                self.height,
+                self.width,
+            ),
+        ]
+
+    def _output_stage(self, body: Callable[..., None], out: Array) -> Launch:
+        """`outputs.apply_correction` and its adjoint take the same arguments."""
+        return self.kernels.each(
+            body,
+            self.pixels,
+            out,
+            self.plan.output,
+            self.guess,
+            self.sites,
+            self.correlations,
+            self.readings,
+            self.height * self.width,
+        )
+
+    def _protect_shadows(self, energy: Array) -> list[Launch]:
+        near, far = self._planes(1), self._planes(1)
+        return [
+            self._blur(near, energy, 2, "constant"),
+            self._blur(far, near, 4, "constant"),
+            self._blur(far, far, 8, "constant"),
+            self.kernels.each(
+                shadows.protect_shadow,
+                self.pixels,
+                self.rgb,
+                self.guess,
+                near,
+                far,
+                self.sites,
+                self.readings,
+                self.height,
+                self.width,
+            ),
+        ]
+
+    def _planes(self, count: int) -> Array:
+        return self.kernels.xp.zeros((count * self._rows, self.width + guess.GUARD), np.float32)
+
+    def _blur(self, out: Array, planes: Array, spacing: int = 1, edges: Edges = None) -> Launch:
+        scratch, taps = self._blur_scratch[: len(planes)], (guess.TAPS, guess.TAPS)
+        return bind_separable(self.kernels, out, scratch, planes, taps, edges, spacing=spacing)

@@ -1,4 +1,4 @@
-"""One step of training on synthetic patches, which the fit and a full training run share."""
+"""One step of training on synthetic patches, for the fit and for a full training run."""
 
 from typing import Any
 
@@ -10,20 +10,30 @@ from lpdip.nn import Network
 from lpdip.operators import Identity
 from lpdip.synthesis import patches, sensing
 from lpdip.synthesis.atlas import Atlas
+from lpdip.synthesis.recipes import ANCHORED, RECIPE_SIZE
 from lpdip_kernels import Array, Chain, Launch
 from lpdip_kernels.jit import formula
 
-TRUTH, EMPHASIS = float32(0.25), float32(2)  # a taught patch's share of truth, and its weight
+ANCHORED_TRUTH = float32(0.25)  # An anchored patch's target has this fraction of the truth.
 
 
 class TrainingStep:
     """Renders a batch of patches, reads and restores them, and leaves the network's gradients.
 
-    With `grains`, the textures of shared noise, the patches may be plain images too.
-
-    A `teacher` is a network, and how many of the first patches are trained mostly towards its
-    results. That keeps its skill while other jobs are learned: towards the truth alone, the noise
-    in the gradients of small batches would undo what a long run has settled.
+    Parameters
+    ----------
+    network : Network
+    photographs, arrays : Atlas
+        The scenes, and the filter arrays as tiles of `lpdip.sensor.sites` records.
+    batch, side : int
+        The number of patches, and their side.
+    seed : int
+    grains : Atlas, optional
+        Textures of correlated noise. With them, the patches may be plain images too.
+    anchor : (Network, int), optional
+        The network that training started from, and how many of the first patches are mosaics.
+        Those whose recipes are "anchored" are trained mostly towards that network's results. With
+        the truth alone, the noisy gradients of small batches would undo what a long run settled.
 
     Attributes
     ----------
@@ -40,40 +50,37 @@ class TrainingStep:
         side: int,
         seed: int,
         grains: Atlas | None = None,
-        teacher: tuple[Network, int] | None = None,
+        anchor: tuple[Network, int] | None = None,
     ) -> None:
         self.kernels = kernels = network.kernels
         readings = 1 if grains is None else 3
         grains = grains or Atlas(kernels, [np.zeros((1, 1, 3))], np.float32)
         self.restoring = restoring = Pass(network, (batch, side, side), True, readings)
-        self.recipes = recipes = kernels.xp.zeros((batch, patches.RECIPE_SIZE), "float32")
+        self.recipes = recipes = kernels.xp.zeros((batch, RECIPE_SIZE), "float32")
         self.truth = truth = kernels.xp.zeros((batch, side, side, 3), "float32")
-        tolerance = kernels.xp.zeros((batch, side, side), "float32")
-        scene = truth, recipes, photographs.pixels, photographs.extents
-        sensor = restoring.sites, tolerance, truth, recipes, arrays.pixels, arrays.extents
-        noise = grains.pixels, grains.extents, readings, side, seed
+        tolerance, emphasis = kernels.xp.zeros((2, batch, side, side), "float32")
         self.launch = Chain(
             [
-                kernels.each(patches.render, restoring.pixels, *scene, side),
-                kernels.each(sensing.sense, restoring.pixels, *sensor, *noise),
+                patches.bind_render(kernels, truth, emphasis, recipes, photographs, seed),
+                sensing.bind_sense(
+                    kernels, restoring.sites, tolerance, truth, recipes, arrays, grains, seed
+                ),
                 kernels.each(sensing.tell_correlations, batch, restoring.correlations, recipes),
                 restoring.forward,
-                restoring.backward(truth, tolerance, teacher and self._teaching(*teacher)),
+                *(self._anchoring(*anchor) if anchor else []),
+                restoring.backward(truth, tolerance, emphasis),
             ]
         )
 
-    def _teaching(self, teacher: Network, count: int) -> Launch:
-        kernels, student = self.kernels, self.restoring
-        side = student.rgb.shape[1]
-        taught = Pass(teacher, (count, side, side), False, student.readings)
-        results = self.truth, taught.rgb, student.rgb
-        return Chain(
-            [
-                Identity().bind_forward(kernels, taught.sites, student.sites),
-                taught.forward,
-                kernels.each(_aim, taught.rgb.size, *results),
-            ]
-        )
+    def _anchoring(self, start: Network, mosaics: int) -> list[Launch]:
+        kernels, trained = self.kernels, self.restoring
+        anchor = Pass(start, (mosaics, trained.height, trained.width), False, trained.readings)
+        size = anchor.rgb[0].size
+        return [
+            Identity().bind_forward(kernels, anchor.sites, trained.sites),
+            anchor.forward,
+            kernels.each(_blend, mosaics * size, self.truth, anchor.rgb, self.recipes, size),
+        ]
 
     def upload(self, recipes: np.ndarray) -> Array:
         """Whole batches of `RECIPE` records on the device, each ready to copy into `recipes`."""
@@ -81,6 +88,6 @@ class TrainingStep:
 
 
 @formula
-def _aim(i: int, truth: Any, teachers: Any, students: Any) -> None:
-    target = teachers[i] + TRUTH * (truth[i] - teachers[i])
-    truth[i] = students[i] + EMPHASIS * (target - students[i])
+def _blend(i: int, truth: Any, anchor: Any, recipes: Any, patch_size: int) -> None:
+    if recipes[RECIPE_SIZE * (i // patch_size) + ANCHORED]:
+        truth[i] = anchor[i] + ANCHORED_TRUTH * (truth[i] - anchor[i])
