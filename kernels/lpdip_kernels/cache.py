@@ -17,6 +17,11 @@ def folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "lpdip")
 
 
+def key_of(name: str, digest: str | None) -> str:
+    """A key is a file's name, in which Windows forbids the brackets of "<lambda>"."""
+    return f"{name.strip('<>')}-{digest}"
+
+
 def load(key: str) -> bytes | None:
     """What was saved under `key`, unless it is absent or damaged."""
     try:

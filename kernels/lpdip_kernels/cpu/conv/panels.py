@@ -25,7 +25,7 @@ class Panels(NamedTuple):
     slot: int  # floats from one matrix to the next
 
 
-class Weights(NamedTuple):
+class WeightView(NamedTuple):
     """A view of (size, size, rows, columns) weights, with its strides in floats."""
 
     values: Any
@@ -34,12 +34,12 @@ class Weights(NamedTuple):
     column_step: int
 
 
-def weights(view: np.ndarray) -> Weights:
-    return Weights(Pointer(view), *(stride // view.itemsize for stride in view.strides[1:]))
+def weights(view: np.ndarray) -> WeightView:
+    return WeightView(Pointer(view), *(stride // view.itemsize for stride in view.strides[1:]))
 
 
 @native
-def pack(part: int, parts: int, panels: Panels, view: Weights) -> None:
+def pack(part: int, parts: int, panels: Panels, view: WeightView) -> None:
     """Copy this part's rows of the weights into panels, for Winograd as G g Gᵀ."""
     values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels
     first, last = depth * part // parts, depth * (part + 1) // parts
@@ -71,7 +71,9 @@ def pack(part: int, parts: int, panels: Panels, view: Weights) -> None:
 
 
 @native
-def unpack(part: int, parts: int, view: Weights, panels: Panels, copies: int, stride: int) -> None:
+def unpack(
+    part: int, parts: int, view: WeightView, panels: Panels, copies: int, stride: int
+) -> None:
     """The adjoint of `pack`, of the sum of `copies` of the panels, `stride` floats apart."""
     weights, tap_step, row_step, _ = view
     values, size, points, matrix, depth, columns, padded_depth, padded_columns, slot = panels

@@ -78,7 +78,7 @@ class KernelCache(NullCache):
         arguments = list(map(_described, normalize_signature(signature)[0]))
         processor = codegen.magic_tuple()  # the system, the CPU's name and its features
         digest = fingerprint(self._origin, arguments, processor)
-        return digest and f"{self._function.__name__}-{digest}"
+        return digest and cache.key_of(self._function.__name__, digest)
 
 
 def _described(kind: Any) -> Any:

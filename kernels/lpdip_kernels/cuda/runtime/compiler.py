@@ -37,7 +37,7 @@ def cached_binary(program: Program, architecture: int) -> tuple[bytes, str]:
     else:
         name, entry = program.body.__name__, NUMBA_ENTRY
         digest = fingerprint(program.body, program.kinds, architecture, _toolchain())
-    key = f"{name}-{digest}"
+    key = cache.key_of(name, digest)
     if not digest or (cubin := cache.load(key)) is None:
         cubin = compile_program(program, architecture).cubin
         if digest:
