@@ -78,6 +78,8 @@ def suffix_for(source: Path) -> str:
     suffix = suffix_of(source).removesuffix(".fz")
     if FORMATS.get(suffix, JPEG) is not JPEG:
         return suffix
+    if suffix in READABLE and READABLE[suffix].module == "microscopes":
+        return ".ome.tif"
     return ".tif" if READABLE.get(suffix) is TIFF or suffix in CAMERA_SUFFIXES else ".png"
 
 

@@ -16,6 +16,11 @@ EXTRAS = {
     "astropy": "fits",
     "matplotlib": "plot",
     "distributed": "cluster",
+    "pylibCZIrw": "czi",
+    "nd2": "nd2",
+    "liffile": "lif",
+    "pillow_heif": "heic",
+    "zarr": "zarr",
 }
 
 

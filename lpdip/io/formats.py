@@ -57,6 +57,8 @@ FORMATS = {
 READABLE = FORMATS | {
     **dict.fromkeys((".fits.fz", ".fit.fz", ".fts.fz"), FITS),
     **dict.fromkeys((".lsm", ".stk"), TIFF),
+    **{f".{name.lower()}": Format(name, "microscopes") for name in ("CZI", "ND2", "LIF")},
+    **dict.fromkeys((".heic", ".heif", ".hif"), Format("HEIC", "photo")),
     **dict.fromkeys((".jfif", ".mpo"), JPEG),
     **{".apng": PNG, ".pbm": PNM, ".gif": Format("GIF", "photo"), ".bmp": Format("BMP", "photo")},
 }

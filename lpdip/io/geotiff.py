@@ -88,7 +88,9 @@ def with_gaps(picture: Picture, missing: np.ndarray, as_nan: bool) -> Picture:
     value = np.nan if as_nan else float(geo.get(NO_DATA, "nan").replace(",", "."))
     if pixels.dtype.kind in "iu":
         limits = np.iinfo(pixels.dtype)
-        value = int(np.clip(np.nan_to_num(value, nan=limits.min), limits.min, limits.max))
+        if np.isnan(value):  # any will do, so valid zeros, as among photon counts, are spared
+            value = limits.max if np.any((pixels == limits.min) & ~missing) else limits.min
+        value = int(np.clip(value, limits.min, limits.max))
         pixels = np.where(pixels == value, value + (1 if value < limits.max else -1), pixels)
         geo = geo | {NO_DATA: str(value)}
     pixels = np.where(missing, pixels.dtype.type(value), pixels)

@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip import checks
 from lpdip.io import depth, geotiff, profiles
-from lpdip.io.files import FilePath, reading
+from lpdip.io.files import FilePath, Refused, reading
 from lpdip.io.formats import FITS, Format, check_pictures, format_to_read, format_to_write
 from lpdip.io.picture import Metadata, Picture, contiguous
 from lpdip_kernels.files import writing
 
 
 def read_pictures(path: FilePath) -> list[Picture]:
-    """Every picture in a file. There are several only if a TIFF holds images that are unlike.
+    """Every picture in a file. There are several if it holds scenes, or images that are unlike.
 
     Examples
     --------
@@ -30,7 +30,8 @@ def read_pictures(path: FilePath) -> list[Picture]:
     found = format_to_read(path)
     with reading(path, found.name):
         held = found.codec.read(path)
-    pictures = held if isinstance(held, list) else [held]
+        if not (pictures := held if isinstance(held, list) else [held]):
+            raise Refused("holds no image")
     return [picture.but(pixels=contiguous(picture.pixels)) for picture in pictures]
 
 
@@ -115,8 +116,9 @@ def imread(path: FilePath) -> np.ndarray:
     Parameters
     ----------
     path : str or path
-        A PNG, TIFF, JPEG, WebP, GIF, BMP, PGM, PPM, NPY or FITS file. A palette is expanded to
-        its colours. The frames of an animation, like the pages of a TIFF, are a first axis.
+        A PNG, TIFF, JPEG, WebP, GIF, BMP, PGM, PPM, NPY, FITS, HEIC, CZI, ND2 or LIF file, or an
+        OME-Zarr image. A palette is expanded to its colours.
+        The frames of an animation, like the pages of a TIFF, are a first axis.
 
     Raises
     ------

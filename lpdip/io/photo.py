@@ -1,4 +1,4 @@
-"""PNG, JPEG, WebP, GIF and BMP, through imageio, which goes by contents and not by names."""
+"""PNG, JPEG, WebP, GIF and BMP through imageio, and HEIC through libheif, by their contents."""
 
 import io
 import struct
@@ -13,13 +13,15 @@ import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
 from lpdip.io import exif, jpeg, png, profiles
-from lpdip.io.files import Refused, suffix_of
+from lpdip.io.files import Refused, require, suffix_of
 from lpdip.io.limits import check_claim
 from lpdip.io.picture import Metadata, Picture, Resolution
 from lpdip.io.stacks import Stack
 
 # The first bytes of PNG, JPEG, WebP, GIF and BMP. Pillow opens many more, and not all exactly.
 SIGNATURES = (png.SIGNATURE, jpeg.SIGNATURE, b"RIFF", b"GIF8", b"BM")
+HEIF_SIGNATURE = b"ftyp"  # after four bytes of length
+UNSPECIFIED = 2  # among the code points for colour of ITU-T H.273
 # PNG and WebP are written without loss. The usual effort takes six times as long, to save 4%.
 OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"compress_level": 1, "compress_type": zlib.Z_RLE},
@@ -31,6 +33,9 @@ _PIXEL_LIMIT = threading.Lock()
 
 
 def read(path: Path) -> Picture:
+    with open(path, "rb") as stream:
+        if stream.read(8)[4:] == HEIF_SIGNATURE:
+            return _heif(path)
     with open(path, "rb") as stream, _opened(stream) as file:
         first, frames = file.properties(index=0), file.properties(index=...).n_images
         check_claim((frames, *first.shape[:2]) if frames > 1 else first.shape[:2], 8)
@@ -62,6 +67,23 @@ def read(path: Path) -> Picture:
     picture = Picture.of(pixels, metadata.but(stack=stack, colour=metadata.colour | chunks))
     white = exif.recorded_white(tags.get(exif.TAG.Software), tags.get(exif.TAG.WhiteLevel))
     return picture.but(white=min(white or np.inf, picture.white or 1))
+
+
+def _heif(path: Path) -> Picture:
+    """The primary image. libheif turns it upright, whatever its EXIF says."""
+    file = require("pillow_heif", "a HEIC file").open_heif(path, convert_hdr_to_8bit=False)
+    if len(file) > 1:
+        warnings.warn(f"{path} holds {len(file)} images; only the main one is read", stacklevel=2)
+    check_claim(file.size[::-1], 8)
+    metadata = _metadata(file.info, _tags(path, dict(file.info))).but(orientation=1)
+    codes = file.info.get("nclx_profile", {})
+    space = (
+        codes.get("color_primaries", UNSPECIFIED),
+        codes.get("transfer_characteristics", UNSPECIFIED),
+    )
+    if UNSPECIFIED not in space:  # the same code points as PNG's, for RGB over its full range
+        metadata = metadata.but(colour=metadata.colour | {"cICP": bytes([*space, 0, 1])})
+    return Picture.of(np.array(file), metadata).but(premultiplied=file.premultiplied_alpha)
 
 
 def _opened(stream: BinaryIO) -> Any:
