@@ -45,9 +45,7 @@ def real_array(values: Any, name: str) -> Array:
         raise TypeError(f"{name} must be an array, not a file name; see lpdip.io")
     else:
         try:
-            # netCDF's variables and astropy's CCDData turn into masked arrays.
-            values = values if isinstance(values, list | tuple) else np.asanyarray(values)
-            array = np.asarray(values)
+            array = np.asanyarray(values)  # netCDF's variables and CCDData become masked arrays
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array") from error
     if array.dtype.kind not in "buif":
@@ -55,11 +53,11 @@ def real_array(values: Any, name: str) -> Array:
         raise TypeError(f"{name} must be an array of real numbers, not {found}")
     if array.size == 0:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
-    if np.ma.is_masked(values):
-        return np.where(values.mask, np.float32("nan"), array)
-    if _lists_masks(values):  # `asarray` has dropped them
+    if np.ma.is_masked(array):
+        return np.where(array.mask, np.float32("nan"), np.asarray(array))
+    if _lists_masks(values):  # NumPy has dropped them
         return np.stack([real_array(each, name) for each in values])
-    return array
+    return array if is_device_array(array) else np.asarray(array)
 
 
 def _lists_masks(values: Any) -> bool:
