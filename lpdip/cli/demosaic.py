@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from lpdip.cli import batch, console
-from lpdip.cli.options import DEPTHS, ArrayChoice, Settings, StatedNoise, check_units, method_of
+from lpdip.cli.errors import error_target, write_developed_errors
+from lpdip.cli.options import (
+    DEPTHS,
+    ArrayChoice,
+    Settings,
+    StatedNoise,
+    check_units,
+    method_of,
+    notes_of,
+)
 from lpdip.cli.pictures import on_step
 from lpdip.cli.values import DUMP_TYPES
 from lpdip.io import MosaicFile, read_camera, read_mosaic
@@ -85,6 +94,7 @@ class Demosaic:
     crop: Crop | None
     linear: bool
     dtype: str | None
+    error: Path | None = None
 
     def suffix_for(self, source: Path) -> str:
         suffix = suffix_of(source).removesuffix(".fz")
@@ -114,26 +124,31 @@ class Demosaic:
         noise, remark = self.noise.completed(
             file.cfa or file.bands, file.estimate_noise, file.noise
         )
-        if file.camera and not (self.settings.keep_defects or np.any(noise.variance(file.white))):
+        is_kept = self.settings.keep_defects or not self.settings.correct
+        if file.camera and not (is_kept or np.any(noise.variance(file.white))):
             file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
         file = self._part(replace(file, noise=noise))
         options: dict[str, Any] = dict(
-            vars(self.settings), sigma=file.noise, callback=on_step(report)
+            vars(self.settings), sigma=file.noise, callback=on_step(report), full_output=True
         )
         if own is not None:
-            rgb = own(file)
+            rgb, info = own(file), None
         elif file.is_mosaic:
-            rgb = file.restore(demosaic, **options)
+            rgb, info = file.restore(demosaic, **options)
         else:
-            rgb = denoise(
+            rgb, info = denoise(
                 np.atleast_3d(file.raw), channel_axis=2, balance=file.multipliers, **options
             )
             rgb = rgb.reshape(file.raw.shape)
         file = replace(file, metadata=file.metadata.but(software=software()))
+        if info and self.error:
+            error = info.error.reshape(rgb.shape)
+            write_developed_errors(self.error, file, rgb, error, target, self.linear)
+        remarks = [remark, *(notes_of(info, self.settings) if info else ())]
         file.write(target, rgb, self.linear, self.dtype, overwrite_rgb=True)
         if file.camera and file.camera.is_float and suffix_of(target) == ".dng" and not self.dtype:
-            remark += "; " * bool(remark) + "in floats: RawTherapee 5.9 needs --depth 16"
-        return remark
+            remarks.append("in floats: RawTherapee 5.9 needs --depth 16")
+        return "; ".join(filter(None, remarks))
 
     def _part(self, file: MosaicFile) -> MosaicFile:
         return file.cropped(self.crop) if self.crop else file
@@ -147,5 +162,6 @@ def run(options: Namespace) -> int:
         options.crop and Crop(*options.crop),
         options.linear,
         DEPTHS[options.depth],
+        error_target(options, method_of(options)),
     )
     return batch.run(job, options, DUMP_SUFFIXES if options.size else MOSAIC_SUFFIXES)

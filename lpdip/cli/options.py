@@ -13,6 +13,8 @@ from lpdip.io.files import reading, suffix_of
 from lpdip.io.formats import READABLE
 from lpdip.methods import DEFAULT_METHOD, as_method
 from lpdip.methods.protocol import Method
+from lpdip.pipeline.errors import why_no_error
+from lpdip.pipeline.info import Info
 from lpdip.sensor import CFA, Noise, as_noise
 
 RANDOM_RATIOS = {"random1": (1, 1, 1), "random2": (1, 2, 1)}
@@ -102,9 +104,13 @@ class StatedNoise:
         if given and self.sigma is not None and (self.gain is not None or not np.any(self.sigma)):
             return dataclasses.replace(known or given, sigma=given.sigma, gain=given.gain), ""
         noise = estimate(sigma=given.sigma if given and self.gain is None else None, gain=self.gain)
+        return noise, self.remark(noise, "measured")
+
+    def remark(self, noise: Noise, verb: str) -> str:
+        """What was not stated of `noise`."""
         unstated = [name for name in ("sigma", "gain") if getattr(self, name) is None]
         unstated += ["offset"] * bool(np.any(noise.offset))
-        return noise, "measured " + ", ".join(f"{n} {_brief(getattr(noise, n))}" for n in unstated)
+        return f"{verb} " + ", ".join(f"{n} {_brief(getattr(noise, n))}" for n in unstated)
 
 
 def _brief(levels: float | np.ndarray) -> str:
@@ -123,6 +129,7 @@ class Settings:
     rng: int
     device: str
     tile: int | None
+    correct: bool = True
 
     @classmethod
     def of(cls, method: Method, options: Namespace) -> "Settings":
@@ -133,7 +140,13 @@ class Settings:
             options.seed,
             options.device,
             options.tile,
+            not options.no_corrections,
         )
+
+
+def notes_of(info: Info, settings: Settings) -> list[str]:
+    """A job's notes, but for that on standard errors, which nobody asked for."""
+    return [note.removesuffix(".") for note in info.notes if note != why_no_error(settings.method)]
 
 
 def check_units(option: str, value: float | list[float] | None, white: float | None) -> None:

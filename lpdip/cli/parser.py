@@ -134,17 +134,21 @@ def _restoring(command: Parser, group: Any) -> None:
         type=values.strength,
         default=1.0,
         metavar="S[,S]",
-        help="the share of the noise to remove, or of its luminance and chrominance (default: 1)",
+        help="the share of the noise to remove, or of its luminance and chrominance (default: 1); "
+        "above 1, the noise is taken to be so many times as strong",
     )
     add("--keep-hot-pixels", action="store_true", help="do not fill in hot, cold or dead readings")
+    add("--no-corrections", action="store_true", help="correct no defects, bands or fluxes")
+    add("--error", type=Path, metavar="FILE", help="write the standard error of each value too")
     add("--tile", type=values.whole(8), metavar="N", help="the longest side of a tile")
     _running(command, cluster="files")
 
 
 def _denoise(command: Parser) -> None:
     _files(command)
+    command.add_argument("--time", action="store_true", help="use neighbouring time points too")
     group = _variation(command)
-    group.description = "without --method, each of these but --channel-axis means tvp"
+    group.description = "without --method, each of these but --channel-axis calls denoise_tvp"
     group.add_argument(
         "--alpha",
         type=values.amount,

@@ -89,18 +89,18 @@ def size(text: str) -> tuple[int, int]:
     return int(found[2]), int(found[1])
 
 
-def share(text: str) -> float:
-    """From 0 to 1, or a percentage such as 70%."""
+def factor(text: str) -> float:
+    """From 0 to 10, or a percentage such as 70%."""
     value = number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    if not 0 <= value <= 1:
-        raise ArgumentTypeError(f"must be from 0 to 1, not {text}")
+    if not 0 <= value <= 10:
+        raise ArgumentTypeError(f"must be from 0 to 1, or up to 10 to smooth more, not {text}")
     return value
 
 
 def strength(text: str) -> float | list[float]:
-    if re.fullmatch(r"0,[1-9]\d*", text.strip()) and text.strip() != "0,1":
-        raise ArgumentTypeError(f"must be from 0 to 1, not {text} (decimals take a point)")
-    return several(share, 1, 2)(text)
+    if re.fullmatch(r"\d,(?![01]$)\d+", text.strip()):
+        raise ArgumentTypeError(f"{text} is ambiguous: decimals take a point, as in 1.5 or 1,2.0")
+    return several(factor, 1, 2)(text)
 
 
 def rectangle(text: str) -> list[int]:

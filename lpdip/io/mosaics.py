@@ -107,7 +107,7 @@ class MosaicFile:
             noise=self.noise and self.noise.crop(self.raw.shape, rows, columns),
         )
 
-    def restore(self, demosaic: Callable[..., np.ndarray], **options: Any) -> np.ndarray:
+    def restore(self, demosaic: Callable[..., Any], **options: Any) -> Any:
         """`demosaic(self.raw, self.cfa, **options)`, told of the file's noise and white balance.
 
         Those go as `sigma=` and `balance=`, to a function that takes them, and options win over
@@ -175,19 +175,18 @@ class MosaicFile:
             linear_dng.write(path, rgb, camera, metadata, overwrite_rgb)
             return
         found = formats.format_to_write(path)
-        if camera is None:
-            picture = self._in_own_units(rgb, overwrite_rgb)
-        elif found is formats.FITS:
-            picture = fits.of_camera(self._developed(camera, rgb, True, overwrite_rgb))
-        else:
-            picture = self._developed(camera, rgb, linear, overwrite_rgb)
-            if found.name == "TIFF" and not linear:
-                dtype = dtype or np.uint16
+        picture = self.picture(rgb, linear or found is formats.FITS, overwrite_rgb)
+        if camera and found is formats.FITS:
+            picture = fits.of_camera(picture)
+        elif camera and found.name == "TIFF" and not linear:
+            dtype = dtype or np.uint16
         images.write_picture(path, picture, dtype)
 
-    def _developed(
-        self, camera: colour.Camera, rgb: np.ndarray, linear: bool, overwrite: bool
-    ) -> Picture:
+    def picture(self, rgb: np.ndarray, linear: bool = False, overwrite: bool = False) -> Picture:
+        """What `write` writes of `rgb`: a camera's developed colours, or else the file's units."""
+        rgb, camera = np.atleast_3d(rgb), self.camera
+        if camera is None:
+            return self._in_own_units(rgb, overwrite)
         if "OpcodeList3" in camera.dng_tags:
             message = "the file's lens correction is not applied: a DNG output would carry it"
             warnings.warn(message, stacklevel=3)

@@ -167,7 +167,10 @@ def test_an_array_is_read_from_responses_or_a_picture(tmp_path, photo):
 
 
 @pytest.mark.parametrize("channels", [[1], [1, 3], [0, 1, 2, 3]])
-@pytest.mark.parametrize(("option", "remark"), [("", "measured sigma"), ("--method tvp", "alpha")])
+@pytest.mark.parametrize(
+    ("option", "remark"),
+    [("", "measured sigma"), ("--method tvp", "measured sigma"), ("-p 2", "alpha")],
+)
 def test_denoise_needs_no_options_and_leaves_alpha_alone(lpdip, photo, channels, option, remark):
     alpha = np.random.default_rng(1).integers(256, size=(40, 48, 1))
     image = np.dstack([noisy(photo), alpha])[..., channels].astype(np.uint8)
@@ -284,7 +287,7 @@ def test_the_demos_baseline_is_bilinear():
         ("demosaic night/a.tif -o out.png --cfa RGGB --gain 1e60", "at most"),
         ("denoise photo.png -o out.png -p 0.5", "from 1"),
         ("denoise photo.png -o out.png --channel-axis last", "--channel-axis"),
-        ("denoise inf.npy -o out.npy --method tvp", "inf at (0, 1)"),
+        ("denoise inf.npy -o out.npy -p 2", "inf at (0, 1)"),
         ("learn photo.png night/a.tif", "shape"),
         ("mosaic night/a.tif -o out.npy --cfa RGGB", "not one colour image"),
         ("mosaic photo.png -o photo.png --cfa RGGB -f", "is an input"),
