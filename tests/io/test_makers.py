@@ -91,7 +91,7 @@ def test_an_nd2s_positions_stay_apart_and_an_unknown_depth_is_not_invented(tmp_p
         __init__ = __exit__ = __del__ = lambda *arguments: None
         __enter__, asarray = (lambda self: self), (lambda self: COUNTS)
         shape, dtype, is_rgb = COUNTS.shape, COUNTS.dtype, False
-        sizes = dict(zip("TPYX", COUNTS.shape, strict=True))
+        sizes = property(lambda self: dict(zip("TPYX", COUNTS.shape, strict=True)))
         metadata = SimpleNamespace(channels=[channel])
         experiment = (nd2.structures.TimeLoop(2, 0, times),)
 
