@@ -1,19 +1,36 @@
-"""The standard error of a result, from how it responds to fresh noise."""
+"""The standard error of each value of a result, measured by restoring it four more times.
+
+An error has two parts, and each is measured twice and averaged over a few pixels.
+
+- *Noise* that the method let through: how far the result moves when the readings get a little more.
+- *Detail* that the method lost. The result, moved by a pixel, stands in for the scene.
+  It is read afresh and restored, and what goes missing then is like what went missing before.
+
+References
+----------
+Ramani, Blu and Unser, "Monte-Carlo SURE", 2008.
+Tachella and Pereyra, "Equivariant bootstrapping for uncertainty quantification in imaging inverse
+problems", 2024.
+"""
 
 import dataclasses
 from collections.abc import Callable
 
 import numpy as np
 
+from lpdip.methods.probes import unit_noise
 from lpdip.methods.protocol import Method, Tile
 from lpdip.sensor import Noise
 from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array
 
-PROBES = 3
-STEP = 0.3
-WINDOW = 1.5
-FLOOR = 0.05
+# The constants were chosen for 95% coverage on the training photographs.
+PROBE = 0.3  # The added noise, in the readings' standard deviations.
+WINDOW = 2.0  # The pixels over which squared errors are averaged.
+OVERLAP = 0.75  # The two parts count some errors twice, so their sum is multiplied by this.
+UNSEEN = 0.05  # The share of the mean squared error that may lie anywhere.
+SHARPENING = 1.0  # Times the finest detail, which an operator that mixes pixels has weakened.
+LEAST_COVER = 0.01  # Of `WINDOW`, by readings. With less, a value is a mere guess.
 
 
 def why_no_error(method: Method) -> str | None:
@@ -21,19 +38,39 @@ def why_no_error(method: Method) -> str | None:
     if getattr(method, "gives_errors", False):
         return None
     return (
-        f"{type(method).__name__} gives no standard error: most of its error comes from where its "
+        f"{type(method).__name__} gives no standard error: much of its error comes from where its "
         "fit starts and stops, which probing it with noise would not show."
     )
 
 
 def standard_error(restore: Callable[[Tile], Array], tile: Tile, noise: Noise, seed: int) -> Array:
-    kernels, rng, first = tile.kernels, np.random.default_rng(seed), tile.operator.axes - 2
+    """Of `restore(tile)`, in working units. `noise` gives the spectrum of the tile's noise."""
+    kernels, rng, xp = tile.kernels, np.random.default_rng(seed), tile.kernels.xp
     image = restore(tile)
-    deviation = kernels.xp.sqrt(tile.variance(tile.predicted(image))) * tile.present
-    variance = kernels.xp.zeros(image.shape, np.float32)
-    for _ in range(PROBES):
-        probe = kernels.asarray(rng.standard_normal(deviation.shape, np.float32))
-        moved = dataclasses.replace(tile, readings=tile.readings + STEP * deviation * probe)
-        variance += ((restore(moved) - image) / STEP) ** 2 / PROBES
-    variance = smoothed(kernels, variance, gaussian(WINDOW), "symmetric", first)
-    return kernels.xp.sqrt(variance + FLOOR * variance.mean())
+    deviation = xp.sqrt(tile.variance(tile.predicted(image))) * tile.present
+
+    def blurred(values: Array, window: float) -> Array:
+        return smoothed(kernels, values, gaussian(window), "symmetric", tile.operator.axes - 2)
+
+    def restored_with(readings: Array, amount: float) -> Array:
+        fresh = deviation * kernels.asarray(unit_noise(noise, deviation.shape, rng))
+        return restore(dataclasses.replace(tile, readings=readings + amount * fresh))
+
+    scene = image if tile.operator.pointwise else image + SHARPENING * (image - blurred(image, 1))
+    variance = xp.zeros(image.shape, np.float32)
+    for axis in (-3, -2):
+        variance += ((restored_with(tile.readings, PROBE) - image) / PROBE) ** 2
+        moved = _shifted(scene, axis, 1, tile)
+        variance += _shifted(restored_with(tile.predicted(moved), 1) - moved, axis, -1, tile) ** 2
+    variance = blurred(variance, WINDOW) * (OVERLAP / 2)
+    variance += UNSEEN * variance.mean()
+    if tile.operator.pointwise:
+        is_guess = blurred(tile.present, WINDOW).reshape(*tile.shape, -1) < LEAST_COVER
+        variance += is_guess * image.reshape(-1, image.shape[-1]).var(axis=0)
+    return xp.sqrt(variance)
+
+
+def _shifted(image: Array, axis: int, pixels: int, tile: Tile) -> Array:
+    """Moved along an axis, with its edge repeated."""
+    length = image.shape[axis]
+    return image.take(tile.kernels.asarray((np.arange(length) - pixels).clip(0, length - 1)), axis)

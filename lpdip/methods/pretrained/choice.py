@@ -21,7 +21,9 @@ from lpdip.methods.pretrained.plain import ByPlanes, Denoiser, Way, apart, at_on
 from lpdip.methods.pretrained.planes import Basis
 from lpdip.methods.pretrained.splitting import Inpainting, Splitting
 from lpdip.methods.pretrained.volumes import VolumeDenoiser, ways_of_a_volume
+from lpdip.methods.probes import unit_noise
 from lpdip.methods.protocol import Observation, Restorer, Tile
+from lpdip.sensor import Noise
 from lpdip.sensor.opponent import opponent_basis
 from lpdip_kernels import Kernels
 
@@ -46,7 +48,9 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
     is_uneven = _is_uneven(samples)
     ways = _ways_of_a_plane(samples, is_uneven)
     choices = ways if axes == 2 else ways_of_a_volume(ways[0], observation.shape[0])
-    weights = {ways[0]: 1.0} if len(choices) == 1 else _least_risk(choices, runner, _trial(samples))
+    weights = {ways[0]: 1.0}
+    if len(choices) > 1:
+        weights = _least_risk(choices, runner, _trial(samples), observation.noise)
     denoiser = Denoiser(runner, weights)
     if _is_scattered(samples) and not is_uneven:
         return Inpainting(denoiser, _contrast(samples))
@@ -130,16 +134,15 @@ def _trial(samples: Sequence[Tile]) -> Tile:
     return without_holes(dataclasses.replace(first, **arrays))
 
 
-def _least_risk(ways: Sequence[Way], runner: Runner, tile: Tile) -> dict[Way, float]:
+def _least_risk(ways: Sequence[Way], runner: Runner, tile: Tile, noise: Noise) -> dict[Way, float]:
     """The weights of the ways' mean that has the least estimated error on `tile`."""
     kernels = tile.kernels
     deviation = kernels.to_host(kernels.xp.sqrt(tile.variance(mean_reading(tile))) * tile.present)
     if not (is_noisy := deviation > 0).reshape(-1, deviation.shape[-1]).any(axis=0).all():
         return {ways[0]: 1}  # It leaves a noiseless channel as it is.
-    signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), deviation.shape)
-    probed = dataclasses.replace(
-        tile, readings=tile.readings + kernels.asarray(PROBE * signs * deviation)
-    )
+    probe = unit_noise(noise, deviation.shape, np.random.default_rng(0))
+    readings = tile.readings + kernels.asarray(PROBE * probe * deviation)
+    probed = dataclasses.replace(tile, readings=readings)
     residuals, divergences = [], []
     for way in ways:
         result, moved = (way(runner, each, View()) for each in (tile, probed))
@@ -148,7 +151,7 @@ def _least_risk(ways: Sequence[Way], runner: Runner, tile: Tile) -> dict[Way, fl
             for each in (result - tile.readings, moved - result)
         )
         residuals.append(residual)
-        divergences.append(np.mean(response * signs[is_noisy]) / PROBE)
+        divergences.append(np.mean(response * probe[is_noisy]) / PROBE)
 
     shares = itertools.combinations_with_replacement(np.eye(len(ways)) / PARTS, PARTS)
     weights = np.sum(list(shares), axis=1)
