@@ -70,8 +70,8 @@ def _czi_scene(file: Any, scene: int | None, tiles: list[Any], calibration: Any)
     check_claim(shape, 8)
     missing, planes = np.ones((*shape, 1), bool), []
     for plane, (x, y, across, down) in tiles:
-        at, (left, top) = (indices[axis].index(plane[axis]) for axis in indices), (x, y) - corner
-        missing[(*at, slice(top, top + down), slice(left, left + across))] = False
+        at, (left, top) = tuple(indices[n].index(plane[n]) for n in indices), (x, y) - corner
+        missing[at][top : top + down, left : left + across] = False
     for at in np.ndindex(shape[:-2]):
         plane = {axis: indices[axis][index] for axis, index in zip(indices, at, strict=True)}
         planes.append(file.read((*corner.tolist(), width, height), plane, scene))

@@ -9,7 +9,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from lpdip_kernels import Array, is_device_array
 
 Index = tuple[int | slice, ...]
 
+BLOCK_VALUES = 2**25  # Read and prepared at once: with its copy and result, under 400 MiB.
+FLOAT32_INTEGERS = 2**24  # Beyond this, float32 no longer holds every whole number.
+
 
 def is_stored(array: Any) -> bool:
     """Whether it is an array that may not fit in memory, and that gives its values when sliced."""
@@ -25,6 +28,14 @@ def is_stored(array: Any) -> bool:
         return isinstance(array, np.memmap)
     has_type = isinstance(getattr(array, "dtype", None), np.dtype)
     return has_type and bool(getattr(array, "shape", ())) and hasattr(array, "__getitem__")
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A result that outlives its job. Its readings are in a store that any worker can open."""
+
+    def is_finished(self, key: Index) -> bool:
+        """Whether an earlier run has assigned to just this key."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +48,14 @@ class Frames:
         Counted from 0. With None, the array has no such axis, and is seen to have one channel.
     channels : slice
         Those that are seen, which may leave out opacity.
+    fill : float or None
+        A value that stands for a missing reading, and is read as NaN.
     """
 
     array: Any
     channel_axis: int | None = None
     channels: slice = field(default_factory=lambda: slice(None))
+    fill: float | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,11 +67,19 @@ class Frames:
         """A part, by the first few axes other than the channels. It is a view, if it can be."""
         key, axis = self._key(index)
         values = checks.real_array(self.array[key], "readings")
+        if _needs_float64(values):
+            values = values.astype(np.float64)
+        if self.fill is not None:
+            values = np.where(values == self.fill, np.float32("nan"), values)
         return values[..., None] if axis is None else np.moveaxis(values, axis, -1)
 
     def write(self, index: Index, values: Array) -> None:
         key, axis = self._key(index)
         self.array[key] = values[..., 0] if axis is None else np.moveaxis(values, -1, axis)
+
+    def is_finished(self, index: Index) -> bool:
+        """Whether a `Resumable` array already holds this part."""
+        return isinstance(self.array, Resumable) and self.array.is_finished(self._key(index)[0])
 
     @contextlib.contextmanager
     def filling(self, index: Index, shape: tuple[int, ...], kept: Index, like: Array) -> Iterator:
@@ -81,6 +103,15 @@ class Frames:
 def empty_result(shape: tuple[int, ...], readings: Array) -> Array:
     """Floats beside `readings`, or an error if they cannot fit."""
     home, dtype = checks.kernels_beside(readings), checks.result_type(readings)
+    dtype = np.dtype(np.float64) if _needs_float64(readings) else dtype
     checks.require_memory(math.prod(shape) * dtype.itemsize, "the result", home)
     with home:
         return home.xp.empty(shape, dtype)
+
+
+def _needs_float64(array: Array) -> bool:
+    if array.dtype.kind not in "iu" or array.dtype.itemsize < 4:
+        return False
+    array = checks.real_array(array, "readings")
+    with checks.kernels_beside(array):
+        return max(-float(array.min()), float(array.max())) > FLOAT32_INTEGERS

@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks
+from lpdip.executors import in_order
 from lpdip.methods import as_method
 from lpdip.methods.protocol import Layout, Method, Observation
 from lpdip.operators import Operator
 from lpdip.operators.adapters import Slicewise
-from lpdip.pipeline import tiling, workers
+from lpdip.pipeline import sampling, tiling, workers
 from lpdip.pipeline.errors import why_no_error
 from lpdip.pipeline.finish import Finish, Strength
-from lpdip.pipeline.frames import Frames, empty_result, is_stored
+from lpdip.pipeline.frames import BLOCK_VALUES, Frames, Index, Resumable, empty_result, is_stored
 from lpdip.pipeline.info import Info
 from lpdip.pipeline.prepare import measured_noise, prepare
 from lpdip.pipeline.progress import Step, Tracker, progress_bar
@@ -30,7 +31,29 @@ from lpdip_kernels import Array, Kernels, open_kernels
 
 Listener = Callable[[Step], object]
 
-BLOCK_VALUES = 2**25  # Read and prepared at once: with its copy and result, under 400 MiB.
+BLOCKS_IN_FLIGHT = 64  # On a cluster. Beyond so many workers, writing their results is the limit.
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """A frame or a part of one, described without its readings."""
+
+    index: tuple[int, ...]  # of the frame, in its stack
+    piece: tiling.Piece
+    is_cut: bool
+    shape: tuple[int, ...]  # of its image, with the margins
+    operator: Operator
+    noise: Noise
+    seed: int | None  # None if it is the job's only block
+
+    @property
+    def place(self) -> Index:
+        return *self.index, *self.piece.written
+
+    def read(self, source: Frames) -> Array:
+        within = self.piece.readings(self.operator.stride) if self.is_cut else ()
+        values = source.read((*self.index, *within))
+        return values[..., 0] if self.operator.colour_axis is None else values
 
 
 @dataclass(frozen=True)
@@ -80,7 +103,14 @@ class Job:
         operator.require_usable()
         again = dataclasses.replace(self, rng=copy.deepcopy(self.rng), of_errors=True)
         operator = self._with_depth(operator, source.shape)
-        noise = measured_noise(_sample(source, operator), operator, sigma)
+        sample = source.read()[None] if operator.reach is None else sampling.planes_of(source)
+        is_image = operator.reach is not None and operator.cfa is None
+        if is_image and (fill := sampling.fill_of(source.array, sample)) is not None:
+            source = dataclasses.replace(source, fill=fill)
+            sample = sampling.planes_of(source)
+        sample = sample[..., 0] if operator.colour_axis is None else sample
+        noise = measured_noise(sample, operator, sigma)
+        del sample
         notes = self._fill(target, source, operator, noise)
         if reason := why_no_error(self.method):
             return Info(self.strength.applied_to(noise), [*notes, reason], lambda: None)
@@ -115,35 +145,85 @@ class Job:
 
     def _fill(self, target: Frames, source: Frames, operator: Operator, noise: Noise) -> list[str]:
         """Restore each block of each frame, and return the notes on them."""
-        home, kernels = checks.kernels_beside(source.array), open_kernels(self.device, source.array)
+        blocks, notes = self._blocks(target, source, operator, noise), []
+        is_spread = self.executor is not None and isinstance(target.array, Resumable)
+        waiting = [block for block in blocks if not target.is_finished(block.place)]
+        with checks.kernels_beside(source.array), self.listeners() as listeners:
+            spans = itertools.pairwise(
+                np.linspace(0, 1, len(blocks) + 1)[-len(waiting) - 1 :].tolist()
+            )
+            trackers = (
+                Tracker(s, listeners, b.piece.region) for s, b in zip(spans, waiting, strict=True)
+            )
+            if not is_spread:
+                for block, tracker in zip(waiting, trackers, strict=True):
+                    raw = block.read(source)
+                    with target.filling(block.place, block.shape, block.piece.kept, raw) as image:
+                        notes += self._restore_block(image, raw, block, source.fill, tracker)
+                return list(dict.fromkeys(notes))
+            alone = dataclasses.replace(self, executor=None, callback=None)
+            results = in_order(self.executor, alone._on_worker, waiting, BLOCKS_IN_FLIGHT, source)
+            with contextlib.closing(results):
+                for (block, wait), tracker in zip(results, trackers, strict=True):
+                    image, found = wait()
+                    target.write(block.place, image)
+                    notes += found
+                    tracker.start(1, np.asarray)
+                    tracker.stage(1, tiling.Piece.whole(block.shape[:-1]).region)(1, 1)
+        return list(dict.fromkeys(notes))
+
+    def _on_worker(self, source: Frames, block: Block) -> tuple[Array, list[str]]:
+        """Read and restore a block elsewhere, and return the part of it that is kept."""
+        raw = block.read(source)
+        image, tracker = empty_result(block.shape, raw), Tracker((0, 1), [], block.piece.region)
+        notes = self._restore_block(image, raw, block, source.fill, tracker)
+        return image[block.piece.kept], notes
+
+    def _restore_block(
+        self, image: Array, raw: Array, block: Block, fill: float | None, tracker: Tracker
+    ) -> list[str]:
+        """`_restore`, for a block that may be empty, or whose gaps were marked by `fill`."""
+        operator, notes = block.operator, []
+        if block.seed is not None and math.isnan(raw[(0,) * raw.ndim]) and np.isnan(raw).all():
+            image[...] = np.nan  # Beyond the edge of a footprint there is nothing to fill from.
+        else:
+            rng = self.rng if block.seed is None else np.random.default_rng(block.seed)
+            job, kernels = dataclasses.replace(self, rng=rng), open_kernels(self.device, raw)
+            notes = job._restore(image, raw, operator, block.noise, kernels, tracker)
+        # A value such as -9999 might be content after all, so it is put back.
+        if fill is not None and abs(fill) < checks.LEAST_FILL_VALUE and not self.of_errors:
+            missing = np.isnan(raw).repeat(operator.stride, -3).repeat(operator.stride, -2)
+            image[missing] = fill
+        return notes
+
+    def _blocks(
+        self, target: Frames, source: Frames, operator: Operator, noise: Noise
+    ) -> list[Block]:
+        """The parts of the frames that are read and prepared in turn. A plane in memory is one."""
         stack = target.shape[: -operator.axes - 1]
         # It stands for each frame, to be cut up before any readings are read.
         shape = source.shape[len(stack) : -1 if operator.colour_axis is None else None]
         frame = Observation(np.broadcast_to(0, shape), operator, noise, 1)
-        blocks, notes = self._blocks(frame, is_stored(source.array)), {}
-        count = math.prod(stack) * len(blocks)
-        with home, self.listeners() as listeners:
-            for done, (index, block) in enumerate(itertools.product(np.ndindex(stack), blocks)):
-                part, within = frame, index
-                if len(blocks) > 1:
-                    part = frame.crop(*block.region)
-                    within = *index, *block.readings(operator.stride)
-                raw = _read(source, within, operator)
-                shape, place = part.image_shape, (*index, *block.written)
-                with target.filling(place, shape, block.kept, raw) as image:
-                    span = done / count, (done + 1) / count
-                    tracker = Tracker(span, listeners, block.region)
-                    found = self._restore(image, raw, part.operator, part.noise, kernels, tracker)
-                notes.update(dict.fromkeys(found))
-        return list(notes)
-
-    def _blocks(self, frame: Observation, is_stored: bool) -> list[tiling.Piece]:
-        """The parts of a frame that are read and prepared in turn. A plane in memory is one."""
-        is_whole = frame.operator.axes == 2 and not is_stored
-        if is_whole or math.prod(frame.image_shape) <= BLOCK_VALUES:
-            return [tiling.Piece.whole(frame.shape)]
-        pixels = BLOCK_VALUES // frame.image_shape[-1]
-        return tiling.cut_blocks(frame.shape, self._layout(frame)[0], pixels)
+        is_whole = operator.axes == 2 and not is_stored(source.array)
+        parts = [(tiling.Piece.whole(frame.shape), frame, False)]
+        if not is_whole and math.prod(frame.image_shape) > BLOCK_VALUES:
+            pixels = BLOCK_VALUES // frame.image_shape[-1]
+            pieces = tiling.cut_blocks(frame.shape, self._layout(frame)[0], pixels)
+            parts = [(piece, frame.crop(*piece.region), True) for piece in pieces]
+        # A seed for each, so that the result does not depend on where or in which run it is made.
+        is_only = len(parts) * math.prod(stack) == 1
+        return [
+            Block(
+                index,
+                piece,
+                is_cut,
+                part.image_shape,
+                part.operator,
+                part.noise,
+                None if is_only else int(self.rng.integers(2**63)),
+            )
+            for index, (piece, part, is_cut) in itertools.product(np.ndindex(stack), parts)
+        ]
 
     def _restore(
         self,
@@ -216,21 +296,3 @@ class Job:
             alignment=math.lcm(layout.alignment, operator.period),
         )
         return suited, self.tile
-
-
-def _read(source: Frames, index: Any, operator: Operator) -> Array:
-    values = source.read(index)
-    return values[..., 0] if operator.colour_axis is None else values
-
-
-def _sample(source: Frames, operator: Operator) -> Array:
-    """A stack of planes to measure the noise on: all of them, or as many as a block holds."""
-    stack = source.shape[:-3] if operator.reach is not None else ()
-    count = max(BLOCK_VALUES // math.prod(source.shape[-3:]), 1)
-    if not stack:
-        return _read(source, (), operator)[None]
-    if math.prod(stack) <= count:
-        return _read(source, (), operator)
-    picks = ((np.arange(count) + 0.5) * math.prod(stack) / count).astype(int)
-    planes = zip(*(axis.tolist() for axis in np.unravel_index(picks, stack)), strict=True)
-    return np.stack([_read(source, index, operator) for index in planes])

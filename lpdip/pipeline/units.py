@@ -1,7 +1,5 @@
 """Working units, in which black is 0, white is about 1, and greys have equal channels."""
 
-import functools
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +8,13 @@ from numpy.typing import ArrayLike
 from lpdip import checks
 from lpdip.observation import BRIGHTEST, Observation
 from lpdip.operators import Operator
+from lpdip.pipeline.sampling import finite_values, scattered
 from lpdip.sensor import Noise
 from lpdip.strips import for_each_strip
 from lpdip_kernels import Array, Kernels
 
 WHITE_QUANTILE = 0.999  # high enough for highlights, and too low for hot pixels
-WHITE_SAMPLES = 2**14
+LARGE_OFFSET = 1000  # times the range; it would leave that range 14 of float32's 24 bits
 STRIP_VALUES = 2**21  # with no temporaries, less is not worth a thread
 LEAST_SHARE_OF_GREY = 0.5  # a filter that passes less of its response to grey is a signed one
 
@@ -60,9 +59,9 @@ def in_working_units(
     """`gains` are the channels of a mosaic's grey, if it is not balanced."""
     channels = operator.image_shape(raw.shape)[-1]
     flat = operator.flat_responses(channels)
-    black = np.zeros(channels)
-    if np.any(noise.offset):
-        black = np.linalg.lstsq(flat, np.broadcast_to(noise.offset, len(flat)))[0]
+    black, level = np.zeros(channels), _large_offset(raw) if operator.reach is not None else 0
+    if np.any(level := level or noise.offset):
+        black = np.linalg.lstsq(flat, np.broadcast_to(level, len(flat)))[0]
     pedestal, colours = flat @ black, np.eye(channels)
     if (cfa := operator.cfa) is not None:
         colours = _turn_to_grey(cfa.filters) if gains is None else np.diag(gains)
@@ -97,7 +96,7 @@ def fill_value(white: float) -> float:
 
 def white_level(raw: Array, operator: Operator, pedestal: ArrayLike, home: Kernels) -> float:
     """The grey that would give the brighter readings of a sample, or 0 if they are all 0."""
-    places, cfa = _sample(raw.shape), operator.cfa
+    places, cfa = scattered(raw.shape), operator.cfa
     if cfa is not None:
         colours = cfa.indices_at(*places)
     else:
@@ -108,17 +107,19 @@ def white_level(raw: Array, operator: Operator, pedestal: ArrayLike, home: Kerne
     readings = home.asarray(raw[tuple(map(home.asarray, places))], float)
     grey = abs(readings - home.asarray(pedestals)) / home.asarray(to_white)
     grey = grey[(grey > 0) & (grey < np.inf)]
+    ordinary = grey[grey < checks.LEAST_FILL_VALUE]
+    grey = ordinary if 2 * len(ordinary) > len(grey) else grey  # Fill values are not the white.
     rank = int(WHITE_QUANTILE * (len(grey) - 1))
     return float(home.xp.partition(grey, rank)[rank]) if len(grey) else 0.0
 
 
-@functools.lru_cache(maxsize=4)
-def _sample(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
-    """Places at random, so that no pattern is missed, in the order of memory."""
-    if (size := math.prod(shape)) <= WHITE_SAMPLES:
-        return np.unravel_index(np.arange(size), shape)
-    picks = np.random.default_rng(0).integers(size, size=WHITE_SAMPLES)
-    return np.unravel_index(np.sort(picks), shape)
+def _large_offset(raw: Array) -> float:
+    """The readings' level if it dwarfs their range, so that float32 would lose their detail."""
+    values = finite_values(raw)
+    if not len(values):
+        return 0.0
+    low, high = np.quantile(values, [1 - WHITE_QUANTILE, WHITE_QUANTILE], method="nearest")
+    return float(low) if 0 < LARGE_OFFSET * (high - low) < abs(low) else 0.0
 
 
 def _peak(raw: Array, limit: float, home: Kernels) -> float:

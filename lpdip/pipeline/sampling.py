@@ -1,0 +1,77 @@
+"""What is learnt from a sample of the readings, before any of them is restored."""
+
+import functools
+import math
+
+import numpy as np
+
+from lpdip import checks
+from lpdip.pipeline.frames import BLOCK_VALUES, Frames, is_stored
+from lpdip_kernels import Array
+
+SCATTERED = 2**14  # readings; enough to find a quantile of 99.9%
+WINDOWS = 8  # along each side of a plane that is too large to read whole
+HUGE = 2**30  # beyond any sensor's counts, and below the top of int32
+FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")  # as netCDF and rioxarray name it
+
+
+def planes_of(source: Frames) -> Array:
+    """A stack of planes to measure the noise on: all of them, or as many as a block holds."""
+    stack = source.shape[:-3]
+    count = max(BLOCK_VALUES // math.prod(source.shape[-3:]), 1)
+    if not stack:
+        return _plane(source, ())[None]
+    if math.prod(source.shape) <= BLOCK_VALUES:
+        return source.read()
+    picks = ((np.arange(count) + 0.5) * math.prod(stack) / count).astype(int)
+    planes = zip(*(axis.tolist() for axis in np.unravel_index(picks, stack)), strict=True)
+    return np.stack([_plane(source, index) for index in planes])
+
+
+def _plane(source: Frames, index: tuple[int, ...]) -> Array:
+    """Of a huge one, evenly spread windows in their true arrangement, so that its shading shows."""
+    fraction = math.sqrt(BLOCK_VALUES / math.prod(source.shape[-3:]))
+    if fraction >= 1 or not is_stored(source.array):
+        return source.read(index)
+    rows, columns = (_windows(length, fraction) for length in source.shape[-3:-1])
+    return np.vstack([np.hstack([source.read((*index, y, x)) for x in columns]) for y in rows])
+
+
+def _windows(length: int, fraction: float) -> list[slice]:
+    side = math.ceil(fraction * length / WINDOWS)
+    return [slice(n, n + side) for n in np.linspace(0, length - side, WINDOWS, dtype=int).tolist()]
+
+
+@functools.lru_cache(maxsize=4)
+def scattered(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Places at random, so that no pattern is missed, in the order of memory."""
+    if (size := math.prod(shape)) <= SCATTERED:
+        return np.unravel_index(np.arange(size), shape)
+    return np.unravel_index(np.sort(np.random.default_rng(0).integers(size, size=SCATTERED)), shape)
+
+
+def finite_values(readings: Array) -> np.ndarray:
+    """Some scattered readings, sorted, on the host."""
+    with checks.kernels_beside(readings) as home:
+        values = home.to_host(readings[tuple(map(home.asarray, scattered(readings.shape)))])
+    return np.sort(values[np.isfinite(values)].astype(float))
+
+
+def fill_of(array: Array, sample: Array) -> float | None:
+    """The value that stands for a missing reading, if the array names one or the sample shows it.
+
+    It shows as one repeated value, further from all others than twice their range. Only negative
+    and huge values count, since dead and saturated pixels look like that too.
+    """
+    attributes = getattr(array, "attrs", {})
+    for name in FILL_ATTRIBUTES:
+        if (value := np.asarray(attributes.get(name))).dtype.kind in "iuf":
+            return float(value.flat[0])
+    values, counts = np.unique(finite_values(sample), return_counts=True)
+    if len(values) < 3:
+        return None
+    for end, other, is_possible in ((0, 1, values[0] < 0), (-1, -2, values[-1] > HUGE)):
+        gap = abs(values[end] - values[other])
+        if is_possible and counts[end] > 1 and gap > 2 * np.ptp(np.delete(values, end)):
+            return float(values[end])
+    return None
