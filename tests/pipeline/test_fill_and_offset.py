@@ -60,7 +60,8 @@ def test_a_huge_plane_is_never_read_whole_and_may_have_empty_blocks(monkeypatch)
 
     for module in (frames, job, sampling):
         monkeypatch.setattr(module, "BLOCK_VALUES", 2**16)
-    found, info = lpdip.denoise(store := Store(), full_output=True)
+    # Offsets of rows would be measured in each block, and this scene's rows resemble some.
+    found, info = lpdip.denoise(store := Store(), correct=False, full_output=True)
     assert store.most <= 2**16 and info.noise.sigma == pytest.approx(10, rel=0.1)
-    expected = lpdip.denoise(store.pixels[:, :330], sigma=info.noise)
-    assert np.abs(found[:, :260] - expected[:, :260]).mean() < 0.05 and np.isnan(found[0, -1])
+    expected = lpdip.denoise(store.pixels[:, :330], sigma=info.noise, correct=False)
+    assert np.abs(found[:, :260] - expected[:, :260]).max() < 0.05 and np.isnan(found[0, -1])
