@@ -28,7 +28,7 @@ from lpdip.sensor.opponent import opponent_basis
 from lpdip_kernels import Kernels
 
 SAMPLES = {2: (2**15, 48), 3: (2**18, 32)}  # By a frame's axes: their pixels, and a sample's side.
-TRIAL_PIXELS, TRIAL_VOXELS = 4 * 48**2, 2**16  # The most that a trial has in a plane, and in all.
+TRIAL_PIXELS, TRIAL_VOXELS = 4 * 48**2, 2**15  # The most that a trial has in a plane, and in all.
 PARTS = 8  # The ways' weights are whole multiples of one over this.
 MOSTLY_WHOLE = 0.99  # The share of the readings below which colours fill in each other's gaps.
 MOST_SCATTERED = 0.02  # The share of the readings that one pass may fill in.
@@ -41,7 +41,11 @@ PRICE = 0.001  # Of using one more way, as a share of the noise's variance.
 def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> Restorer:
     """For readings that are no mosaic."""
     axes = observation.operator.axes
-    samples = [part.load(kernels) for part in observation.windows(*SAMPLES[axes])]
+    parts = observation.windows(*SAMPLES[axes])
+    is_grey_plane = observation.is_plain and observation.image_shape[2:] == (1,)
+    if is_grey_plane and all(np.isfinite(float(part.raw.max())) for part in parts):
+        return Denoiser(runner, {at_once: 1})  # There is nothing to choose, so nothing is loaded.
+    samples = [part.load(kernels) for part in parts]
     if not observation.is_plain:
         return Splitting(Denoiser(runner, {_way_of_rounds(samples): 1}), _contrast(samples))
     samples = [tile.plain() for tile in samples]

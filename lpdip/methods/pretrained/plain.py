@@ -39,9 +39,12 @@ class Denoiser:
 
     def denoised(self, tile: Tile, view: View, axis: int = 0) -> Array:
         """With no repairs. A volume is shown as its slices across `axis`."""
+        if axis:
+            turned = tile.rearranged(lambda values: values.swapaxes(0, axis))
+            return tile.kernels.asarray(self.denoised(turned, view).swapaxes(0, axis))
         total = None
         for way, weight in self.weights.items():
-            image = (Across(way, axis) if axis else way)(self.runner, tile, view)
+            image = way(self.runner, tile, view)
             if weight != 1:
                 image *= weight
             total = image if total is None else total + image
@@ -69,9 +72,11 @@ def apart(runner: Runner, tile: Tile, view: View) -> Array:
 
 def in_threes(runner: Runner, tile: Tile, view: View) -> Array:
     """Each three neighbouring channels as a colour image. The middle one gains the most."""
-    image = tile.kernels.xp.zeros(tile.image_shape, np.float32)
-    weights, totals = np.array([1, 2, 1]), np.zeros(image.shape[-1])
-    for first in range(len(totals) - 2):
+    if (count := tile.image_shape[-1]) < 3:
+        return apart(runner, tile, view)
+    image, totals = tile.kernels.xp.zeros(tile.image_shape, np.float32), np.zeros(count)
+    weights = np.array([1, 2, 1])
+    for first in range(count - 2):
         three = slice(first, first + 3)
         result = at_once(runner, _some_channels(tile, three), view)
         image[..., three] += result * tile.kernels.asarray(weights, np.float32)
@@ -96,20 +101,6 @@ class ByPlanes:
             evidence = Evidence(planes[n], zeros + 1, sigmas[n], zeros, response)
             runner.add_result(results[n, ..., None], evidence, (correlation, 0), view, kernels)
         return basis.to_channels(results, kernels)
-
-
-@dataclass(frozen=True)
-class Across:
-    """A volume as its slices across an `axis`, each shown in some other `way`."""
-
-    way: Way
-    axis: int
-
-    def __call__(self, runner: Runner, tile: Tile, view: View) -> Array:
-        if not self.axis:
-            return self.way(runner, tile, view)
-        turned = tile.rearranged(lambda values: values.swapaxes(0, self.axis))
-        return tile.kernels.asarray(self.way(runner, turned, view).swapaxes(0, self.axis))
 
 
 def _some_channels(tile: Tile, channels: slice) -> Tile:

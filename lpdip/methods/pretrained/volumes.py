@@ -1,7 +1,8 @@
 """Denoising a volume with a network that knows only planes.
 
-Each *way* of `plain` can be shown other planes than the slices: those across another axis, or the
-slices' cosine transform along the depth. Their errors differ, so their mean beats each of them.
+The slices across any axis are shown to it as the channels of one plane, in the ways of `plain`:
+each three as a colour image, or as their cosine transform. The ways' errors differ, so a mean of
+them beats each one.
 """
 
 import dataclasses
@@ -10,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
-from lpdip.methods.pretrained.holes import without_gaps
-from lpdip.methods.pretrained.plain import Across, Denoiser, Way
+from lpdip.methods.pretrained.plain import ByPlanes, Denoiser, Way, in_threes
+from lpdip.methods.pretrained.planes import Basis
 from lpdip.methods.protocol import Report, Tile
+from lpdip.operators import Identity
 from lpdip.sensor.opponent import opponent_basis
 from lpdip_kernels import Array, Kernels
 
@@ -20,28 +22,45 @@ RUNS = (8, 32)  # Slices in one transform: few for a scene that changes, and man
 
 
 def ways_of_a_volume(way: Way, depth: int) -> list[Way]:
-    """Those to choose from, given the `way` for one slice. The first keeps the slices apart."""
+    """Those to choose from, given the `way` for one slice, which comes first."""
+    threes = [AsChannels(in_threes, axis) for axis in range(3)]
     runs = RUNS if depth > RUNS[0] else RUNS[:1]
-    return [*(Across(way, axis) for axis in range(3)), *(AlongDepth(way, run) for run in runs)]
+    return [way, *threes, *(AsChannels(ByCosines(run), 0) for run in runs)]
 
 
 @dataclass(frozen=True)
-class AlongDepth:
-    """Runs of at most `slices`, as their cosine transform. It gathers what they share in one."""
+class AsChannels:
+    """The slices across an `axis` as a plane's channels, for each of the volume's own channels."""
 
     way: Way
-    slices: int
+    axis: int
 
     def __call__(self, runner: Runner, tile: Tile, view: View) -> Array:
-        kernels, xp, depth = tile.kernels, tile.kernels.xp, tile.shape[0]
-        cosines = np.zeros((depth, depth))
-        for run in np.array_split(np.arange(depth), -(-depth // self.slices)):
+        image = tile.kernels.xp.empty(tile.image_shape, np.float32)
+        for channel in range(image.shape[-1]):
+
+            def turned(values: Array, channel: int = channel) -> Array:
+                return np.moveaxis(values[..., channel], self.axis, -1)
+
+            # Slices share no noise, so their differences have the same as their mean.
+            correlation = tile.correlation[0], tile.correlation[0]
+            plane = dataclasses.replace(tile, operator=Identity(), correlation=correlation)
+            turned(image)[...] = self.way(runner, plane.rearranged(turned), view)
+        return image
+
+
+@dataclass(frozen=True)
+class ByCosines:
+    """Runs of at most `channels`, as their cosine transform. It gathers what they share in one."""
+
+    channels: int
+
+    def __call__(self, runner: Runner, tile: Tile, view: View) -> Array:
+        count = tile.image_shape[-1]
+        cosines = np.zeros((count, count))
+        for run in np.array_split(np.arange(count), -(-count // self.channels)):
             cosines[np.ix_(run, run)] = opponent_basis(len(run))
-        matrix, (readings, variance) = kernels.asarray(cosines, np.float32), without_gaps(tile)
-        sigma = xp.sqrt(xp.tensordot(matrix * matrix, variance, 1))
-        planes = Tile.of_image(xp.tensordot(matrix, readings, 1), sigma, kernels)
-        planes = dataclasses.replace(planes, correlation=tile.correlation)
-        return xp.tensordot(matrix.T, self.way(runner, planes, view), 1)
+        return ByPlanes(Basis(cosines, np.ones(count)))(runner, tile, view)
 
 
 @dataclass(frozen=True, eq=False)
