@@ -16,8 +16,9 @@ import lpdip
 from bench import common
 from bench.quality import merge_simulations as simulated
 from lpdip.merging import guides, stars
+from lpdip.merging.calibration import Calibration
 from lpdip.merging.frames import Frame
-from lpdip.merging.placing import Reference, View
+from lpdip.merging.registration import Reference, WorkingFrame
 from lpdip.merging.sensor import Sensor
 
 APERTURE, RING = 4, (9, 14)  # radii, in pixels
@@ -129,14 +130,19 @@ def night(options):
     return header, rows
 
 
+def working_frames(frames, cfa):
+    frames = [Frame(frame, cfa) for frame in frames]
+    sensor = Sensor(frames[0], Calibration(frames, None, None, None), None)
+    return sensor, [WorkingFrame(sensor, *sensor.working(frame)) for frame in frames]
+
+
 def aligned(frames, cfa):
     """For each frame, the rows and columns at which it shows the first one's pixels."""
-    sensor = Sensor(Frame(frames[0], cfa), None, None, None)
-    reference = Reference(sensor, View(sensor, sensor.working(Frame(frames[0], cfa))), [])
-    halves = np.indices(frames[0].shape) / 2
-    for frame in frames:
-        motion = reference.placed(View(sensor, sensor.working(Frame(frame, cfa))))[0].motion
-        flow = motion - guides.stillness(motion.shape[:2])
+    sensor, working = working_frames(frames, cfa)
+    reference, halves = Reference(sensor, working[0], []), np.indices(frames[0].shape) / 2
+    for frame in working:
+        motion = reference.registered(frame)[0].motion
+        flow = motion - guides.no_motion(motion.shape[:2])
         flow = np.where(np.isnan(flow), np.nanmedian(flow, axis=(0, 1)), flow)
         flow = [
             ndimage.map_coordinates(flow[..., k], halves, order=1, mode="nearest") for k in (1, 0)
@@ -247,9 +253,8 @@ def matching(options):
         return stars.Stars(places, np.full(len(places), 0.02), np.ones(len(places)))
 
     files = [lpdip.io.read_mosaic(path) for path in sorted(options.data.glob("frames/m94/*"))]
-    frames = [Frame(file.raw, file.cfa) for file in files]
-    sensor, rng = Sensor(frames[0], None, None, None), np.random.default_rng(0)
-    greys = [View(sensor, sensor.working(frame)).grey for frame in frames]
+    greys = [each.grey for each in working_frames([file.raw for file in files], files[0].cfa)[1]]
+    rng = np.random.default_rng(0)
     first, *others = map(stars.find_stars, greys)
     rows = [["M94", *counts([(first, other) for other in others], greys[0].shape)]]
     for true, false in ((4, 1), (6, 2), (10, 4), (30, 10), (0, 20)):

@@ -1,114 +1,74 @@
 """`lpdip merge`."""
 
 import contextlib
+import csv
 import dataclasses
 import functools
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any
 
 import numpy as np
 
 from lpdip import __version__, estimate_noise
-from lpdip.cli import cluster, paths
-from lpdip.cli.demosaic import DUMP_SUFFIXES, Reader
+from lpdip.cli import cluster, errors, lights, paths
 from lpdip.cli.options import DEPTHS, Settings, StatedNoise, check_units, method_of
 from lpdip.cli.pictures import result_of
-from lpdip.io import MosaicFile, Picture, fits, read_picture, write_picture
-from lpdip.io.files import reading, suffix_of
-from lpdip.io.formats import CAMERA_SUFFIXES, FITS, FORMATS, READABLE, check_pictures
-from lpdip.io.picture import Metadata
-from lpdip.merging.frames import Frame, Source, Unusable, open_frames
-from lpdip.merging.sensor import Sensor
-from lpdip.pipeline.demosaic import checked_gains
+from lpdip.io import MosaicFile, Picture, fits, write_picture
+from lpdip.io.files import suffix_of
+from lpdip.io.formats import FITS, FORMATS, check_pictures
+from lpdip.merging.frames import Frame, FrameRecord
+from lpdip.merging.stack import Stack, Stacker
 from lpdip.pipeline.job import Job
 from lpdip.pipeline.merge import merged
 from lpdip.sensor import Noise
 
-JPEG_SUFFIXES = {".jpg", ".jpeg"}
+SOFTWARE = f"lpdip {__version__} merge"
+MAX_ROWS = 20  # Of more frames, the printed table has only the reference and those left out.
 
 
 def run(options: Namespace) -> int:
-    reader, target, dtype = Reader.of(options), Path(options.output), DEPTHS[options.depth]
-    masters = [path for path in (options.dark, options.flat) if path]
-    files = _lights(options, masters)
-    paths.check_target(target, [*files, *masters], options.overwrite)
-    if options.reference is not None and options.reference >= len(files):
-        raise ValueError(f"--reference counts from 0, and there are {len(files)} frames")
-    # Absolute, because a cluster's workers have folders of their own.
-    sources = [Source(str(p), functools.partial(_frame, reader, p.absolute())) for p in files]
-    opening = open_frames(sources, options.reference)
-    frame = opening.held[0][1]
-    file = frame.file
-    if isinstance(file, MosaicFile):
-        file.check_output(target, dtype)
-    else:
-        check_pictures(target, [file])
-    check_units("--sigma", options.sigma, file.white)
+    target, dtype = Path(options.output), DEPTHS[options.depth]
+    sources, masters, files = lights.found(options)
+    settings = Settings.of(method_of(options), options)
+    error_target = errors.error_target(options, settings.method, merges=True)
+    outputs = [target, *filter(None, [options.table, error_target])]
+    for path in outputs:
+        paths.check_target(path, files, options.overwrite)
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise ValueError("--table names the same file as --output or --error")
 
-    dark, flat = (path and _frame(reader, path).readings for path in (options.dark, options.flat))
-    if dark is not None and dark.dtype.kind == "f" and file.white and np.nanmax(dark) <= 1:
-        dark = dark * (file.white if frame.readings.dtype.kind in "iu" else 1)  # as Siril saves it
-    stated = StatedNoise(options.sigma, options.gain)
-    sensor = Sensor(frame, dark, flat, functools.partial(_noise, stated))
-    balance = file.multipliers if isinstance(file, MosaicFile) else None
-    gains = checked_gains(balance, frame.cfa) if frame.cfa and balance is not None else None
-    settings = vars(Settings.of(method_of(options), options))
-    address = options.scheduler
+    def check(frame: Frame) -> None:
+        check_units("--sigma", options.sigma, frame.file.white)
+        if isinstance(frame.file, MosaicFile):
+            frame.file.check_output(target, dtype)
+        else:
+            check_pictures(target, [frame.file])
+
+    sigma = functools.partial(_noise, StatedNoise(options.sigma, options.gain))
+    stacker = Stacker(masters, sigma, options.sigma is not None, check)
+    reference, address = lights.reference_number(options.reference, sources), options.scheduler
     with cluster.connect(address) if address else contextlib.nullcontext() as executor:
-        job = Job.checked(**settings, callback=None, progress=True, executor=executor, gains=gains)
-        image, used = merged(job, opening, sensor, len(files))
+        job = Job.checked(**vars(settings), callback=None, progress=True, executor=executor)
+        image, info, stack = merged(job, stacker, sources, reference)
 
-    metadata = _recording(file.metadata, used, target)
-    paths.check_target(target, files, options.overwrite)  # it may have appeared since
-    if isinstance(file, MosaicFile):
-        dataclasses.replace(file, metadata=metadata).write(
-            target, image, options.linear, dtype, True
-        )
-    else:
-        result = result_of(file.but(metadata=metadata), image, metadata.software)
-        write_picture(target, result, dtype)
-    print(f"{target}  ({len(used)} of {len(files)} frames)")
-    return int(len(used) < len(files))
-
-
-def _lights(options: Namespace, masters: list[Path]) -> list[Path]:
-    """Without the masters, or the JPEG that a camera saves beside each raw file."""
-    suffixes = DUMP_SUFFIXES if options.size else {*CAMERA_SUFFIXES, *READABLE}
-    files, known = paths.expand(options.inputs, suffixes)[0], paths.identities(masters)
-    raws = {path.with_suffix("") for path in files if suffix_of(path) in CAMERA_SUFFIXES}
-    twins = {p for p in files if suffix_of(p) in JPEG_SUFFIXES and p.with_suffix("") in raws}
-    return [path for path in files if path not in twins and not paths.identities([path]) & known]
-
-
-def _read(reader: Reader, path: Path) -> MosaicFile | Picture:
-    of_mosaics = reader.array, reader.size, reader.black, reader.white, reader.balance
-    is_raw = suffix_of(path) in {*CAMERA_SUFFIXES, *DUMP_SUFFIXES}
-    if is_raw or any(option is not None for option in of_mosaics):
-        return reader.any_kind(path)
-    picture = read_picture(path).opaque().squeezed()
-    if len(picture.size) != 2:
-        raise Unusable(f"{path} is not one frame: its shape is {picture.pixels.shape}")
-    header = picture.metadata.header
-    if header is None or picture.has_channels or not fits.named_pattern(header):
-        return picture.upright()
-    with reading(path, "FITS"):
-        cfa = fits.filter_array(header, picture.pixels.shape)
-    return MosaicFile(picture.pixels, cfa, None, picture.metadata, picture.white)
-
-
-def _frame(reader: Reader, path: Path) -> Frame:
-    file = _read(reader, path)
-    header, exif = file.metadata.header or {}, file.metadata.exif
-    stated = header.get("EXPTIME"), header.get("EXPOSURE"), exif.get("ExposureTime")
-    exposure = next((float(each) for each in stated if isinstance(each, SupportsFloat)), None)
-    if isinstance(file, MosaicFile):
-        return Frame(file.raw, file.cfa, file.noise, exposure, file=file)
-    return Frame(file.pixels, exposure=exposure, file=file)
+    for path in outputs:
+        paths.check_target(path, files, options.overwrite)  # It may have appeared since.
+    records = [each for each in stack.records if each.status != "not a light"]
+    used = {each.name: each.exposure for each in records if not each.reason}
+    if error_target and (error := info.error) is not None:
+        _write_errors(error_target, stack.reference.file, image, error, options)
+    remark = _write(target, image, stack, used, options)
+    if options.table:
+        _write_table(options.table, stack.records)
+    _print_table(records)
+    print(f"{target}  ({len(used)} of {len(records)} frames{remark})")
+    return int(2 * len(used) <= len(records) or any(each.status == "failed" for each in records))
 
 
 def _noise(stated: StatedNoise, frame: Frame) -> Noise:
-    axis = Sensor.channel_axis(frame.readings)
+    axis = -1 if frame.readings.ndim == 3 else None
     estimate = functools.partial(
         estimate_noise, frame.readings, frame.cfa, channel_axis=axis, known=frame.noise
     )
@@ -116,7 +76,70 @@ def _noise(stated: StatedNoise, frame: Frame) -> Noise:
     return stated.completed(colours, estimate, frame.noise)[0]
 
 
-def _recording(metadata: Metadata, used: dict[str, Any], target: Path) -> Metadata:
-    if FORMATS.get(suffix_of(target)) is FITS:
+def _write(target: Path, image: np.ndarray, stack: Stack, used: dict, options: Namespace) -> str:
+    """Write the result like the reference's file, and return a remark on it."""
+    file, found, dtype = stack.reference.file, FORMATS.get(suffix_of(target)), DEPTHS[options.depth]
+    metadata = file.metadata.but(software=SOFTWARE)
+    if found is FITS:
         metadata = metadata.but(header=fits.of_stack(metadata.header, used))
-    return metadata.but(software=f"lpdip {__version__} merge")
+    is_8_bit = dtype == "uint8" or bool(found and found.types == ("uint8",))
+    # A sky that came in 8 bits has been stretched already.
+    if is_8_bit and stack.is_sky and stack.reference.readings.itemsize > 1 and not options.linear:
+        picture = Picture(_stretched(image, stack), image.ndim == 3, white=1, metadata=metadata)
+        write_picture(target, picture.squeezed(), dtype)
+        return "; stretched to be seen in 8 bits, so keep a FITS or TIFF file for further work"
+    if isinstance(file, MosaicFile):
+        dataclasses.replace(file, metadata=metadata).write(
+            target, image, options.linear, dtype, True
+        )
+    else:
+        # The reference's gaps are no gaps of the stack, where other frames cover them.
+        is_read = np.moveaxis(stack.sums.precision > 0, 0, 2).reshape(image.shape)
+        source = file.but(pixels=np.where(is_read, image, np.nan), metadata=metadata)
+        source = source.but(stored_as=file.stored_as or file.pixels.dtype)
+        write_picture(target, result_of(source, image, metadata.software), dtype)
+    return ""
+
+
+def _write_errors(path: Path, file: Any, image: Any, error: Any, options: Namespace) -> None:
+    file = dataclasses.replace(file, metadata=file.metadata.but(software=SOFTWARE))
+    if isinstance(file, MosaicFile):
+        errors.write_developed_errors(
+            path, file, image, error, Path(options.output), options.linear
+        )
+    else:
+        errors.write_errors(path, [file.but(pixels=error)])
+
+
+def _stretched(image: np.ndarray, stack: Stack) -> np.ndarray:
+    """From 0 to 1 by asinh, with a dark grey sky, and linear up to about the plain stack's noise.
+
+    The curve is that of Lupton et al., "Preparing red-green-blue images from CCD data", 2004.
+    """
+    precision = stack.sums.precision[:, ::5, ::5]
+    noise = stack.sensor.unit / np.sqrt(np.median(precision[precision > 0]))
+    heights = np.arcsinh((image - np.median(image[::5, ::5], axis=(0, 1))) / (2 * noise) + 0.7)
+    return (heights / max(np.quantile(heights, 0.9999), 3)).clip(0, 1)
+
+
+def _print_table(records: Sequence[FrameRecord]) -> None:
+    print("frame  signal   noise  sharpness  weight  rejected  status     name")
+    for each in records:
+        if len(records) <= MAX_ROWS or each.status != "used":
+            ratios = f"{each.signal:8.2f}{each.noise:8.2f}{each.sharpness:11.2f}"
+            numbers = f"{each.number:5}{ratios}{each.weight:8.2f}{each.rejected:10.1%}"
+            name = "".join(letter if letter.isprintable() else "?" for letter in each.name)
+            print(
+                f"{numbers.replace('nan%', '   -').replace('nan', '  -')}  {each.status:11}{name}"
+            )
+
+
+def _write_table(path: Path, records: Sequence[FrameRecord]) -> None:
+    def cell(value: object) -> object:
+        if isinstance(value, str):  # A spreadsheet would take some names for formulas.
+            return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + value
+        return (None if np.isnan(value) else round(value, 4)) if isinstance(value, float) else value
+
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([FrameRecord._fields, *(map(cell, each) for each in records)])

@@ -69,9 +69,13 @@ def _merge(command: Parser) -> None:
     add = command.add_argument
     add("inputs", nargs="+", metavar="IN", help="files, folders, or @LIST with one path a line")
     add("-o", "--output", required=True, metavar="OUT", help="a file")
-    add("--dark", type=Path, metavar="FILE", help="a master dark, to subtract from each frame")
-    add("--flat", type=Path, metavar="FILE", help="a master flat, less its own dark")
-    add("--reference", type=values.whole(0), metavar="N", help="the frame to align to, from 0")
+    either: Any = {"type": Path, "metavar": "FILE_OR_FOLDER"}
+    add("--dark", **either, help="a master dark, or a folder of darks")
+    add("--flat", **either, help="a master flat, less its own bias, or a folder of flats")
+    add("--bias", **either, help="for a folder of flats, and to scale a dark to the exposure")
+    add("--reference", metavar="N|NAME|best", help="the frame to align to (default: the first fit)")
+    add("--table", type=Path, metavar="FILE.csv", help="write what became of each frame")
+    _crop(command)
     _depth(command)
     _overwrite(command)
     _sensor(command)
@@ -223,14 +227,18 @@ def _files(command: Parser) -> None:
     add("inputs", nargs="+", metavar="IN", help="files, folders, or @LIST with one path a line")
     add("-o", "--output", required=True, metavar="OUT", help="a file, or a folder for several")
     add("--format", metavar="SUFFIX", help="of the files in a folder, such as tif, png, jpg or dng")
-    add(
+    _crop(command)
+    _depth(command)
+    _overwrite(command)
+
+
+def _crop(command: Parser) -> None:
+    command.add_argument(
         "--crop",
         type=values.rectangle,
         metavar="X,Y,WIDTH,HEIGHT",
         help="work on this part of the upright picture alone, as a quick preview",
     )
-    _depth(command)
-    _overwrite(command)
 
 
 def _depth(command: Parser) -> None:

@@ -1,6 +1,7 @@
-"""From many frames to the evidence of each pixel: calibrate, align, match, reject, accumulate.
+"""From many frames to one set of readings: calibrate, register, judge, reject and sum.
 
-Frames are compared on the host, by their small guides. Their readings are summed on the device.
+Frames are compared on the host, by their half-size guides. Their readings are summed on the device.
+`stack.stacked` runs the steps, and docs/internals/merging.md explains them.
 """
 
 try:

@@ -20,17 +20,17 @@ OUTLIER = 12.0  # the χ² at which a block counts half
 PENALTY = 20.0  # the χ² that each further parameter must remove; neighbours share their noise
 
 
-class Camera:
+class CameraMotion:
     """Aligns grey guides with `reference`, whose readings have the given `variance`."""
 
     def __init__(self, reference: np.ndarray, variance: np.ndarray) -> None:
-        self.reference, self.noise = reference, variance * np.float32(guides.noise_share(0))
+        self.reference, self.noise = reference, variance * np.float32(guides.noise_gain(0))
         # The slopes of the noise would only shake the result.
         clean = _wiener(reference, variance)
         self.slopes = [cv2.Sobel(clean, -1, *axis, ksize=1) / 2 for axis in ((1, 0), (0, 1))]
         side = max(BLOCK, max(reference.shape) // MOST_BLOCKS)
-        self.blocks = [max(length // side, 1) for length in reference.shape[::-1]]
-        x, y = self._means(guides.stillness(reference.shape)).T
+        self.blocks = [max(length // side, DEGREE + 1) for length in reference.shape[::-1]]
+        x, y = self._means(guides.no_motion(reference.shape)).T
         self.places, self.area = x + 1j * y, reference.size / len(x)
 
     def refined(self, start: np.ndarray, other: np.ndarray, is_still: np.ndarray) -> np.ndarray:
@@ -51,7 +51,7 @@ class Camera:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each block's normal equations for a further shift: (count, 2, 2) and (count, 2)."""
         moved = guides.warped(other, motion, cv2.INTER_LANCZOS4)
-        is_used = is_still & (guides.widened(np.isnan(moved).view(np.uint8), 2) == 0)
+        is_used = is_still & (guides.dilated(np.isnan(moved), 2) == 0)
         is_used[:2] = is_used[-2:] = is_used[:, :2] = is_used[:, -2:] = False
         (our_mean, ours), (their_mean, theirs) = (
             cv2.meanStdDev(guides.blurred(np.where(is_used, each, 0), 1), mask=_inner(is_used))
@@ -108,7 +108,7 @@ def _inner(mask: np.ndarray) -> np.ndarray:
 def _wiener(grey: np.ndarray, variance: np.ndarray) -> np.ndarray:
     """Each band of frequencies, shrunk by the share of it nearby that is noise."""
     smooth = [grey, *(guides.blurred(grey, deviation) for deviation in BANDS[1:])]
-    result, share = smooth[-1].copy(), guides.noise_share
+    result, share = smooth[-1].copy(), guides.noise_gain
     for (fine, finer), (coarse, coarser) in itertools.pairwise(zip(BANDS, smooth, strict=True)):
         noise = share(fine) + share(coarse) - 2 * share(((fine**2 + coarse**2) / 2) ** 0.5)
         band = finer - coarser

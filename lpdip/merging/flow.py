@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from lpdip.merging import guides
-from lpdip.merging.camera import Camera
+from lpdip.merging.camera import CameraMotion
 
 LEAST_SIDE = 16  # of a guide, for the flow's patches
 VOTES = 4000  # of the flow's vectors, for the homography
@@ -22,16 +22,16 @@ WINDOW = 3.0
 
 def has_detail(grey: np.ndarray, variance: np.ndarray) -> bool:
     """Whether there is anything to align by. `variance` is that of a reading."""
-    squares = _detail(grey) ** 2 / (variance * guides.noise_share(1.5))
+    squares = _detail(grey) ** 2 / (variance * guides.noise_gain(1.5))
     return min(grey.shape) >= LEAST_SIDE and bool(squares.mean() > 2)
 
 
-def motion_by_flow(camera: Camera, grey: np.ndarray) -> np.ndarray | None:
+def motion_by_flow(camera: CameraMotion, grey: np.ndarray) -> np.ndarray | None:
     """Of another frame's grey guide; or None if it shows a different scene."""
     if min(grey.shape) < LEAST_SIDE:
         return None
     reference, other = _toned(camera.reference), _toned(grey)
-    still = guides.stillness(reference.shape)
+    still = guides.no_motion(reference.shape)
     shifted = still + _commonest_shift(reference, other)
     for start in (still, shifted):  # the second may be further than the flow can reach
         flow = start + _flow(reference, guides.warped(other, start))

@@ -1,11 +1,8 @@
-"""Frames that are read only when their turn comes, and the choice of the reference."""
+"""Frames that are read only when their turn comes, and the record of what became of each."""
 
-import collections
 import functools
-import itertools
 import tempfile
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,11 +12,17 @@ from lpdip import checks
 from lpdip.sensor import CFA, Noise
 from lpdip_kernels import Array
 
-HELD = 8  # the frames that are in memory together, to tell what is in all of them
+
+class Unfit(ValueError):
+    """Why a frame is left out though nothing is wrong with its file: cloud, blur or motion."""
+
+    status = "unfit"
 
 
-class Unusable(ValueError):
-    """Why a frame is left out."""
+class NotALight(Unfit):
+    """A dark, a flat or an earlier result lies among the frames."""
+
+    status = "not a light"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,109 +31,114 @@ class Frame:
 
     readings: Array
     cfa: CFA | None = None
-    noise: Noise | None = None  # what its file says
-    exposure: float | None = None  # seconds
-    opacity: Array | None = None  # the fourth of four channels, which is not merged
-    file: Any = None  # what it was read from, so that a result can be written like it
+    noise: Noise | None = None  # What its file says of the noise.
+    exposure: float | None = None  # In seconds.
+    opacity: Array | None = None  # The fourth of four channels, which is not merged.
+    kind: str | None = None  # What its header calls it: "light", "dark", "flat" or "bias".
+    balance: np.ndarray | None = None  # The white balance that its file gives.
+    file: Any = None  # What it was read from, so that a result can be written like it.
 
     def __str__(self) -> str:
         height, width, *channels = self.readings.shape
-        kind = f"{channels[0]} channels" if channels else self.cfa or "grey"
-        return f"{width}×{height} pixels, {kind}"
+        colours = f"{channels[0]} channels" if channels else self.cfa or "grey"
+        return f"{width}×{height} pixels, {colours}"
 
-    def require_like(self, reference: str) -> None:
-        """Raise unless `reference` describes this frame too."""
-        if str(self) != reference:
-            raise Unusable(f"it has {self}, and the reference has {reference}")
+    def require_like(self, description: str) -> None:
+        """Raise unless the reference's `description` fits this frame too."""
+        if str(self) != description:
+            raise ValueError(f"it has {self}, and the reference has {description}")
+
+
+class FrameRecord(NamedTuple):
+    """What became of one frame. A measurement that was not made is NaN.
+
+    Attributes
+    ----------
+    number : int
+        Its place among the frames, from 0.
+    name : str
+    status : str
+        "reference" or "used"; or else "unfit", "failed" or "not a light".
+    exposure : float or None
+        In seconds, as its file says.
+    signal, noise : float
+        The scene's brightness, and the noise's deviation at equal brightness, over the reference's.
+    sharpness : float
+        The contrast of its fine detail, over that of a typical frame.
+    weight : float
+        What it counts for in the sum, over what a typical frame does.
+    x, y, rotation : float
+        How far the scene's centre has moved from the reference, in pixels, and turned, in degrees.
+    rejected : float
+        The fraction of its area that was rejected.
+    reason : str
+        Why it was left out.
+    """
+
+    number: int
+    name: str
+    status: str = "used"
+    exposure: float | None = None
+    signal: float = np.nan
+    noise: float = np.nan
+    sharpness: float = np.nan
+    weight: float = np.nan
+    x: float = np.nan
+    y: float = np.nan
+    rotation: float = np.nan
+    rejected: float = np.nan
+    reason: str = ""
+
+    def left_out(self, error: Exception) -> "FrameRecord":
+        return self._replace(status=getattr(error, "status", "failed"), reason=str(error))
 
 
 class Source(NamedTuple):
-    """A frame's name, and a way to get it that can be sent to another machine."""
+    """A frame's blank record, and a way to read it that can be sent to another machine."""
 
-    name: str
+    record: FrameRecord
     load: Callable[[], Frame]
 
 
-class Opening(NamedTuple):
-    """The reference and the first few other frames, by name; and the frames still to be read."""
+def sources_of(frames: Iterable[Any], cfa: CFA | None, in_any_order: bool) -> Iterable[Source]:
+    """The caller's arrays as sources: a sequence of them, if they are wanted `in_any_order`."""
+    if isinstance(frames, list | tuple) or hasattr(frames, "ndim"):
+        return [_source(number, values, cfa) for number, values in enumerate(frames)]
+    if in_any_order:
+        return Spool(frames, cfa)
+    # Each is copied, since an iterator may fill the same array again.
+    return (_source(n, checks.real_array(v, "a frame").copy(), cfa) for n, v in enumerate(frames))
 
-    held: list[tuple[str, Frame]]
-    rest: Iterator[Source]
+
+class Spool(Sequence[Source]):
+    """An iterator's arrays, kept in a temporary file so that they can be read again."""
+
+    def __init__(self, frames: Iterable[Any], cfa: CFA | None) -> None:
+        self.file, self.cfa, self.offsets = tempfile.TemporaryFile(), cfa, []  # noqa: SIM115
+        for values in frames:
+            self.offsets.append(self.file.tell())
+            np.save(self.file, checks.on_host(checks.real_array(values, "a frame")))
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, number: Any) -> Any:
+        self.file.seek(self.offsets[number])
+        return _source(number, np.load(self.file), self.cfa)
+
+    def __del__(self) -> None:
+        self.file.close()
 
 
-def leave_out(name: str, error: Exception) -> None:
-    warnings.warn(f"{name} is left out: {error}", stacklevel=2)
-
-
-def sources_of(frames: Iterable[Any], cfa: CFA | None) -> Iterator[Source]:
-    """Each array is copied, since an iterator may fill the same one again."""
-    for index, values in enumerate(frames):
-        own = values.copy() if hasattr(values, "dtype") and hasattr(values, "copy") else values
-        yield Source(f"frame {index}", functools.partial(_frame_of, own, cfa))
+def _source(number: int, values: Any, cfa: CFA | None) -> Source:
+    return Source(FrameRecord(number, f"frame {number}"), functools.partial(_frame_of, values, cfa))
 
 
 def _frame_of(values: Any, cfa: CFA | None) -> Frame:
     readings = checks.real_array(values, "a frame")
     if readings.ndim not in ((2,) if cfa else (2, 3)):
         axes = "(height, width)" + ("" if cfa else " or (height, width, channels)")
-        raise Unusable(f"its shape is {readings.shape}, not {axes}")
+        raise ValueError(f"its shape is {readings.shape}, not {axes}")
     if readings.shape[2:] == (4,):
         return Frame(readings[..., :3], opacity=readings[..., 3:])
     return Frame(readings, cfa)
-
-
-def open_frames(sources: Iterable[Source], reference: int | None) -> Opening:
-    """By default the reference is the first frame that can be read and is of the usual kind."""
-    held, rest = [], iter(sources)
-    if reference is not None:
-        chosen, rest = _taken_out(sources, reference)
-        held.append((chosen.name, chosen.load()))
-    for source in rest:
-        try:
-            held.append((source.name, source.load()))
-        except (ValueError, OSError) as error:
-            leave_out(source.name, error)
-        if len(held) == HELD:
-            break
-    if not held:
-        raise ValueError("there is no frame to merge")
-    kinds = collections.Counter(str(frame) for _, frame in held[: HELD if reference is None else 1])
-    usual, alike = kinds.most_common(1)[0][0], []
-    for name, frame in held:
-        try:
-            frame.require_like(usual)
-            alike.append((name, frame))
-        except Unusable as error:
-            leave_out(name, error)
-    return Opening(alike, rest)
-
-
-def _taken_out(sources: Iterable[Source], index: int) -> tuple[Source, Iterator[Source]]:
-    """One source, and all the others in their order."""
-    rest = iter(sources)
-    earlier = itertools.islice(rest, index)
-    waiting = list(earlier) if isinstance(sources, Sequence) or index < HELD else _on_disk(earlier)
-    if (chosen := next(rest, None)) is None:
-        raise ValueError(f"reference is {index}, but there are fewer frames: they count from 0")
-    return chosen, itertools.chain(waiting, rest)
-
-
-def _on_disk(sources: Iterator[Source]) -> Iterator[Source]:
-    """Set arrays aside until the reference has come."""
-    file, names = tempfile.TemporaryFile(), []  # noqa: SIM115
-    for source in sources:
-        try:
-            frame = source.load()
-        except ValueError as error:
-            leave_out(source.name, error)
-            continue
-        np.save(file, checks.on_host(frame.readings))
-        names.append((source.name, frame.cfa))
-
-    def again() -> Iterator[Source]:
-        with file:
-            file.seek(0)
-            for name, cfa in names:
-                yield Source(name, functools.partial(Frame, np.load(file), cfa))
-
-    return again()

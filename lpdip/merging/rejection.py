@@ -1,119 +1,133 @@
-"""Where a frame shows something that the result should not.
+"""Finding where a frame shows something that the result should not.
 
 A sky is compared with the median of some frames, so that a satellite is rejected from the
 reference too. Any other scene is compared with the reference, which keeps its moving subjects.
+
+A difference d is an outlier if d² > THRESHOLD² (variance + quantum d / 3). That is Bernstein's
+inequality: the usual test for strong noise, which also allows for the long tail of a few photons.
 """
 
-import cv2
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from lpdip.merging import guides
+from lpdip.merging.registration import AlignedGuide, Reference, Registered
 
-SIGMAS = 4.8
-SCALES = (0.5, 1.2, 2.5)  # the deviations of the windows, in a guide's pixels
-# For one of those scales and a window, the most squared difference in that of noise.
-ENERGIES = ((0, 2.5, 2.6), (0, 6.0, 1.6), (2, 6.0, 3.5))
-# The shares of the local range by which a guide may differ: by seeing, or by aliasing.
-SKY_SLACK, SCENE_SLACK = 1.0, 0.06
-CORE_SLACK = 4.0  # and by which one reading may, since a star is sharper than its guide
-# Of the power of a scene's finest detail: what aliasing adds to the variance of a guide's readings,
-# and what interpolation adds to that of a reading which fell a pixel away.
-ALIASING, ROUGHNESS = 2.0, 0.2
-MOST_MISJUDGED = 2.0  # the factor by which the noise may be stronger than its model
-MARGIN, GAP = 3, 7  # around what is rejected; and half the widest gap in it that is closed
+THRESHOLD = 4.8  # In deviations. Noise goes so far about once in a million tests.
+SCALES = (0.5, 1.2, 2.5)  # The blurs at which guides are compared, in their own pixels.
+# Texture that differs shows in the mean square. Each row has an index into SCALES, the window's
+# deviation, and the greatest mean square that noise gave on training photographs.
+ENERGY_TESTS = ((0, 2.5, 2.6), (0, 6.0, 1.6), (2, 6.0, 3.5))
+SKY_TOLERANCE = 1.5  # Of the local range: how far seeing and sampling may change a sky's guide.
+SCENE_TOLERANCE = 0.06  # The same for a scene, where aliasing changes it.
+READING_TOLERANCE = 16.0  # The same for one reading: a guide may show 1/16 of a point of light.
+ALIASING = 2.0  # Of the power of a scene's finest detail: what aliasing adds to a guide's variance.
+MAX_NOISE_ERROR = 2.0  # The factor by which a frame's noise may be found stronger than its model.
+MAX_HIDDEN_NOISE = 0.02  # In working units. Compression hides no more; the rest is motion.
+MARGIN = 3  # In a guide's pixels, around what is rejected.
+GAP = 7  # Half the widest gap that is closed between rejected places, which are then one thing.
 
 
 class Template:
-    """The guide that frames should agree with. It is the median of `aligned`, or the only one.
+    """What frames should agree with.
 
     Attributes
     ----------
-    guide, reading_slack : ndarray
-        What a reading should be, and by how much more than noise it may differ.
+    expected : ndarray
+        A guide with no gaps: what each reading should be, and the signal that sets its shot noise.
+    reading_tolerance : ndarray
+        Over the guide: by how much more than its noise a reading may differ from that.
+    texture : ndarray
+        Over the guide: the power of a scene's detail that is too fine for it.
     """
 
     def __init__(
-        self,
-        aligned: list[np.ndarray],
-        variances: np.ndarray,
-        shares: np.ndarray,
-        texture: np.ndarray | None,
+        self, reference: Reference, frames: Sequence[tuple[Registered, AlignedGuide]]
     ) -> None:
-        """`texture` is the power of the detail that a scene's guide lacks; None for a sky."""
-        is_sky = texture is None
-        texture = np.zeros_like(variances[0]) if texture is None else texture
-        self.aliasing, self.roughness = ALIASING * texture, ROUGHNESS * texture
-        self.shares, self.is_sky, self.variances = shares, is_sky, variances
-        self.own_noise = min(1.5 / len(aligned), 1)  # its variance, as a share of a frame's
-        self.known = np.stack([_median(planes) for planes in zip(*aligned, strict=True)])
-        self.guide = np.stack([guides.filled(plane) for plane in self.known])
-        self.grey_variance = guides.grey_of(variances, shares) / np.float32(shares.sum())
+        """The first of `frames` is the reference."""
+        sensor = self.sensor = reference.sensor
+        self.is_sky, self.is_bound = reference.is_sky, reference.is_bound
+        self.is_median = self.is_sky and len(frames) > 2
+        aligned = [each.guide for _, each in frames[: None if self.is_median else 1]]
+        self.variance = min(1.5 / len(aligned), 1)  # A median's, over that of one frame.
+        self.guide = np.stack([guides.median_of(planes) for planes in zip(*aligned, strict=True)])
+        self.expected = guides.denoised(self.guide, sensor.variances)
+        self.variances = sensor.variances(self.expected)
+        self.grey_variance = sensor.grey_variance(self.expected)
+        self.texture = np.zeros_like(self.grey_variance)
+        if not self.is_sky:
+            self.texture = sensor.texture_of(frames[0][0].values, reference.guide)
 
-        grey = guides.grey_of(self.guide, shares)
-        slack = self._contrast(grey, self.grey_variance) * (SKY_SLACK if is_sky else SCENE_SLACK)
-        self.slacks = [guides.blurred(slack, scale) for scale in SCALES]
+        # The local range, less the four deviations of it that are the template's own noise.
+        noise = np.sqrt(self.grey_variance * np.float32(self.variance * guides.noise_gain(0)))
+        grey = sensor.grey_of(self.guide)
+        contrast = (guides.local_range(guides.filled(grey), 1 + self.is_sky) - 4 * noise).clip(0)
+        tolerance = contrast * (SKY_TOLERANCE if self.is_sky else SCENE_TOLERANCE)
+        self.tolerances = [guides.blurred(tolerance, scale) for scale in SCALES]
         # In a scene, fine texture that no guide shows would be taken for outliers.
-        self.reading_slack = np.full_like(self.guide, np.inf)
-        if is_sky and len(aligned) > 2:
-            pairs = zip(self.guide, variances / shares.clip(1e-6)[:, None, None], strict=True)
-            self.reading_slack[:] = [CORE_SLACK * self._contrast(*pair) for pair in pairs]
-            self.reading_slack[np.isnan(self.known)] = np.inf
+        is_tested = ~np.isnan(grey) & self.is_median
+        self.reading_tolerance = np.where(is_tested, READING_TOLERANCE * contrast, np.inf)
 
-    def agreement(self, guide: np.ndarray, noise: float) -> np.ndarray:
-        """1 where an aligned and matched guide agrees. `noise` is its variance, in frames'."""
-        noise += self.own_noise
-        differences = guide - self.known
-        is_seen = ~np.isnan(guides.grey_of(differences, self.shares))
+    def hidden_variance(self, frames: Sequence[tuple[Registered, AlignedGuide]]) -> float:
+        """The variance of a reading that the frames' differences show, and the noise model lacks.
+
+        One compressed frame looks clean, but its blocks differ from the next frame's.
+        """
+        shown, (_, first) = list[Any](), frames[0]
+        for frame, aligned in frames[1:]:
+            difference = guides.blurred(self.sensor.grey_of(aligned.guide - first.guide), SCALES[0])
+            difference[aligned.is_bound | self.is_bound] = np.nan
+            variance = guides.robust_deviation(difference) ** 2 / guides.noise_gain(SCALES[0])
+            shown.append((variance - ALIASING * guides.median(self.texture)) / (1 + frame.variance))
+        hidden = np.median(shown or 0) - (modelled := guides.median(self.grey_variance))
+        hidden *= self.sensor.densities.sum() * (hidden > modelled / 2)
+        return float(min(hidden, MAX_HIDDEN_NOISE**2))
+
+    def accepted(self, frame: Registered, aligned: AlignedGuide) -> np.ndarray:
+        """Over the guide: whether a frame agrees. A sky's uneven glow is added to its `levels`."""
+        differences = aligned.guide - self.guide
+        # Where either is saturated, only a difference in one direction means anything.
+        np.maximum(differences, 0, out=differences, where=aligned.is_bound)
+        np.minimum(differences, 0, out=differences, where=self.is_bound)
+        is_seen = ~np.isnan(self.sensor.grey_of(differences))
         differences[:, ~is_seen] = 0
-        grey = guides.grey_of(differences, self.shares)
-        if self.is_sky:
-            grey -= guides.background(grey)  # vignetting and thin cloud are no reason to reject
-        deviations = np.sqrt(np.float32(noise) * self.grey_variance + self.aliasing)
+        grey = self.sensor.grey_of(differences)
+        factor = np.float32(frame.variance + self.variance)
+        variance = factor * self.grey_variance + ALIASING * self.texture
+        if self.is_sky:  # Vignetting and the glow of thin cloud are no reason to reject.
+            grey -= (glow := guides.background(grey))
+            error = np.sqrt(variance * np.float32(guides.noise_gain(guides.BACKGROUND_BLOCK)))
+            frame.levels += glow - glow.clip(-THRESHOLD * error, THRESHOLD * error)
 
-        def excess(smooth: np.ndarray, scale: int, deviations: np.ndarray) -> np.ndarray:
-            """In deviations of the noise, beyond the slack."""
-            spread = deviations * np.float32(guides.noise_share(SCALES[scale]) ** 0.5)
-            return (abs(smooth) - self.slacks[scale]).clip(0) / spread
+        def scores(smooth: np.ndarray, scale: int, variance: np.ndarray) -> np.ndarray:
+            """How far a blurred difference goes beyond the tolerance, in deviations."""
+            excess = (abs(smooth) - self.tolerances[scale]).clip(0)
+            tail = excess * np.float32(2 / 3 * self.sensor.quantum)  # The window peaks at 2 gains.
+            return excess / np.sqrt(
+                (variance + tail) * np.float32(guides.noise_gain(SCALES[scale]))
+            )
+
+        def remaining(plane: np.ndarray, neutral: float = 0) -> np.ndarray:
+            """Without what is rejected already, which would spread. A trail's wings should."""
+            return plane if self.is_sky else np.where(guides.dilated(differs, 1), neutral, plane)
 
         finest = guides.blurred(grey, SCALES[0])
-        typical = guides.deviation_of(np.where(is_seen, finest / deviations, np.nan))
-        # With a discount, since a small misalignment raises it too.
-        misjudged = np.clip(0.8 * typical / guides.noise_share(SCALES[0]) ** 0.5, 1, MOST_MISJUDGED)
-        limit = float(SIGMAS * misjudged)
-        found = [excess(finest, 0, deviations)]
-        differs = found[0] > limit
-
-        def rest(plane: np.ndarray, usual: float = 0) -> np.ndarray:
-            """Without what is rejected already, which would spread. A trail's wings should."""
-            is_out = guides.widened(differs.view(np.uint8), 1)
-            return plane if self.is_sky else np.where(is_out, np.float32(usual), plane)
-
+        typical = guides.robust_deviation(np.where(is_seen, finest / np.sqrt(variance), np.nan))
+        # The 0.8 is a discount, since a small misalignment raises the typical difference too.
+        excess = min(max(0.8 * typical / guides.noise_gain(SCALES[0]) ** 0.5, 1), MAX_NOISE_ERROR)
+        found = [scores(finest, 0, variance)]
+        differs = found[0] > THRESHOLD * excess
         for scale in range(1, len(SCALES)):
-            found.append(excess(guides.blurred(rest(grey), SCALES[scale]), scale, deviations))
-            differs |= found[-1] > limit
-        if not self.is_sky:  # a subject may differ in its colour or its texture alone
-            for plane, variance, share in zip(
-                differences, self.variances, self.shares, strict=True
-            ):
-                spread = np.sqrt((variance * np.float32(noise) + self.aliasing) / float(share or 1))
-                colour = guides.blurred(rest(np.nan_to_num(plane)), SCALES[-1]) / 1.2
-                differs |= excess(colour, -1, spread) > limit
-            for scale, window, most in ENERGIES:
-                squares = rest(np.minimum(found[scale], 3) ** 2, most)
-                differs |= guides.blurred(squares, window) > most * misjudged**2
-        # Gaps between rejected places are closed, since they belong to the same thing.
-        wide = guides.widened(differs.view(np.uint8), GAP + MARGIN)
-        return 1 - cv2.erode(wide, np.ones((2 * GAP + 1,) * 2, np.uint8))
-
-    def _contrast(self, plane: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """The local range, less that of the template's own noise."""
-        noise = np.sqrt(variance * (self.own_noise * guides.noise_share(0)), dtype=np.float32)
-        return (guides.local_range(plane, 1 + self.is_sky) - 4 * noise).clip(0)
-
-
-def _median(planes: tuple[np.ndarray, ...]) -> np.ndarray:
-    """Of those that are not NaN. Of two it is the lower, since what passes by is bright."""
-    ordered = np.sort(np.dstack(planes))
-    count = (~np.isnan(ordered)).sum(axis=2, keepdims=True)
-    middle = np.dstack([count - 1, np.where(count > 2, count, 0)]) // 2
-    return np.take_along_axis(ordered, middle, axis=2).mean(axis=2)
+            found.append(scores(guides.blurred(remaining(grey), SCALES[scale]), scale, variance))
+            differs |= found[-1] > THRESHOLD * excess
+        if not self.is_sky:  # A subject may differ in its colour or its texture alone.
+            for colour, density in enumerate(self.sensor.densities.clip(1e-6).tolist()):
+                variance = (factor * self.variances[colour] + ALIASING * self.texture) / density
+                smooth = guides.blurred(remaining(np.nan_to_num(differences[colour])), SCALES[-1])
+                differs |= scores(smooth / 1.2, -1, variance) > THRESHOLD * excess
+            for scale, window, most in ENERGY_TESTS:
+                squares = remaining(np.minimum(found[scale], 3) ** 2, most)
+                differs |= guides.blurred(squares, window) > most * excess**2
+        return guides.dilated(~guides.dilated(differs, GAP + MARGIN), GAP)

@@ -1,4 +1,4 @@
-"""What all the frames share: their filters, dark, flat, defects and noise."""
+"""What all the frames share: their filters, calibration, defects and noise."""
 
 import dataclasses
 import math
@@ -9,81 +9,86 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.merging import guides
-from lpdip.merging.frames import Frame, Unusable
+from lpdip.merging.calibration import Calibration
+from lpdip.merging.frames import Frame
 from lpdip.sensor import Noise, as_noise, estimate_noise, find_defects, unclip
 from lpdip.sensor.shading import stretch
-from lpdip_kernels import Array
 
-DARKEST_FLAT = 0.02  # of its mean: below this a pixel sees too little to be corrected
-LEAST_NOISE = 1e-4  # in working units, so that noiseless readings have finite weights
-LARGEST = 1e15  # likewise; a greater reading marks a missing one
-SAMPLES = 2**15
+MIN_WORKING_SIGMA = 1e-4  # In working units, so that noiseless readings have finite weights.
+MAX_WORKING_VALUE = 1e15  # In working units. A greater reading is a mark for a missing one.
+SAMPLES = 2**15  # The readings from which the working unit and the quantum are found.
+MIN_CEILING = 30  # In quanta above the least reading. A lower top is only the highest count.
 
 
 class Sensor:
-    """Calibrates frames like `reference`.
+    """Turns frames like `reference` into working arrays, and knows their noise.
 
     A *colour* is one of a mosaic's filters, or one of an image's channels. Working arrays are
     float32 (height, width, channels), in units of `unit`, with NaN for what is missing.
 
-    `sigma` is as in `demosaic`, or a function of a `Frame`. It is the noise after the dark is
-    subtracted, and before the flat is divided out.
+    `sigma` is as in `demosaic`, or a function that gives the noise of a `Frame`. It is the noise
+    after the dark is subtracted, and before the flat is divided out. With `unclips`, readings at a
+    floor are corrected.
+
+    Attributes
+    ----------
+    densities : ndarray
+        The readings of each colour to a pixel: 1/4, 1/2 and 1/4 on a Bayer array.
+    quantum : float
+        The working value of one photon or of one count, whichever is more. Noise has a longer
+        tail than a Gaussian's unless its deviation is many times this.
     """
 
-    def __init__(self, reference: Frame, dark: Any, flat: Any, sigma: Any) -> None:
-        self.kind, self.cfa, shape = str(reference), reference.cfa, reference.readings.shape
-        self.shape = (*shape, 1)[:3]
-        channels = self.shape[2]
-        self.count = len(self.cfa.filters) if self.cfa else channels
-        indices = self.cfa.indices(shape)[..., None] if self.cfa else np.arange(channels)
-        self.colours = np.broadcast_to(indices, self.shape).astype(np.int16)
-        self.shares = np.bincount(self.colours.ravel(), minlength=self.count) / math.prod(shape[:2])
+    def __init__(
+        self, reference: Frame, calibration: Calibration, sigma: Any, unclips: bool = True
+    ) -> None:
+        self.description, self.cfa, self.unclips = str(reference), reference.cfa, unclips
+        self.calibration, self.colours = calibration, calibration.colours
+        self.shape, self.defects = self.colours.shape, np.empty(0, int)
+        self.count = len(self.cfa.filters) if self.cfa else self.shape[2]
+        counts = np.bincount(self.colours.ravel(), minlength=self.count)
+        self.densities = counts / math.prod(self.shape[:2])
 
-        self.dark = None if dark is None else _master(dark, "dark", shape)
-        self.gains = None if flat is None else self._gains(_master(flat, "flat", shape))
-        readings = reference.readings
-        readings = readings if self.dark is None else checks.on_host(readings) - self.dark
+        readings = calibration.less_pedestal(reference)
+        self.channel_axis = -1 if readings.ndim == 3 else None
         if callable(sigma):
             sigma = sigma(dataclasses.replace(reference, readings=readings))
         elif sigma is None:
-            sigma = estimate_noise(readings, self.cfa, channel_axis=self.channel_axis(readings))
-        self.noise = as_noise(sigma, self.cfa or channels)
-        if self.gains is not None:
-            gains = np.nan_to_num(self.gains, nan=1).reshape(self.shape)
-            shading = gains * self._shading()
+            sigma = estimate_noise(readings, self.cfa, channel_axis=self.channel_axis)
+        self.noise = as_noise(sigma, self.cfa or self.count)
+        if calibration.gains is not None:
+            shading = np.nan_to_num(calibration.gains, nan=1).reshape(self.shape) * self._shading()
             self.noise = dataclasses.replace(self.noise, shading=shading, limits=Noise().limits)
         self.shading = np.ascontiguousarray(self._shading().clip(1e-3), np.float32)
 
-        sample = abs(
-            checks.on_host(readings).ravel()[:: 1 + readings.size // SAMPLES].astype(float)
-        )
-        sample = sample[(sample > 0) & (sample < checks.LEAST_FILL_VALUE)]
-        self.unit = 2.0 ** round(math.log2(np.quantile(sample, 0.99))) if sample.size else 1.0
-        self.defects = np.empty(0, int)
+        sizes = abs(_sample(readings))
+        sizes = sizes[sizes > 0]
+        self.unit = 2.0 ** round(math.log2(np.quantile(sizes, 0.99))) if sizes.size else 1.0
+        steps = np.diff(np.unique(_sample(reference.readings)))
+        self.quantum = float(max(*self.noise.gain, min(steps, default=0))) / self.unit
 
-    @staticmethod
-    def channel_axis(readings: Array) -> int | None:
-        return -1 if readings.ndim == 3 else None
-
-    def calibrated(self, readings: Array) -> Array:
-        """In the caller's shape and units."""
-        if self.dark is not None:
-            readings = checks.on_host(readings) - self.dark
-        return readings if self.gains is None else checks.on_host(readings) * self.gains
-
-    def working(self, frame: Frame) -> np.ndarray:
-        frame.require_like(self.kind)
-        readings = self.calibrated(checks.on_host(frame.readings))
-        if self.noise.limits[0] > -np.inf:
-            axis = self.channel_axis(readings)
-            readings = unclip(readings, self.noise, self.cfa, channel_axis=axis)
+    def working(self, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+        """A frame's calibrated readings, and which of them are saturated."""
+        frame.require_like(self.description)
+        readings = checks.on_host(self.calibration.applied(frame))
+        if self.unclips and self.noise.limits[0] > -np.inf:
+            readings = unclip(readings, self.noise, self.cfa, channel_axis=self.channel_axis)
         with np.errstate(over="ignore"):
             values = np.divide(readings, self.unit, np.empty(readings.shape, np.float32))
-        values[~(abs(values) < LARGEST)] = np.nan
+        values[~(abs(values) < MAX_WORKING_VALUE)] = np.nan
         values.ravel()[self.defects] = np.nan
-        if np.isnan(values).all():
-            raise Unusable("it holds no finite reading")
-        return values.reshape(self.shape)
+        return values.reshape(self.shape), self._saturated(frame).reshape(self.shape)
+
+    def _saturated(self, frame: Frame) -> np.ndarray:
+        """The readings at the file's ceiling, or piled up at the top of the frame's histogram."""
+        raw = checks.on_host(frame.readings)
+        least, most = (float(each.reduce(raw, axis=None)) for each in (np.fmin, np.fmax))
+        # Some cameras subtract a dark of their own, so their ceiling is not one exact value.
+        is_top, is_high = (raw >= most - part * (most - least) for part in (0.002, 0.05))
+        top, high = np.count_nonzero(is_top), np.count_nonzero(is_high)
+        if 2 * top > high + 2 and most - least > MIN_CEILING * self.quantum * self.unit:
+            return is_top
+        return raw >= float((frame.noise or Noise()).limits[1])
 
     def guide_of(self, values: np.ndarray) -> np.ndarray:
         """The local mean of each colour's readings, or NaN where there are none."""
@@ -97,25 +102,31 @@ class Sensor:
                 planes.append(cv2.pyrDown(cv2.copyTo(values[..., channel], mask)) * 256 / coverage)
         return np.stack(planes)
 
+    def grey_of(self, guide: np.ndarray) -> np.ndarray:
+        """The mean of a guide's colours, each weighted by its number of readings."""
+        weights = (self.densities / self.densities.sum()).astype(np.float32)
+        return sum(w * plane for w, plane in zip(weights, guide, strict=True) if w)  # type: ignore[return-value]
+
     def texture_of(self, values: np.ndarray, guide: np.ndarray) -> np.ndarray:
         """Over the guide: the power of the detail that is too fine for it, less that of noise."""
-        guide, (height, width) = np.stack([guides.filled(plane) for plane in guide]), self.shape[:2]
+        guide, (height, width) = guides.filled(guide), self.shape[:2]
         smooth = np.dstack([cv2.pyrUp(plane)[:height, :width] for plane in guide])
         detail = np.nan_to_num(values - np.take_along_axis(smooth, self.colours, axis=2))
         power = guides.blurred(cv2.pyrDown((detail**2).mean(axis=2)), 1)
-        return (power - guides.grey_of(self.variances(guide), self.shares)).clip(0)
+        return (power - self.grey_of(self.variances(guide))).clip(0)
 
     def defects_in(self, values: np.ndarray, frames: int = 1) -> np.ndarray:
         """The flat indices of the hot and dead readings in the mean of some working frames."""
         sigma, gain, offset = self.model().T
-        share = min(2 / frames, 1)  # with room for frames that are noisier than the reference
-        noise = Noise(sigma * share**0.5, gain * share, offset=offset, shading=self.noise.shading)
+        factor = min(2 / frames, 1)  # The 2 leaves room for frames noisier than the reference.
+        gain = np.maximum(gain, self.quantum * (sigma < self.quantum))
+        noise = Noise(sigma * factor**0.5, gain * factor, offset=offset, shading=self.noise.shading)
         return np.flatnonzero(find_defects(values[..., 0] if self.cfa else values, self.cfa, noise))
 
     def model(self) -> np.ndarray:
-        """The sigma, gain and offset of each colour in working units, as (colours, 3)."""
+        """The read noise, gain and offset of each colour in working units, as (colours, 3)."""
         noise = self.noise.scaled(1 / self.unit)
-        levels = np.maximum(noise.sigma, LEAST_NOISE), noise.gain, noise.offset
+        levels = np.maximum(noise.sigma, MIN_WORKING_SIGMA), noise.gain, noise.offset
         return np.stack(np.broadcast_arrays(*levels), axis=1).astype(np.float32)
 
     def variances(self, guide: np.ndarray) -> np.ndarray:
@@ -125,6 +136,10 @@ class Sensor:
         variances = shading * gain * (guide - offset).clip(0) + (shading * sigma) ** 2
         return variances * np.float32(self.noise.correlation[0] ** 2)
 
+    def grey_variance(self, guide: np.ndarray) -> np.ndarray:
+        """That of the mean of one pixel's readings."""
+        return self.grey_of(self.variances(guide)) / np.float32(self.densities.sum())
+
     def _shading(self) -> np.ndarray:
         """That of each reading."""
         if self.noise.shading is None:
@@ -133,21 +148,7 @@ class Sensor:
         shading = np.broadcast_to(shading, (*self.shape[:2], self.count))
         return np.take_along_axis(shading, self.colours, axis=2)
 
-    def _gains(self, flat: np.ndarray) -> np.ndarray:
-        """Each colour keeps its mean level, whatever the colour of the flat's light."""
-        colours = self.colours.reshape(flat.shape)
-        is_lit = np.isfinite(flat) & (flat > 0)
-        if is_lit.mean() < 0.25:
-            raise ValueError("flat must be positive: it is a picture of an evenly lit field")
-        counts = np.bincount(colours[is_lit], minlength=self.count).clip(1)
-        means = (np.bincount(colours[is_lit], flat[is_lit], self.count) / counts)[colours]
-        gains = np.full(flat.shape, np.nan, np.float32)
-        return np.divide(means, flat, gains, where=is_lit & (flat > DARKEST_FLAT * means))
 
-
-def _master(values: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
-    master = checks.on_host(checks.real_array(values, name))
-    if master.shape not in (shape, shape[:2]):
-        raise ValueError(f"{name} has the shape {master.shape}, and the frames have {shape}")
-    master = master.astype(checks.result_type(master))
-    return master if master.shape == shape else np.broadcast_to(master[..., None], shape)
+def _sample(readings: Any) -> np.ndarray:
+    sample = checks.on_host(readings.ravel()[:: 1 + readings.size // SAMPLES]).astype(float)
+    return sample[abs(sample) < checks.LEAST_FILL_VALUE]

@@ -28,19 +28,21 @@ class Stars(NamedTuple):
     peaks: np.ndarray  # their heights above the background
 
 
-def _relief(grey: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def _relief(grey: np.ndarray, quantum: float) -> tuple[np.ndarray, np.ndarray, float]:
     """A smoothed guide, its heights above the background, and their noise."""
     smooth = guides.blurred(grey, SMOOTHING)
     heights = smooth - guides.background(grey)
-    return smooth, heights, max(guides.deviation_of(heights), 1e-5 * float(heights.max()), 1e-20)
+    # Where most pixels count nothing, the noise is taken as two photons, so a star needs ten.
+    least = max(4 * quantum * guides.noise_gain(SMOOTHING), 1e-5 * float(heights.max()), 1e-20)
+    return smooth, heights, max(guides.robust_deviation(heights), least)
 
 
-def find_stars(grey: np.ndarray) -> Stars:
-    return _stars_in(*_relief(grey))
+def find_stars(grey: np.ndarray, quantum: float = 0) -> Stars:
+    return _stars_in(*_relief(grey, quantum))
 
 
 def _stars_in(smooth: np.ndarray, heights: np.ndarray, noise: float) -> Stars:
-    is_peak = (heights > SIGMAS * noise) & (smooth == guides.widened(smooth, 2))
+    is_peak = (heights > SIGMAS * noise) & (smooth == guides.dilated(smooth, 2))
     is_peak = is_peak[BORDER:-BORDER, BORDER:-BORDER]
     rows, columns = np.add(np.divmod(np.flatnonzero(is_peak), is_peak.shape[1] or 1), BORDER)
 
@@ -59,18 +61,18 @@ def _stars_in(smooth: np.ndarray, heights: np.ndarray, noise: float) -> Stars:
     return Stars(columns[kept] + 1j * rows[kept] + shifts, variances, peaks[kept])
 
 
-def looks_like_sky(grey: np.ndarray, variance: np.ndarray) -> bool:
+def looks_like_sky(grey: np.ndarray, variance: np.ndarray, quantum: float = 0) -> bool:
     """Whether peaks stand alone on an even background. The fewer, the more even it must be.
 
     `variance` is that of a reading.
     """
-    smooth, heights, noise = _relief(grey)
+    smooth, heights, noise = _relief(grey, quantum)
     if (heights > SIGMAS * noise).sum() <= ONE_SIDED * (heights < -SIGMAS * noise).sum():
         return False
     (places, _, peaks), background = _stars_in(smooth, heights, noise), smooth - heights
     # Between its stars a sky shows only noise, unless they crowd it.
-    expected = guides.median(variance) * guides.noise_share(SMOOTHING)
-    if guides.deviation_of(heights) > TEXTURED * expected**0.5 and len(places) < CROWD:
+    expected = guides.median(variance) * guides.noise_gain(SMOOTHING)
+    if guides.robust_deviation(heights) > TEXTURED * expected**0.5 and len(places) < CROWD:
         return False
     ring = places[:, None] + RING
     at = [np.rint(ring.imag).astype(int), np.rint(ring.real).astype(int)]

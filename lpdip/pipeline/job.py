@@ -87,9 +87,6 @@ class Job:
             raise TypeError(f"executor must be an Executor or a Dask Client, not {job.executor!r}")
         return job
 
-    def run(self, frames: Array, operator: Operator, sigma: Any) -> Array:
-        return self.restored(frames[0], operator, sigma)[0][None]
-
     def restored(self, readings: Array, operator: Operator, sigma: Any) -> tuple[Array, Info]:
         """The image of one frame, with its channels last, from readings as `operator` has them."""
         shape = operator.image_shape(readings.shape)

@@ -1,12 +1,12 @@
-"""From many frames to one image: merge their readings, and restore once."""
+"""From many frames to one image: sum their readings, and restore those as any others are."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,32 +17,34 @@ from lpdip.methods.protocol import Method
 from lpdip.operators import Identity, Mosaic
 from lpdip.pipeline.demosaic import checked_gains, require_every_band
 from lpdip.pipeline.finish import Strength
+from lpdip.pipeline.info import Info
 from lpdip.pipeline.job import Job
 from lpdip.pipeline.progress import Step
 from lpdip.sensor import CFA, Noise, as_cfa
 from lpdip.sensor.faults.balance import guessed_gains
-from lpdip.sensor.sites import red_parity
-from lpdip_kernels import Array, open_kernels
+from lpdip_kernels import Array
 
-if TYPE_CHECKING:  # merging needs an extra, so it is imported on use
-    from lpdip.merging.frames import Opening
-    from lpdip.merging.sensor import Sensor
-    from lpdip.merging.stack import Stack
+if TYPE_CHECKING:  # Merging needs an extra, so it is imported on use.
+    from lpdip.merging.frames import Source
+    from lpdip.merging.stack import Stack, Stacker
 
-RESTORING = 20  # about as many frames are merged in the time that restoring takes
+RESTORING = 20  # About as many frames are summed in the time that restoring takes.
+SKY_MARGIN = 1.1  # A network told of a few percent too little noise draws hair in an empty sky.
 
 
 def merge(
     frames: Iterable[ArrayLike],
     cfa: CFA | str | ArrayLike | None = None,
     *,
-    dark: ArrayLike | None = None,
-    flat: ArrayLike | None = None,
-    reference: int | None = None,
+    dark: ArrayLike | Iterable[ArrayLike] | None = None,
+    flat: ArrayLike | Iterable[ArrayLike] | None = None,
+    bias: ArrayLike | Iterable[ArrayLike] | None = None,
+    reference: int | Literal["best"] | None = None,
     method: Method | str = DEFAULT_METHOD,
     sigma: Noise | ArrayLike | None = None,
     strength: float | Sequence[float] = 1.0,
     keep_defects: bool = False,
+    correct: bool = True,
     balance: ArrayLike | None = None,
     rng: Any = None,
     device: str = "auto",
@@ -50,11 +52,13 @@ def merge(
     callback: Callable[[Step], object] | None = None,
     progress: bool = False,
     executor: Any = None,
+    full_output: bool = False,
 ) -> Array:
     """Align frames of a sky or of a burst, merge their readings, and restore one image.
 
-    A frame that is of another shape or cannot be aligned is left out, with a warning that names
-    it. Memory does not grow with the number of frames. It needs the extra ``lpdip[merge]``.
+    Each frame is judged against the others, and weighted by what it adds. One that is clouded,
+    soft, of another shape or cannot be aligned is left out, with a warning that names it. Memory
+    does not grow with the number of frames. It needs the extra ``lpdip[merge]``.
 
     Parameters
     ----------
@@ -63,19 +67,22 @@ def merge(
         or, without `cfa`, may be (height, width, channels). NaN and masked readings are missing.
     cfa : CFA or str, optional
         The filter array, if the frames are mosaics.
-    dark : array_like, optional
-        A master dark, which is subtracted from each frame.
-    flat : array_like, optional
-        A master flat, less its own dark. Frames are divided by it, over its mean in each colour.
-    reference : int, optional
-        The frame, from 0, whose grid, exposure and sky level the result has. By default the first.
+    dark, flat, bias : array_like or iterable of array_like, optional
+        Each is a master, or the raw frames to make one from. The dark, which includes the bias and
+        has the lights' exposure, is subtracted from each frame; without one, the bias is. Frames
+        are then divided by the flat, over its mean in each colour. The bias is subtracted from raw
+        flats, but not from a master flat.
+    reference : int or "best", optional
+        The frame, from 0, whose grid, exposure and sky level the result has. By default it is the
+        first that is fit. "best" reads the frames twice, and picks the sharpest for its noise. For
+        that, or a number above 7, an iterator's frames wait in a temporary file.
     sigma : float, array_like or Noise, optional
         The noise of the reference, less the dark. Other frames are weighted by their own.
     strength : float or (float, float)
         As in `demosaic`. At 0 the result is the plain stack, which is linear and unbiased.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Aligns the frames and restores the tiles. The result is the same as without it.
-    method, keep_defects, balance, rng, device, tile, callback, progress
+    method, keep_defects, correct, balance, rng, device, tile, callback, progress, full_output
         As in `demosaic`.
 
     Returns
@@ -83,6 +90,10 @@ def merge(
     ndarray
         (height, width, bands) from mosaics, and otherwise of a frame's shape; in the units and on
         the device of the reference. It is float64 if that is, and float32 if not.
+    info : Info
+        With `full_output`. Its `noise` is that of the plain stack, and its `frames` has a named
+        tuple for each frame: ``number, name, status, exposure, signal, noise, sharpness, weight,
+        x, y, rotation, rejected, reason``.
 
     Examples
     --------
@@ -91,8 +102,8 @@ def merge(
     >>> merge(frames, "RGGB", strength=0).mean(axis=(0, 1)).round(-1).tolist()
     [600.0, 2000.0, 900.0]
     """
-    from lpdip.merging.frames import open_frames, sources_of
-    from lpdip.merging.sensor import Sensor
+    from lpdip.merging.frames import sources_of
+    from lpdip.merging.stack import LOOK_AHEAD, Stacker
 
     array = None if cfa is None else as_cfa(cfa)
     if balance is not None and array is None:
@@ -107,133 +118,139 @@ def merge(
         executor=executor,
         strength=strength,
         keep_defects=keep_defects,
+        correct=correct,
         gains=None if balance is None or array is None else checked_gains(balance, array),
     )
     if isinstance(frames, str | bytes) or not isinstance(frames, Iterable):
         raise TypeError(f"frames must be a list or an iterator of arrays, not {frames!r}")
     if getattr(frames, "ndim", 3) < 3:
         raise ValueError("frames must have an axis that counts them, then rows and columns")
-    index = None if reference is None else checks.whole_number(reference, "reference", least=0)
-    count, opening = operator.length_hint(frames), open_frames(sources_of(frames, array), index)
-    return merged(job, opening, Sensor(opening.held[0][1], dark, flat, sigma), count)[0]
+    is_late = reference == "best"
+    if not (is_late or reference is None):
+        reference = checks.whole_number(reference, 'reference, unless it is "best",', least=0)
+        is_late = reference >= LOOK_AHEAD
+    sources = sources_of(frames, array, in_any_order=is_late)
+    stacker = Stacker((dark, flat, bias), sigma, is_noise_stated=sigma is not None)
+    image, info, _ = merged(job, stacker, sources, reference)
+    return (image, info) if full_output else image
 
 
 def merged(
-    job: Job, opening: Opening, sensor: Sensor, count: int
-) -> tuple[Array, dict[str, float | None]]:
-    """The image, and the name and exposure of each frame in it. `count` is 0 if it is unknown."""
-    from lpdip.merging.stack import stacked
-
-    first, done = opening.held[0][1], itertools.count(1)
-    home, kernels = checks.kernels_beside(first.readings), open_kernels(job.device, first.readings)
-    whole = slice(0, sensor.shape[0]), slice(0, sensor.shape[1])
-    if sensor.cfa:
-        require_every_band(sensor.cfa, (sensor.shape[0], sensor.shape[1]))
+    job: Job, stacker: Stacker, sources: Iterable[Source], reference: int | str | None
+) -> tuple[Array, Info, Stack]:
+    """The image, what there is to tell about it, and the sums that it came from."""
+    count, whole = operator.length_hint(sources) * (1 + (reference == "best")), (slice(None),) * 2
     with job.listeners() as listeners:
-        fraction = 0.0
+        done, summed = 0, 0.0
 
         def tell(step: Step) -> None:
             for listener in listeners:
                 listener(step)
 
         def advance() -> None:
-            nonlocal fraction
-            step = next(done)
-            total = max(count, step)
-            fraction = max(fraction, step / (total + RESTORING))
-            tell(Step(step, total, fraction, whole, lambda: None))
+            nonlocal done, summed
+            done += 1
+            summed = done / (max(count, done) + RESTORING)
+            tell(Step(done, max(count, done), summed, whole, lambda: None))
 
-        def part(start: float, end: float) -> Job:
-            """The job, reporting this part of what is left once the frames are merged."""
+        def stage(number: int, stages: int) -> Job:
+            """The job, reporting as one of the equal stages that follow the summing."""
 
             def report(step: Step) -> None:
-                share = (1 - step.fraction) * start + step.fraction * end
-                overall = 1 - (1 - fraction) * (1 - share)
-                if len(stack.used) == 1:
-                    tell(dataclasses.replace(step, fraction=overall))
-                else:  # what the method sees is not yet in the caller's colours or units
-                    tell(Step(step.step, step.total, overall, whole, lambda: None))
+                fraction = 1 - (1 - summed) * (1 - (number + step.fraction) / stages)
+                # What the method sees of a stack is not yet the caller's image.
+                tell(Step(step.step, step.total, fraction, step.region, lambda: None))
 
-            return dataclasses.replace(job, callback=report, progress=False)
+            return dataclasses.replace(job, callback=report, progress=False, gains=gains)
 
-        stack = stacked(opening, sensor, job.keep_defects, kernels, job.executor, advance)
-        if len(stack.used) == 1:
-            readings = sensor.calibrated(first.readings)
-            readings = readings[None] if sensor.cfa else readings.reshape(1, *sensor.shape)
+        options = {name: getattr(job, name) for name in ("keep_defects", "correct", "device")}
+        stacker = dataclasses.replace(stacker, **options, executor=job.executor, advance=advance)
+        stack = stacker.stacked(sources, reference)
+        first, sensor, gains = stack.reference, stack.sensor, job.gains
+        notes = [f"{each.name} is left out: {each.reason}" for each in stack.records if each.reason]
+        for note in (notes := sensor.calibration.notes + notes):
+            warnings.warn(note, stacklevel=3)
+        if sensor.cfa:
+            require_every_band(sensor.cfa, sensor.shape[:2])
+            gains = gains if first.balance is None else checked_gains(first.balance, sensor.cfa)
+        if sum(not each.reason for each in stack.records) == 1:
+            readings = sensor.calibration.applied(first)
+            readings = readings if sensor.cfa else readings.reshape(sensor.shape)
             read_by = Mosaic(sensor.cfa) if sensor.cfa else Identity()
-            image = part(0, 1).run(readings, read_by, sensor.noise)[0]
+            image, info = stage(0, 1).restored(readings, read_by, sensor.noise)
         else:
-            gains = job.gains
-            if sensor.cfa and gains is None:
-                with home:
-                    gains = guessed_gains(first.readings, sensor.cfa, sensor.noise, home)
-            image = _restored(stack, sensor, gains, job.strength, part)
-            image = image.astype(checks.result_type(first.readings), copy=False) * sensor.unit
-            tell(Step(1, 1, 1.0, whole, lambda: image))
-    with home:
-        image = home.asarray(image if sensor.cfa else image.reshape(first.readings.shape))
-        if first.opacity is not None:
-            image = home.xp.concatenate([image, first.opacity.astype(image.dtype)], axis=2)
-    return image, stack.used
+            image, info = _restored(stack, stage)
+        tell(Step(1, 1, 1.0, whole, lambda: image))
 
-
-def _restored(
-    stack: Stack,
-    sensor: Sensor,
-    gains: np.ndarray | None,
-    strength: Strength,
-    part: Callable[[float, float], Job],
-) -> np.ndarray:
-    """(height, width, bands), in working units. `gains` are the bands of a mosaic's grey."""
-    from lpdip.merging.faint import finish_sky
-    from lpdip.merging.planes import plain_stack
-
-    # Methods do best where black is 0 and grey is grey.
-    black, grey = sensor.model()[:, 2], np.ones(sensor.count, np.float32)
-    if sensor.cfa and gains is not None and (sensor.cfa.filters >= 0).all():
-        grey = np.float32(sensor.cfa.filters @ gains).clip(1e-3)
-
-    # Where the reference is alone, it is a mosaic. The network knows those with red first.
-    top, left = red_parity(sensor.cfa) if sensor.cfa else (0, 0)
-
-    def run(job: Job, values: np.ndarray, weights: np.ndarray, across: bool = False) -> np.ndarray:
-        least = np.min(weights, where=weights > 0, initial=weights.max())
-        axes = (2, 1, 0) if across else (1, 2, 0)
-        shading, readings = (
-            np.pad(planes, ((0, 0), (top, 0), (left, 0)), "reflect").transpose(axes).copy()
-            for planes in (
-                np.sqrt(weights.max() / np.maximum(weights, least)),
-                np.where(weights > 0, values, np.nan),
+    def delivered(values: Array, opacity: Array | None) -> Array:
+        """In the shape and on the device of the reference."""
+        with checks.kernels_beside(first.readings) as home:
+            values = home.asarray(values if sensor.cfa else values.reshape(first.readings.shape))
+            return (
+                values
+                if opacity is None
+                else home.xp.dstack([values, opacity.astype(values.dtype)])
             )
+
+    info = info.mapped(
+        lambda error: delivered(error, None if first.opacity is None else 0 * first.opacity)
+    )
+    info.notes, info.frames = [f"{note}." for note in notes] + info.notes, stack.records
+    return delivered(image, first.opacity), info, stack
+
+
+def _restored(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarray, Info]:
+    """The stack's image. Each of its colours is restored as a channel, and they are then mixed."""
+    from lpdip.merging import sky
+
+    sums, sensor, readings, job = stack.sums, stack.sensor, stack.reference.readings, stage(0, 1)
+    plain, black, gains, mixing = sums.plain(), sensor.noise.offset, job.gains, np.eye(sensor.count)
+    if (cfa := sensor.cfa) is not None:
+        roots = np.sqrt(sensor.densities)  # The bands are a weighted least-squares fit.
+        mixing = np.linalg.pinv(roots[:, None] * cfa.filters) * roots
+        with checks.kernels_beside(readings) as home:
+            gains = guessed_gains(readings, cfa, sensor.noise, home) if gains is None else gains
+        gains = (
+            (cfa.filters @ gains).clip(1e-3)
+            if gains is not None and cfa.filters.min() >= 0
+            else None
         )
-        sigma = weights.max() ** -0.5 / grey
-        noise = Noise(sigma, shading=shading, correlation=sensor.noise.correlation)
-        job = dataclasses.replace(job, strength=Strength(), keep_defects=True, gains=None)
-        image = job.run((readings[None] - black) / grey, Identity(), noise)[0]
-        return (image * grey + black).transpose(np.argsort(axes))[:, top:, left:].copy()
 
-    evidence = stack.evidence
-    plain = plain_stack(evidence)
-    if strength == Strength(0, 0):
-        return _in_bands(plain, sensor)
-    passes = 1 if stack.is_sky else 3
-    planes = run(part(0, 1 / passes), plain, evidence.weights)
-    if stack.is_sky:
-        finish_sky(planes, plain, evidence.weights)
+    def in_units(planes: np.ndarray) -> np.ndarray:
+        """From working planes to (height, width, colours) in the caller's units."""
+        return np.multiply(
+            np.moveaxis(planes, 0, 2), sensor.unit, dtype=checks.result_type(readings), order="C"
+        )
+
+    def planes_of(image: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(np.moveaxis(image, 2, 0) / sensor.unit, np.float32)
+
+    def noise_of(precision: np.ndarray) -> Noise:
+        least, most = np.min(precision, where=precision > 0, initial=np.inf), precision.max()
+        shading = np.moveaxis(np.sqrt(most / np.maximum(precision, least)), 0, 2)
+        levels = {"sigma": sensor.unit / float(most) ** 0.5, "gain": 0, "offset": black}
+        return dataclasses.replace(sensor.noise, **levels, shading=shading, limits=Noise().limits)
+
+    def restored(job: Job, values: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, Info]:
+        job = dataclasses.replace(job, keep_defects=True, gains=gains)
+        values = in_units(np.where(precision > 0, values, np.nan))
+        image, info = job.restored(values, Identity(), noise_of(precision))
+        return planes_of(image), info
+
+    if job.strength == Strength(0, 0):
+        planes, info = plain, Info(noise_of(sums.precision), [], lambda: in_units(sums.error()))
+    elif stack.is_sky:
+        black = np.median(plain[:, ::5, ::5], axis=(1, 2)).astype(float) * sensor.unit
+        highlights = sky.highlights(plain, sums.precision)
+        planes, info = restored(job, plain - highlights, sums.precision / SKY_MARGIN**2)
+        planes += highlights
+        if job.correct:
+            planes += sky.lost_light(planes, plain, sums.precision)
+        info = info.mapped(lambda error: np.hypot(error, in_units(sums.error() * (highlights > 0))))
     else:
-        # That told how the image varies within its pixels, and each further pass tells it better.
-        # One is transposed, so that the method's own errors differ and partly cancel.
-        planes = run(part(1 / 3, 2 / 3), *evidence.refined(planes))
-        planes = (planes + run(part(2 / 3, 1), *evidence.refined(planes), across=True)) / 2
-    image = _in_bands(planes, sensor)
-    if strength != Strength():
-        strength.give_back(image, _in_bands(plain, sensor) - image)
-    return image
-
-
-def _in_bands(planes: np.ndarray, sensor: Sensor) -> np.ndarray:
-    """From (colours, height, width) to the image that fits them best."""
-    roots = np.sqrt(sensor.shares)
-    filters = sensor.cfa.filters if sensor.cfa else np.eye(sensor.count)
-    inverse = np.linalg.pinv(roots[:, None] * filters) * roots
-    return np.tensordot(planes, np.float32(inverse), (0, 1))
+        # A result tells how the scene varies within its pixels, which sharpens the next readings.
+        guessing = dataclasses.replace(stage(0, 2), strength=Strength(), correct=False)
+        guess = restored(guessing, plain, sums.precision)[0]
+        planes, info = restored(stage(1, 2), *sums.refined(guess))
+    mixing = mixing.T.astype(checks.result_type(readings))
+    return in_units(planes) @ mixing, info.mapped(lambda error: np.sqrt(error**2 @ mixing**2))

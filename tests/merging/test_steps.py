@@ -5,13 +5,14 @@ import pytest
 from scipy import ndimage
 
 import lpdip
-from lpdip.merging import flow, guides, matching, stars
-from lpdip.merging.camera import Camera
-from lpdip.merging.evidence import Placed, Sums
-from lpdip.merging.faint import finish_sky
+from lpdip.merging import flow, guides, matching, sky, stars
+from lpdip.merging.calibration import Calibration
+from lpdip.merging.camera import CameraMotion
 from lpdip.merging.frames import Frame
+from lpdip.merging.registration import Reference, Registered, WorkingFrame
 from lpdip.merging.rejection import Template
 from lpdip.merging.sensor import Sensor
+from lpdip.merging.sums import Accumulator, R
 from lpdip_kernels import open_kernels
 
 SIDE = 96
@@ -34,8 +35,8 @@ def test_the_camera_is_found_to_hundredths_of_a_pixel_past_a_subject_and_a_new_e
     first, second = waves(PIXELS, 1), 1.3 * waves((sheared - shift) / turn, 1)
     second[30:50, 30:50] = 2
     first, second = (np.float32(rng.normal(each, 0.02)) for each in (first, second))
-    variance = np.full_like(first, 0.02**2 / guides.noise_share(0))
-    found = flow.motion_by_flow(Camera(first, variance), second) @ [1, 1j]
+    variance = np.full_like(first, 0.02**2 / guides.noise_gain(0))
+    found = flow.motion_by_flow(CameraMotion(first, variance), second) @ [1, 1j]
     true = turn * PIXELS + shift
     assert np.nanmedian(abs(found - true - shear * true.imag)) < 0.02
 
@@ -51,42 +52,58 @@ def test_a_bright_subject_does_not_pass_for_a_change_of_exposure(ratio):
 def test_highlights_on_a_texture_are_not_stars():
     spots = np.exp(-(abs(PIXELS[..., None] - [20 + 20j, 70 + 30j, 40 + 70j]) ** 2) / 3).sum(axis=2)
     grey = np.float32(1 + spots + np.random.default_rng(0).normal(0, 0.02, spots.shape))
-    variance = np.full_like(grey, 0.02**2 / guides.noise_share(0))
+    variance = np.full_like(grey, 0.02**2 / guides.noise_gain(0))
     assert stars.looks_like_sky(grey, variance)
     assert not stars.looks_like_sky(grey, variance / 100)  # the grain is then the scene's
 
 
+def accumulator(frame):
+    sensor = Sensor(frame, Calibration([frame], None, None, None), 0.01)
+    working = WorkingFrame(sensor, *sensor.working(frame))
+    reference = Reference(sensor, working, [])
+    template = Template(reference, [reference.registered(working)])
+    template.texture[:] = 0
+    return Accumulator(template, open_kernels("cpu"))
+
+
+def add(sums, values, motion):
+    levels, values = np.zeros((3, *motion.shape[:2]), np.float32), values[..., None]
+    frame = Registered(values, np.zeros(values.shape, bool), np.float32(motion), 1.0, levels, 1.0)
+    sums.add(frame, np.ones(motion.shape[:2], bool), 1.0)
+
+
 def test_the_moments_take_out_the_jitter_and_the_blur_of_binning():
     rng, truth = np.random.default_rng(1), waves(PIXELS, 2)
-    sensor = Sensor(Frame(truth, lpdip.CFA("RGGB")), None, None, 0.01)
-    guide = sensor.guide_of(truth[..., None])
-    template = Template([guide], sensor.variances(guide), sensor.shares, 0 * guide[0])
-    sums = Sums(sensor, template, open_kernels("cpu"))
-    still, everywhere = guides.stillness(guide.shape[1:]), np.ones(guide.shape[1:], np.uint8)
+    sums = accumulator(Frame(truth, lpdip.CFA("RGGB")))
     for shift in np.float32(rng.uniform(-4, 4, (12, 2))):
-        values = waves(PIXELS - shift @ [1, 1j], 2)[..., None]
-        sums.add(Placed(values, still + shift / 2, 1.0, 0 * guide, 1.0, everywhere))
-    evidence, truth = sums.evidence(), np.stack([truth] * 3)
+        add(sums, waves(PIXELS - shift @ [1, 1j], 2), guides.no_motion((48, 48)) + shift / 2)
+    sums, truth = sums.finished(), np.stack([truth] * 3)
+    means = sums.sums[R] / sums.precision.clip(1e-9)
 
     def error(values):
-        return np.average(((values - truth) ** 2)[INSIDE], weights=evidence.weights[INSIDE]) ** 0.5
+        return np.average(((values - truth) ** 2)[INSIDE], weights=sums.precision[INSIDE]) ** 0.5
 
-    assert error(evidence.centred(truth)) < 0.6 * error(evidence.means())
-    assert error(evidence.refined(truth)[0]) < 0.15 * error(evidence.means())
+    assert error(sums.plain()) < 0.6 * error(means)
+    assert error(sums.refined(truth)[0]) < 0.15 * error(means)
     blurred = ndimage.gaussian_filter(truth, (0, 0.7, 0.7))
-    assert error(evidence.refined(blurred)[0]) < 0.3 * error(blurred)
+    assert error(sums.refined(blurred)[0]) < 0.3 * error(blurred)
 
 
-def test_a_sky_loses_its_coloured_mottle_and_a_star_and_a_red_glow_get_their_light_back():
-    rng, pixels = np.random.default_rng(0), np.add.outer(1j * np.arange(256), np.arange(256))
-    star, glow = abs(pixels - 60 - 60j), abs(pixels - 170 - 80j)
-    truth = np.multiply.outer([12, 8, 4], np.exp(-(star**2) / 4))
-    truth[0] += np.exp(-(glow**2) / 200)
-    means = np.float32(truth + rng.normal(size=truth.shape))
-    before = ndimage.gaussian_filter(means, (0, 5, 5))  # as if a denoiser saw no star
-    image = before.copy()
-    finish_sky(image, means, np.ones_like(means))
-    assert (image[0] - image[2])[150:].std() < 0.25 * (before[0] - before[2])[150:].std()
-    for near in (star < 5, glow < 20):
-        plain = means[:, near].sum(axis=1)
-        assert image[:, near].sum(axis=1) == pytest.approx(plain, abs=0.15 * float(plain.max()))
+@pytest.mark.parametrize("angle", [0.02, 0.7, 2.1, np.pi])
+def test_each_reading_of_a_turned_frame_is_counted_exactly_once(angle):
+    values = np.float32(
+        np.random.default_rng(0).random((SIDE, SIDE)) * (abs(PIXELS - 48 - 48j) < 40)
+    )
+    sums, moved = accumulator(Frame(values)), (PIXELS[:48, :48] - 24 - 24j) * np.exp(1j * angle)
+    add(sums, values, np.dstack([moved.real + 24.13, moved.imag + 23.9]))
+    assert sums.sums[R].sum() * 0.01**2 == pytest.approx(values.sum(), rel=2e-4)
+
+
+def test_a_red_filament_gets_its_light_back_and_plain_noise_gets_none():
+    rng, (down, across) = np.random.default_rng(0), np.indices((256, 256))
+    truth = np.zeros((3, 256, 256), np.float32)
+    truth[0] = 3 * np.exp(-((down - 40 - across / 4) ** 2) / 4) * (abs(across - 128) < 80)
+    plain = np.float32(truth + rng.normal(size=truth.shape))
+    lost = sky.lost_light(0 * plain, plain, np.ones_like(plain))  # As if a denoiser saw nothing.
+    assert lost.sum(axis=(1, 2)) / truth.sum() == pytest.approx([1, 0, 0], abs=0.15)
+    assert not lost[:, 130:].any()
