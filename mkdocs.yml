@@ -30,6 +30,7 @@ nav:
       - guide/nn.md
       - guide/commands.md
       - guide/files.md
+      - guide/large.md
       - guide/cameras.md
       - guide/metrics.md
       - guide/gpu.md
@@ -67,4 +68,5 @@ nav:
       - results/learning.md
       - results/papers.md
       - results/speed.md
+      - results/large.md
       - results/gpu.md

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,15 +30,26 @@ def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
     draft = path.with_name(f".lpdip-{os.urandom(8).hex()}-{path.name[-16:]}")
     try:
         yield draft
-        with open(draft, "r+b") as file:
-            os.fsync(file.fileno())
-        os.replace(draft, path)
+        if not draft.is_dir():
+            with open(draft, "r+b") as file:
+                os.fsync(file.fileno())
+        replace(draft, path)
     except BaseException as error:
+        shutil.rmtree(draft, ignore_errors=True)
         with contextlib.suppress(OSError):
             draft.unlink()
         if isinstance(error, OSError) and error.errno:
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
+
+
+def replace(draft: Path, path: Path) -> None:
+    """`os.replace`, by which a folder can also take the place of another."""
+    if not (draft.is_dir() and os.path.lexists(path)):
+        return os.replace(draft, path)
+    with tempfile.TemporaryDirectory(prefix=".lpdip-", dir=path.parent) as old:
+        os.replace(path, Path(old, "old"))
+        os.replace(draft, path)
 
 
 @contextlib.contextmanager

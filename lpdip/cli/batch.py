@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import shutil
 import tempfile
@@ -12,10 +13,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from lpdip.cli import console, paths
+from lpdip.cli import cluster, console, paths, stores
 from lpdip.cli.options import DEPTHS, names_file
 from lpdip.cli.task import Job, Outcomes, Task, digest, mentions
-from lpdip.io.files import suffix_of
+from lpdip.io.files import is_store, suffix_of
 from lpdip.io.formats import FORMATS, format_to_write
 from lpdip.pipeline.progress import BAR
 from lpdip_kernels import open_kernels
@@ -29,7 +30,8 @@ def run(
 ) -> int:
     sources, several = paths.expand(options.inputs, suffixes, otherwise)
     output, extras = Path(options.output), _option_files(options)
-    in_folder = several or output.is_dir() or not output.suffix or options.output[-1] in "/\\"
+    is_named = output.suffix and (options.output[-1] not in "/\\" or suffix_of(output) == ".zarr")
+    in_folder = several or paths.is_folder(output) or not is_named
     if in_folder:
         targets = _targets_in(output, sources, job, options.format)
     elif options.format and not output.name.lower().endswith(_as_suffix(options.format)):
@@ -58,6 +60,7 @@ def run(
             for source, target in targets.items()
             if source not in refused
         ]
+        tasks = [stores.piecewise(task, options) for task in tasks]
         return _finish(tasks, refused, options, several)
 
 
@@ -69,12 +72,13 @@ def _finish(tasks: list[Task], refused: dict[Path, str], options: Namespace, sev
     with tqdm(
         total=len(tasks), bar_format=BAR, disable=None, leave=False, smoothing=0, miniters=0
     ) as bar:
-        if options.scheduler:
-            from lpdip.cli import cluster
-
-            outcomes = cluster.outcomes(tasks, options.scheduler)
-        else:
-            outcomes = _local_outcomes(tasks, bar)
+        # A store's task stays here, and spreads its own blocks.
+        is_far = [options.scheduler and not isinstance(x.job, stores.Piecewise) for x in tasks]
+        outcomes = _local_outcomes(
+            [x for x, far in zip(tasks, is_far, strict=True) if not far], bar
+        )
+        if far := list(itertools.compress(tasks, is_far)):
+            outcomes = itertools.chain(outcomes, cluster.outcomes(far, options.scheduler))
         for count, (task, outcome) in enumerate(outcomes, 1):
             try:
                 remark = outcome()
@@ -109,7 +113,11 @@ def _local_outcomes(tasks: list[Task], bar: tqdm) -> Outcomes:
 
 
 def _targets_in(folder: Path, sources: list[Path], job: Job, kind: str | None) -> dict[Path, Path]:
-    if folder.is_file() or (not folder.is_dir() and suffix_of(folder) in (*FORMATS, ".dng")):
+    if (
+        folder.is_file()
+        or is_store(folder)
+        or (not folder.is_dir() and suffix_of(folder) in (*FORMATS, ".dng"))
+    ):
         raise ValueError(f"several inputs need a folder, not the file {folder}; see --format")
     targets = {}
     for source in sources:

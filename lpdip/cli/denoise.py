@@ -21,7 +21,9 @@ from lpdip.cli.pictures import (
     read_images,
     readings_and_room,
     result_of,
+    sample_of,
     suffix_for,
+    summary,
 )
 from lpdip.io import MosaicFile, Picture, write_pictures
 from lpdip.io.files import suffix_of
@@ -32,7 +34,6 @@ from lpdip.pipeline.info import Info
 from lpdip.pipeline.restore import RGBA
 
 Report = Callable[[float], None]
-MOST_REMARKS = 6  # Enough for each channel and the notes, but not for each time point.
 TV_OPTIONS = ("alpha", "p", "skew", "tol")
 
 
@@ -57,6 +58,7 @@ class Denoise:
     error: Path | None
 
     suffix_for = staticmethod(suffix_for)
+    factor = 1
 
     def __call__(
         self, source: Path, target: Path, software: Callable[[], str], report: Report
@@ -110,7 +112,7 @@ class Denoise:
             return [Parts.of(*options)]
         if "T" not in picture.axes:
             raise ValueError(f"--time needs time points, and the file's axes are {picture.axes}")
-        ways = (True, False) if "Z" in picture.axes else (True,)
+        ways = (True, False) if "Z" in picture.squeezed().axes else (True,)
         return [Parts.of(*options, time=time) for time in ways]
 
     def _denoised(
@@ -160,7 +162,7 @@ class Denoise:
         """What the options state of it, completed by an estimate; or None if they state nothing."""
         if self.noise == StatedNoise(None, None):
             return None, ""
-        estimate = functools.partial(lpdip.estimate_noise, view, channel_axis=axis)
+        estimate = functools.partial(lpdip.estimate_noise, sample_of(view), channel_axis=axis)
         return self.noise.completed(1 if axis is None else view.shape[axis], estimate)
 
     def restore_part(
@@ -188,6 +190,17 @@ class Denoise:
         remarks = [remark, *notes_of(info, self.settings)]
         return info.mapped(lambda error: error[..., 0]) if is_grey else info, remarks
 
+    def stored_parts(self, picture: Picture) -> Parts | None:
+        """How to divide a stored picture, or None if these options need it whole."""
+        parts, *others = self.partings(picture)
+        return None if others or self.by_alpha or self.error or self.channel_axis else parts
+
+    def restore_stored(
+        self, view: Any, out: Any, report: Report, picture: Picture, index: int, executor: Any
+    ) -> tuple[Info, list[str]]:
+        parts = dataclasses.replace(self.partings(picture)[0], channel_axis=-1)
+        return self.restore_part(view, out, parts, report, executor)
+
     def _by_tv(self, view: np.ndarray, parts: Parts, is_rgb: bool, report: Report) -> str:
         view[...], info = lpdip.denoise_tvp(
             view,
@@ -206,14 +219,6 @@ class Denoise:
         alphas = " for luminance and ".join(f"{alpha:.4g}" for alpha in np.ravel(info.alpha))
         chosen = f"alpha {alphas}{' for chrominance' * np.ndim(info.alpha)}, p {info.p:.3g}"
         return chosen if self.alpha is None else ""
-
-
-def summary(remarks: list[str]) -> str:
-    """The first few that differ."""
-    distinct = list(dict.fromkeys(filter(None, remarks)))
-    return "; ".join(
-        distinct if len(distinct) <= MOST_REMARKS else [*distinct[:MOST_REMARKS], "..."]
-    )
 
 
 def _is_by_alpha(options: Namespace) -> bool:

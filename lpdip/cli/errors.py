@@ -8,7 +8,7 @@ import numpy as np
 
 from lpdip.cli import paths
 from lpdip.io import MosaicFile, Picture, write_pictures
-from lpdip.io.files import suffix_of
+from lpdip.io.files import is_store, suffix_of
 from lpdip.io.formats import FITS, format_to_write
 from lpdip.methods.protocol import Method
 from lpdip.pipeline.errors import why_no_error
@@ -23,7 +23,7 @@ def error_target(options: Namespace, method: Method | None, merges: bool = False
     if reason := why_no_error(method):
         raise ValueError(f"--error does not apply. {reason}")
     inputs = [Path(word) for word in options.inputs]
-    if not merges and (len(inputs) > 1 or not inputs[0].is_file()):
+    if not merges and (len(inputs) > 1 or not (inputs[0].is_file() or is_store(inputs[0]))):
         raise ValueError("--error names one file, so it takes one input file")
     if target.resolve() == Path(options.output).resolve():
         raise ValueError(f"--error and --output both name {target}")

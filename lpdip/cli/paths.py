@@ -7,13 +7,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from lpdip.io.files import reading, suffix_of
+from lpdip.io.files import is_store, reading, suffix_of
 
 # Notes and sidecars, which nobody expects to be processed.
 NOT_IMAGES = {
     *(".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".log", ".ini", ".db", ".py", ".sh"),
     *(".xmp", ".pp3", ".dop", ".aae", ".thm", ".msk", ".ovr", ".tfw"),
 }
+
+
+def is_folder(path: Path) -> bool:
+    """Whether it is a folder of files, and not itself one image."""
+    return path.is_dir() and not is_store(path)
 
 
 def in_folder(folder: Path, suffixes: Collection[str], deep: bool = False) -> list[Path]:
@@ -23,7 +28,7 @@ def in_folder(folder: Path, suffixes: Collection[str], deep: bool = False) -> li
     files = [
         path
         for path in sorted(folder.rglob("*") if deep else folder.iterdir())
-        if not path.is_dir()
+        if not is_folder(path)
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     found = [path for path in files if suffix_of(path) in suffixes]
@@ -60,9 +65,9 @@ def expand(
     several = False
     for count, word in enumerate(words):
         names = [word] if os.path.lexists(word) else _names(word)
-        several |= count > 0 or names != [word] or os.path.isdir(word)
+        several |= count > 0 or names != [word] or is_folder(Path(word))
         for path in map(Path, names):
-            if not path.is_dir():
+            if not is_folder(path):
                 found.append(path)
             elif otherwise and not any(suffix_of(each) in suffixes for each in path.iterdir()):
                 found += in_folder(path, otherwise)
@@ -91,9 +96,11 @@ def identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
 
 def check_target(target: Path, inputs: Iterable[Path], overwrite: bool) -> None:
     """Refuse an output that would replace an input or, unless allowed, anything else."""
+    if is_store(target):  # It may hold an input, as a plate holds its wells.
+        inputs = [each for path in inputs for each in (path, *path.resolve().parents)]
     if identities([target]) & identities(inputs):
         raise ValueError(f"{target} is an input, and is never replaced: choose another output")
-    if target.is_dir():
+    if is_folder(target):
         raise ValueError(f"{target} is a folder: name a file")
     if os.path.lexists(target) and not overwrite:
         raise ValueError(f"{target} exists: give --overwrite to replace it")

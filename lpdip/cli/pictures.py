@@ -7,14 +7,25 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks
-from lpdip.io import Picture, fits, geotiff, read_pictures
-from lpdip.io.files import suffix_of
+from lpdip.io import Picture, fits, geotiff, ome_zarr, read_pictures
+from lpdip.io.files import is_store, reading, suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, FORMATS, JPEG, READABLE, TIFF
 from lpdip.io.geometry import Crop, cropped, regridded
+from lpdip.pipeline.frames import Frames, is_stored
+from lpdip.pipeline.sampling import planes_of
+
+MOST_REMARKS = 6  # Enough for each channel and the notes, but not for each time point.
 
 
 def read_images(path: Path, crop: list[int] | None = None) -> list[Picture]:
     """A file's upright pictures, if it is not known to be a mosaic."""
+    if crop and is_store(path):  # The whole may not fit in memory.
+        with reading(path, "Zarr"):
+            array, whole = ome_zarr.opened(path)
+        part, (rows, columns) = cropped(whole, Crop(*crop)), Crop(*crop).within(array.shape[-2:])
+        checks.require_memory(part.pixels.nbytes, "the crop")
+        with reading(path, "Zarr"):
+            return [Picture.of_stack(array[..., rows, columns], part.metadata.stack)]
     pictures = [picture.upright() for picture in read_pictures(path)]
     header = pictures[0].metadata.header
     if header is not None and not pictures[0].has_channels and fits.named_pattern(header):
@@ -75,12 +86,17 @@ def _is_ordinary(pixels: np.ndarray) -> np.ndarray:
 
 def suffix_for(source: Path) -> str:
     """The source's own, unless that format loses detail or cannot be written."""
-    suffix = suffix_of(source).removesuffix(".fz")
+    suffix = ".zarr" if is_store(source) else suffix_of(source).removesuffix(".fz")
     if FORMATS.get(suffix, JPEG) is not JPEG:
         return suffix
     if suffix in READABLE and READABLE[suffix].module == "microscopes":
         return ".ome.tif"
     return ".tif" if READABLE.get(suffix) is TIFF or suffix in CAMERA_SUFFIXES else ".png"
+
+
+def sample_of(view: Any) -> np.ndarray:
+    """Enough of a part to measure its noise on, if it is in a store and has its channels last."""
+    return planes_of(Frames(view, view.ndim - 1)) if is_stored(view) else view
 
 
 def on_step(report: Callable[[float], None]) -> Callable[[Any], None]:
@@ -91,3 +107,11 @@ def on_step(report: Callable[[float], None]) -> Callable[[Any], None]:
 def part_of(report: Callable[[float], None], index: int, count: int) -> Callable[[float], None]:
     """The progress of one of `count` equal pieces, reported as that of the whole."""
     return lambda fraction: report((index + fraction) / count)
+
+
+def summary(remarks: list[str]) -> str:
+    """The first few that differ."""
+    distinct = list(dict.fromkeys(filter(None, remarks)))
+    return "; ".join(
+        distinct if len(distinct) <= MOST_REMARKS else [*distinct[:MOST_REMARKS], "..."]
+    )

@@ -17,7 +17,8 @@ from typing import Protocol
 
 from lpdip import __version__
 from lpdip.cli import paths
-from lpdip.io.files import suffix_of
+from lpdip.io.files import is_store, suffix_of
+from lpdip_kernels.files import replace
 
 SEARCHED_BYTES = 2**20  # at each end of an output, for the name of its job
 
@@ -81,18 +82,26 @@ class Task:
 
     def publish(self) -> None:
         paths.check_target(self.target, [self.source], self.overwrite)  # it may have appeared since
-        os.replace(self.draft, self.target)
+        replace(self.draft, self.target)
 
 
 Outcomes = Iterator[tuple[Task, Callable[[], str | None]]]  # each call returns or raises
 
 
 def digest(path: Path) -> bytes:
+    if path.is_dir():
+        files = sorted(each for each in path.rglob("*") if each.is_file())
+        named = (os.fsencode(each.relative_to(path).as_posix()) + digest(each) for each in files)
+        return hashlib.sha256(b"".join(named)).digest()
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 
 
 def mentions(path: Path, job: str) -> bool:
+    if is_store(path):
+        return any(
+            mentions(file, job) for file in (path / "zarr.json", path / ".zattrs") if file.exists()
+        )
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else open(path, "rb") as file:
             ends = file.read(SEARCHED_BYTES)

@@ -50,12 +50,18 @@ def suffix_of(path: Path) -> str:
     return "".join(path.suffixes[-count:]).lower()
 
 
+def is_store(path: Path) -> bool:
+    """Whether it is a Zarr folder, which counts as one file."""
+    return any(os.path.isfile(path / name) for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
 @contextlib.contextmanager
 def reading(path: Path, kind: str, advice: str = "") -> Iterator[None]:
     """Turn whatever a codec raises on a bad file into one line that names the file."""
-    with open(path, "rb") as file:  # a missing or forbidden file keeps its usual OSError
-        if not file.read(1):
-            raise ValueError(f"{path} is empty")
+    if not is_store(path):
+        with open(path, "rb") as file:  # a missing or forbidden file keeps its usual OSError
+            if not file.read(1):
+                raise ValueError(f"{path} is empty")
     try:
         yield
     except Refused as error:

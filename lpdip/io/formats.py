@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lpdip.io.files import require, suffix_of
+from lpdip.io.files import is_store, require, suffix_of
 from lpdip.io.picture import Picture
 
 CAMERA_SUFFIXES = {
@@ -43,7 +43,9 @@ PNG = Format("PNG", "photo", INTEGERS, (1, 2, 3, 4), animates=True)
 JPEG = Format("JPEG", "photo", ("uint8",), (1, 3), longest_side=65500)
 TIFF = Format("TIFF", "tiff")
 PNM = Format("PNM", "netpbm", INTEGERS, (1, 3), package="netpbmfile", animates=True)
+ZARR = Format("Zarr", "ome_zarr", package="zarr")
 FORMATS = {
+    ".zarr": ZARR,
     ".png": PNG,
     **dict.fromkeys((".tif", ".tiff", ".btf", ".tf2", ".tf8"), TIFF),
     **dict.fromkeys((".jpg", ".jpeg"), JPEG),
@@ -65,7 +67,7 @@ READABLE = FORMATS | {
 
 
 def format_to_read(path: Path) -> Format:
-    suffix = suffix_of(path)
+    suffix = ".zarr" if is_store(path) else suffix_of(path)
     if suffix in CAMERA_SUFFIXES:
         raise ValueError(f"{path} is a camera raw file: use `lpdip demosaic`, or read_camera")
     if suffix not in READABLE:
@@ -106,5 +108,7 @@ def check_pictures(path: Path, pictures: Sequence[Picture]) -> None:
         raise ValueError(f"a {found.name} file cannot hold images of different sizes: use TIFF")
     if found.channels and first.channels in (2, 4) and not first.has_alpha:
         raise ValueError(f"a {found.name} file would take the last channel for opacity: use TIFF")
+    if found is ZARR:
+        found.codec.arranged(pictures[0])
     animated = found.animates and first.metadata.stack.durations is not None
     check_shape(path, first.size[animated and len(first.size) == 3 :], first.channels)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpdip.io import geotiff, wcs
+from lpdip.io import geotiff, ome_zarr, wcs
 from lpdip.io.picture import TURNS, Picture, Resolution
 from lpdip.io.stacks import Origin
 
@@ -77,6 +77,8 @@ def _description(origin: Origin, top: int, left: int, factor: int) -> Any:
         from lpdip.io import ome
 
         return ome.regridded(origin.description, factor)
+    if origin.kind == "zarr":
+        return ome_zarr.regridded(origin.description, top, left, factor)
     if origin.kind != "imagej":
         return origin.description
     entries = {k: v for k, v in origin.description.items() if k not in ("ROI", "Overlays")}

@@ -1,5 +1,6 @@
 """Reading and writing images, in the format that the file's suffix names."""
 
+import errno
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip import checks
 from lpdip.io import depth, geotiff, profiles
-from lpdip.io.files import FilePath, Refused, reading
-from lpdip.io.formats import FITS, Format, check_pictures, format_to_read, format_to_write
+from lpdip.io.files import FilePath, Refused, is_store, reading
+from lpdip.io.formats import FITS, ZARR, Format, check_pictures, format_to_read, format_to_write
 from lpdip.io.picture import Metadata, Picture, contiguous
 from lpdip_kernels.files import writing
 
@@ -77,6 +78,8 @@ def write_pictures(
     found = format_to_write(path, dtype)
     check_pictures(path, pictures)
     prepared = [_prepared(picture, found, dtype) for picture in pictures]
+    if path.is_dir() and not is_store(path):
+        raise IsADirectoryError(errno.EISDIR, "Is a directory", str(path))
     with writing(path) as draft:
         found.codec.write(draft, *prepared)
 
@@ -95,19 +98,20 @@ def _prepared(picture: Picture, found: Format, dtype: DTypeLike | None) -> Pictu
         picture = picture.but(stored_as=None)
     if found.channels:
         picture = picture.squeezed()
-    picture = _fitted(picture, found, dtype).upright()
+    picture = fitted(picture, found, dtype).upright()
     return picture.but(pixels=contiguous(picture.pixels))
 
 
-def _fitted(picture: Picture, found: Format, dtype: DTypeLike | None) -> Picture:
+def fitted(picture: Picture, found: Format, dtype: DTypeLike | None) -> Picture:
     """With missing pixels marked. Only a photograph's formats keep what they were filled with."""
     missing = geotiff.gaps(picture) if picture.pixels.dtype.kind == "f" else None
     if missing is not None:
         picture = picture.but(pixels=np.where(missing, 0, picture.pixels))
-    elif picture.filled is not None and not found.channels:
-        missing = picture.filled
-    fitted = depth.fit(picture, found.types, dtype)
-    return fitted if missing is None else geotiff.with_gaps(fitted, missing, found.for_data)
+    stored = depth.fit(picture, found.types, dtype)
+    # Zarr has no tag with which to name an integer for them.
+    can_mark = stored.pixels.dtype.kind == "f" if found is ZARR else not found.channels
+    missing = picture.filled if missing is None and can_mark else missing
+    return stored if missing is None else geotiff.with_gaps(stored, missing, found.for_data)
 
 
 def imread(path: FilePath) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from lpdip.io import geotiff
 from lpdip.io.files import require
 from lpdip.io.limits import check_claim
-from lpdip.io.picture import Metadata, Picture, white_of
+from lpdip.io.picture import Picture
 from lpdip.io.stacks import Stack, voxel_of
 
 ORDER = "RETCZYXS"  # of the axes of a result, which is the order that OME prefers
@@ -27,11 +27,8 @@ def labelled(pixels: np.ndarray, axes: Any, **calibration: Any) -> Picture:
     letters = [name if name in ORDER else SPECTRA.get(name, "R") for name, _ in kept]
     pixels = pixels.reshape([length for _, length in kept])
     order = np.argsort([ORDER.index(letter) for letter in letters], kind="stable")
-    pixels, stack = pixels.transpose(order), Stack("".join(np.take(letters, order)), **calibration)
-    if stack.channel:
-        pixels = np.moveaxis(pixels, stack.axes.index(stack.channel), -1)
-    white = white_of(pixels.dtype)
-    return Picture(pixels, bool(stack.channel), white=white, metadata=Metadata(stack=stack))
+    stack = Stack("".join(np.take(letters, order)), **calibration)
+    return Picture.of_stack(pixels.transpose(order), stack)
 
 
 def _czi(path: Path) -> list[Picture]:

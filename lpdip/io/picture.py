@@ -130,6 +130,17 @@ class Picture:
                 alpha = alpha and any(origin.options.get("extrasamples", ())[-1:])
         return cls(pixels, channels, alpha, white_of(pixels.dtype), None, metadata)
 
+    @classmethod
+    def of_stack(cls, pixels: np.ndarray, stack: Stack) -> Picture:
+        """From pixels whose axes are in the order that `stack` names, channels and all."""
+        if stack.channel:
+            pixels = np.moveaxis(pixels, stack.axes.index(stack.channel), -1)
+        stack = dataclasses.replace(
+            stack, origin=dataclasses.replace(stack.origin, shape=pixels.shape)
+        )
+        white, metadata = white_of(pixels.dtype), Metadata(stack=stack)
+        return cls(pixels, bool(stack.channel), white=white, metadata=metadata)
+
     def but(self, **changes: Any) -> Picture:
         return dataclasses.replace(self, **changes)
 

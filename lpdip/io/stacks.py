@@ -7,6 +7,7 @@ MICROMETRES = {
     **dict.fromkeys(("µm", "μm", "um", "micron", "microns", "micrometer"), 1.0),
     **{"m": 1e6, "cm": 1e4, "mm": 1e3, "nm": 1e-3, "Å": 1e-4, "pm": 1e-6},
     **dict.fromkeys(("in", "inch"), 25400.0),
+    **{"meter": 1e6, "centimeter": 1e4, "millimeter": 1e3, "nanometer": 1e-3, "angstrom": 1e-4},
 }
 SPACE = "ZYX"
 UNLABELLED = "QI"
@@ -14,9 +15,9 @@ UNLABELLED = "QI"
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """A TIFF file's own description, which goes whole into a result of the same shape."""
+    """A file's own description, which goes whole into a result of the same shape."""
 
-    kind: str = ""  # as tifffile names it: "ome", "imagej", "lsm", "shaped", ...
+    kind: str = ""  # as tifffile names it: "ome", "imagej", "lsm", "shaped", ...; or "zarr"
     shape: tuple[int, ...] = ()  # of the picture, as it was read
     white: float | None = None
     description: Any = None  # OME-XML, ImageJ's entries, or tifffile's for each image

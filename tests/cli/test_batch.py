@@ -51,10 +51,10 @@ def test_a_file_of_the_same_name_is_not_taken_for_finished_work(lpdip, night):
 
 
 def test_no_image_in_a_folder_is_passed_over_without_a_word(lpdip, night):
-    for name in ("d.heic", "e.HEIC", "f", "g.jpg"):
+    for name in ("d.avif", "e.AVIF", "f", "g.jpg"):
         (night / name).write_text("for another program")
     err = lpdip(f"demosaic night -o out {OPTIONS}").err
-    assert "passed over" in err and "d.heic and 1 more like it, f, g.jpg" in err
+    assert "passed over" in err and "d.avif and 1 more like it, f, g.jpg" in err
 
 
 def test_an_empty_name_is_not_the_current_folder(lpdip, photo):
