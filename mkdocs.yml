@@ -61,6 +61,7 @@ nav:
   - Results:
       - results/README.md
       - results/network.md
+      - results/measuring.md
       - results/noise.md
       - results/preparation.md
       - results/merging.md

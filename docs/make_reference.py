@@ -36,6 +36,7 @@ MODULES = [
 ]
 # The interfaces that an extension implements or calls, which no `__all__` gathers.
 INTERFACES = [
+    "lpdip.pipeline.info.Info",
     "lpdip.pipeline.progress.Step",
     "lpdip.methods.protocol.Method",
     "lpdip.methods.protocol.Layout",
@@ -43,6 +44,7 @@ INTERFACES = [
     "lpdip.methods.protocol.Report",
     "lpdip.observation.Observation",
     "lpdip.observation.Tile",
+    "lpdip.observation.Evidence",
     "lpdip_kernels.open_kernels",
     "lpdip_kernels.Kernels",
     "lpdip_kernels.contract.Operand",

@@ -3,14 +3,12 @@
 python -m bench.quality.denoising DATA white       # white noise, on whole test sets
 python -m bench.quality.denoising DATA real        # real cameras and microscopes, with no options
 python -m bench.quality.denoising DATA operators   # beside total variation, on crops
-python -m bench.quality.denoising DATA stacks      # the gain from neighbouring slices
 python -m bench.quality.denoising DATA speed       # beside BM3D
 """
 
 import functools
 
 import numpy as np
-from scipy import ndimage
 
 import lpdip
 from bench import common
@@ -71,29 +69,6 @@ def operators(data):
         print(common.line([name, *np.mean(scores, axis=0)]), flush=True)
 
 
-def stacks(data):
-    """Each volume as a stack, against its slices one by one."""
-    rng, shape = np.random.default_rng(7), (8, 192, 192)
-    grey = next(iter(common.photographs(data, "kodak", 1, shape[1]).values())).mean(axis=2)
-    spots = ndimage.gaussian_filter(rng.random(shape) * (rng.random(shape) < 0.004), (2, 1.2, 1.2))
-    bodies = ndimage.gaussian_filter(rng.normal(size=shape), (4, 2, 2)) > 0
-    volumes = {"Spots, as a microscope sees them": spots / spots.max()}
-    volumes["Bodies with sharp edges"] = ndimage.gaussian_filter(0.6 * bodies, 0.6)
-    for drift in (0, 0.4, 2):
-        slices = [ndimage.shift(grey, drift * n, mode="reflect") for n in range(shape[0])]
-        volumes[f"A photograph that moves {drift} pixels a slice"] = np.array(slices)
-    print(common.table(["Volume", "Gain at σ = 0.03", "At σ = 0.1"], []))
-    for name, clean in volumes.items():
-        gains = []
-        for sigma in (0.03, 0.1):
-            stack = noisy(clean, sigma, 0)
-            apart = np.array([lpdip.denoise(each, sigma=sigma) for each in stack])
-            gains.append(
-                cpsnr(lpdip.denoise(stack, sigma=sigma), clean, 1) - cpsnr(apart, clean, 1)
-            )
-        print(common.line([name, *gains]), flush=True)
-
-
 def speed(data):
     import bm3d
 
@@ -110,6 +85,6 @@ def speed(data):
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("part", choices=["white", "real", "operators", "stacks", "speed"])
+    parser.add_argument("part", choices=["white", "real", "operators", "speed"])
     options = parser.parse_args()
     globals()[options.part](options.data)
