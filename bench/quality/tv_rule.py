@@ -11,7 +11,7 @@ import numpy as np
 
 import lpdip
 from bench import common
-from lpdip.methods.tvp.weights import CHROMINANCE_RATIO, LEAST_NOISE
+from lpdip.methods.tvp.weights import CHROMINANCE_RATIO, ROUNDING_NOISE
 from lpdip.operators import Blur, Downsample, Identity
 
 OPERATORS = {
@@ -41,7 +41,7 @@ def row(name, sigma, crops, device):
     @functools.cache
     def stated(octave):
         method = lpdip.TVp(2.0**octave, CHROMINANCE_RATIO * 2.0**octave)
-        return score(method, max(sigma, LEAST_NOISE))
+        return score(method, max(sigma, ROUNDING_NOISE))
 
     best = -1 if sigma else -4
     while (step := max((best - 1, best, best + 1), key=stated)) != best and step in OCTAVES:

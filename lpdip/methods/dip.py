@@ -7,10 +7,10 @@ from lpdip.methods.prior import units
 from lpdip.methods.prior.loss import Loss
 from lpdip.methods.prior.preset import Preset, default_steps, default_width
 from lpdip.methods.prior.recipe import Architecture, Recipe
-from lpdip.methods.prior.statistics import Statistics
+from lpdip.methods.prior.statistics import TileStats
 from lpdip.operators import Operator
 
-RATE = 0.01
+RATE = 0.01  # Adam's.
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class DIP(Preset):
         channels for a mosaic and none for other readings.
     steps : int, optional
         By default it stops once the misfit is no more than the noise explains.
+
+    References
+    ----------
+    Ulyanov, Vedaldi and Lempitsky, "Deep image prior", CVPR (2018).
 
     Examples
     --------
@@ -46,15 +50,16 @@ class DIP(Preset):
     def architecture(self, pixels: int, operator: Operator) -> Architecture:
         # The top skip connection carries the code's grain to whatever the readings do not see. A
         # mosaic needs it all the same, for its detail.
-        skip = (0 if operator.cfa is None else 8) if self.skip is None else self.skip
+        is_mosaic = operator.pointwise and operator.cfa is not None
+        skip = (8 if is_mosaic else 0) if self.skip is None else self.skip
         return Architecture(32, self.width or default_width(pixels), skip, levels=5)
 
-    def recipe(self, statistics: Statistics) -> Recipe:
+    def recipe(self, statistics: TileStats) -> Recipe:
         return Recipe(
             self.architecture(statistics.pixels, statistics.tile.operator),
             self.steps or default_steps(statistics),
             RATE,
             units.sigmoid,
             Loss(),
-            stop=0 if self.steps else statistics.noise_share,
+            stop=0 if self.steps else statistics.noise_fraction,
         )

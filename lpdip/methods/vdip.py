@@ -12,21 +12,21 @@ from lpdip.methods.prior.loss import Loss
 from lpdip.methods.prior.penalty import TotalVariation
 from lpdip.methods.prior.preset import Preset, default_steps, default_width
 from lpdip.methods.prior.recipe import Architecture, Recipe
-from lpdip.methods.prior.statistics import Statistics, is_pointwise
+from lpdip.methods.prior.statistics import TileStats
 from lpdip.methods.prior.target import MovingTarget
 from lpdip.methods.protocol import Layout, Observation
 from lpdip.operators import Operator
 from lpdip.tv.checks import checked_p
 from lpdip_kernels import Array
 
-TARGET_RATE = 0.01  # the paper's α + β
-LEAST_NOISE = 0.05  # over the signal: a little jitter helps even without noise
-PAPERS_LOW_NOISE = 0.045  # of white: between its lowest level and the next
-MOST_RISK = 0.7  # beyond it, no jitter makes the network forget noise that it has learned
+TARGET_RATE = 0.01  # The paper's α + β.
+MIN_NOISE_TO_SIGNAL = 0.05  # A little jitter helps even without noise.
+PAPERS_LOW_NOISE = 0.045  # Of white. It lies between the paper's lowest level and the next.
+MAX_OVERFITTING = 0.7  # Beyond it, no jitter makes the network forget noise that it has learned.
 ROBUST = Loss(weighted=True, limit=4.0)
 
 
-class Schedule(NamedTuple):
+class Timetable(NamedTuple):
     """The settings that follow the readings."""
 
     steps: int
@@ -73,6 +73,11 @@ class VDIP(Preset):
         output is linear and centred, readings count by their noise, and outliers count for less.
     bm3d : bool
         Finish with the `bm3d` package, whose licence is non-commercial.
+
+    References
+    ----------
+    Park, Lee, Jeong and Yoon, "Joint demosaicing and denoising based on a variational deep image
+    prior neural network" (2020).
 
     Examples
     --------
@@ -124,13 +129,13 @@ class VDIP(Preset):
         width = self.width or default_width(pixels)
         return Architecture(self.inputs, width, self.skip, self.levels, self.upsample)
 
-    def recipe(self, statistics: Statistics) -> Recipe:
-        operator = statistics.tile.operator
-        architecture = self.architecture(statistics.pixels, operator)
+    def recipe(self, statistics: TileStats) -> Recipe:
+        architecture = self.architecture(statistics.pixels, statistics.tile.operator)
         steps, warmup, jitter, alpha, stop = self._schedule(statistics, architecture.width)
         jitter = jitter if self.jitter is None else self.jitter
         output, loss = (units.sigmoid, Loss()) if self.plain else (units.linear, ROBUST)
-        penalty = TotalVariation(self.chroma, self.luma, self.p, *_edge_and_smoothing(statistics))
+        edge, smoothing = _edge_and_smoothing(statistics)
+        penalty = TotalVariation(self.chroma, self.luma, self.p, edge, smoothing)
         return Recipe(
             architecture,
             steps,
@@ -143,23 +148,26 @@ class VDIP(Preset):
             stop,
         )
 
-    def _schedule(self, statistics: Statistics, width: int) -> Schedule:
+    def _schedule(self, statistics: TileStats, width: int) -> Timetable:
         steps = self.steps or max(default_steps(statistics) // statistics.tile.operator.stride, 100)
         warmup = steps // 10 if self.warmup is None else self.warmup
-        noise = max(statistics.noise_to_signal, LEAST_NOISE)
-        # How tempting the noise is to learn: more so with more weights for each reading.
-        risk = noise * (width / 32 * 128**2 / max(statistics.count, 1)) ** 0.42
-        # The less the readings pull on the target, the more the jitter and the penalty count.
+        noise = max(statistics.noise_to_signal, MIN_NOISE_TO_SIGNAL)
+        # The powers and factors below were fitted on training photographs. Noise is learned sooner
+        # with more capacity for each reading, here beside a width of 32 on 128×128.
+        capacity = width / 32 * 128**2 / max(statistics.count, 1)
+        overfitting = noise * capacity**0.42
+        # The less the readings count in the target, the more the jitter and the penalty do.
         alpha = min(0.003 * (0.19 / noise) ** 0.6, 0.005)
-        stop = statistics.noise_share if risk > MOST_RISK and self.warmup is None else 0
-        return Schedule(steps, warmup, min(0.28 * risk, 0.3), alpha, stop)
+        stops = overfitting > MAX_OVERFITTING and self.warmup is None
+        jitter = min(0.28 * overfitting, 0.3)
+        return Timetable(steps, warmup, jitter, alpha, statistics.noise_fraction if stops else 0)
 
     def layout(self, observation: Observation) -> Layout:
         if self.bm3d:
             bm3d_finish.require_bm3d(observation.operator)
         return super().layout(observation)
 
-    def _finish(self, image: Array, statistics: Statistics) -> Array:
+    def _finish(self, image: Array, statistics: TileStats) -> Array:
         return bm3d_finish.finish(image, statistics) if self.bm3d else image
 
 
@@ -177,7 +185,7 @@ class PaperVDIP(VDIP):
     levels: int = 5
     plain: bool = True
 
-    def _schedule(self, statistics: Statistics, width: int) -> Schedule:
+    def _schedule(self, statistics: TileStats, width: int) -> Timetable:
         warmup = self.warmup
         if warmup is None:
             warmup = 1200 if statistics.noise < PAPERS_LOW_NOISE else 500
@@ -187,14 +195,14 @@ class PaperVDIP(VDIP):
         noise = min(max(statistics.noise_to_signal, 0.1), 1)
         jitter = min(0.3 * noise**0.35 * breadth / size ** (1 / 3), 0.5)
         steps = self.steps or warmup + max(100, 10 * round(20 * size**0.4 / breadth))
-        return Schedule(steps, warmup, jitter, alpha=0.003)
+        return Timetable(steps, warmup, jitter, alpha=0.003)
 
 
-def _edge_and_smoothing(statistics: Statistics) -> tuple[float, float]:
+def _edge_and_smoothing(statistics: TileStats) -> tuple[float, float]:
     """Of the penalty. The less the readings say of where an edge is, the less it is sharpened."""
     operator = statistics.tile.operator
     if operator.stride > 1:
         return math.inf, 0.3
-    edge, smoothing = (0.11, 0.001) if is_pointwise(operator) else (0.5, 0.15)
+    edge, smoothing = (0.11, 0.001) if operator.pointwise else (0.5, 0.15)
     # In deep noise, grain that the fit has learned must not pass for edges and so protect itself.
-    return edge + 1.8 * statistics.noise_share**2, smoothing
+    return edge + 1.8 * statistics.noise_fraction**2, smoothing

@@ -21,8 +21,8 @@ from lpdip.tv.checks import (
     checked_weights,
 )
 from lpdip.tv.general.weighted import solve_weighted
-from lpdip.tv.learning.automatic import choose_parameters, noise_weights, shares_detail
-from lpdip.tv.learning.risk import noise_of
+from lpdip.tv.learning.automatic import WEIGHT_BOOST, choose_parameters
+from lpdip.tv.learning.risk import Region, deviations, noise_of, variances
 from lpdip.tv.norms import axis_weights
 from lpdip.tv.planes import as_channels
 from lpdip.tv.problem import ConvergenceWarning, DenoiseInfo, Problem, Stopping
@@ -149,13 +149,17 @@ def denoise_tvp(
         if has_holes := not np.isfinite([scaling.low, scaling.high]).all():
             given = channels[0] if channel_axis is None else np.moveaxis(channels, 0, channel_axis)
             require_finite(np.where(given == given, given, 0), "image")
-        colour = shares_detail(kernels, images) if colour is None else colour
-        noise = noise_of(images, sigma) if alpha is None else None
-        if noise is not None:
-            alpha, p = choose_parameters(kernels, images, noise, colour, p, spacing, skew)
+        chosen = None
+        if alpha is None:
+            noise = noise_of(images, sigma)
+            read = functools.partial(_read, kernels, images, noise)
+            chosen = choose_parameters(
+                kernels, images.shape, read, noise, colour, p, [spacing], skew
+            )
+            alpha, p, colour = chosen.alpha, chosen.p, chosen.colour
             if weights is not None:
                 alpha = _scaled(alpha, float(weights.sum()) / max(int((weights > 0).sum()), 1))
-        p = 2.0 if p is None else p
+        p, colour = 2.0 if p is None else p, bool(colour)
         alphas, by_axis = checked_alphas(alpha, count, colour), axis_weights(ndim, p, spacing, skew)
         problem = Problem(images, alphas, p, by_axis, colour, _state(kernels, start, colour))
 
@@ -164,12 +168,14 @@ def denoise_tvp(
                 return solve_unweighted(kernels, problem, scaling, stopping)
             return solve_weighted(kernels, problem, weights, dtype, stopping)
 
-        def rough(problem: Problem) -> Array:
+        if chosen and not chosen.noise.is_even and weights is None and ndim > 1:
+            # The weights follow a rough result. If they followed the noisy values themselves, they
+            # would favour the low ones, and darken the image.
             stop = Stopping(None, ROUGH_ITERATIONS, lambda done: None)
-            return _channels(kernels, solve(problem._replace(p=2.0), None, stop), colour)
-
-        if noise is not None and weights is None and ndim > 1:
-            weights = noise_weights(noise, functools.partial(rough, problem))
+            rough = _channels(kernels, solve(problem._replace(p=2.0), None, stop), colour)
+            weights = variances(noise, rough, rough).clip(chosen.noise.floor**2, None) ** -0.5
+            weights *= WEIGHT_BOOST * chosen.noise.rms
+            del rough
         found = solve(problem, weights, stopping)
         del images, problem
         planes = _channels(kernels, found, colour)
@@ -193,6 +199,11 @@ def denoise_tvp(
     if weights is not None:
         weights = weights[0] if len(weights) == 1 else np.moveaxis(weights, 0, channel_axis or 0)
     return result, replace(found, alpha=_scaled(alpha, 1), colour=colour, weights=weights)
+
+
+def _read(kernels: Kernels, images: Array, noise: Noise, region: Region) -> tuple[Array, Array]:
+    values = kernels.asarray(images[region], float)
+    return values, deviations(noise, images, values, region)
 
 
 def _channels(kernels: Kernels, found: DenoiseInfo, colour: bool) -> Array:

@@ -3,15 +3,16 @@ import pytest
 from scipy import fft, ndimage
 from skimage import data
 
-from lpdip import CFA, Noise, TVp, demosaic, mosaic, restore
+from lpdip import CFA, Noise, TVp, demosaic, denoise, denoise_tvp, mosaic, restore
 from lpdip.metrics import cpsnr
-from lpdip.operators import Blur, Downsample, Identity, Mosaic
+from lpdip.operators import Blur, Downsample, Identity, Mosaic, Operator
 from lpdip.tv import ConvergenceWarning
 from tests.reference import tv as reference
 
 pytestmark = pytest.mark.filterwarnings("error::lpdip.tv.ConvergenceWarning")
 
 PHOTOGRAPH = data.astronaut()[100:164, 180:244] / np.float32(255)
+STAINS = np.dstack([PHOTOGRAPH[..., 0], PHOTOGRAPH[::-1, :, 1], PHOTOGRAPH[..., 2].T[:, ::-1]])
 KERNEL = np.array([[1, 3, 0], [2, 6, 1]]) / 5  # uneven, and brightening
 POLARISERS = np.array([[[1, 1, 0], [1, 0, 1]], [[1, 0, -1], [1, -1, 0]]]) / 2
 RGB_IR = np.array([[[1, 0, 0, 1], [0, 1, 0, 1]], [[0, 0, 0, 1], [0, 0, 1, 1]]])
@@ -103,13 +104,96 @@ def test_inpainting_without_noise_keeps_the_readings_and_crosses_a_wide_hole():
     assert abs(found - image).mean() < 0.002
 
 
-@pytest.mark.parametrize("operator", [Identity(), Blur.gaussian(1)], ids=repr)
-def test_photon_counts_keep_their_level(operator):
+@pytest.mark.parametrize(("operator", "method"), [(Identity(), TVp(2)), (Blur.gaussian(1), "tvp")])
+def test_photon_counts_keep_their_level(operator, method):
     counts = np.random.default_rng(0).poisson(np.tile(np.repeat([2, 40], 48), (96, 1)))
-    found = restore(counts, operator, method="tvp", sigma=Noise(0, 1))
+    found = restore(counts, operator, method=method, sigma=Noise(0, 1))
     for side in (np.s_[:, :40], np.s_[:, -40:]):
         assert found[side].mean() == pytest.approx(counts[side].mean(), rel=0.02)
         assert found[side].std() < 0.6 * counts[side].std()
+
+
+def test_flat_regions_are_smoothed_more_than_a_photograph_would_be():
+    """The step then loses a little contrast, as any does under TV, but far more noise."""
+    clean = np.tile(np.repeat([2, 40], 48), (96, 1))
+    counts = np.random.default_rng(0).poisson(clean)
+    chosen, usual = (denoise(counts, method=m, sigma=Noise(0, 1)) for m in ("tvp", TVp(2)))
+    assert (chosen - clean).std() < 0.7 * (usual - clean).std()
+    assert chosen[:, :40].mean() == pytest.approx(counts[:, :40].mean(), abs=0.002 * (40 - 2))
+
+
+@pytest.mark.parametrize("noise", [Noise(0.05), Noise(0.01, 0.01)], ids=["even", "shot"])
+@pytest.mark.parametrize(
+    "clean", [PHOTOGRAPH[..., 1], PHOTOGRAPH, STAINS], ids=["1", "3", "stains"]
+)
+def test_a_plain_image_is_denoised_as_by_denoise_tvp(clean, noise):
+    noisy = np.float32(np.random.default_rng(0).normal(clean, noise.variance(clean) ** 0.5))
+    axis = -1 if clean.ndim == 3 else None
+    found = denoise(noisy, method="tvp", sigma=noise, correct=False)
+    direct = denoise_tvp(noisy, sigma=noise, channel_axis=axis)
+    assert cpsnr(found, clean) == pytest.approx(cpsnr(direct, clean), abs=0.03)
+    assert cpsnr(found, direct) > 50
+
+
+def test_slices_help_each_other_only_as_far_as_they_are_alike():
+    rng, grey = np.random.default_rng(0), PHOTOGRAPH[:48, :48, 1]
+    still, unrelated = [grey] * 4, [grey, 1 - grey.T, grey[::-1], 1 - grey[:, ::-1]]
+    for clean, least_gain in (np.array(still), 1.5), (np.array(unrelated), -0.05):
+        noisy = rng.normal(clean, 0.1)
+        together, apart = (
+            cpsnr(denoise(noisy, method="tvp", sigma=0.1, spacing=spacing), clean)
+            for spacing in (None, (1, 1))
+        )
+        assert together > apart + least_gain
+
+
+class AxialBlur(Operator):
+    """A kernel of 3×3×3, with zeros beyond the volume, which makes it its own adjoint."""
+
+    axes, reach, depth_reach = 3, 1, 1
+
+    def bind_forward(self, kernels, out, image):
+        return lambda: ndimage.uniform_filter(image, (3, 3, 3, 1), out, "constant")
+
+    bind_adjoint = bind_forward
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("operator", [Identity(), AxialBlur()], ids=["plain", "blurred"])
+def test_it_finds_the_stated_minimum_in_a_volume(operator):
+    cvxpy = pytest.importorskip("cvxpy")
+    shape, rng = (3, 4, 5), np.random.default_rng(0)
+    forward = np.copy if operator.pointwise else operator.forward
+    matrix = np.transpose([forward(e.reshape(shape)).ravel() for e in np.eye(60)])
+    readings = forward(rng.random(shape)) + rng.normal(0, 0.05, shape)
+    x = cvxpy.Variable(60)
+    variation = reference.conic_variation(x, shape, 2, [0.4, 1, 1])
+    objective = cvxpy.sum_squares(matrix @ x - readings.ravel()) / 0.05 + 0.3 * variation
+    least = reference.conic_minimum(objective)
+    options = {"sigma": 0.05, "spacing": (0.5, 0.2, 0.2), "correct": False}
+    x.value = restore(readings, operator, method=TVp(0.3, tol=2e-5), **options).ravel()
+    assert objective.value == pytest.approx(least, rel=1e-4)
+
+
+def test_the_weights_for_a_blurred_volume_are_near_the_best():
+    rng = np.random.default_rng(0)
+    clean = 0.2 + 0.6 * (ndimage.gaussian_filter(rng.normal(size=(16, 24, 24)), 2) > 0)
+    readings = rng.normal(AxialBlur().forward(clean), 0.03)
+    methods = "tvp", *map(TVp, 2.0 ** np.r_[-4:0])
+    scores = [cpsnr(restore(readings, AxialBlur(), method=m, sigma=0.03), clean) for m in methods]
+    assert scores[0] > max(scores) - 0.4 > cpsnr(readings, clean) + 3
+
+
+@pytest.mark.parametrize("operator", [Identity(), AxialBlur()], ids=["plain", "blurred"])
+def test_a_volumes_tiles_equal_the_whole(operator):
+    """It is cut in depth too, while 64 of its slices are one tile."""
+    clean = np.linspace(0, 1, 100)[:, None, None] * np.ones((6, 70))
+    exact = clean if operator.pointwise else operator.forward(clean)
+    readings = np.random.default_rng(0).normal(exact, 0.05)
+    options = {"method": TVp(0.3), "sigma": 0.05, "spacing": (1, 1, 1), "correct": False}
+    tiled = restore(readings, operator, tile=24, **options)
+    middle = restore(readings[20:84], operator, **options)
+    assert abs(tiled[36:68] - middle[16:48]).max() < 0.01
 
 
 @pytest.mark.parametrize("operator", [Identity(), Blur.gaussian(1)], ids=repr)

@@ -136,4 +136,4 @@ def test_a_gpu_makes_the_same_choices():
     options = {"p": 2, "channel_axis": -1, "sigma": Noise(0, 1), "colour": True}
     cpu = denoise_tvp(image, device="cpu", **options)
     assert rms(kernels.to_host(denoise_tvp(kernels.asarray(image), **options)) - cpu) < 0.1
-    assert automatic.shares_detail(kernels, kernels.asarray(np.moveaxis(image, -1, 0)))
+    assert automatic.shares_detail([kernels.asarray(np.moveaxis(counts, -1, 0), float)])

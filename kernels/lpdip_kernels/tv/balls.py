@@ -21,9 +21,10 @@ from lpdip_kernels.primitives import (
     smaller,
 )
 
-NEGLIGIBLE, LEAST_SLOPE = float32(2.0**-100), float32(2.0**-124)
+NEGLIGIBLE = float32(2.0**-100)  # It keeps a logarithm finite.
+MIN_SLOPE = float32(2.0**-124)  # It keeps a reciprocal finite.
 SAFELY_SQUARED = float32(1e18)
-MOST_NEWTON_STEPS = 100
+MAX_NEWTON_STEPS = 100
 
 _rounding = by_precision(4 * 2.0**-23, 4 * 2.0**-52)
 
@@ -147,23 +148,21 @@ def project_by_newton(y: Any, guess: Any, ball: Any, tolerance: Any) -> Any:
 
     allowed = select(outside, tolerance * peak, INFINITY)
     error = like(peak, INFINITY)
-    for step in range(MOST_NEWTON_STEPS):
+    for step in range(MAX_NEWTON_STEPS):
         # The Jacobian is a diagonal, less a matrix of rank one through `front`, which is x[0].
         # So by Sherman and Morrison, each unknown takes the step that it would take `alone`,
         # plus its `coupling` times one `shared` amount.
         excess, alone, coupling = larger(peak - front, ZERO), sizes, sizes
-        pulled, resisted = like(peak, ZERO), total
+        numerator, denominator = like(peak, ZERO), total
         for k in range(1, len(y)):
             reached = larger(front * t[k] + excess * s[k], NEGLIGIBLE)
-            inverse = ONE / larger(
-                inverse_q * front * t[k] + inverse_p * excess * s[k], LEAST_SLOPE
-            )
+            inverse = ONE / larger(inverse_q * front * t[k] + inverse_p * excess * s[k], MIN_SLOPE)
             alone = put(alone, k, log2(sizes[k] / reached) * (reached * inverse))
             lean = t[k] - select(excess > ZERO, s[k], ZERO)
             coupling = put(coupling, k, inverse_q * front * lean * inverse)
-            pulled += t[k] * s[k] * alone[k]
-            resisted -= t[k] * s[k] * coupling[k]
-        shared, total = pulled / resisted, like(peak, ONE)
+            numerator += t[k] * s[k] * alone[k]
+            denominator -= t[k] * s[k] * coupling[k]
+        shared, total = numerator / denominator, like(peak, ONE)
         for k in range(1, len(y)):
             moved = smaller(larger(w[k] + alone[k] + coupling[k] * shared, low[k]), high[k])
             if step >= 8 and step & 1:  # breaks the rare cycle, at p > 1000

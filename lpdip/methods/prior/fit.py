@@ -5,22 +5,23 @@ import numpy as np
 from lpdip import nn
 from lpdip.methods.prior.loss import bind_misfit
 from lpdip.methods.prior.recipe import Recipe
-from lpdip.methods.prior.statistics import Statistics
+from lpdip.methods.prior.statistics import TileStats
 from lpdip.methods.prior.target import MovingTarget
 from lpdip.operators import Identity
 from lpdip_kernels import Array, Chain, Launch
 from lpdip_kernels.elementwise.arithmetic import follow, increment, look_up
 from lpdip_kernels.elementwise.noise import add_noise
 
-CODE_STD = 0.1
+CODE_STD = 0.1  # The standard deviation of the network's fixed random input, the code.
 
 # A rare draw of the jitter throws one result far off, with a hundred times the usual gradient.
 # Adam clips that, and its short memory forgets the rest.
-BETAS, CLIP = (0.9, 0.95), 4.0
-RAMP = 0.0015  # the rate climbs by this much a step, since full first steps can kill the network
+BETAS = 0.9, 0.95
+CLIP = 4.0  # In running RMS gradients.
+RAMP = 0.0015  # The rate climbs by this much a step, since full first steps can kill the network.
 
 
-class Fit:
+class NetworkFit:
     """A network whose result for a fixed random code is to explain a tile's readings.
 
     A step never waits for the device, unless a user's own operator does.
@@ -35,7 +36,7 @@ class Fit:
         In all, and before the target starts to move, which may be never.
     """
 
-    def __init__(self, recipe: Recipe, statistics: Statistics, rng: np.random.Generator) -> None:
+    def __init__(self, recipe: Recipe, statistics: TileStats, rng: np.random.Generator) -> None:
         self.recipe, self.statistics, self.tile = recipe, statistics, statistics.tile
         self.kernels = kernels = self.tile.kernels
         self.units = recipe.units(statistics)
@@ -58,18 +59,16 @@ class Fit:
             self._variational_step = kernels.graph([*self._variation(recipe.target), *learn])
 
     def _bind_network(self, rng: np.random.Generator) -> None:
-        kernels, xp, (height, width, channels) = (
-            self.kernels,
-            self.kernels.xp,
-            self.tile.image_shape,
-        )
-        architecture = self.recipe.architecture
+        kernels, xp, architecture = self.kernels, self.kernels.xp, self.recipe.architecture
+        (height, width, channels), sigmoid = self.tile.image_shape, self.units.sigmoid
         inputs, features, skip, _, upsample = architecture
-        shape = inputs, channels, features, skip, architecture.most_levels(height * width), upsample
-        self.network = nn.UNet(*shape, self.units.sigmoid, rng, kernels)
+        levels = architecture.usable_levels(height * width)
+        self.network = nn.UNet(
+            inputs, channels, features, skip, levels, upsample, sigmoid, rng, kernels
+        )
         self.plan = plan = self.network.plan((1, height, width, inputs))
         self.result, self.code = plan.output[0], xp.empty_like(plan.input)
-        seed, self._jitter_seed = rng.integers(2**63, size=2).tolist()
+        seed, self._seed = rng.integers(2**63, size=2).tolist()
         std = kernels.asarray([CODE_STD], np.float32)
         add_noise(kernels, self.code, xp.zeros_like(self.code), std, seed, self.counter)()
         load = Identity().bind_forward(kernels, plan.input, self.code)
@@ -79,18 +78,16 @@ class Fit:
         """From the result and its readings to the gradient in the result."""
         kernels, statistics, loss = self.kernels, self.statistics, self.recipe.loss
         assert self.plan.output_gradient is not None
+        penalties = self.recipe.penalties
         gradient, unit = self.plan.output_gradient[0], self.units.unit
-        pulls, losses = (kernels.xp.empty_like(self.readings) for _ in range(2))
+        slopes, losses = (kernels.xp.empty_like(self.readings) for _ in range(2))
         self._loss = kernels.xp.empty(1, np.float32)
         self._sum_losses = kernels.reduce(self._loss, losses)
-        terms = self.predicted, self.target, loss.weights(statistics)
+        weights, limit = loss.weights(statistics), loss.limit * statistics.deviation / unit
         return [
-            bind_misfit(kernels, pulls, losses, *terms, loss.limit * statistics.spread / unit),
-            self.tile.operator.bind_adjoint(kernels, gradient, pulls),
-            *(
-                penalty.bind(statistics, unit, gradient, self.result, self.mean)
-                for penalty in self.recipe.penalties
-            ),
+            bind_misfit(kernels, slopes, losses, self.predicted, self.target, weights, limit),
+            self.tile.operator.bind_adjoint(kernels, gradient, slopes),
+            *(x.bind(statistics, unit, gradient, self.result, self.mean) for x in penalties),
         ]
 
     def _descent(self) -> list[Launch]:
@@ -105,16 +102,16 @@ class Fit:
     def _averaging(self) -> list[Launch]:
         if not self.recipe.average:
             return []
-        shares = 1 / (1 + self.recipe.average * np.arange(self.recipe.steps))
-        share, set_share = self._scheduled(self.kernels.asarray(shares, np.float32))
-        return [set_share, follow(self.kernels, self.mean, self.result, share)]
+        weights = 1 / (1 + self.recipe.average * np.arange(self.recipe.steps))
+        weight, set_weight = self._scheduled(self.kernels.asarray(weights, np.float32))
+        return [set_weight, follow(self.kernels, self.mean, self.result, weight)]
 
     def _variation(self, rule: MovingTarget) -> list[Launch]:
         """Move the target, and get the result for a jittered code, and its readings."""
         self._jitters = self.kernels.asarray(rule.jitters(self.steps, self.warmup), np.float32)
         std, set_std = self._scheduled(self._jitters)
-        noisy = self.plan.input, self.code, std, self._jitter_seed, self.counter
-        jittered = Chain([set_std, add_noise(self.kernels, *noisy), self.plan.forward, self._read])
+        jitter = add_noise(self.kernels, self.plan.input, self.code, std, self._seed, self.counter)
+        jittered = Chain([set_std, jitter, self.plan.forward, self._read])
         move = rule.bind(self.kernels, self.target, self.readings, self.predicted)
         if rule.second_pass:
             return [self._without_jitter, self._read, move, jittered]

@@ -2,16 +2,17 @@
 
 import math
 
-from lpdip.methods.prior.fit import Fit
+from lpdip.methods.prior.fit import NetworkFit
 from lpdip.methods.protocol import Report
 
-# Only at a check does the host wait for the device. A fit that may stop is checked more often.
-CHECK_EVERY, CHECK_TO_STOP_EVERY = 50, 5
-SETBACK, SETBACK_FLOOR = 4, 0.04  # a loss above this many times the best, plus this, has diverged
-MOST_RETRIES = 10
+CHECK_EVERY = 50  # Steps. Only at a check does the host wait for the device.
+CHECK_TO_STOP_EVERY = 5  # The same, for a fit that may stop early.
+DIVERGED_RATIO = 4  # A loss above this many times the best, plus the margin, has diverged.
+DIVERGED_MARGIN = 0.04  # As a fraction of a flat colour's loss.
+MAX_RETRIES = 10
 
 
-def run(fit: Fit, report: Report) -> None:
+def run(fit: NetworkFit, report: Report) -> None:
     """Take every step. After a divergence, resume from the last good state at half the rate."""
     saved = [array.copy() for array in fit.state]
     done, reported, retries, best = 0, 0, 0, math.inf
@@ -25,13 +26,13 @@ def run(fit: Fit, report: Report) -> None:
             if reported < step < end:
                 report(reported := step, fit.steps, fit.image)
         loss = fit.loss()
-        if is_good := loss < SETBACK * best + SETBACK_FLOOR:
+        if is_good := loss < DIVERGED_RATIO * best + DIVERGED_MARGIN:
             if loss < stop:
                 fit.end_warmup(end)
             # The jitter raises the loss, so its first value is a new reference.
             done, best = end, math.inf if end == fit.warmup else min(best, loss)
             report(reported := end, fit.steps, fit.image)
-        elif (retries := retries + 1) > MOST_RETRIES:
+        elif (retries := retries + 1) > MAX_RETRIES:
             raise FloatingPointError(
                 f"the fit diverged {retries} times, last at step {end}, though its rate of "
                 f"{fit.recipe.rate} was halved each time"

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy import float32
 
-from lpdip.methods.prior.statistics import Statistics, local_mean
+from lpdip.methods.prior.statistics import TileStats, nearby_mean
 from lpdip_kernels import Array, Kernels, Launch
 from lpdip_kernels.jit import formula
 
-LEAST_NOISE = 0.04  # of the spread: what is not read needs a penalty even without noise
-MOST_WEIGHT = 4  # and the least is its inverse
+# Of the readings' standard deviation. Even with no noise, what is not read needs a penalty.
+RELATIVE_NOISE_FLOOR = 0.04
+MAX_WEIGHT = 4  # Of a reading, beside its neighbours'. The least is the inverse.
 
 
 @dataclass(frozen=True)
@@ -23,25 +24,26 @@ class Loss:
     weighted : bool
         Whether a reading that is noisier than its neighbours counts for less.
     limit : float
-        The residual, in units of the readings' spread, beyond which the square goes on straight,
+        The residual, in standard deviations of the readings, beyond which the loss is linear,
         so that a few very bright readings cannot steer the fit.
     """
 
     weighted: bool = False
     limit: float = np.inf
 
-    def weights(self, statistics: Statistics) -> Array:
+    def weights(self, statistics: TileStats) -> Array:
         """For each reading. They take its residual to the image's units."""
         tile = statistics.tile
         weights = tile.present / np.float32(statistics.pixels * statistics.response**2)
         if self.weighted:
             variance = floored_variance(statistics)
-            weights *= (local_mean(variance, tile) / variance).clip(1 / MOST_WEIGHT, MOST_WEIGHT)
+            weights *= (nearby_mean(variance, tile) / variance).clip(1 / MAX_WEIGHT, MAX_WEIGHT)
         return weights
 
 
-def floored_variance(statistics: Statistics) -> Array:
-    return statistics.variance + np.float32((LEAST_NOISE * statistics.spread) ** 2)
+def floored_variance(statistics: TileStats) -> Array:
+    """The variance of each reading's noise, kept away from zero."""
+    return statistics.variance + np.float32((RELATIVE_NOISE_FLOOR * statistics.deviation) ** 2)
 
 
 def bind_misfit(
@@ -54,8 +56,8 @@ def bind_misfit(
     limit: float,
 ) -> Launch:
     """Each reading's `weight * huber(predicted − target)`, and its gradient in `predicted`."""
-    arrays = gradient, losses, predicted, target, weights
-    return kernels.each(_misfit, target.size, *arrays, float(limit))
+    n, limit = target.size, float(limit)
+    return kernels.each(_misfit, n, gradient, losses, predicted, target, weights, limit)
 
 
 @formula

@@ -12,13 +12,13 @@ import numpy as np
 from numpy import float32
 
 from lpdip.methods.prior.loss import floored_variance
-from lpdip.methods.prior.statistics import Statistics, local_mean
+from lpdip.methods.prior.statistics import TileStats, nearby_mean
 from lpdip.sensor.reading import bands_of
 from lpdip_kernels import Array, Chain, Kernels, Launch
 from lpdip_kernels.formulas import exp2, log2
 from lpdip_kernels.jit import formula
 
-LARGEST_P = 1e3  # within 0.07% of the maximum norm
+MAX_P = 1e3  # Its norm is within 0.07% of the maximum norm.
 
 
 @dataclass(frozen=True)
@@ -38,23 +38,19 @@ class TotalVariation:
     smoothing: float
 
     def bind(
-        self, statistics: Statistics, unit: float, gradient: Array, image: Array, guide: Array
+        self, statistics: TileStats, unit: float, gradient: Array, image: Array, guide: Array
     ) -> Launch:
         """Add the gradient in `image`, which like `guide` is in multiples of `unit`."""
         tile = statistics.tile
         xp, stride = tile.kernels.xp, tile.operator.stride
-        noise = xp.sqrt(local_mean(floored_variance(statistics), tile))
+        noise = xp.sqrt(nearby_mean(floored_variance(statistics), tile))
         noise = noise.reshape(len(noise), -1).repeat(stride, axis=0).repeat(stride, axis=1)
         noise = xp.broadcast_to(noise / np.float32(unit * statistics.response), tile.shape).copy()
         contrast = statistics.contrast / unit
-        scaled = TotalVariation(
-            # The noise is that of the luminance, and a JPEG's chrominance has another.
-            self.chroma * tile.correlation[1] / tile.correlation[0] / noise.size,
-            self.luma / noise.size,
-            self.p,
-            self.edge * contrast,
-            self.smoothing * contrast,
-        )
+        # The noise is that of the luminance, and a JPEG's chrominance has another.
+        chroma = self.chroma * tile.correlation[1] / tile.correlation[0] / noise.size
+        edge, smoothing = self.edge * contrast, self.smoothing * contrast
+        scaled = TotalVariation(chroma, self.luma / noise.size, self.p, edge, smoothing)
         return bind_penalty(tile.kernels, gradient, image, guide, noise, scaled)
 
 
@@ -75,13 +71,13 @@ def bind_penalty(
     has_right[:, -1] = 0
     # A row of zeros before each flux keeps the divergence free of branches.
     down, across = (kernels.xp.zeros((height + 1, width, channels), np.float32) for _ in range(2))
-    form = min(penalty.p, LARGEST_P), 1 / penalty.edge, penalty.smoothing**2
-    settings = *map(float, (penalty.chroma, penalty.luma, *form)), *bands_of(image)
+    chroma, luma, p = float(penalty.chroma), float(penalty.luma), float(min(penalty.p, MAX_P))
+    over_edge, floor = float(1 / penalty.edge), float(penalty.smoothing**2)
 
-    def fluxes(first_row: int, count: int, below: int) -> Launch:
-        arrays = down[1:], across[1:], image, guide, noise, has_right
+    def fluxes(first_row: int, count: int, row: int) -> Launch:
+        arrays = [x[first_row:] for x in (down[1:], across[1:], image, guide, noise, has_right)]
         return kernels.each(
-            _flux, count, *(array[first_row:] for array in arrays), below, *settings
+            _flux, count, *arrays, row, chroma, luma, p, over_edge, floor, *bands_of(image)
         )
 
     row = width * channels

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from lpdip.methods.prior.loss import Loss
 from lpdip.methods.prior.penalty import TotalVariation
-from lpdip.methods.prior.statistics import Statistics
+from lpdip.methods.prior.statistics import TileStats
 from lpdip.methods.prior.target import MovingTarget
-from lpdip.methods.prior.units import Units
+from lpdip.methods.prior.units import OutputScale
 from lpdip.nn.unet import Upsampling
 
 
@@ -22,7 +22,7 @@ class Architecture(NamedTuple):
     levels: int
     upsample: Upsampling = "nearest"
 
-    def most_levels(self, pixels: int) -> int:
+    def usable_levels(self, pixels: int) -> int:
         """Without skips all goes through the deepest level, which then needs 4×4 pixels.
 
         Normalising one pixel leaves nothing of it.
@@ -56,7 +56,7 @@ class Recipe:
     architecture: Architecture
     steps: int
     rate: float
-    units: Callable[[Statistics], Units]
+    units: Callable[[TileStats], OutputScale]
     loss: Loss
     penalties: tuple[TotalVariation, ...] = ()
     target: MovingTarget | None = None

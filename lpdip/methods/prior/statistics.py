@@ -1,67 +1,67 @@
 """What a tile's readings say of its image before any fit: its level, contrast and noise."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.linalg import pinvh
 
 from lpdip.observation import Tile
-from lpdip.operators import Operator
 from lpdip.smoothing import smoothed
 from lpdip_kernels import Array
 
-BRIGHTEST = 2.0  # times white: a star counts as no brighter in the statistics
-LEAST_SPREAD = 1e-6
-WINDOW = np.full(7, 1 / 7)  # of a local mean
+MAX_READING = (
+    2.0  # Of white. Brighter ones are clipped here, so that a few cannot set the contrast.
+)
+MIN_DEVIATION = 1e-6  # Of white. It keeps a flat image from dividing by zero.
+WINDOW = np.full(7, 1 / 7)  # The taps of a mean over nearby readings.
 
 
 @dataclass(frozen=True, eq=False)
-class Statistics:
-    """A tile, and what a recipe's parts and defaults go by.
+class TileStats:
+    """A tile, and the statistics that set a recipe's defaults.
 
     Attributes
     ----------
     colour : array
         The flat colour that best explains the readings.
-    spread : float
-        The root mean square of what it leaves of them.
+    deviation : float
+        The root mean square of the readings about that colour's.
     response : float
-        The size of a reading, for an image of size 1.
+        The RMS reading of an image whose RMS is 1.
     variance : array
         Of each reading's noise, as if that were white.
     count : int
-        The readings that are present.
+        How many readings are present.
     """
 
     tile: Tile
     colour: Array
-    spread: float
+    deviation: float
     response: float
     variance: Array
     count: int
 
     @classmethod
-    def of(cls, tile: Tile) -> Statistics:
+    def of(cls, tile: Tile) -> Self:
         xp, count = tile.kernels.xp, int(tile.present.sum(dtype=float))
         # A reading that adds up a whole image, as a Fourier coefficient does, may be of any size.
-        limit = np.inf if tile.operator.reach is None else BRIGHTEST
+        limit = np.inf if tile.operator.reach is None else MAX_READING
         readings = tile.readings.clip(-limit, limit)
         colour = _flat_colour(tile, readings)
 
-        def size(values: Array) -> float:
+        def rms(values: Array) -> float:
             return math.sqrt(float((values * values).sum(dtype=float)) / max(count, 1))
 
-        spread = max(size(readings - tile.predicted(colour)), LEAST_SPREAD)
+        deviation = max(rms(readings - tile.predicted(colour)), MIN_DEVIATION)
         # Most operators respond most to a flat image, but one that takes differences does not.
         white = tile.predicted(xp.ones_like(colour))
         signs = np.random.default_rng(0).integers(2, size=tile.image_shape, dtype=np.int8) * 2 - 1
-        response = max(size(white), size(tile.predicted(tile.kernels.asarray(signs)))) or 1.0
-        grey = local_mean(readings, tile) / (local_mean(abs(white), tile) + np.float32(1e-6))
+        response = max(rms(white), rms(tile.predicted(tile.kernels.asarray(signs)))) or 1.0
+        grey = nearby_mean(readings, tile) / (nearby_mean(abs(white), tile) + np.float32(1e-6))
         variance = tile.variance(grey * white) * np.float32(tile.correlation[0] ** 2)
-        return cls(tile, colour, spread, response, variance, count)
+        return cls(tile, colour, deviation, response, variance, count)
 
     @property
     def pixels(self) -> int:
@@ -70,7 +70,7 @@ class Statistics:
     @property
     def contrast(self) -> float:
         """Roughly the image's standard deviation, with the noise's."""
-        return self.spread / self.response
+        return self.deviation / self.response
 
     @property
     def noise(self) -> float:
@@ -79,23 +79,18 @@ class Statistics:
         return math.sqrt(total / max(self.count, 1))
 
     @property
-    def noise_share(self) -> float:
+    def noise_fraction(self) -> float:
         """The noise's part of the readings' variance about the flat colour."""
-        return (self.noise / self.spread) ** 2
+        return (self.noise / self.deviation) ** 2
 
     @property
     def noise_to_signal(self) -> float:
         """The noise's standard deviation over the scene's, at most 10."""
-        share = self.noise_share
-        return math.sqrt(share / max(1 - share, share / 100))
+        fraction = self.noise_fraction
+        return math.sqrt(fraction / max(1 - fraction, fraction / 100))
 
 
-def is_pointwise(operator: Operator) -> bool:
-    """Whether each reading is of one pixel."""
-    return operator.reach == 0 and operator.stride == 1
-
-
-def local_mean(values: Array, tile: Tile) -> Array:
+def nearby_mean(values: Array, tile: Tile) -> Array:
     """The mean of a value for each reading, over its neighbours of every colour.
 
     It broadcasts against the readings. If those lie on no grid, they are all neighbours.

@@ -11,8 +11,9 @@ from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array, Kernels, Launch
 from lpdip_kernels.jit import formula
 
-ONSET = 50  # steps
-BROAD, ROUNDS = gaussian(8.0), 3  # of steepest descent among smooth images
+ONSET = 50  # The steps over which the jitter sets in.
+BROAD = gaussian(8.0)  # What this blur passes of a residual is scene, and not noise.
+ROUNDS = 3  # Of steepest descent among images that are so smooth.
 
 
 @dataclass(frozen=True)

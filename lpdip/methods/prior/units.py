@@ -1,21 +1,20 @@
 """How a network's result stands for an image."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.methods.prior.statistics import Statistics, best_multiple, is_pointwise
+from lpdip.methods.prior.statistics import TileStats, best_multiple
 from lpdip.observation import Tile
 from lpdip_kernels import Array
 
-SURELY = 5  # standard deviations: noise does not take a reading this far below the image
-HEADROOM = 6  # contrasts on either side of the flat colour, where readings do not bound the image
+MAX_DEVIATIONS = 5  # Noise takes no reading further than this below the image.
+MIN_RESPONSE = 0.25  # To white. A weaker reading is mostly noise, and must not widen the range.
+HEADROOM = 6  # In contrasts about the flat colour, where the readings do not bound the image.
 
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class OutputScale:
     """A result `f`, which went through a `sigmoid` or not, is the image `origin + unit * f`."""
 
     origin: Array  # a colour
@@ -30,19 +29,22 @@ class Units:
         return self.origin + np.float32(self.unit) * result
 
 
-def linear(statistics: Statistics) -> Units:
+def linear(statistics: TileStats) -> OutputScale:
     """About the flat colour and in units of the contrast, so that neither matters."""
-    return Units(statistics.colour, statistics.contrast, sigmoid=False)
+    return OutputScale(statistics.colour, statistics.contrast, sigmoid=False)
 
 
-def sigmoid(statistics: Statistics) -> Units:
+def sigmoid(statistics: TileStats) -> OutputScale:
     """From black to the brightest reading, or else over all that the image may plausibly be."""
     tile, colour = statistics.tile, statistics.colour
-    if is_pointwise(tile.operator) and (tile.operator.flat_responses(len(colour)) >= 0).all():
-        ceilings = tile.readings + SURELY * tile.kernels.xp.sqrt(statistics.variance)
-        low, high = min(float(ceilings.min()), 0.0), max(float(tile.readings.max()), 1.0)
-        return Units(0 * colour + np.float32(low), high - low, sigmoid=True)
+    evidence = tile.evidence
+    if evidence is not None and (evidence.responses >= 0).all():
+        # A reading is of the image times its response to white, which a vignette lowers.
+        white = evidence.responses.sum(axis=-1).clip(MIN_RESPONSE, 1)
+        ceilings = tile.readings + MAX_DEVIATIONS * tile.kernels.xp.sqrt(statistics.variance)
+        low, high = min(float(ceilings.min()), 0.0), max(float((tile.readings / white).max()), 1.0)
+        return OutputScale(0 * colour + np.float32(low), high - low, sigmoid=True)
     residual = tile.residual(colour)
     first_guess = best_multiple(tile.backprojected(residual), residual, tile)
-    reach = max(HEADROOM * statistics.contrast, 2 * float(abs(first_guess).max()))
-    return Units(colour - np.float32(reach), 2 * reach, sigmoid=True)
+    half_range = max(HEADROOM * statistics.contrast, 2 * float(abs(first_guess).max()))
+    return OutputScale(colour - np.float32(half_range), 2 * half_range, sigmoid=True)

@@ -1,4 +1,4 @@
-"""Restoring under a TV_p prior: the settings, the course of a solve, and a file a data term."""
+"""Restoring under a TV_p prior: the settings, their defaults, and the course of a solve."""
 
 from lpdip.methods.tvp.method import TVp
 

@@ -1,136 +1,157 @@
-"""The course of one tile's solve."""
+"""The course of one tile's solve, for a plain image, a mosaic or any other readings."""
 
 import math
 import warnings
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from lpdip.methods.protocol import Report, Tile
 from lpdip.methods.tvp.mosaic import first_guess, recoloured
-from lpdip.methods.tvp.weights import Weights
-from lpdip.operators import Identity
-from lpdip.tv.general.linear import Linear, stable_fraction
+from lpdip.methods.tvp.weights import Regulariser
+from lpdip.tv import ConvergenceWarning, denoise_tvp
+from lpdip.tv.general.linear import Linear
 from lpdip.tv.general.mosaic import Mosaicked
 from lpdip.tv.general.pointwise import Pointwise
-from lpdip.tv.general.primal_dual import ROUND, PrimalDual
+from lpdip.tv.general.primal_dual import ROUND, DataTerm, PrimalDual
 from lpdip.tv.planes import as_channels, as_planes
-from lpdip.tv.problem import ConvergenceWarning
 from lpdip_kernels import Array, Kernels
 
-# A mosaic's opening rounds, as the distance τ c that a pixel can move in an iteration. Longer ones
-# come first if the first guess is far out, as it is at a star.
-MOSAIC_MOVES, MOVE_RATIO, LONGEST_MOVE = (0.056, 0.028, 0.017, 0.008), 2.4, 9.0
-FIRST_MOVE = 0.17  # as a share of the first guess's worst misfit
-LAST_MOVE = 0.026
+# A step is given as τ c: how far a pixel can move in an iteration, where white is 1. These were
+# chosen by experiment, for speed.
+MOSAIC_STEPS = 0.056, 0.028, 0.017, 0.008  # Of a mosaic's opening rounds.
+STEP_RATIO = 2.4  # Between the longer ones that come first if the first guess is far out.
+FIRST_STEP = 0.17  # Those start at this fraction of the first guess's worst misfit.
+MAX_STEP = 9.0
+LAST_STEP = 0.026  # Of the round after recolouring.
 
 
-class Plan(NamedTuple):
-    """The settings of `TVp`, with the defaults filled in."""
+@dataclass(frozen=True)
+class TileSolver:
+    """The settings of `TVp`, with the defaults filled in. Its three solves are restorers."""
 
-    weights: Weights
-    p: float
-    most: int  # iterations
+    regulariser: Regulariser
+    max_iter: int
     tol: float
     stops_early: bool
-    contrast: float  # of most readings
+    contrast: float  # the readings' interquartile range
 
-
-def restore(
-    plan: Plan, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
-) -> Array:
-    """Through any operator but a mosaic."""
-    is_pointwise = isinstance(tile.operator, Identity)
-
-    def spread(signal: Array) -> Array:
-        values = plan.weights.spread(tile, signal)
-        return kernels.asarray(np.moveaxis(values, -1, 0)) if is_pointwise else values
-
-    # Shot noise is judged from the mean reading at first, and then from a rough solution. A level
-    # that followed each reading would give low ones more weight, and darken the image.
-    mean = abs(tile.readings).sum() / tile.present.sum().clip(1, None)
-    data: Pointwise | Linear
-    if is_pointwise:
+    def denoise(self, tile: Tile, kernels: Kernels, rng: object, report: Report) -> Array:
+        """Where each reading is of one channel of one pixel."""
+        tile, tv = tile.plain(), self.regulariser
+        if tv.even_noise and tile.present.all():  # The fused solver then serves.
+            return denoise_tvp(
+                tile.readings,
+                tv.even_noise * tv.alphas(tile.image_shape[-1]),
+                tv.p,
+                tv.spacing,
+                channel_axis=-1,
+                device=kernels.device,
+                callback=lambda done: report(round(99 * done), 100, lambda: tile.readings),
+                colour=tv.colour,
+            )
         readings = kernels.asarray(np.moveaxis(tile.readings, -1, 0))
-        data = Pointwise(kernels, readings, spread(mean), colour=True)
-        start = data.start()
-    else:
-        fraction = stable_fraction(tile.operator, kernels, tile.image_shape)
-        data = Linear(kernels, tile.readings, spread(mean), tile.operator, fraction)
+        data = Pointwise(kernels, readings, kernels.xp.empty_like(readings), tv.colour)
+        variance = np.moveaxis(data.variance, 0, -1)
+        variance[...] = self._first_variance(tile)
+        return self._restore(tile, data, variance, data.start(), report)
+
+    def deconvolve(
+        self, step_fraction: float, tile: Tile, kernels: Kernels, rng: object, report: Report
+    ) -> Array:
+        """Through any operator, from the best flat grey and one step of Landweber's iteration."""
+        variance = self._first_variance(tile)
+        data = Linear(kernels, tile.readings, variance, tile.operator, step_fraction)
         flat = tile.predicted(kernels.xp.ones(1, np.float32))
         grey = float((flat * tile.readings).sum()) / (float((flat * flat).sum()) + 1e-3)
-        start = _planes(
-            kernels, grey + tile.backprojected(tile.readings - grey * flat) / data.norm**2
-        )
-    solver = PrimalDual(kernels, data, start, plan.weights.of_planes(tile))
-    solver.open(plan.most)
-    if tile.gain.any():
-        data.variance[...] = spread(tile.predicted(_image(kernels, solver.u)))
-    _converge(solver, plan, plan.most, report, lambda: _image(kernels, solver.u))
-    image = _image(kernels, solver.solution)
-    report(solver.iterations, solver.iterations, lambda: image)
-    return image
+        start = grey + tile.backprojected(tile.readings - grey * flat) / data.norm**2
+        return self._restore(tile, data, variance, _planes(kernels, start), report)
 
+    def demosaic(
+        self,
+        window: Array,
+        recolour: bool,
+        tile: Tile,
+        kernels: Kernels,
+        rng: object,
+        report: Report,
+    ) -> Array:
+        """Where each pixel has one reading. `window` takes in every colour of the filter array."""
+        guess = first_guess(tile, window)
+        variance = self.regulariser.misfit_scale(tile, tile.predicted(guess))
+        data = Mosaicked(kernels, tile.readings, variance, tile.responses)
+        solver = self._solver(kernels, data, _planes(kernels, guess))
+        steps, worst = list(MOSAIC_STEPS), float(abs(tile.residual(guess)).max())
+        while STEP_RATIO * steps[0] < min(FIRST_STEP * worst, MAX_STEP):
+            steps.insert(0, STEP_RATIO * steps[0])
+        del guess
 
-def demosaic(
-    plan: Plan,
-    window: np.ndarray,
-    recolour: bool,
-    tile: Tile,
-    kernels: Kernels,
-    rng: np.random.Generator,
-    report: Report,
-) -> Array:
-    guess = first_guess(tile, window)
-    data = Mosaicked(
-        kernels, tile.readings, plan.weights.spread(tile, tile.predicted(guess)), tile.responses
-    )
-    solver = PrimalDual(kernels, data, _planes(kernels, guess), plan.weights.of_planes(tile))
-    moves, worst = list(MOSAIC_MOVES), float(abs(tile.residual(guess)).max())
-    while MOVE_RATIO * moves[0] < min(FIRST_MOVE * worst, LONGEST_MOVE):
-        moves.insert(0, MOVE_RATIO * moves[0])
-    del guess
+        def image(planes: Array = solver.u) -> Array:
+            found = self._image(kernels, planes)
+            return recoloured(tile, found, window) if recolour else found
 
-    def image(planes: Array = solver.u) -> Array:
-        found = _image(kernels, planes)
-        return recoloured(tile, found, window) if recolour else found
+        last_round = min(ROUND, self.max_iter // 2) if recolour else 0
+        solver.open(self.max_iter - last_round, steps)
+        self._converge(solver, self.max_iter - last_round, report, image)
+        result = image(solver.solution)
+        if last_round:  # Short steps undo the recolouring where it is only noise.
+            solver.u[...] = _planes(kernels, result)
+            solver.run(last_round, LAST_STEP / solver.weights.max())
+            result = image()
+        report(solver.iterations, solver.iterations, lambda: result)
+        return result
 
-    last_round = min(ROUND, plan.most // 2) if recolour else 0
-    solver.open(plan.most - last_round, moves)
-    _converge(solver, plan, plan.most - last_round, report, image)
-    result = image(solver.solution)
-    if last_round:  # short steps undo the recolouring where it is noise, and leave it in stars
-        solver.u[...] = _planes(kernels, result)
-        solver.run(last_round, LAST_MOVE / solver.weights.max())
-        result = image()
-    report(solver.iterations, solver.iterations, lambda: result)
-    return result
+    def _first_variance(self, tile: Tile) -> Array:
+        """Shot noise is judged from the mean reading at first, and then from a rough solution.
 
+        A level that followed each reading would give low ones more weight, and darken the image.
+        """
+        mean = abs(tile.readings).sum() / tile.present.sum().clip(1, None)
+        return self.regulariser.misfit_scale(tile, mean)
 
-def _converge(
-    solver: PrimalDual, plan: Plan, most: int, report: Report, image: Callable[[], Array]
-) -> None:
-    def tell(share: float) -> None:
-        report(solver.iterations, math.ceil(solver.iterations / share) + ROUND, image)
+    def _restore(
+        self, tile: Tile, data: DataTerm, variance: Array, start: Array, report: Report
+    ) -> Array:
+        """`variance` is a view of the data term's, in the shape of the tile's readings."""
+        kernels, solver = tile.kernels, self._solver(tile.kernels, data, start)
+        solver.open(self.max_iter)
+        if tile.gain.any():
+            signal = tile.predicted(self._image(kernels, solver.u))
+            variance[...] = self.regulariser.misfit_scale(tile, signal)
+        self._converge(solver, self.max_iter, report, lambda: self._image(kernels, solver.u))
+        image = self._image(kernels, solver.solution)
+        report(solver.iterations, solver.iterations, lambda: image)
+        return image
 
-    aim = plan.tol if plan.stops_early else 0
-    # The variation of a few bright stars must not loosen the goal for the sky.
-    ceiling = plan.contrast * solver.weights.sum() * solver.u[0].size
-    standing = solver.solve(plan.p, lambda objective: aim * min(objective, ceiling), most, tell)
-    if not standing.converged and not standing.gap <= plan.tol * standing.objective:
-        warnings.warn(
-            f"TVp ran out of steps with its objective an estimated "
-            f"{standing.gap / standing.objective:.2g} of itself above the minimum, rather than "
-            f"tol={plan.tol:g}. Raise steps or tol.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    def _solver(self, kernels: Kernels, data: DataTerm, start: Array) -> PrimalDual:
+        # The solver's objective is half of the method's.
+        weights = np.outer(self.regulariser.alphas(len(start)), 0.5 / self.regulariser.spacing)
+        return PrimalDual(kernels, data, start, weights)
+
+    def _converge(
+        self, solver: PrimalDual, max_iter: int, report: Report, image: Callable[[], Array]
+    ) -> None:
+        def tell(done: float) -> None:
+            report(solver.iterations, math.ceil(solver.iterations / done) + ROUND, image)
+
+        tol = self.tol if self.stops_early else 0
+        # The variation of a few very bright pixels must not loosen the goal for all the others.
+        ceiling = self.contrast * solver.weights.sum() * solver.u[0].size
+        found = solver.solve(self.regulariser.p, lambda x: tol * min(x, ceiling), max_iter, tell)
+        if not found.converged and not found.gap <= self.tol * found.objective:
+            warnings.warn(
+                f"TVp ran out of steps with its objective an estimated "
+                f"{found.gap / found.objective:.2g} of itself above the minimum, rather than "
+                f"tol={self.tol:g}. Raise steps or tol.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+
+    def _image(self, kernels: Kernels, planes: Array) -> Array:
+        channels = as_channels(kernels, planes) if self.regulariser.colour else planes
+        return kernels.asarray(np.moveaxis(channels, 0, -1))
 
 
 def _planes(kernels: Kernels, image: Array) -> Array:
     return as_planes(kernels, np.moveaxis(image, -1, 0))
-
-
-def _image(kernels: Kernels, planes: Array) -> Array:
-    return kernels.asarray(np.moveaxis(as_channels(kernels, planes), 0, -1))

@@ -6,12 +6,11 @@ It has no proximal map in closed form, so it gets a dual variable q, one for eac
     q' = (q + σ (A ū − y)) / (1 + σ variance)
 """
 
-import math
 from typing import Any
 
 import numpy as np
 
-from lpdip.operators import Operator
+from lpdip.operators.protocol import Operator, Shape, power_iteration
 from lpdip.sensor.opponent import opponent_basis
 from lpdip.sensor.reading import bands_of
 from lpdip.tv.general.primal_dual import (
@@ -30,8 +29,7 @@ from lpdip_kernels.formulas import INFINITY, ZERO
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import put, select
 
-PROBE_SIDE = 16
-POWER_ITERATIONS, POWER_MARGIN = 20, 1.1  # the power method approaches from below
+POWER_MARGIN = 1.1  # The power method approaches an eigenvalue from below.
 
 
 @formula
@@ -78,31 +76,30 @@ def _terms(i: int, out: Any, n: int, q: Any, predicted: Any, readings: Any, vari
     out[n + i] = select(variance[i] < INFINITY, slack, ZERO)
 
 
-def stable_fraction(operator: Operator, kernels: Kernels, image_shape: tuple[int, ...]) -> float:
+def stable_fraction(
+    kernels: Kernels, operator: Operator, shape: Shape, weights: np.ndarray
+) -> float:
     """The fraction of its longest step that each of the two dual variables can take.
 
-    It is 1 over the largest eigenvalue of `AᵀA / ‖A‖² + ∇ᵀ∇ / 8`, and so at least a half. A blur
+    It is 1 over the largest eigenvalue of `AᵀA / ‖A‖² + ∇ᵀ∇ / ‖∇‖²`, and so at least a half. A blur
     passes what the gradient does not, which brings it near 1 and saves a third of the iterations.
+    `shape` is that of a small image for the operator, and `weights` are the gradient's, by axis.
     """
-    if operator.reach is None:  # no small part of it can stand for the whole
+    if operator.reach is None:  # No small image can stand for the whole.
         return 0.5
-    side = (PROBE_SIDE + 2 * operator.reach) * operator.stride
-    shape = (min(image_shape[0], side), min(image_shape[1], side), 1)
     image = kernels.asarray(np.random.default_rng(0).standard_normal(shape), np.float32)
     readings = kernels.xp.empty(operator.readings_shape(shape), np.float32)
-    back, squared_norm = kernels.xp.empty_like(image), operator.norm(kernels, shape) ** 2
-    there_and_back = Chain(
-        [
-            operator.bind_forward(kernels, readings, image),
-            operator.bind_adjoint(kernels, back, readings),
-        ]
-    )
-    for _ in range(POWER_ITERATIONS):
-        there_and_back()
-        plane = image[..., 0]
-        plane[...] = back[..., 0] / squared_norm - divergence(gradient(plane)) / 8
-        plane /= (largest := math.sqrt((plane * plane).sum())) or 1
-    return 1 / min(max(POWER_MARGIN * largest, 1), 2)
+    normal, squared_norm = kernels.xp.empty_like(image), operator.norm(kernels, shape) ** 2
+    forward = operator.bind_forward(kernels, readings, image)
+    adjoint = operator.bind_adjoint(kernels, normal, readings)
+    weights = np.append(weights, 0) / (2 * np.linalg.norm(weights))  # The channels have no weight.
+
+    def apply() -> None:
+        forward()
+        adjoint()
+        image[...] = normal / squared_norm - divergence(gradient(image, weights), weights)
+
+    return 1 / min(max(POWER_MARGIN * power_iteration(apply, image), 1), 2)
 
 
 class Linear:

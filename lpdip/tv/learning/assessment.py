@@ -1,5 +1,7 @@
 """Denoising a training set at many parameters at once, here or on an executor's workers."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
@@ -7,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lpdip.executors import in_order
 from lpdip.tv.learning.risk import Measure
 from lpdip.tv.learning.training_set import Stacks, TrainingSet
 from lpdip.tv.norms import axis_weights
@@ -16,6 +19,7 @@ from lpdip_kernels import Array, Kernels, open_kernels
 PIXELS_AT_A_TIME = 1 << 24
 JOBS_AT_A_TIME = 8  # With or without an executor, so that the solver sees the same batches.
 MIN_JOB_PIXELS = 1 << 18
+WAITING_JOBS = 1024  # Each shape of image has a job of its own, so there may be many small ones.
 FLOAT32_GAP = 4e-7  # The gap per pixel that float32 surely reaches, for each unit of alpha.
 
 # One batch for `solve`: its planes, followed by any start's u and dual; and its other arguments.
@@ -69,7 +73,7 @@ class Assessment:
         advance: Callable[[int], Any] = lambda solves: None,
         worker_device: str = "auto",
     ) -> None:
-        self.measure = measure
+        self.measure, self.spacing = measure, measure.images.spacing
         self.executor = executor
         self.worker_device = worker_device  # as the user named it: "auto" differs by worker
         self.advance = advance
@@ -82,7 +86,7 @@ class Assessment:
         return self.measure.images
 
     def weights(self, candidate: Candidate) -> np.ndarray:
-        return axis_weights(self.images.ndim, candidate.p, self.images.spacing, candidate.skew)
+        return axis_weights(self.images.ndim, candidate.p, self.spacing, candidate.skew)
 
     def solve(self, orders: Sequence[Order]) -> Iterator[tuple[Trial, Iterate]]:
         """Each order's result, in turn. Either all of the orders have a start, or none has."""
@@ -166,16 +170,10 @@ class Assessment:
         kernels = self.images.kernels
         if self.executor is None:
             return [_solve(kernels, *job) for job in jobs]
-        futures = []
-        try:
-            for arrays, settings in jobs:
-                portable = list(map(kernels.to_host, arrays)), settings
-                futures.append(self.executor.submit(_solve_on_worker, self.worker_device, portable))
-            results = [future.result() for future in futures]
-        except BaseException:
-            for future in futures:
-                future.cancel()
-            raise
+        portable = ((list(map(kernels.to_host, arrays)), settings) for arrays, settings in jobs)
+        work = functools.partial(_solve_on_worker, self.worker_device)
+        with contextlib.closing(in_order(self.executor, work, portable, WAITING_JOBS)) as waiting:
+            results = [wait() for _, wait in waiting]
         return [(kernels.asarray(u), kernels.asarray(dual), bound) for u, dual, bound in results]
 
 

@@ -20,13 +20,13 @@ from lpdip.tv.learning.training_set import Stacks, TrainingSet
 from lpdip.tv.norms import conjugate, gradient, lp_norm
 
 ROUNDOFF = 2.0**-52
-SUBCELLS = 16  # along each side of a cell
+SUBCELLS = 16  # Along each side of a cell.
 
 
 def blending_loss(p0: float, p1: float, skew: np.ndarray) -> float:
     """A factor κ with `|g|_p ≤ λ |g|_p0 + (1 − λ) |g|_p1 ≤ κ |g|_p` for `1/p = λ/p0 + (1 − λ)/p1`.
 
-    With `s = 1/p` and the shares `π_i ∝ a_i |g_i|^p`, the norm `F(s)` has
+    With `s = 1/p` and the fractions `π_i ∝ a_i |g_i|^p`, the norm `F(s)` has
     `F''/F = KL(π‖a)² + Var(log(π/a))/s`. So it is convex, and its chord strays no further than
     that of a multiple of `s²/2` plus a multiple of `s log s`.
     """

@@ -18,11 +18,11 @@ from lpdip.tv.learning.bounds import Balls, Flattening, rounding_allowance
 from lpdip.tv.learning.enclosure import Corner, Enclosure
 from lpdip.tv.learning.search import usual_alpha
 
-PIXELS_A_ROUND = 1 << 21  # cells are taken depth first, so many at a time, which bounds memory
-SOLVER_SHARE = 0.5  # of a corner's height above the bound sought; blending gets the rest
-LARGEST_SHARE = 0.7  # beyond this, a corner is solved again
-MOST_ASPECT = 256  # of a cell, so that both sides shrink and the proof ends
-FINEST_SHARE = 1e-4  # epsilon over the noise, when p is free: the work grows like 1/epsilon²
+PIXELS_A_ROUND = 1 << 21  # Cells are taken depth first, so many at a time, which bounds memory.
+SOLVER_FRACTION = 0.5  # Of a corner's height above the bound sought. Blending gets the rest.
+MAX_SOLVER_FRACTION = 0.7  # Beyond this, a corner is solved again.
+MAX_ASPECT = 256  # Of a cell, so that both sides shrink and the proof ends.
+MIN_EPSILON = 1e-4  # Over the noise, when p is free. The work grows like 1/epsilon².
 
 Place = tuple[float, float]  # alpha and p
 
@@ -32,7 +32,7 @@ def finest_epsilon(assessment: Assessment, p: float | None) -> float:
     images = assessment.images
     size = math.sqrt(max(float(images.mean_square(x)) for x in (images.noisy, images.clean)))
     rounding = math.sqrt(rounding_allowance(images.pixels, size, 2 * size**2))
-    return max(8 * rounding, FINEST_SHARE * assessment.measure.noise if p is None else 0)
+    return max(8 * rounding, MIN_EPSILON * assessment.measure.noise if p is None else 0)
 
 
 def certify(
@@ -100,12 +100,12 @@ class _Proof:
         return self.best, min(max(lowest, 0.0), self.best.error)
 
     def tolerance(self, error: float) -> float:
-        return SOLVER_SHARE * max(error - self.target, 0.9 * self.epsilon)
+        return SOLVER_FRACTION * max(error - self.target, 0.9 * self.epsilon)
 
     def inexact_corners(self, cell: _Cell) -> Iterator[Order]:
         for place in cell.places:
             corner = self.corners[place]
-            if not corner.radius <= LARGEST_SHARE * (corner.error - self.target):
+            if not corner.radius <= MAX_SOLVER_FRACTION * (corner.error - self.target):
                 tol = min(self.tolerances[place] / 2, self.tolerance(corner.error))
                 if tol < self.epsilon / 1000:
                     raise ValueError("epsilon is finer than the solver can resolve on these images")
@@ -115,15 +115,15 @@ class _Proof:
         """Halve the side that loosens the bound more."""
         (low, high), (p0, p1) = cell
         if high == math.inf:
-            bound, hope = balls.least_error(), lossless.least_error()
-            along_p = hope - self.target > (hope - bound) / 8 or low >= self.flat_alpha
+            bound, ideal = balls.least_error(), lossless.least_error()
+            along_p = ideal - self.target > (ideal - bound) / 8 or low >= self.flat_alpha
             middle = min(4 * low, self.flat_alpha)
         else:
             loss = np.trace(balls.radius - lossless.radius) / 2
             along_alpha = balls.looseness(0, 2) + balls.looseness(1, 3)
             along_p = balls.looseness(0, 1) + balls.looseness(2, 3) + loss > along_alpha
             aspect = (p0**-0.5 - p1**-0.5) / (1 - low / high)
-            along_p = aspect > MOST_ASPECT or (along_p and aspect > 1 / MOST_ASPECT)
+            along_p = aspect > MAX_ASPECT or (along_p and aspect > 1 / MAX_ASPECT)
             middle = math.sqrt(low) * math.sqrt(high) if low else high / 2
         if along_p and p0 != p1:
             between = ((p0**-0.5 + p1**-0.5) / 2) ** -2  # the norm bends most near p = ∞

@@ -27,7 +27,7 @@ class Corner:
 
     candidate: Candidate
     iterate: Iterate
-    push: Array  # flat
+    push: Array  # `(α/2) div φ`, flattened
     variations: dict[float, Array] = field(default_factory=dict)  # of u, by p
     error: float = math.nan
     radius: float = math.nan

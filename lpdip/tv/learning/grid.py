@@ -18,13 +18,13 @@ from lpdip.tv.learning.risk import CleanError
 from lpdip.tv.learning.search import usual_alpha
 from lpdip.tv.learning.training_set import TrainingSet
 
-MOST_POINTS = 200_000
-MOST_WORK = 1 << 31  # points times pixels
+MAX_POINTS = 200_000
+MAX_WORK = 1 << 31  # Points times pixels.
 DEFAULT_POINTS = 10_000
 POINTS_AT_A_TIME = 64
-SOLVER_SHARE = 0.01  # of epsilon
-FINEST_TOL = 1e-5  # of the images' peak, unless epsilon asks for more
-FLOAT32_INPUT = 2.0**-24  # rounding the input moves the minimiser by no more than this: (3.120)
+SOLVER_FRACTION = 0.01  # Of epsilon: what the solver's inexactness may use up.
+FINEST_TOL = 1e-5  # Of the images' peak, unless epsilon asks for more.
+FLOAT32_INPUT = 2.0**-24  # Rounding the input moves the minimiser by no more than this: (3.120).
 
 
 @dataclass(frozen=True)
@@ -117,17 +117,17 @@ def grid_search(
     if grid.narrow:
         lowest, highest = (alpha * images.unit for alpha in narrow_range(assessment, p, tol))
         ground = replace(whole, lowest=min(lowest, highest), highest=highest)
-    most = min(MOST_POINTS, MOST_WORK // images.pixels)
+    most = min(MAX_POINTS, MAX_WORK // images.pixels)
     if epsilon is not None:
-        tol = min(tol, SOLVER_SHARE * epsilon)
-        left = (1 - 5 * SOLVER_SHARE) * epsilon - 2 * moved  # by Theorem 3.9
+        tol = min(tol, SOLVER_FRACTION * epsilon)
+        left = (1 - 5 * SOLVER_FRACTION) * epsilon - 2 * moved  # by Theorem 3.9
         if left <= 0:
             raise ValueError(f"resolution={grid.resolution} loses more than epsilon allows")
         level = ground.level_for(left * images.unit)
     else:
         default = min(DEFAULT_POINTS, most)
         level = grid.level or _first(lambda k: k >= 1000 or ground.size(k + 1) > default)
-    if ground.size(level) > most or level > MOST_POINTS:
+    if ground.size(level) > most or level > MAX_POINTS:
         raise ValueError(
             f"the grid is too large: l = {level:.6g} gives {ground.size(level):.3g} points, and the"
             f" limit for these images is {most:,}. Give a larger epsilon or a lower level, or use"

@@ -28,7 +28,7 @@ from lpdip.tv.learning.training_set import Stacks, TrainingSet, checked_images, 
 from lpdip.tv.norms import total_variation
 from lpdip_kernels import Array, open_kernels
 
-BYTES_A_PIXEL = {"clean": 110, "alone": 180, "proof": 1400}  # the peaks on large images
+BYTES_A_PIXEL = {"clean": 110, "alone": 180, "proof": 1400}  # The peaks on large images.
 
 
 def learn_tvp(
@@ -88,6 +88,11 @@ def learn_tvp(
     UserWarning
         If `noisy` does not vary more than `clean`, so that the best alpha may be 0.
 
+    References
+    ----------
+    Liu and Schönlieb, "Learning optimal orders of the underlying Euclidean norm in total variation
+    image denoising".
+
     Examples
     --------
     The error has a local minimum at 5, which the search passes.
@@ -142,7 +147,7 @@ def learn_tvp(
 
 def _risk(images: TrainingSet, given: list[Array], sigma: Any, rng: Any) -> UnbiasedRisk:
     pairs = [(noise_of(channels, sigma), channels) for channels in given]
-    correlations = [channel_correlation(noise, len(channels)) for noise, channels in pairs]
+    correlations = [channel_correlation(noise.correlation, len(x)) for noise, x in pairs]
     return UnbiasedRisk(images, [deviations(noise, x, x) for noise, x in pairs], correlations, rng)
 
 

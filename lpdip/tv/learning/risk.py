@@ -10,10 +10,10 @@ from lpdip.sensor import Noise, as_noise, estimate_noise
 from lpdip.tv.learning.training_set import Stacks, TrainingSet
 from lpdip_kernels import Array
 
-NUDGE = 0.15  # in noise levels: well above the solver's error, and too small to bias the estimate
-PROBED_PIXELS = 1 << 16  # a smaller image is nudged several times
-MOST_COPIES = 8
-CAUTION = 160  # in noise variances over all pixels; chosen on training photographs
+NUDGE = 0.15  # In deviations: well above the solver's error, and too small to bias the estimate.
+PROBED_PIXELS = 1 << 16  # A smaller image is nudged several times.
+MAX_COPIES = 8
+CAUTION = 160  # In noise variances, over all pixels. It was chosen on training photographs.
 
 Region = tuple[slice, ...]  # of (channels, *shape)
 
@@ -22,7 +22,7 @@ class Measure(Protocol):
     images: TrainingSet
     inputs: Stacks  # what to denoise; the noisy planes come first in each stack
     noise: float  # the error at alpha = 0
-    precision: float  # how exactly it is worth solving, as a share of the error
+    precision: float  # how exactly it is worth solving, as a fraction of the error
     caution: float  # times (1/p − 1/2)², the gain that p must show to be more than luck
 
     def squared_error(self, denoised: Stacks) -> Array:
@@ -44,13 +44,19 @@ class CleanError:
 
 
 class UnbiasedRisk:
-    """Stein's estimate `‖u − f‖² + Σ σ² (2 ∂u/∂f − 1)`, per pixel, where each has its own σ.
+    """Stein's estimate `‖u − f‖² + Σ σ² (2 ∂u/∂f − 1)`, per pixel, where each has its sigma σ.
 
     It is unbiased for independent Gaussian noise, and to first order for shot noise. Noise that
     neighbours share counts in `∂u/∂f` as the stronger white noise that would matter as much.
 
     The derivatives come from denoising copies that are nudged by random signs. Every candidate gets
     the same signs, so that most of their luck cancels when candidates are compared.
+
+    References
+    ----------
+    Stein, "Estimation of the mean of a multivariate normal distribution", Annals of Statistics 9
+    (1981). Ramani, Blu and Unser, "Monte-Carlo SURE", IEEE Transactions on Image Processing 17
+    (2008).
     """
 
     def __init__(
@@ -60,16 +66,16 @@ class UnbiasedRisk:
         correlations: Sequence[float],
         rng: np.random.Generator,
     ) -> None:
-        """For each image: its samples' standard deviations in its own units, and one factor."""
+        """For each image: its samples' standard deviations in its sigma units, and one factor."""
         kernels, self.images = images.kernels, images
-        self.copies = min(-(-PROBED_PIXELS // images.pixels), MOST_COPIES)
+        self.copies = min(-(-PROBED_PIXELS // images.pixels), MAX_COPIES)
         self.probes, self.inputs, power = [], [], 0.0
         for stack, members in zip(images.noisy, images.members, strict=True):
-            own = [kernels.asarray(sigmas[index], float) / images.unit for index in members]
-            power += sum(float((levels * levels).sum()) for levels in own)
-            felt = [correlations[index] * x for index, x in zip(members, own, strict=True)]
+            sigma = [kernels.asarray(sigmas[index], float) / images.unit for index in members]
+            power += sum(float((levels * levels).sum()) for levels in sigma)
+            effective = [correlations[index] * x for index, x in zip(members, sigma, strict=True)]
             signs = 2 * rng.integers(2, size=(self.copies, *stack.shape), dtype=np.int8) - 1
-            probes = kernels.asarray(signs) * kernels.xp.concatenate(felt)
+            probes = kernels.asarray(signs) * kernels.xp.concatenate(effective)
             self.probes.append(probes)
             self.inputs.append(kernels.xp.concatenate([stack, *(stack + NUDGE * probes)]))
         self.noise = math.sqrt(power / images.pixels)
@@ -104,7 +110,7 @@ def deviations(noise: Noise, channels: Array, values: Array, region: Region = ()
     return (variances(noise, channels, values, region) * is_free) ** 0.5
 
 
-def channel_correlation(noise: Noise, count: int) -> float:
-    """`noise.correlation` as one channel of `count` feels it."""
-    luma, chroma = noise.correlation
+def channel_correlation(correlation: tuple[float, float], count: int) -> float:
+    """A `Noise.correlation` as one channel of `count` feels it."""
+    luma, chroma = correlation
     return math.sqrt((luma**2 + (count - 1) * chroma**2) / count)

@@ -20,15 +20,16 @@ from lpdip.tv.learning.assessment import (
 )
 from lpdip.tv.norms import lp_norm
 
-MOST_SOLVES = 80  # and as many again for each free weight of the skew
+MAX_SOLVES = 80  # And as many again for each free weight of the skew.
 OCTAVE = math.log(2)
-MOST_OCTAVES = 20
-USUAL_STRENGTH = 1.75  # in noise levels
-SKEW_LIMIT = 4.0  # on the logits: the family of norms is compact only if no weight nears zero
-RIVAL = 1.1  # a local minimum with up to this multiple of the least error may yet win
+MAX_OCTAVES = 20
+USUAL_STRENGTH = 1.75  # In standard deviations of the noise. It is the best for most photographs.
+SKEW_LIMIT = 4.0  # On the logits: the family of norms is compact only if no weight nears zero.
+RIVAL = 1.1  # A local minimum with up to this multiple of the least error may yet win.
 PLATEAU_BISECTIONS = 4
-SHRINK = 3
-QUICK_INVERSES = (0.5, 1.0, 0.0)  # of the values of p whose solves are several times quicker
+SHRINK = 3  # The ratio between one stencil's size and the next's.
+QUICK_INVERSES = (0.5, 1.0, 0.0)  # Of the values of p whose solves are several times as quick.
+SLOW_P_GAIN = 0.002  # Of the squared error, or 0.01 dB: the least that is worth a slower p.
 
 Point = tuple[float, ...]
 
@@ -49,13 +50,16 @@ def adaptive_search(
 
 def quick_search(
     assessment: Assessment, p: float | None, skew: tuple[float, ...] | None
-) -> Candidate:
-    """The nearest minimum along alpha at p = 1, 2 and ∞, and parabolas between those."""
+) -> tuple[float, Candidate]:
+    """The least squared error, and where it is.
+
+    It finds the nearest minimum along alpha at p = 1, 2 and ∞, and fits parabolas between those.
+    """
     search = _Search(assessment, None, skew, learn_skew=False)
     p = assessment.images.order(p)
     untouched, _ = assessment.untouched(Candidate(0.0, p or 2.0, skew))
     if assessment.measure.noise == 0 or untouched.contrast == 0:
-        return untouched.candidate
+        return untouched.squared_error, untouched.candidate
     inverses = [1 / p] if p and 1 / p in QUICK_INVERSES else QUICK_INVERSES
     floors: list[tuple[float, float]] = []
     for inverse_p in inverses:
@@ -65,11 +69,13 @@ def quick_search(
         floors.append((search.score(point), point[0]) if is_poor else search.descend(point))
     scores, strengths = np.polyfit(inverses, floors, len(inverses) - 1).T
     if min(trial.squared_error for trial in search.trials.values()) >= untouched.squared_error:
-        return untouched.candidate
+        return untouched.squared_error, untouched.candidate
     choices = np.linspace(0, 1, 101) if p is None else np.array([1 / p])
-    inverse_p = float(choices[np.polyval(scores, choices).argmin()])
+    errors = np.polyval(scores, choices)
+    is_slow = ~np.isin(choices, QUICK_INVERSES)
+    inverse_p = float(choices[(errors + SLOW_P_GAIN * abs(errors) * is_slow).argmin()])
     best = search.candidate((float(np.polyval(strengths, inverse_p)), inverse_p))
-    return best._replace(p=p or best.p)
+    return float(errors.min()), best._replace(p=p or best.p)
 
 
 def usual_alpha(assessment: Assessment, norm: Candidate) -> float:
@@ -98,7 +104,7 @@ class _Search:
         self.steps = np.array([OCTAVE / 3, 1 / 6, *[1.0] * logits])
         self.lowest = np.array([-np.inf, 0, *[-SKEW_LIMIT] * logits])
         self.highest = np.array([np.inf, 1, *[SKEW_LIMIT] * logits])
-        self.most_solves = MOST_SOLVES * (1 + logits)
+        self.max_solves = MAX_SOLVES * (1 + logits)
         self.trials: dict[Point, Trial] = {}
         self.starts: dict[Point, Iterate] = {}
 
@@ -120,7 +126,7 @@ class _Search:
         return self.precision * (max(self.least_error, noise / 8) if self.trials else noise / 2)
 
     def affords(self, trials: int) -> bool:
-        return self.assessment.solves + trials <= self.most_solves
+        return self.assessment.solves + trials <= self.max_solves
 
     def measure(self, points: Sequence[Point], tol: float | None = None) -> np.ndarray:
         """The score of each point. A new one is solved from its nearest neighbour."""
@@ -153,7 +159,7 @@ class _Search:
         # By Lemma 2.5, a smaller alpha removes less and a larger one more, and the error is at
         # least the difference between what is removed and the noise.
         for direction in (1, -1):
-            for octave in range(direction, direction * MOST_OCTAVES, direction):
+            for octave in range(direction, direction * MAX_OCTAVES, direction):
                 last, least = self.trials[at(octave)], self.least_error
                 hopeless = direction * (last.removed - noise) >= least - self.tol / 10
                 if hopeless or (direction > 0 and self.is_flat(at(octave))):
@@ -164,7 +170,7 @@ class _Search:
                 _midpoint(*pair)
                 for pair in itertools.pairwise(sorted(self.trials))
                 if min(self.trials[point].error for point in pair) <= RIVAL * self.least_error
-            ][: MOST_SOLVES // 10]
+            ][: MAX_SOLVES // 10]
         )
         self.approach_plateau()
         line = sorted(self.trials)
@@ -198,7 +204,7 @@ class _Search:
 
     def descend(self, point: Point) -> tuple[float, float]:
         """The score and the strength of the nearest minimum along alpha."""
-        for _ in range(4 * MOST_OCTAVES):
+        for _ in range(4 * MAX_OCTAVES):
             scores = self.measure(row := _row(point, OCTAVE / 4))  # no parabola fits a wider one
             point = row[scores.argmin()]
             if point is row[1] or self.is_flat(point):
@@ -269,8 +275,8 @@ def _newton_step(
     x = np.zeros(len(slope))
     for _, k in itertools.product(range(30 if len(slope) > 1 else 1), range(len(slope))):
         x[k] = 0
-        pull, bend = slope[k] + curvature[k] @ x, curvature[k, k]
-        stationary = min(max(-pull / bend, lowest[k]), highest[k]) if bend > 0 else 0
+        gradient, second = slope[k] + curvature[k] @ x, curvature[k, k]
+        stationary = min(max(-gradient / second, lowest[k]), highest[k]) if second > 0 else 0
         options = (stationary, lowest[k], highest[k])
-        x[k] = options[np.argmin([pull * t + bend * t * t / 2 for t in options])]
+        x[k] = options[np.argmin([gradient * t + second * t * t / 2 for t in options])]
     return x

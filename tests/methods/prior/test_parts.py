@@ -9,7 +9,7 @@ from lpdip import CFA
 from lpdip.methods.prior import units
 from lpdip.methods.prior.loss import bind_misfit
 from lpdip.methods.prior.penalty import TotalVariation, bind_penalty
-from lpdip.methods.prior.statistics import Statistics
+from lpdip.methods.prior.statistics import TileStats
 from lpdip.methods.prior.target import MovingTarget
 from lpdip.observation import Observation
 from lpdip.operators import Blur, Downsample, Identity, Mosaic
@@ -91,7 +91,7 @@ def test_any_operators_readings_give_the_images_colour_and_range(kernels, operat
     readings[:, :2] = np.nan
     with kernels:
         noise = as_noise(0.01, operator.cfa or 3)
-        statistics = Statistics.of(Observation(readings, operator, noise, 1.0).load(kernels))
+        statistics = TileStats.of(Observation(readings, operator, noise, 1.0).load(kernels))
         squashed = units.sigmoid(statistics)
         found, lowest = map(kernels.to_host, (statistics.colour, squashed.origin))
     assert found == pytest.approx(colour, abs=0.01)

@@ -8,8 +8,8 @@ from skimage import data
 import lpdip
 from lpdip import CFA, DIP, VDIP, mosaic
 from lpdip.methods.prior import loop
-from lpdip.methods.prior.fit import Fit
-from lpdip.methods.prior.statistics import Statistics
+from lpdip.methods.prior.fit import NetworkFit
+from lpdip.methods.prior.statistics import TileStats
 from lpdip.methods.protocol import Observation, unreported
 from lpdip.metrics import cpsnr
 from lpdip.operators import Mosaic
@@ -35,8 +35,8 @@ def score(method):
 def bound_fit(method):
     kernels = open_kernels("cpu")
     tile = Observation(RAW, Mosaic(ARRAY), as_noise(SIGMA, ARRAY), 1.0).load(kernels)
-    statistics = Statistics.of(tile)
-    return Fit(method.recipe(statistics), statistics, np.random.default_rng(0))
+    statistics = TileStats.of(tile)
+    return NetworkFit(method.recipe(statistics), statistics, np.random.default_rng(0))
 
 
 def test_it_beats_the_noise_and_the_plain_prior():
