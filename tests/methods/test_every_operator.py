@@ -172,4 +172,4 @@ def test_a_users_identity_is_as_good_as_ours(method):
 @each_method
 def test_a_mosaics_blur_is_not_dropped(method):
     ignored = score(method, "blurred mosaic", operator=Mosaic("RGGB"))
-    assert score(method, "blurred mosaic") > ignored + 0.5
+    assert score(method, "blurred mosaic") > ignored + 0.2

@@ -62,7 +62,7 @@ class NetworkFit:
         kernels, xp, architecture = self.kernels, self.kernels.xp, self.recipe.architecture
         (height, width, channels), sigmoid = self.tile.image_shape, self.units.sigmoid
         inputs, features, skip, _, upsample = architecture
-        levels = architecture.usable_levels(height * width)
+        levels = architecture.usable_levels(height, width)
         self.network = nn.UNet(
             inputs, channels, features, skip, levels, upsample, sigmoid, rng, kernels
         )

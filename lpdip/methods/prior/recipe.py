@@ -22,12 +22,13 @@ class Architecture(NamedTuple):
     levels: int
     upsample: Upsampling = "nearest"
 
-    def usable_levels(self, pixels: int) -> int:
+    def usable_levels(self, height: int, width: int) -> int:
         """Without skips all goes through the deepest level, which then needs 4×4 pixels.
 
-        Normalising one pixel leaves nothing of it.
+        Normalising one pixel leaves nothing of it. A thin image needs two rows or columns there.
         """
-        room = max(int(math.log2(pixels) / 2) - 2, 1)
+        side = min(math.sqrt(height * width) / 4, height / 2, width / 2)
+        room = max(int(math.log2(side)), 1)
         return self.levels if self.skip else min(self.levels, room)
 
 

@@ -109,14 +109,18 @@ def for_plain_image(observation: Observation, kernels: Kernels, p: float | None)
     if len(sides) == 3 and observation.spacing is None:
         spacings = [np.array([depth, 1.0, 1.0]) for depth in DEPTH_SPACINGS]
     noise = Noise(*observation.typical_noise(), correlation=observation.noise.correlation)
-    found = automatic.choose_parameters(kernels, (channels, *sides), read, noise, colour, p, spacings)
+    found = automatic.choose_parameters(
+        kernels, (channels, *sides), read, noise, colour, p, spacings
+    )
     rms, floor, is_even = found.noise
     weights = np.array([1, CHROMINANCE_RATIO if found.colour else 1])  # Any suit exact readings.
     if rms:
         unit = rms if is_even else rms * automatic.WEIGHT_BOOST
         weights = (np.broadcast_to(found.alpha, 2) / unit).clip(MIN_WEIGHT)
     luminance, chrominance, even_noise = *weights.tolist(), rms if is_even else 0.0
-    return Regulariser(luminance, chrominance, found.p, found.spacing, found.colour, floor, even_noise)
+    return Regulariser(
+        luminance, chrominance, found.p, found.spacing, found.colour, floor, even_noise
+    )
 
 
 def for_operator(observation: Observation, kernels: Kernels, p: float | None) -> Regulariser:
