@@ -297,6 +297,22 @@ def test_small_mosaics_work(shape):
     np.testing.assert_allclose(demosaic(np.full(shape, 0.5), "RGGB", "tvp", 0), 0.5, atol=1e-3)
 
 
+@pytest.mark.parametrize("noise", [Noise(0), Noise(0.1), Noise(0, 0.01)], ids=repr)
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 9, 3), (5, 7, 2), (2, 1, 1, 1), (3, 4, 4, 3)])
+def test_small_flat_images_and_volumes_stay(shape, noise):
+    flat, spacing = np.full(shape, 0.5), (2, 1, 1)[4 - len(shape) :]
+    found = denoise(flat, method="tvp", sigma=noise, channel_axis=-1, spacing=spacing)
+    np.testing.assert_allclose(found, 0.5, atol=1e-3)
+
+
+@pytest.mark.parametrize("noise", [Noise(0.05), Noise(0, 0.01)], ids=repr)
+def test_a_frame_that_is_mostly_missing_is_denoised_where_it_is_not(noise):
+    readings = np.full((380, 380), np.nan, np.float32)
+    readings[:20, :20] = np.random.default_rng(0).normal(0.25, 0.05, (20, 20))
+    found = denoise(readings, method=TVp(tol=0.05), sigma=noise, tile=190)
+    assert np.isfinite(found).all() and found[:20, :20].std() < 0.025
+
+
 @pytest.mark.parametrize(
     "setting", [{"luminance": 0}, {"chrominance": np.nan}, {"p": 0.5}, {"steps": 0}, {"tol": 0}]
 )
