@@ -8,7 +8,7 @@ from lpdip_kernels import Array
 def filled(values: Array, present: Array) -> Array:
     """(count, *shape), with each hole set to the mean of the smallest block that is not empty.
 
-    `present` is the fraction of each sample that is known, and `values` is already multiplied by it.
+    `present` is the fraction of each sample that is known. `values` is already multiplied by it.
     """
     known, halved = present > 0, np.array(values.shape[1:]) > 1
     means = values / np.where(known, present, 1)

@@ -117,7 +117,7 @@ def for_plain_image(observation: Observation, kernels: Kernels, p: float | None)
     if rms:
         unit = rms if is_even else rms * automatic.WEIGHT_BOOST
         weights = (np.broadcast_to(found.alpha, 2) / unit).clip(MIN_WEIGHT)
-    luminance, chrominance, even_noise = *weights.tolist(), rms if is_even else 0.0
+    (luminance, chrominance), even_noise = weights.tolist(), rms if is_even else 0.0
     return Regulariser(
         luminance, chrominance, found.p, found.spacing, found.colour, floor, even_noise
     )
