@@ -29,6 +29,7 @@ nav:
       - guide/training.md
       - guide/nn.md
       - guide/commands.md
+      - guide/napari.md
       - guide/files.md
       - guide/large.md
       - guide/cameras.md

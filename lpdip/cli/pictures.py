@@ -70,15 +70,19 @@ def result_of(source: Picture, pixels: np.ndarray, software: str, factor: int = 
     filled = None
     if (missing := geotiff.gaps(source)) is not None:
         pixels[enlarged(missing)] = np.nan
-    elif source.pixels.dtype.kind == "f" and (odd := ~_is_ordinary(source.pixels)).any():
-        filled = enlarged(odd) & _is_ordinary(pixels)  # huge readings may be the data itself
+    elif source.pixels.dtype.kind == "f":
+        odd, known = ~is_ordinary(source.pixels), source.metadata
+        if known.header is None and not known.geo and known.stack.origin.kind != "zarr":
+            odd &= np.isfinite(source.pixels)  # In a plain array, NaN asks to be filled in.
+        if odd.any():
+            filled = enlarged(odd) & is_ordinary(pixels)  # Huge readings may be the data itself.
     result = regridded(source, pixels, factor=factor)
     metadata = result.metadata.but(software=software)
     stored_as = source.stored_as or source.pixels.dtype
     return result.but(stored_as=stored_as, metadata=metadata, filled=filled)
 
 
-def _is_ordinary(pixels: np.ndarray) -> np.ndarray:
+def is_ordinary(pixels: np.ndarray) -> np.ndarray:
     """Neither NaN, nor infinite, nor as large as a fill value."""
     limit = np.float32(checks.LEAST_FILL_VALUE)
     return (pixels > -limit) & (pixels < limit)

@@ -17,16 +17,17 @@ import numpy as np
 from lpdip import checks
 from lpdip.cli import cluster
 from lpdip.cli.options import check_units
-from lpdip.cli.pictures import part_of, result_of, summary
+from lpdip.cli.pictures import is_ordinary, part_of, summary
 from lpdip.cli.task import Task
 from lpdip.io import Picture, ome_zarr
-from lpdip.io.files import is_store, reading, suffix_of
+from lpdip.io.files import is_store, reading, require, suffix_of
 from lpdip.io.formats import ZARR
 from lpdip.io.geometry import regridded
 from lpdip.io.images import fitted
 from lpdip.pipeline.frames import Index
 
 Report = Callable[[float], None]
+CODEC_THREADS = 2  # Decoding is a small part of the work.
 
 
 def piecewise(task: Task, options: Namespace) -> Task:
@@ -53,6 +54,8 @@ class Piecewise:
     def __call__(
         self, source: Path, target: Path, software: Callable[[], str], report: Report
     ) -> str:
+        # Each further thread would reserve 72 MiB of addresses, which count under `ulimit -v`.
+        require("zarr", "OME-Zarr").config.set({"threading.max_workers": CODEC_THREADS})
         with reading(source, "Zarr"):
             array, picture = ome_zarr.opened(source.absolute())
         if (parts := self.job.stored_parts(picture)) is None:
@@ -144,8 +147,9 @@ class Result(Part):
         picture = Picture(values, True, stored_as=self.array.dtype)
         if self.source.dtype.kind == "f":  # It may have gaps, which are to be marked again.
             plane = (slice(x.start // self.factor, x.stop // self.factor) for x in key[-3:-1])
-            readings = Picture(self.source[(*key[:-3], *plane, key[-1])], True)
-            picture = picture.but(filled=result_of(readings, values, "", self.factor).filled)
+            missing = ~is_ordinary(self.source[(*key[:-3], *plane, key[-1])])
+            missing = missing.repeat(self.factor, -3).repeat(self.factor, -2)
+            picture = picture.but(filled=missing & is_ordinary(values))
         self.array[self.located(key)] = fitted(picture, ZARR, None).pixels[..., 0]
         with open(self.path / "journal.txt", "a") as journal:
             print(self.located(key), file=journal)

@@ -147,6 +147,8 @@ def _picture(parts: tuple[Any, ...], stacks: tuple[Stack, ...]) -> Picture:
     extras = page.extrasamples if stack.channel == "S" else ()
     last = extras[-1] if extras else EXTRASAMPLE.UNSPECIFIED
     geo = geotiff.of_page(page)
+    if page.compression == tifffile.COMPRESSION.LERC and np.isnan(pixels).any():
+        geo.setdefault(geotiff.NO_DATA, "nan")  # as its masks declare
     alpha, premultiplied = last != EXTRASAMPLE.UNSPECIFIED, last == EXTRASAMPLE.ASSOCALPHA
     if meaning == PHOTOMETRIC.PALETTE:
         if stack.channel:

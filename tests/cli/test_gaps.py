@@ -60,7 +60,7 @@ SOURCES = {
     "a mask file": mask_file,
     "an XML file": xml_file,
     "LERC": lerc,
-    "plain NaN": lambda: tifffile.imwrite("in.tif", flat(np.nan)),
+    "NaN in a map": lambda: tifffile.imwrite("in.tif", flat(np.nan), extratags=PLACE),
 }
 
 
@@ -98,10 +98,20 @@ def test_a_fits_files_gaps_are_kept_and_do_not_bleed(lpdip, source, depth):
     np.testing.assert_allclose(result[~GAP], 25700 if depth else 100, rtol=1e-3)
 
 
-def test_a_photographs_format_shows_the_gaps_filled(lpdip):
-    np.save("in.npy", flat(np.nan))
-    lpdip(f"denoise in.npy -o out.png {SMOOTH}")
-    assert (imread("out.png") == 100).all()
+@pytest.mark.parametrize(
+    "names", [("in.fits", "out.png"), ("in.npy", "out.npy"), ("in.tif", "out.tif")]
+)
+def test_gaps_are_filled_in_for_a_photograph_and_where_no_file_declares_them(lpdip, names):
+    imwrite(names[0], flat(np.nan))
+    lpdip(f"denoise {names[0]} -o {names[1]} {SMOOTH}")
+    np.testing.assert_allclose(imread(names[1]), 100, atol=0.1)
+
+
+@pytest.mark.parametrize(("fill", "marker"), [(9.96921e36, np.nan), (-9999, -9999)])
+def test_a_fill_value_in_an_array_is_marked(lpdip, fill, marker):
+    np.save("in.npy", np.where(GAP, fill, np.random.default_rng(0).normal(100, 5, GAP.shape)))
+    lpdip("denoise in.npy -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), flat(marker), atol=4)
 
 
 def test_masks_inside_lists_become_nan():

@@ -1,0 +1,38 @@
+"""From a napari layer to readings, and from a result to a layer in the same place."""
+
+from typing import Any
+
+import numpy as np
+from napari.utils.transforms import CompositeAffine
+
+PREVIEW_SIDE = 512  # pixels; of a wider view, the middle is previewed
+PLACEMENT = ("scale", "translate", "rotate", "shear")
+APPEARANCE = ("rgb", "colormap", "contrast_limits", "gamma", "blending")
+
+
+def full_size(layer: Any) -> Any:
+    return layer.data[0] if layer.multiscale else layer.data
+
+
+def visible(viewer: Any, layer: Any, depth_reach: int) -> tuple[slice, ...]:
+    """The part of the layer around the middle of the view, with so many slices on either side."""
+    if viewer.dims.displayed != tuple(range(viewer.dims.ndim))[-2:]:
+        raise ValueError("the preview needs a 2-D view of the last two axes")
+    middle = layer.world_to_data((*viewer.dims.point[:-2], *viewer.scene.camera.center[-2:]))
+    shape = np.array(full_size(layer).shape[: layer.ndim])
+    wanted = [*[1] * layer.ndim, 1 + 2 * depth_reach, PREVIEW_SIDE, PREVIEW_SIDE][-layer.ndim :]
+    sides = np.minimum(wanted, shape)
+    starts = np.clip(np.round(middle) - sides // 2, 0, shape - sides).astype(int)
+    return tuple(map(slice, starts.tolist(), (starts + sides).tolist()))
+
+
+def placed_like(layer: Any, region: tuple[slice, ...] = ()) -> dict[str, Any]:
+    """The options that put a new layer over `layer`, or over a `region` of it."""
+    options = {name: getattr(layer, name) for name in PLACEMENT}
+    if region:
+        options["translate"] = CompositeAffine(**options)([part.start for part in region])
+    return options | {name: getattr(layer, name) for name in ("affine", "units", "axis_labels")}
+
+
+def shown_like(layer: Any) -> dict[str, Any]:
+    return {name: getattr(layer, name) for name in APPEARANCE}
