@@ -1,8 +1,8 @@
-"""The step after every method: as much agreement with the readings as `strength` asks for.
+"""The step after every method: stars get their flux back, and `strength` says what noise stays.
 
 What a method takes away is the residual of the readings. An image that explains just that
 residual is added back: its luminance is even grain, and its chrominance the colour that the
-method pulled towards grey.
+method took away.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array
 
 MOST_STRENGTH = 10  # A larger number is more likely a percentage.
-NARROW = (0.25, 0.5, 0.25)  # on a Bayer array, this window is bilinear interpolation
-WIDE = 1.0  # the wide window's deviation, in spacings of the rarest filter
-ROUNDS = 8  # of Landweber's iteration; more would amplify the noise that a blur does not pass
+NARROW = (0.25, 0.5, 0.25)  # On a Bayer array, this window is bilinear interpolation.
+WIDE = 1.0  # The wide window's standard deviation, in spacings of the rarest filter.
+ROUNDS = 8  # Of Landweber's iteration. More would amplify the noise that a blur does not pass.
 
 
 @dataclass(frozen=True)
 class Strength:
-    """The shares of the noise to remove. Above 1, they multiply the noise instead."""
+    """The fractions of the noise to remove. Above 1, they multiply the noise instead."""
 
     luminance: float = 1.0
     chrominance: float = 1.0
@@ -46,7 +46,7 @@ class Strength:
 
     @property
     def kept(self) -> tuple[float, float]:
-        """The shares of the noise that stay, in luminance and in chrominance."""
+        """The fractions of the noise that stay, in luminance and in chrominance."""
         return max(1 - self.luminance, 0), max(1 - self.chrominance, 0)
 
     def applied_to(self, noise: Noise) -> Noise:
@@ -79,7 +79,7 @@ class Finish:
 
     def __call__(self, image: Array, tile: Tile) -> Array:
         """Finish `image` in place."""
-        if self.correct and tile.operator.axes == 2:
+        if self.correct:
             stars.conserve_flux(image, tile)
         if not any(self.strength.kept):
             return image

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from lpdip import CFA, Noise, Pretrained, demosaic, mosaic
+from lpdip import CFA, Noise, Pretrained, demosaic, denoise, mosaic
 from lpdip.methods.protocol import Observation
-from lpdip.operators import Mosaic
+from lpdip.operators import Blur, Identity, Mosaic
+from lpdip.operators.adapters import Slicewise
 from lpdip.pipeline.stars import conserve_flux
 from lpdip.sensor import as_noise
 
@@ -48,6 +49,33 @@ def test_close_stars_each_keep_their_own_light(kernels):
     rgb = conserved(grey, mosaic(truth, "RGGB"), "RGGB", kernels)
     for half in (np.s_[:, :20], np.s_[:, 20:]):
         np.testing.assert_allclose(rgb[half].sum((0, 1)), truth[half].sum((0, 1)), rtol=0.02)
+
+
+def test_each_slice_of_a_volume_gets_its_own_stars_flux_and_no_ring_spans_two(kernels):
+    centres = (12, 14), (22, 10), (13, 20)  # The second is too near the edge to be measured.
+    truth = np.array([star((25, 31), centre, 900, (1,)) for centre in centres], np.float32)
+    with kernels:
+        tile = Observation(truth, Slicewise(Identity()), NOISE, 1).load(kernels)
+        volume = kernels.asarray(0.7 * truth)
+        conserve_flux(volume, tile)
+        kept = kernels.to_host(volume).sum((1, 2, 3)) / truth.sum((1, 2, 3))
+    np.testing.assert_allclose(kept, [1, 0.7, 1], atol=0.01)
+
+
+def test_blurred_readings_are_no_measure_of_a_flux(kernels):
+    truth = star((25, 25), (12, 12), 900, (1,)).astype(np.float32)
+    with kernels:
+        image = kernels.asarray(0.7 * truth)
+        conserve_flux(image, Observation(truth, Blur.gaussian(1), NOISE, 1).load(kernels))
+        np.testing.assert_array_equal(kernels.to_host(image), 0.7 * truth)
+
+
+def test_the_repair_can_be_turned_off():
+    truth = star((31, 31), (15, 15), 30, (1,))[..., 0]
+    kept = [
+        denoise(truth, method="tvp", sigma=5, correct=on)[9:22, 9:22].sum() for on in (True, False)
+    ]
+    assert abs(kept[0] - truth.sum()) < abs(kept[1] - truth.sum()) - 0.05 * truth.sum()
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 40), (40, 40)])
