@@ -3,12 +3,14 @@
 python -m bench.quality.denoising DATA white       # white noise, on whole test sets
 python -m bench.quality.denoising DATA real        # real cameras and microscopes, with no options
 python -m bench.quality.denoising DATA operators   # beside total variation, on crops
+python -m bench.quality.denoising DATA best        # the gain of Pretrained.best()
 python -m bench.quality.denoising DATA speed       # beside BM3D
 """
 
 import functools
 
 import numpy as np
+from scipy import ndimage
 
 import lpdip
 from bench import common
@@ -69,6 +71,26 @@ def operators(data):
         print(common.line([name, *np.mean(scores, axis=0)]), flush=True)
 
 
+def best(data):
+    """On six pictures of each set, as central crops of 256×256 where they are larger."""
+    print(common.table(["Set", "Mean gain", "Least gain"], []))
+    sets = {name: common.photographs(data, name, 6, 256).values() for name in ("set12", "kodak")}
+    sets["set12"] = [image[..., 0] for image in sets["set12"]]
+    sets["drifting stacks"] = [
+        np.array([ndimage.shift(image[64:176, 64:176], 0.4 * n, mode="reflect") for n in range(6)])
+        for image in sets["set12"][:3]
+    ]
+    for name, images in sets.items():
+        gains = []
+        for seed, clean in enumerate(images):
+            quick, slow = (
+                lpdip.denoise(noisy(clean, SIGMA, seed), method=method, sigma=SIGMA, rng=0)
+                for method in (lpdip.Pretrained(), lpdip.Pretrained.best())
+            )
+            gains.append(cpsnr(slow.clip(0, 1), clean) - cpsnr(quick.clip(0, 1), clean))
+        print(common.line([name, np.mean(gains), min(gains)]), flush=True)
+
+
 def speed(data):
     import bm3d
 
@@ -85,6 +107,6 @@ def speed(data):
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("part", choices=["white", "real", "operators", "speed"])
+    parser.add_argument("part", choices=["white", "real", "operators", "best", "speed"])
     options = parser.parse_args()
     globals()[options.part](options.data)

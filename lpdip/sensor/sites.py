@@ -56,7 +56,7 @@ def normalised(sites: Any, at: int) -> Any:
 
 
 @formula
-def share_out(sites: Any, first: int, count: int) -> None:
+def set_weights(sites: Any, first: int, count: int) -> None:
     """Give the `count` readings of a pixel weights that add up to 1, by their precision."""
     total = ZERO
     for at in range(first, first + SITE * count, SITE):

@@ -184,6 +184,6 @@ def _sense(
         sites[out + site.READING] = signal + noise * (ONE + recipes[at + UNTOLD])
         store(sites, out + site.RESPONSE, w)
         sites[out + site.SIGMA], sites[out + site.GAIN] = sigma, gain
-    site.share_out(sites, site.SITE * readings * pixel, readings)
+    site.set_weights(sites, site.SITE * readings * pixel, readings)
     leeway = float32(1e9) if not inside else ONE if alive else float32(3)
     tolerance[pixel] = leeway * recipes[at + TOLERANCE]

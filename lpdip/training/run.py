@@ -101,6 +101,7 @@ class Run:
             batch=settings.batch,
             side=settings.patch,
             seed=seed,
+            readings=3 if self.plain else 1,
             grains=Atlas(kernels, self.plain.grains, np.float32) if self.plain else None,
             anchor=(start.network(kernels), mosaics) if start and is_anchored else None,
         )

@@ -160,6 +160,35 @@ def test_a_gpu_agrees_with_the_cpu(operator, channels, small_weights):
     np.testing.assert_allclose(gpu, cpu, atol=5e-3)
 
 
-def test_the_fit_and_the_views_are_refused():
-    with pytest.raises(ValueError, match="for mosaics alone"):
-        denoise(GREY, method=Pretrained(views=8))
+@pytest.mark.parametrize("clean", [GREY[:, :40], COLOUR[:, :40]], ids=["grey", "colour"])
+def test_eight_views_do_not_depend_on_the_images_turn_and_beat_the_average_pass(clean):
+    def restored(method, turns):
+        return np.rot90(denoise(np.rot90(noisy(clean), turns), method=method, sigma=0.1), -turns)
+
+    best = restored(Pretrained.best(), 0)
+    np.testing.assert_allclose(restored(Pretrained.best(), 1), best, atol=1e-4)
+    passes = [cpsnr(restored(Pretrained(), turns), clean) for turns in range(4)]
+    assert cpsnr(best, clean) > np.mean(passes) + 0.03
+
+
+@pytest.mark.parametrize("kind", ["grey", "two channels", "colour", "stack"])
+def test_the_fit_gains_on_a_repeating_texture(kind):
+    wall = np.tile(COLOUR[20:32, 10:23], (6, 6, 1))
+    stack = np.array([np.roll(wall[..., 1], n, axis=0) for n in range(4)])
+    clean = {"grey": wall[..., 1], "two channels": wall[..., :2], "colour": wall}.get(kind, stack)
+    options = {"sigma": 0.05, "rng": 0, "channel_axis": -1 if kind == "two channels" else None}
+    plain, fitted = (
+        denoise(noisy(clean, 0.05), method=Pretrained(None, steps, 2), **options)
+        for steps in (0, 12)
+    )
+    assert cpsnr(fitted, clean) > cpsnr(plain, clean) + 0.05
+
+
+def test_the_fit_is_refused_through_a_blur_where_the_best_setting_is_the_default():
+    image, blur = noisy(GREY[:16, :16]), Blur.gaussian(1)
+    with pytest.raises(ValueError, match="for mosaics and plain images"):
+        restore(image, blur, method=Pretrained(steps=8), sigma=0.1)
+    best, quick = (
+        restore(image, blur, method=m, sigma=0.1) for m in (Pretrained.best(), Pretrained())
+    )
+    np.testing.assert_array_equal(best, quick)

@@ -13,7 +13,7 @@ import numpy as np
 from lpdip.methods.pretrained.model import Weights
 from lpdip.methods.pretrained.passes import Pass
 from lpdip.methods.protocol import Evidence
-from lpdip.sensor.sites import GAIN, READING, RESPONSE, SIGMA, SITE, share_out
+from lpdip.sensor.sites import GAIN, READING, RESPONSE, SIGMA, SITE, set_weights
 from lpdip.sensor.triples import store, times, triple
 from lpdip_kernels import Array, Kernels, open_kernels
 from lpdip_kernels.formulas import ZERO
@@ -146,7 +146,7 @@ def _put_on(
             sites[at + READING], sites[at + SIGMA], sites[at + GAIN] = values[i], sigma[i], gain[i]
             response = triple(responses, stride * pixel + 3 * k)
             store(sites, at + RESPONSE, times(response, present[i]))
-    share_out(sites, SITE * readings * spot, readings)
+    set_weights(sites, SITE * readings * spot, readings)
 
 
 @formula

@@ -1,7 +1,14 @@
-"""Restoring a mosaic's tile as the mean of the network's results for its flips and turns."""
+"""Restoring a tile as the mean of the network's results for its flips and turns.
+
+References
+----------
+Timofte, Rothe and Van Gool, "Seven ways to improve example-based single image super resolution",
+CVPR 2016, which calls it enhanced prediction.
+"""
 
 import functools
 from dataclasses import dataclass
+from operator import xor
 
 import numpy as np
 
@@ -15,8 +22,36 @@ VIEWS = [View(*map(int, bits)) for bits in ("000", "111", "010", "101", "011", "
 
 
 @dataclass(frozen=True, eq=False)
+class AveragingRunner(Runner):
+    """For all but mosaics: each pass of the network becomes the mean of so many `views`.
+
+    With `fitted` weights, half of the views take those. That keeps nearly all that a fit gains,
+    and hedges against one that does harm.
+    """
+
+    views: int
+    fitted: Runner | None = None
+
+    def add_result(
+        self,
+        image: Array,
+        evidence: Evidence,
+        correlation: tuple[float, float],
+        view: View,
+        kernels: Kernels,
+    ) -> None:
+        total, add_result = kernels.xp.zeros_like(image), super().add_result
+        # In this order the canvas is planned only twice, as the transposed views come last.
+        for other in sorted(VIEWS[: self.views]):
+            if self.fitted and other.transposed:
+                add_result = self.fitted.add_result
+            add_result(total, evidence, correlation, View(*map(xor, view, other)), kernels)
+        image += total / self.views
+
+
+@dataclass(frozen=True, eq=False)
 class Ensemble:
-    """`parity` is the row and column of the array's reddest sites.
+    """Restores a mosaic's tile. `parity` is the row and column of the array's reddest sites.
 
     The network expects those at even places. The parity is that of the whole mosaic, so that every
     tile is cut on the same grid.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import os
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -14,21 +15,24 @@ from lpdip import checks
 from lpdip.methods.pretrained import fit
 from lpdip.methods.pretrained.canvas import Runner
 from lpdip.methods.pretrained.choice import restorer_for
-from lpdip.methods.pretrained.ensemble import VIEWS, Ensemble
+from lpdip.methods.pretrained.ensemble import VIEWS, AveragingRunner, Ensemble
 from lpdip.methods.pretrained.model import SHIPPED, Weights
 from lpdip.methods.protocol import Layout, Observation, Report, Restorer
 from lpdip.sensor.sites import red_parity
 from lpdip_kernels import Kernels
 
-VIEWED_PIXELS = 2**23  # by default, as many views as keep a mosaic's total below this
+VIEWED_PIXELS = 2**23  # `best` takes as many views as keep an image's total below this.
 TILE_SIDE = 896
-LEAST_MARGIN = 64  # readings further away change a result by no more than float32's rounding
+LEAST_MARGIN = 64  # Readings further away change a result by no more than float32's rounding.
 VOLUME_MARGIN, DEPTH_MARGIN = 16, 8  # More context changes a volume by far less than its error.
 BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 80
 
-FEWEST_STEPS, MOST_STEPS = 40, 96  # a shorter fit has no time to settle, and does harm
-LEAST_NOISE = 0.01  # of white; without noise the fit gains on average, but harms some images
-PIXELS_A_STEP = 1600  # by default a small mosaic gets fewer steps, having less to teach
+FEWEST_STEPS, MOST_STEPS = 40, 96  # A shorter fit has no time to settle, and does harm.
+MIN_SIGMA_TO_FIT = (
+    0.01  # Of white. With less noise the fit gains on average, but harms some images.
+)
+MOST_WHITE = 1.1  # Noise with a `correlation` up to this counts as white.
+PIXELS_A_STEP = 1600  # By default a small image gets fewer steps, having less to teach.
 
 
 @dataclass(frozen=True)
@@ -38,19 +42,20 @@ class Pretrained:
     By default a mosaic, a grey image or a colour image takes one pass. Other channels take one
     or two each, and readings through another operator take ten times as many, by plug and play.
 
-    The fit, which is for mosaics, restores one, takes that result as the truth, reads it again at
-    other offsets with fresh noise, and trains on those readings. Its cost does not grow with size.
+    The fit restores a mosaic, a plain image or a stack, takes that result as the truth, reads it
+    again with fresh noise, and trains on those readings. Its cost does not grow with size.
 
     Parameters
     ----------
     weights : path, optional
         A file from `lpdip train`, instead of the shipped weights.
     steps : int or None
-        Steps of the fit; 0 skips it. None means 96, fewer for a small mosaic, and none
-        below 64,000 pixels or with noise below 1% of white.
+        Steps of the fit; 0 skips it. None means 96, fewer for a small image, and none
+        below 64,000 pixels, with noise that is correlated or below 1% of white, or through a blur.
     views : int, optional
-        How many of the eight flips and turns of the mosaic to restore and average. By default
-        1 if `steps` is 0, and otherwise from 8 at one megapixel down to 1 above four.
+        How many of the eight flips and turns of the image to restore and average. By default
+        1 if `steps` is 0, or through a blur, and otherwise from 8 at one megapixel down to 1 for a
+        large mosaic and 2 for a large plain image.
 
     Examples
     --------
@@ -78,21 +83,22 @@ class Pretrained:
 
     @classmethod
     def best(cls, **changes: Any) -> Pretrained:
-        """The fit and up to eight views: about 0.16 dB better on a mosaic, in 20 times the time."""
+        """The fit and up to eight views: about 0.2 dB better, in 20 times the time."""
         return cls(**{"steps": None} | changes)
 
     def layout(self, observation: Observation) -> Layout:
-        channels = observation.image_shape[-1]
+        channels, steps = observation.image_shape[-1], self._steps(observation)
+        preparation = fit.cost(observation, steps) / self._views(observation) if steps else 0
+        design = self._trained.design
+        margin = max(design.reach, LEAST_MARGIN)
         if not observation.is_mosaic:
-            if self.steps or (self.views or 1) > 1:
-                raise ValueError("the pre-trained method's steps and views are for mosaics alone")
             if not self._trained.knows_plain_images:
                 raise ValueError(
                     f"weights {os.fspath(self.weights or '')!r} was trained on mosaics alone: "
                     "use the shipped weights, or train with it as the start and with no cfa"
                 )
-            design, per_pixel = self._trained.design, BYTES_PER_PIXEL + BYTES_PER_VALUE * channels
-            layout = Layout(TILE_SIDE, max(design.reach, LEAST_MARGIN), per_pixel, design.multiple)
+            per_pixel = BYTES_PER_PIXEL + BYTES_PER_VALUE * channels
+            layout = Layout(TILE_SIDE, margin, per_pixel, design.multiple, False, preparation)
             if observation.operator.axes == 2:
                 return layout
             # The network's own memory is that of one slice, however many there are.
@@ -105,9 +111,6 @@ class Pretrained:
                 f"the pre-trained network reads mosaics of three bands, not {channels}: "
                 'use the method "tvp" or "vdip"'
             )
-        design, steps = self._trained.design, self._steps(observation)
-        preparation = fit.cost(observation, steps) / self._views(observation) if steps else 0
-        margin = max(design.reach, LEAST_MARGIN)
         is_small = observation.raw.size <= (TILE_SIDE + 2 * margin) ** 2
         side = max(observation.shape) if is_small else TILE_SIDE
         return Layout(side, margin, BYTES_PER_PIXEL, design.multiple, False, preparation)
@@ -115,13 +118,11 @@ class Pretrained:
     def prepare(
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
-        runner = Runner(self._trained)
-        if observation.cfa is None or not observation.is_mosaic:
-            return restorer_for(observation, runner, kernels)
-        ensemble = Ensemble(runner, self._views(observation), red_parity(observation.cfa))
+        weights, fitted = self._trained, None
         if steps := self._steps(observation):
-            return fit.fitted(ensemble, observation, steps, kernels, rng, report)
-        return ensemble
+            restore = _restorer(weights, None, fit.TARGET_VIEWS, observation, kernels)
+            fitted = fit.fitted(weights, restore, observation, steps, kernels, rng, report)
+        return _restorer(weights, fitted, self._views(observation), observation, kernels)
 
     @property
     def _trained(self) -> Weights:
@@ -133,19 +134,43 @@ class Pretrained:
         return _loaded(path, status.st_ino, status.st_mtime_ns, status.st_size)
 
     def _steps(self, observation: Observation) -> int:
-        if self.steps is not None:
-            return self.steps
-        sigma, gain = observation.typical_noise()
-        if np.mean(gain / 4 + sigma**2) < LEAST_NOISE**2:
+        if self.steps == 0:
             return 0
-        steps = min(MOST_STEPS, observation.raw.size // PIXELS_A_STEP)
+        can_fit = observation.is_mosaic or observation.is_plain
+        if self.steps is not None:
+            if not can_fit:
+                raise ValueError("the pre-trained method's steps are for mosaics and plain images")
+            return self.steps
+        # The fit simulates white noise, and a mosaic's is shown to the network as white.
+        if not can_fit or (
+            observation.is_plain and max(observation.noise.correlation) > MOST_WHITE
+        ):
+            return 0
+        sigma, gain = observation.typical_noise()
+        if np.mean(gain / 4 + sigma**2) < MIN_SIGMA_TO_FIT**2:
+            return 0
+        steps = min(MOST_STEPS, math.prod(observation.shape) // PIXELS_A_STEP)
         return steps if steps >= FEWEST_STEPS else 0
 
     def _views(self, observation: Observation) -> int:
         if self.views is not None:
             return self.views
-        affordable = min(max(VIEWED_PIXELS // observation.raw.size, 1), len(VIEWS))
-        return 1 if self.steps == 0 else affordable
+        if self.steps == 0 or not (observation.is_mosaic or observation.is_plain):
+            return 1
+        fewest = 1 if observation.is_mosaic else 2  # `AveragingRunner` needs two to hedge.
+        return min(max(VIEWED_PIXELS // math.prod(observation.shape), fewest), len(VIEWS))
+
+
+def _restorer(
+    weights: Weights, fitted: Weights | None, views: int, observation: Observation, kernels: Kernels
+) -> Restorer:
+    if observation.cfa is not None and observation.is_mosaic:
+        return Ensemble(Runner(fitted or weights), views, red_parity(observation.cfa))
+    if views == 1:
+        runner = Runner(fitted or weights)
+    else:
+        runner = AveragingRunner(weights, views, Runner(fitted) if fitted else None)
+    return restorer_for(observation, runner, kernels)
 
 
 @functools.lru_cache(maxsize=2)

@@ -28,8 +28,10 @@ class TrainingStep:
     batch, side : int
         The number of patches, and their side.
     seed : int
+    readings : int
+        Of each pixel: 1 for mosaics and grey images, or 3 to allow colour images too.
     grains : Atlas, optional
-        Textures of correlated noise. With them, the patches may be plain images too.
+        The textures of correlated noise that recipes name.
     anchor : (Network, int), optional
         The network that training started from, and how many of the first patches are mosaics.
         Those whose recipes are "anchored" are trained mostly towards that network's results. With
@@ -49,11 +51,11 @@ class TrainingStep:
         batch: int,
         side: int,
         seed: int,
+        readings: int = 1,
         grains: Atlas | None = None,
         anchor: tuple[Network, int] | None = None,
     ) -> None:
         self.kernels = kernels = network.kernels
-        readings = 1 if grains is None else 3
         grains = grains or Atlas(kernels, [np.zeros((1, 1, 3))], np.float32)
         self.restoring = restoring = Pass(network, (batch, side, side), True, readings)
         self.recipes = recipes = kernels.xp.zeros((batch, RECIPE_SIZE), "float32")
