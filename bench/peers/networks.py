@@ -106,7 +106,7 @@ def openvino(module, x, bfloat16=False):
     def call(file, given):
         core = openvino.Core()
         request = core.compile_model(core.read_model(file), "CPU", settings).create_infer_request()
-        uncopied = {"share_inputs": True, "set_weightsputs": True}
+        uncopied = {"share_inputs": True, "share_outputs": True}
         return lambda: np.moveaxis(request.infer(given, **uncopied)[0], 1, 3)
 
     return list(itertools.starmap(call, _exports(module, x)))
