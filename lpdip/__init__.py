@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lpdip import io, metrics, nn, operators
+    from lpdip.methods.blurred import RichardsonLucy
     from lpdip.methods.dip import DIP
     from lpdip.methods.pretrained import Pretrained
     from lpdip.methods.tvp import TVp
@@ -24,6 +25,7 @@ __all__ = [
     "VDIP",
     "Noise",
     "Pretrained",
+    "RichardsonLucy",
     "TVp",
     "demosaic",
     "denoise",
@@ -47,6 +49,7 @@ _HOMES = {
     "VDIP": "methods.vdip",
     "Noise": "sensor",
     "Pretrained": "methods.pretrained",
+    "RichardsonLucy": "methods.blurred",
     "TVp": "methods.tvp",
     "demosaic": "pipeline.demosaic",
     "denoise": "pipeline.denoise",

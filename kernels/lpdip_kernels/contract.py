@@ -168,6 +168,12 @@ class Kernels(Protocol):
         Both are float32, or both float64. The order is fixed, and a NaN gives NaN.
         """
 
+    def rfftn(self, values: Array, axes: int) -> Array:
+        """The Fourier transform of real `values` along so many last `axes`, as a new array."""
+
+    def irfftn(self, spectrum: Array, shape: Sequence[int]) -> Array:
+        """The inverse of `rfftn`, whose last axes had this `shape`. It may overwrite `spectrum`."""
+
     def orthogonalise(self, out: Array, values: Array, shapes: Sequence[tuple[int, int]]) -> Launch:
         """Bring the singular values of some matrices near 1, by Newton and Schulz's iteration.
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lpdip.cli import batch, console
+from lpdip.cli.blurs import BlurChoice
 from lpdip.cli.errors import error_target, write_developed_errors
 from lpdip.cli.options import (
     DEPTHS,
@@ -25,8 +26,9 @@ from lpdip.io import MosaicFile, read_camera, read_mosaic
 from lpdip.io.files import suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
 from lpdip.io.geometry import Crop
+from lpdip.operators import Blur
 from lpdip.pipeline.demosaic import demosaic
-from lpdip.pipeline.denoise import denoise
+from lpdip.pipeline.restore import restore
 from lpdip.sensor import CFA
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.
@@ -95,6 +97,7 @@ class Demosaic:
     linear: bool
     dtype: str | None
     error: Path | None = None
+    blur: Blur | None = None
 
     def suffix_for(self, source: Path) -> str:
         suffix = suffix_of(source).removesuffix(".fz")
@@ -134,10 +137,14 @@ class Demosaic:
         if own is not None:
             rgb, info = own(file), None
         elif file.is_mosaic:
-            rgb, info = file.restore(demosaic, **options)
+            rgb, info = file.restore(demosaic, blur=self.blur, **options)
         else:
-            rgb, info = denoise(
-                np.atleast_3d(file.raw), channel_axis=2, balance=file.multipliers, **options
+            rgb, info = restore(
+                np.atleast_3d(file.raw),
+                self.blur,
+                channel_axis=2,
+                balance=file.multipliers,
+                **options,
             )
             rgb = rgb.reshape(file.raw.shape)
         file = replace(file, metadata=file.metadata.but(software=software()))
@@ -163,5 +170,6 @@ def run(options: Namespace) -> int:
         options.linear,
         DEPTHS[options.depth],
         error_target(options, method_of(options)),
+        blur.for_mosaics() if (blur := BlurChoice.of(options)) else None,
     )
     return batch.run(job, options, DUMP_SUFFIXES if options.size else MOSAIC_SUFFIXES)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from lpdip import __version__
 from lpdip.cli import values
 
+BLUR = "undo this blur: an image of a point of light, or a Gaussian's deviation in pixels"
 ARRAYS = (
     "RGGB, BGGR, GRBG, GBRG, xtrans, quad, nona, lukac, kodak-rgbw, hirakawa-a, hirakawa-b, "
     "random1 or random2; rows such as GR/GB/RG/BG; or a file of rows or responses"
@@ -61,6 +62,7 @@ def _demo(command: Parser) -> None:
 
 def _demosaic(command: Parser) -> None:
     _files(command)
+    command.add_argument("--blur", metavar="KERNEL_OR_SIGMA", help=BLUR)
     _sensor(command)
     _restoring(command, _method(command, mosaics=True))
 
@@ -123,10 +125,16 @@ def _restore(command: Parser) -> None:
     add = command.add_mutually_exclusive_group(required=True).add_argument
     add(
         "--blur",
-        metavar="KERNEL_OR_SIGMA",
-        help="undo this blur: an image of a point of light, or a Gaussian's deviation in pixels",
+        metavar="BLUR",
+        help=f"{BLUR}; points, to measure it on stars or beads; or widefield, to compute it",
     )
     add("--enlarge", type=values.whole(1), metavar="N", help="make each pixel N by N")
+    add = command.add_argument_group("microscope (an OME-TIFF may describe its own)").add_argument
+    add("--na", type=values.positive, metavar="N", help="the objective's numerical aperture")
+    add("--wavelength", type=values.positive, metavar="NM", help="of the emitted light")
+    add("--index", type=values.positive, metavar="N", help="of refraction of the immersion medium")
+    voxel = values.several(values.positive, 2, 3)
+    add("--voxel", type=voxel, metavar="[Z,]Y,X", help="the size of a voxel, in micrometres")
     _restoring(command, _method(command))
 
 
@@ -270,7 +278,7 @@ def _noise(group: Any, default: str) -> None:
 def _method(command: Parser, mosaics: bool = False) -> Any:
     group = command.add_argument_group("method")
     add = group.add_argument
-    add("--method", help="pretrained (the default), vdip, vdip+bm3d, dip or tvp")
+    add("--method", help="pretrained (the default), vdip, vdip+bm3d, dip, tvp, or rl for a blur")
     add("--steps", type=values.whole(0), metavar="N", help="of the method's fit to each image")
     if mosaics:
         add("--best", action="store_true", help="for pretrained: fit, and average eight views")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 LIST_OPTIONS = (
     "--sigma",
+    "--voxel",
     "--gain",
     "--black",
     "--balance",

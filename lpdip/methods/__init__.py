@@ -13,6 +13,7 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "vdip+bm3d": ("VDIP", {"bm3d": True}),
     "dip": ("DIP", {}),
     "tvp": ("TVp", {}),
+    "rl": ("RichardsonLucy", {}),
 }
 DEFAULT_METHOD = "pretrained"
 

@@ -45,6 +45,9 @@ class Operator(abc.ABC):
     cfa : CFA or None
         The filter array that gives each reading its colour, if there is one. The readings are then
         (height, width).
+    kernel : ndarray or None
+        The point spread function, if the readings are the pixels of the image convolved with it,
+        through any `cfa`. Methods can then solve in the Fourier domain.
     """
 
     axes: int = 2
@@ -53,6 +56,7 @@ class Operator(abc.ABC):
     depth_reach: int = 0
     overhang: tuple[int, ...] = ()
     cfa: CFA | None = None
+    kernel: np.ndarray | None = None
 
     @abc.abstractmethod
     def bind_forward(self, kernels: Kernels, out: Array, image: Array) -> Launch:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from lpdip import checks
 from lpdip.methods import DEFAULT_METHOD
 from lpdip.methods.protocol import Method
-from lpdip.operators import Mosaic
+from lpdip.operators import Blur, BlurredMosaic, Mosaic
 from lpdip.pipeline.job import Job
 from lpdip.pipeline.progress import Step
 from lpdip.sensor import CFA, Noise, as_cfa, as_mosaic
@@ -28,6 +28,7 @@ def demosaic(
     progress: bool = False,
     executor: Any = None,
     *,
+    blur: Blur | ArrayLike | None = None,
     strength: float | Sequence[float] = 1.0,
     keep_defects: bool = False,
     correct: bool = True,
@@ -62,6 +63,8 @@ def demosaic(
         Show a bar with the time remaining, if stderr is a terminal.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Restores the tiles. The result is the same as without it.
+    blur : array_like or Blur, optional
+        The point spread function of the optics, (height, width), to undo in the same solve.
     strength : float or (float, float)
         The share of the noise to remove, or that in luminance and that in chrominance. Less
         leaves even grain. At 0 the result explains every reading, and its local means are unbiased.
@@ -111,7 +114,8 @@ def demosaic(
         gains=None if balance is None else checked_gains(balance, cfa),
     )
     require_every_band(cfa, readings.shape)
-    image, info = job.restored(readings, Mosaic(cfa), sigma)
+    operator = Mosaic(cfa) if blur is None else BlurredMosaic(blur, cfa)
+    image, info = job.restored(readings, operator, sigma)
     return (image, info) if full_output else image
 
 

@@ -5,8 +5,9 @@ import pytest
 import tifffile
 from astropy.io import fits
 from astropy.wcs import WCS
+from scipy import ndimage
 
-from lpdip import CFA, Pretrained, demosaic, mosaic, restore
+from lpdip import CFA, Noise, Pretrained, RichardsonLucy, demosaic, mosaic, restore
 from lpdip.io import imwrite, read_picture
 from lpdip.io.geometry import Crop
 from lpdip.io.picture import Metadata, Picture
@@ -77,6 +78,10 @@ def test_four_bands_go_from_an_array_of_responses_to_a_file_with_no_opacity(lpdi
     [
         ("", "--blur --enlarge is required"),
         ("--blur absent.png", "a file or a number"),
+        ("--blur points", "no star or bead"),
+        ("--blur 1 --na 1.4", "for --blur widefield"),
+        ("--blur widefield --wavelength 0.52", "in nanometres"),
+        ("--blur widefield --na 1.4 --wavelength 520 --index 1.5", "add --voxel"),
         ("--blur 1 --enlarge 2", "not allowed"),
         ("--blur 1 --strength 0,5", "decimals take a point"),
         ("--blur 1 --strength 70", "from 0 to 1"),
@@ -86,3 +91,73 @@ def test_four_bands_go_from_an_array_of_responses_to_a_file_with_no_opacity(lpdi
 )
 def test_mistakes_are_named(lpdip, photo, options, cause):
     assert cause in lpdip(f"restore photo.png -o out.png {options}", status=2).err
+
+
+def beads(path, channels=1, **metadata):
+    """Write a stack of beads, with voxels of 0.3 by 0.1 by 0.1 micrometres, and return it."""
+    rng, scene = np.random.default_rng(0), np.zeros((14, 40, 40))
+    scene[7, [10, 11, 29], [10, 28, 20]] = 1e5
+    stack = rng.poisson(100 + ndimage.gaussian_filter(scene, 1), (channels, *scene.shape))
+    sizes = {"PhysicalSizeX": 0.1, "PhysicalSizeY": 0.1, "PhysicalSizeZ": 0.3}
+    stack, metadata = stack.astype(np.float32), {"axes": "CZYX"} | sizes | metadata
+    tifffile.imwrite(path, stack, metadata=metadata, photometric="minisblack")
+    return stack
+
+
+QUICKLY = "--method rl --steps 3 --sigma 0 --gain 1 -f -o out.ome.tif"
+
+
+def quickly(stack, blur):
+    return restore(stack, blur, method=RichardsonLucy(3), sigma=Noise(0, 1))
+
+
+def test_each_channel_of_a_stack_gets_the_blur_of_its_own_optics(lpdip):
+    stack = beads("in.ome.tif", 2, Channel={"EmissionWavelength": [460, 600]})
+    assert (
+        "give --na, --index"
+        in lpdip(f"restore in.ome.tif --blur widefield {QUICKLY}", status=2).err
+    )
+    lens = (
+        '<Instrument ID="Instrument:0"><Objective ID="Objective:0" LensNA="1.3" Immersion="Oil"/>'
+    )
+    xml = tifffile.tiffcomment("in.ome.tif").replace("<Image ", f"{lens}</Instrument><Image ")
+    tifffile.tiffcomment("in.ome.tif", xml)
+    for options, na, voxel in ("", 1.3, 0.1), ("--na 1.4 --voxel 0.3,0.2,0.2", 1.4, 0.2):
+        lpdip(f"restore in.ome.tif --blur widefield {options} {QUICKLY}")
+        optics = {"na": na, "index": 1.515, "voxel": (0.3, voxel, voxel)}
+        for result, each, light in zip(
+            tifffile.imread("out.ome.tif"), stack, (0.46, 0.6), strict=True
+        ):
+            expected = quickly(each, Blur.widefield(wavelength=light, **optics))
+            np.testing.assert_allclose(result, expected, rtol=1e-3)
+
+
+def test_a_confocal_stack_is_not_given_a_widefield_blur(lpdip):
+    beads("in.ome.tif", Channel={"AcquisitionMode": "SpinningDiskConfocal"})
+    assert "not widefield" in lpdip(f"restore in.ome.tif --blur widefield {QUICKLY}", status=2).err
+
+
+def test_a_stacks_own_beads_and_a_finer_kernel_on_a_background_give_its_true_blur(lpdip):
+    [stack] = beads("in.ome.tif")
+    point = np.pad([[[1.0]]], [(5, 5), (14, 14), (14, 14)])
+    fine = np.float32(50 + 1e5 * ndimage.gaussian_filter(point, (1, 2, 2)))
+    sizes = {"PhysicalSizeX": 0.05, "PhysicalSizeY": 0.05, "PhysicalSizeZ": 0.3}
+    tifffile.imwrite("psf.ome.tif", fine, metadata={"axes": "ZYX"} | sizes)
+    expected = quickly(stack, Blur(ndimage.gaussian_filter(point, 1)))
+    assert expected.max() > 2 * stack.max()
+    for blur in ("points", "psf.ome.tif"):
+        lpdip(f"restore in.ome.tif --blur {blur} {QUICKLY}")
+        assert tifffile.imread("out.ome.tif").max() == pytest.approx(expected.max(), rel=0.1)
+
+
+def test_a_mosaic_is_deblurred_as_it_is_demosaiced(lpdip, photo):
+    np.save("raw.npy", raw := mosaic(photo, "RGGB", 5, rng=0))
+    lpdip("demosaic raw.npy --cfa RGGB --sigma 5 --gain 0 --blur 0.8 -o out.npy")
+    expected = demosaic(raw, "RGGB", sigma=5, blur=Blur.gaussian(0.8))
+    np.testing.assert_allclose(np.load("out.npy"), expected, atol=0.01)
+
+
+def test_the_standard_errors_of_a_deblurred_picture_are_written(lpdip, photo):
+    lpdip("restore photo.png --blur 1 --sigma 5 --gain 0 -o out.png --error error.npy")
+    _, info = restore(photo, Blur.gaussian(1), sigma=5, rng=0, full_output=True)
+    assert np.load("error.npy").mean() == pytest.approx(info.error.mean(), rel=0.1)

@@ -83,6 +83,8 @@ def _demosaic_and_train():
         lpdip.demosaic(raw, "RGGB", method, sigma=0.05, rng=0)
     for operator in (None, Blur.gaussian(1), Downsample(2)):
         lpdip.restore(rgb, operator, sigma=0.05)
+    lpdip.restore(rgb, Blur.gaussian(1), method="rl", sigma=0.05)
+    lpdip.demosaic(raw, "RGGB", sigma=0.05, blur=np.eye(15))
     lpdip.restore(rgb[..., :2], Downsample(2), sigma=0.05, channel_axis=-1)  # by planes
     with tempfile.TemporaryDirectory() as folder:
         weights, settings = Path(folder, "weights.npz"), {"steps": 1, "batch": 1, "patch": 16}

@@ -8,6 +8,7 @@ from lpdip.metrics import cpsnr
 from lpdip.operators import Blur, Downsample, Identity, Mosaic, Operator
 from lpdip.tv import ConvergenceWarning
 from tests.reference import tv as reference
+from tests.reference.blur import Mirrored
 
 pytestmark = pytest.mark.filterwarnings("error::lpdip.tv.ConvergenceWarning")
 
@@ -43,8 +44,8 @@ def binned(image):
     ("operator", "forward", "bands", "p"),
     [
         (Identity(), np.copy, 3, 2),
-        (Blur(KERNEL), blurred, 1, 1.5),
-        (Blur(KERNEL), blurred, 3, 1),
+        (Mirrored(KERNEL), blurred, 1, 1.5),
+        (Mirrored(KERNEL), blurred, 3, 1),
         (Downsample(2), binned, 3, 2),
         (Projections(), Projections().forward, 1, 2),
         (Mosaic("xtrans"), lambda image: mosaic(image, "xtrans"), 3, 1.5),
@@ -215,7 +216,7 @@ def test_any_bands_are_restored(responses):
     assert cpsnr(demosaic(raw, CFA(responses), "tvp", 0.01), shade * colour) > 30
 
 
-@pytest.mark.parametrize("operator", [Mosaic("RGGB"), Blur.gaussian(1)], ids=repr)
+@pytest.mark.parametrize("operator", [Mosaic("RGGB"), Mirrored.gaussian(1)], ids=repr)
 def test_too_few_steps_warn(operator):
     steps, readings = [], operator.forward(PHOTOGRAPH)
     with pytest.warns(ConvergenceWarning, match="Raise steps"):
@@ -242,7 +243,7 @@ def test_a_gpu_agrees_with_the_cpu(operator):
     np.testing.assert_allclose(gpu, cpu, atol=1e-3)
 
 
-@pytest.mark.parametrize("operator", [Mosaic("xtrans"), Blur.gaussian(1)], ids=repr)
+@pytest.mark.parametrize("operator", [Mosaic("xtrans"), Mirrored.gaussian(1)], ids=repr)
 def test_tiles_equal_the_whole(operator):
     ramp = np.linspace(0.1, 0.9, 300)[:, None] * np.ones((40, 1, 3))
     readings = operator.forward(ramp)

@@ -8,7 +8,7 @@ from scipy import ndimage
 from skimage.transform import downscale_local_mean
 
 from lpdip import CFA
-from lpdip.operators import Blur, Downsample, Identity, Mosaic
+from lpdip.operators import Blur, BlurredMosaic, Downsample, Identity, Mosaic
 from lpdip.operators.own import Own
 
 
@@ -29,6 +29,9 @@ class Matrix:
 OPERATORS = {
     "identity": lambda rng, shape: Identity(),
     "blur": lambda rng, shape: Blur(rng.normal(size=rng.choice([2, 3, 19], 2))),
+    "blurred mosaic": lambda rng, shape: BlurredMosaic(
+        rng.normal(size=(3, 4)), CFA(rng.normal(size=(2, 3, shape[2])))
+    ),
     "downsample": lambda rng, shape: Downsample(int(rng.choice([1, 2, 3]))),
     "mosaic": lambda rng, shape: Mosaic(CFA(rng.normal(size=(*rng.integers(1, 5, 2), shape[2])))),
     "own": lambda rng, shape: Own.checked(Matrix(rng, shape), np.zeros(7)),
@@ -69,6 +72,18 @@ def test_blur_is_scipys_convolution(shape, size):
         np.testing.assert_allclose(
             ndimage.convolve(image, kernel.reshape(*size, *shape[2:] and [1])), expected
         )
+
+
+@pytest.mark.parametrize("size", [(3, 4, 5), (2, 1, 1), (19, 3, 16)])
+def test_a_blur_of_volumes_is_scipys_convolution_and_has_its_adjoint(size, kernels):
+    rng = np.random.default_rng(0)
+    (x, y), kernel = rng.random((2, 4, 9, 7)), rng.random(size)
+    blur, inside = Blur(kernel), (slice(20, -20),) * 3
+    expected = ndimage.convolve(np.pad(x, 20, "symmetric"), kernel)[inside]
+    forward, adjoint = blur.forward(kernels.asarray(x)), blur.adjoint(kernels.asarray(y))
+    np.testing.assert_allclose(kernels.to_host(forward), expected)
+    assert np.vdot(x, kernels.to_host(adjoint)) == pytest.approx(np.vdot(expected, y))
+    assert np.linalg.norm(expected) <= blur.norm(kernels, (4, 9, 7, 1)) * np.linalg.norm(x)
 
 
 def test_a_gaussian_is_one_separable_term_of_norm_one(kernels):

@@ -9,6 +9,7 @@ from scipy import ndimage
 from lpdip import restore
 from lpdip.methods.protocol import Layout
 from lpdip.operators import Blur, Downsample, Mosaic
+from tests.reference.blur import Mirrored
 
 IMAGE = ndimage.gaussian_filter(np.random.default_rng(0).random((24, 36, 3)), (2, 2, 0))
 
@@ -77,7 +78,7 @@ def test_channels_may_lie_on_any_axis_and_have_their_own_noise():
 def test_a_kernel_that_does_not_add_up_to_one_keeps_its_meaning():
     kernel = [[0, 1, 0], [1, 12, 2], [0, 1, 0]]
     np.testing.assert_allclose(
-        solved(Blur(kernel).forward(IMAGE), Blur(kernel), 60), IMAGE, atol=1e-3
+        solved(Blur(kernel).forward(IMAGE), Mirrored(kernel), 60), IMAGE, atol=1e-3
     )
 
 
@@ -90,7 +91,7 @@ def test_tiles_join(operator):
     np.testing.assert_allclose(tiled, whole, atol=1e-6)
 
 
-@pytest.mark.parametrize("operator", [None, Downsample(2), Blur([[1, 8, 1]])], ids=repr)
+@pytest.mark.parametrize("operator", [None, Downsample(2), Mirrored([[1, 8, 1]])], ids=repr)
 def test_at_strength_zero_the_readings_are_explained(operator):
     result = restore(IMAGE, operator, method=Landweber(shrink=0.5), sigma=0, strength=0)
     np.testing.assert_allclose(operator.forward(result) if operator else result, IMAGE, atol=1e-4)

@@ -57,6 +57,19 @@ class CpuKernels:
     def synchronize(self) -> None:
         pass
 
+    def rfftn(self, values: Array, axes: int) -> Array:
+        from scipy import fft
+
+        return fft.rfftn(values, axes=range(-axes, 0), workers=threads.count())
+
+    def irfftn(self, spectrum: Array, shape: Sequence[int]) -> Array:
+        from scipy import fft
+
+        # In two calls, because SciPy's own `irfftn` copies the spectrum.
+        workers, others = threads.count(), range(-len(shape), -1)
+        rows = fft.ifftn(spectrum, axes=others, overwrite_x=True, workers=workers)
+        return fft.irfft(rows, shape[-1], workers=workers)
+
     def orthogonalise(self, out: Array, values: Array, shapes: Sequence[tuple[int, int]]) -> Launch:
         from lpdip_kernels.cpu import orthogonal
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -73,6 +73,12 @@ class CudaKernels(Launcher):
 
     def graph(self, launches: Iterable[Launch]) -> Launch:
         return merge_runs(launches, Call, lambda calls: [self.runtime.capture(calls)])
+
+    def rfftn(self, values: Array, axes: int) -> Array:
+        return self.xp.fft.rfftn(values, axes=tuple(range(-axes, 0)))
+
+    def irfftn(self, spectrum: Array, shape: Sequence[int]) -> Array:
+        return self.asarray(self.xp.fft.irfftn(spectrum, shape, tuple(range(-len(shape), 0))))
 
     def conv_pair(self, out: Array, x: Operand, pair: Pair, addend: Array | None = None) -> Launch:
         """Two launches. Pairs of one shape share the image between them."""

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
+from lpdip.methods.pretrained.deconvolution import Deconvolution
 from lpdip.methods.pretrained.holes import is_whole, mean_reading, without_holes
 from lpdip.methods.pretrained.plain import ByPlanes, Denoiser, Way, apart, at_once, in_threes
 from lpdip.methods.pretrained.planes import Basis
@@ -47,7 +48,10 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
         return Denoiser(runner, {at_once: 1})  # There is nothing to choose, so nothing is loaded.
     samples = [part.load(kernels) for part in parts]
     if not observation.is_plain:
-        return Splitting(Denoiser(runner, {_way_of_rounds(samples): 1}), _contrast(samples))
+        denoiser = Denoiser(runner, {_way_of_rounds(samples): 1})
+        if observation.operator.kernel is None:
+            return Splitting(denoiser, _contrast(samples))
+        return Deconvolution.of(observation, samples, denoiser, _contrast(samples))
     samples = [tile.plain() for tile in samples]
     is_uneven = _is_uneven(samples)
     ways = _ways_of_a_plane(samples, is_uneven)

@@ -13,8 +13,10 @@ Venkatakrishnan, Bouman and Wohlberg, "Plug-and-play priors for model based reco
 Zhang et al., "Plug-and-play image restoration with deep denoiser prior", 2021.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,41 +25,79 @@ from lpdip.methods.pretrained.holes import mean_reading
 from lpdip.methods.pretrained.least_squares import LeastSquares
 from lpdip.methods.pretrained.plain import Denoiser
 from lpdip.methods.protocol import Report, Tile
+from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array, Kernels
 
 ROUNDS = 10
 COUPLING = 0.22  # The prior's weight, for a denoiser that is told the true noise.
-DUAL_WEIGHT = 0.5  # At 0 this is half-quadratic splitting, and at 1 it is ADMM.
+# It gains up to 1 dB in enlarging. Where readings overlap, it amplifies noise and loses up to 4.
+DUAL_WEIGHT = 0.5
 FIRST_DEVIATION = 0.6  # The first s, in units of the readings' contrast.
 LAST_DEVIATION = 0.05  # The last s, in the same units, which adds to the noise.
 MODEL_ERROR = 0.002  # In the same units. Exact readings would amplify any error in the operator.
 FILLING_COUPLING = 0.8  # `COUPLING`, for filling in.
 FILLING_DEVIATION = 0.4  # `FIRST_DEVIATION` likewise, as one pass has made a good start.
+WINDOW = gaussian(1.5)  # About as wide as a faint star.
+SIGNIFICANCE = 2.0  # In deviations of a mean of white noise over that window.
 
 # It takes z and s², and returns the x above.
 DataStep = Callable[[Array, Array], Array]
 
 
+class Rounds(NamedTuple):
+    """How each round of the loop leads to the next."""
+
+    dual_weight: float  # At 0 this is half-quadratic splitting, and at 1 it is ADMM.
+    # The weight of each neighbouring slice in a volume's. The network sees only within them.
+    smoothing: float = 0.0
+    averaged: int = 1  # The result is the mean of so many last rounds.
+    returns_light: bool = (
+        False  # Whether what was removed, but is not like noise, has the weight 1.
+    )
+
+
 def plug_and_play(
     denoiser: Denoiser,
     data_step: DataStep,
-    start: Array,
+    image: Array,
     variances: Sequence[Array | float],
-    dual_weight: float,
+    rounds: Rounds,
     kernels: Kernels,
     report: Report,
+    result: Callable[[Array], Array] = lambda image: image,
 ) -> Array:
-    """One round for each of the `variances`, which are s² as numbers or for each value."""
-    image, dual = start, 0
+    """From a first `image`, one round for each of the `variances`, which are s².
+
+    They are numbers, or arrays like the image. `result` takes an image to what is returned.
+    """
+    dual = total = 0
     for done, variance in enumerate(variances):
         fitted = data_step(image - dual, variance) + dual
         # Another flip, and in a volume another axis, keeps the network's own errors from adding up.
-        view, axis = View(0, done & 1, done >> 1 & 1), done % 3 if image.ndim > 3 else 0
+        view, axis = View(0, done & 1, done >> 1 & 1), done % 3 if image.ndim == 4 else 0
         image = denoiser.denoised(Tile.of_image(fitted, variance**0.5, kernels), view, axis)
+        if rounds.smoothing:
+            slices = image.swapaxes(0, axis)
+            flow = rounds.smoothing * (slices[1:] - slices[:-1])
+            slices[:-1] += flow
+            slices[1:] -= flow
         if done + 1 < len(variances):
-            dual = dual_weight * variances[done + 1] / variance * (fitted - image)
-        report(done + 1, len(variances), lambda image=image: image)  # type: ignore[misc]
-    return image
+            dual, weight = fitted - image, rounds.dual_weight
+            if rounds.returns_light:
+                weight += (1 - weight) * _coherent_share(dual, variance, kernels)
+            dual *= weight * variances[done + 1] / variance
+        if done + rounds.averaged >= len(variances):
+            total = total + image / rounds.averaged
+        del fitted
+        report(done + 1, len(variances), functools.partial(result, image))
+    return result(total)
+
+
+def _coherent_share(removed: Array, variance: float, kernels: Kernels) -> Array:
+    """The share of the local mean's energy that white noise of this variance does not explain."""
+    mean = smoothed(kernels, removed, WINDOW, first_axis=removed.ndim - 3)
+    chance = float(SIGNIFICANCE * WINDOW @ WINDOW) ** 2 * variance
+    return 1 - chance / (mean * mean).clip(chance, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +124,8 @@ class Splitting:
 
         start = tile.backprojected(signal) * (is_local / norm**2)
         variances = np.geomspace(first, last, ROUNDS).tolist()
-        return plug_and_play(
-            self.denoiser, data_step, start, variances, DUAL_WEIGHT, kernels, report
-        )
+        rounds = Rounds(DUAL_WEIGHT if tile.operator.reach == 0 else 0)
+        return plug_and_play(self.denoiser, data_step, start, variances, rounds, kernels, report)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +152,7 @@ class Inpainting(Splitting):
         variances = [
             first * (last / first) ** share for share in np.linspace(0, 1, ROUNDS).tolist()
         ]
-        return plug_and_play(self.denoiser, data_step, start, variances, 1, kernels, report)
+        return plug_and_play(self.denoiser, data_step, start, variances, Rounds(1), kernels, report)
 
 
 def _variance_and_precision(tile: Tile, signal: Array, contrast: float) -> tuple[Array, Array]:

@@ -1,0 +1,105 @@
+"""A first image from blurred readings, and the floor below which the sharp image cannot lie.
+
+Deconvolution rings unless it knows that light is not negative. That is of no help where black
+reads 1,000, as under a camera's offset or a sky. So the floor is the local background, less the
+depth of anything darker that the readings allow there. On a sky that is next to nothing. In a
+photograph it is so much that only zero is left, and in signed data there is in effect no floor.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from lpdip.methods.protocol import Observation, Tile
+from lpdip.operators import Mosaic
+from lpdip.smoothing import gaussian, local_mean, smoothed
+from lpdip_kernels import Array
+
+NARROW, WIDE = 1.5, 9.0  # The pixels over which readings are averaged, and over which gaps are.
+AREA = 4 * math.pi * NARROW**2  # The number of readings that the narrow window in effect averages.
+BLOCKS = 7  # The side of the background's window, in blocks as wide as the blur.
+PERCENTILE = 20  # The background is this low in its window, so stars may cover most of the rest.
+CHANCE = 4.0  # The deviations by which a mean may lie low by chance.
+DEPTH = 2.0  # A dark line's depth over that of its blurred dip, for each pixel of the blur's width.
+SLACK = 0.5  # The floor under an even background, in deviations of a reading. Noise needs room.
+LEAST_LIGHT = 0.5  # A kernel whose sum is less than this share of its absolute sum is signed.
+TINY = np.float32(1e-20)
+UNBOUNDED = -1e15  # In working units: below any reading, with a square that float32 holds.
+
+
+def is_unsigned(observation: Observation) -> bool:
+    """Whether the instrument gave no reading below zero."""
+    return observation.noise.limits[0] >= 0 or not (observation.raw < 0).any()
+
+
+def width_of(kernel: np.ndarray) -> float:
+    """The side of a square with as many readings as the blur and the narrow window average."""
+    return math.sqrt(AREA + 1 / np.square(kernel).sum())
+
+
+def mean_and_floor(tile: Tile, unsigned: bool) -> tuple[Array, Array]:
+    """Two images: the local mean of the readings, with every gap filled, and the floor."""
+    kernels, kernel, cfa = tile.kernels, tile.operator.kernel, tile.operator.cfa
+    assert kernel is not None
+    values, weights, rows = tile.readings, tile.present, tile.operator.axes - 2
+    variance = tile.variance(values) * tile.correlation[0] ** 2
+    if cfa is not None:
+        responses = abs(Mosaic(cfa).responses(kernels, tile.image_shape))
+        total = responses.sum(axis=-1, keepdims=True).clip(1e-6, None)
+        values, variance = values[..., None] / total, variance[..., None] / total**2
+        weights = weights[..., None] * responses / total
+    mean = local_mean(kernels, values, weights, (WIDE, NARROW), rows)
+    is_mixed = cfa is not None and np.count_nonzero(cfa.filters, axis=1).max() > 1
+    if kernel.sum() < LEAST_LIGHT or is_mixed:  # The mean then says little of the image's level.
+        return mean, kernels.xp.full_like(mean, UNBOUNDED)
+
+    # The most that each mean may truly be. At an edge or in a gap, it rests on fewer readings.
+    cover, variance = (
+        smoothed(kernels, each, gaussian(NARROW), first_axis=rows)
+        for each in (weights, weights * variance)
+    )
+    variance = (variance + TINY) / (cover + TINY)
+    most = mean + CHANCE * kernels.xp.sqrt(variance / (AREA * cover + TINY))
+    side = round(width_of(kernel))
+    means, darkest, variances = (
+        _in_blocks(kernels.to_host(image), side, statistic)
+        for image, statistic in ((mean, np.mean), (most, np.min), (variance, np.min))
+    )
+    floor = _of_blocks(means, darkest, variances, kernel, unsigned)
+    floor = kernels.asarray(floor / kernel.sum(), np.float32)
+    for axis in (-3, -2):
+        floor = floor.take(kernels.xp.arange(mean.shape[axis]) // side, axis=axis)
+    return mean, smoothed(kernels, floor, np.full(side | 1, 1 / (side | 1)), "edge", rows)
+
+
+def _of_blocks(
+    means: np.ndarray,
+    darkest: np.ndarray,
+    variances: np.ndarray,
+    kernel: np.ndarray,
+    unsigned: bool,
+) -> np.ndarray:
+    """The floor of each block of readings. `darkest` is an upper bound on its darkest place."""
+    width, window = width_of(kernel), (*[1] * (kernel.ndim - 2), BLOCKS, BLOCKS, 1)
+    background, variance = (
+        ndimage.percentile_filter(each, PERCENTILE, window) for each in (means, variances)
+    )
+    slack = SLACK * np.sqrt(variance)
+    floor = background - DEPTH * width * (background - darkest).clip(0) - slack
+    # A dark thing may lie as far from its dip as the kernel reaches.
+    reaches = (2 * math.ceil(side / 2 / width) + 3 for side in kernel.shape[-2:])
+    floor = ndimage.minimum_filter(floor, (*kernel.shape[:-2], *reaches, 1))
+    is_light = (darkest >= -slack / 2).all(axis=tuple(range(kernel.ndim)))
+    return np.maximum(floor, np.where(is_light, 0 if unsigned else -slack / 2, UNBOUNDED))
+
+
+def _in_blocks(image: np.ndarray, side: int, statistic: Callable[..., Any]) -> np.ndarray:
+    """The statistic of each square of (..., height, width, channels)."""
+    *depth, height, width, channels = image.shape
+    more = [(0, n) for n in (*[0] * len(depth), -height % side, -width % side, 0)]
+    image = np.pad(image, more, "edge")
+    rows = statistic(image.reshape(*depth, -1, side, image.shape[-2] * channels), axis=-2)
+    return statistic(rows.reshape(*rows.shape[:-1], -1, side, channels), axis=-2)

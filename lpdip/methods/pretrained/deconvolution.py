@@ -1,0 +1,134 @@
+"""Undoing a blur with the network as the prior: `splitting`, with the readings' own likelihood.
+
+The loop runs on an image whose noise is stabilised, by the generalised Anscombe transform
+
+    a = 2 x / (1 + √(1 + c x)),        x = a + c a² / 4,
+
+where the variance of a reading of x is `1 + c x` times that of black. Below black, a is x. With
+photons, the prior then holds dark pixels firmly and bright ones loosely, as their noise does.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lpdip.methods.blurred.floor import is_unsigned, mean_and_floor, width_of
+from lpdip.methods.blurred.likelihood import Likelihood
+from lpdip.methods.pretrained.plain import Denoiser
+from lpdip.methods.pretrained.splitting import MODEL_ERROR, Rounds, plug_and_play
+from lpdip.methods.protocol import Observation, Report, Tile
+from lpdip.smoothing import gaussian, smoothed
+from lpdip_kernels import Array, Kernels
+
+DARKEST = 0.06  # Of the mean reading: the light whose shot noise even black is taken to have.
+# ADMM's penalty, over the prior's precision for a mean reading. Bright pixels have far less than
+# that, and a larger penalty would keep them from converging.
+PENALTY = 0.07
+MOST_GAIN = 0.25  # The largest share by which local sums may change the light.
+
+
+class Schedule(NamedTuple):
+    """The first and the last s², over a reading's variance, are `factor * ratio**power`.
+
+    The ratio is that of the variance of all the readings to that of their noise, plus 1.
+    """
+
+    length: int  # In rounds.
+    first: tuple[float, float]  # The factor and the power.
+    last: tuple[float, float]
+    coupling: float  # As in `splitting`.
+    iterations: int  # Of the data step. The first has twice as many.
+    rounds: Rounds
+    chroma: float = 1.0  # The prior's precision in chrominance, over that in luminance.
+
+
+# These were chosen on training photographs, and on simulated cells and skies.
+PLANE = Schedule(8, (2.0, 0.75), (1.0, 0.15), 0.21, 5, Rounds(0.1, returns_light=True))
+VOLUME = Schedule(9, (5.0, 0.62), (2.5, 0.36), 0.1, 8, Rounds(0.6, 0.08, 3, returns_light=True))
+# A reading sees one colour of three. What it adds to the prior is most likely luminance.
+MOSAIC = Schedule(12, (5.0, 0.75), (1.5, 0.25), 0.12, 8, PLANE.rounds, chroma=10.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Deconvolution:
+    """Restores a tile whose operator has a `kernel`. The rest describes the whole frame."""
+
+    denoiser: Denoiser
+    contrast: float  # The standard deviation of the readings.
+    black: float  # The variance of a reading of black.
+    gain: float
+    noise: float  # The variance of a mean reading.
+    unsigned: bool
+
+    @classmethod
+    def of(
+        cls, observation: Observation, samples: Sequence[Tile], denoiser: Denoiser, contrast: float
+    ) -> "Deconvolution":
+        sigma, gains = observation.typical_noise()
+        count = sum(float(tile.present.sum()) for tile in samples)
+        mean = max(sum(float(tile.readings.sum()) for tile in samples) / max(count, 1), 0)
+        gain = float(np.mean(gains))
+        black = float(np.mean(sigma**2)) + gain * DARKEST * mean + (MODEL_ERROR * contrast) ** 2
+        return cls(denoiser, contrast, black, gain, black + gain * mean, is_unsigned(observation))
+
+    def __call__(
+        self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
+    ) -> Array:
+        start, floor = mean_and_floor(tile, self.unsigned)
+        return _with_all_light(self._rounds(tile, start, floor, report), floor, tile)
+
+    def _rounds(self, tile: Tile, start: Array, floor: Array, report: Report) -> Array:
+        kernels, operator = tile.kernels, tile.operator
+        schedule = MOSAIC if operator.cfa else VOLUME if operator.axes == 3 else PLANE
+        c = self.gain / self.black
+        solve = Likelihood(tile, start, floor, self.noise, (MODEL_ERROR * self.contrast) ** 2)
+        ratio = 1 + self.contrast**2 / self.noise
+        first, last = (factor * ratio**power for factor, power in (schedule.first, schedule.last))
+        variances = (self.black * np.geomspace(first, last, schedule.length)).tolist()
+
+        def stabilised(x: Array) -> Array:
+            return 2 * x / (1 + kernels.xp.sqrt(1 + c * x.clip(0, None)))
+
+        def linear(a: Array) -> Array:
+            return a + c / 4 * a.clip(0, None) ** 2
+
+        def result(a: Array) -> Array:
+            return kernels.xp.maximum(linear(a), floor)
+
+        def data_step(prior: Array, variance: float) -> Array:
+            precision = schedule.coupling / variance
+            rho = precision / (1 + c / 2 * prior.clip(0, None)) ** 2
+            iterations = schedule.iterations * (1 + (variance == variances[0]))
+            penalty = PENALTY * precision * self.black / self.noise
+            return stabilised(solve(linear(prior), rho, penalty, iterations, schedule.chroma))
+
+        start = stabilised(start)
+        return plug_and_play(
+            self.denoiser,
+            data_step,
+            start,
+            variances,
+            schedule.rounds,
+            kernels,
+            report,
+            result,
+        )
+
+
+def _with_all_light(image: Array, floor: Array, tile: Tile) -> Array:
+    """Scale the light above the floor, smoothly, so that local sums agree with the readings'.
+
+    A prior shrinks faint things, and so does a mean of square roots. Sums of readings have no bias.
+    """
+    assert tile.operator.kernel is not None
+    residual, light = tile.residual(image), image - floor
+    if tile.saturated is not None:
+        residual *= ~tile.saturated | (residual > 0)
+    window = gaussian(width_of(tile.operator.kernel))
+    missing, found = (
+        smoothed(tile.kernels, tile.backprojected(each), window, first_axis=tile.operator.axes - 2)
+        for each in (residual, tile.predicted(light))
+    )
+    return image + light * (missing / (abs(found) + np.float32(1e-12))).clip(-MOST_GAIN, MOST_GAIN)
