@@ -5,6 +5,7 @@ An error has two parts, and each is measured twice and averaged over a few pixel
 - *Noise* that the method let through: how far the result moves when the readings get a little more.
 - *Detail* that the method lost. The result, moved by a pixel, stands in for the scene.
   It is read afresh and restored, and what goes missing then is like what went missing before.
+  A blur hides the finest texture altogether, so some is added wherever the result has detail.
 
 References
 ----------
@@ -29,7 +30,7 @@ PROBE = 0.3  # The added noise, in the readings' standard deviations.
 WINDOW = 2.0  # The pixels over which squared errors are averaged.
 OVERLAP = 0.75  # The two parts count some errors twice, so their sum is multiplied by this.
 UNSEEN = 0.05  # The share of the mean squared error that may lie anywhere.
-SHARPENING = 1.0  # Times the finest detail, which an operator that mixes pixels has weakened.
+DETAIL = 1.5  # Detail finer than so many pixels tells how much more a blur may have hidden.
 LEAST_COVER = 0.01  # Of `WINDOW`, by readings. With less, a value is a mere guess.
 
 
@@ -56,7 +57,10 @@ def standard_error(restore: Callable[[Tile], Array], tile: Tile, noise: Noise, s
         fresh = deviation * kernels.asarray(unit_noise(noise, deviation.shape, rng))
         return restore(dataclasses.replace(tile, readings=readings + amount * fresh))
 
-    scene = image if tile.operator.pointwise else image + SHARPENING * (image - blurred(image, 1))
+    scene = image
+    if not tile.operator.pointwise:
+        grain = kernels.asarray(rng.standard_normal((*tile.shape, 1), np.float32))
+        scene = image + grain * xp.sqrt(blurred((image - blurred(image, DETAIL)) ** 2, WINDOW))
     variance = xp.zeros(image.shape, np.float32)
     for axis in (-3, -2):
         variance += ((restored_with(tile.readings, PROBE) - image) / PROBE) ** 2
