@@ -19,6 +19,7 @@ JOB_BYTES, LEAST_TILE_BYTES = (
     450 * MIB,
 )  # all arrays; unless a tile would get too little
 WORKING_BYTES, SMALL_TILE_BYTES = 750 * MIB, 150 * MIB  # all but the input and the result; likewise
+GPU_SIDES = 3  # Times the method's side. Much more would take indices beyond 32 bits.
 SMALLEST_SIDE = 64  # below it, margins would be nearly all of the work
 
 
@@ -128,6 +129,10 @@ def cut_to_fit(
         while side > SMALLEST_SIDE and _largest(cut(sides, layout, side)).pixels * per_pixel > room:
             side = max(side * 7 // 8, SMALLEST_SIDE)
         pieces = cut(sides, layout, side)
+    elif kernels.device != "cpu":
+        # A card has no other work to leave room for, and the host waits for it after each tile.
+        wider = dataclasses.replace(layout, side=GPU_SIDES * layout.side)
+        pieces = cut_alike(sides, wider, room // 2 // per_pixel)  # Its pool keeps freed blocks.
     else:  # Tiles that join exactly give the same result at any size, so they make room.
         beside_all = max(JOB_BYTES - held - copied, LEAST_TILE_BYTES)
         beside_copy = max(WORKING_BYTES - copied, SMALL_TILE_BYTES)
