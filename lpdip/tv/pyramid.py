@@ -40,6 +40,7 @@ def refine(coarse: Array, shape: tuple[int, ...], flow_axis: int | None = None) 
         if axis - 1 == flow_axis:
             even[_along(axis, 1, None)] += coarse[_along(axis, 0, -1)]
             even *= 0.5
+            fine[_along(axis, -1, None)] = 0  # Nothing flows past the far edge.
         coarse = fine
     return coarse
 

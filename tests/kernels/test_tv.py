@@ -7,11 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lpdip.tv.planes import pixel_of
 from lpdip_kernels import open_kernels
 from lpdip_kernels.cpu.runtime import threads
 from lpdip_kernels.formulas import exp2, log2
 from lpdip_kernels.jit import formula
-from lpdip_kernels.tv.contract import TVBatch
+from lpdip_kernels.primitives import by_precision, put, smaller
+from lpdip_kernels.tv.balls import magnitudes, peak_first, project
+from lpdip_kernels.tv.contract import TVBatch, describe_balls
+from lpdip_kernels.tv.formulas import ball_of
 from tests.reference import tv as reference
 
 ORDERS = [1, 1.02, 1.5, 2, 3, 40, math.inf]
@@ -51,10 +55,28 @@ def problems_of(kernels, batch):
     return list(zip(*first, batch.p, schedules, strict=True))
 
 
+rounding = by_precision(4 * 2.0**-23, 4 * 2.0**-52)
+
+
+@formula
+def project_exactly(i, fields, balls, n, *axes):
+    """The iteration's projection, with Newton's method run to the limit of the type."""
+    ball, first = ball_of(balls, i // n), i // n * len(axes) * n + i % n
+    y = pixel_of(fields, first, n, axes)
+    peak = peak_first(magnitudes(y), y)[0][0]
+    if ball.p == ball.q:  # The round ball's formula needs finite squares.
+        for k in range(len(y)):
+            y = put(y, k, y[k] * smaller(np.float32(1e18) / peak, np.float32(1)))
+    y = project(y, y, ball, rounding(peak))
+    for k in range(len(y)):
+        fields[first + k * n] = y[k]
+
+
 def projected(kernels, fields, orders):
-    batch = random_batch(kernels, fields.shape[2:], fields.dtype, orders, fields)
-    kernels.tv.project(batch)()
-    return kernels.to_host(batch.dual)
+    out, n = kernels.asarray(fields.copy()), fields[0, 0].size
+    balls = kernels.asarray(describe_balls(np.array(orders, float), fields.dtype))
+    kernels.each(project_exactly, len(out) * n, out, balls, n, *[0] * fields.shape[1])()
+    return kernels.to_host(out)
 
 
 @formula
@@ -76,10 +98,10 @@ def test_exp2_and_log2_are_accurate_over_their_range(kernels, dtype):
 
 
 @EVERY_LAYOUT
-def test_projection_matches_bisection_and_clears_the_far_edges(kernels, shape, dtype):
+def test_projection_matches_bisection(kernels, shape, dtype):
     fields = np.random.default_rng(1).normal(size=(len(ORDERS), len(shape), *shape)).astype(dtype)
     found = projected(kernels, fields, ORDERS)
-    for x, y, p in zip(found, without_far_edges(fields), ORDERS, strict=True):
+    for x, y, p in zip(found, fields, ORDERS, strict=True):
         error = abs(x - reference.project(y, p)).max()
         assert error < 60 * np.finfo(dtype).eps, p
 
@@ -132,6 +154,17 @@ def test_iterations_at_other_p_follow_the_reference_and_end_feasible(kernels, sh
         # Far from a solution, Newton's method stops within a hundredth of its input.
         np.testing.assert_allclose(u, state[0], atol=0.01)
         np.testing.assert_allclose(dual, state[1], atol=0.05)
+        assert reference.norm(dual, reference.conjugate(p)).max() <= 1 + 4 * np.finfo(dtype).eps
+
+
+@EVERY_LAYOUT
+def test_iterations_bring_a_field_into_its_ball(kernels, shape, dtype):
+    fields = np.random.default_rng(1).normal(0, 3, (len(ORDERS), len(shape), *shape))
+    batch = random_batch(kernels, shape, dtype, dual=without_far_edges(fields))
+    kernels.tv.iterate(batch, 2)()
+    found = kernels.to_host(batch.dual).astype(float)
+    assert np.array_equal(found, without_far_edges(found))
+    for dual, p in zip(found, ORDERS, strict=True):
         assert reference.norm(dual, reference.conjugate(p)).max() <= 1 + 4 * np.finfo(dtype).eps
 
 

@@ -10,23 +10,11 @@ from numpy import float32
 
 from lpdip_kernels.formulas import HALF, INFINITY, ONE, ZERO, exp2, log2
 from lpdip_kernels.jit import formula
-from lpdip_kernels.primitives import (
-    anywhere,
-    by_precision,
-    inverse_root,
-    larger,
-    like,
-    put,
-    select,
-    smaller,
-)
+from lpdip_kernels.primitives import anywhere, inverse_root, larger, like, put, select, smaller
 
 NEGLIGIBLE = float32(2.0**-100)  # It keeps a logarithm finite.
 MIN_SLOPE = float32(2.0**-124)  # It keeps a reciprocal finite.
-SAFELY_SQUARED = float32(1e18)
 MAX_NEWTON_STEPS = 100
-
-_rounding = by_precision(4 * 2.0**-23, 4 * 2.0**-52)
 
 
 @formula
@@ -194,14 +182,3 @@ def project(y: Any, guess: Any, ball: Any, tolerance: Any) -> Any:
     if is_closed_form(ball):
         return project_closed_form(y, ball)
     return project_by_newton(y, guess, ball, tolerance)
-
-
-@formula
-def project_exactly(y: Any, ball: Any) -> Any:
-    """The nearest point to any finite `y`, as closely as its type allows."""
-    peak = peak_first(magnitudes(y), y)[0][0]
-    if ball.p == ball.q:  # on a round ball only the direction counts, so avoid an overflow
-        shrink = smaller(SAFELY_SQUARED / peak, ONE)
-        for k in range(len(y)):
-            y = put(y, k, y[k] * shrink)
-    return project(y, y, ball, _rounding(peak))

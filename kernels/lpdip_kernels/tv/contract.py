@@ -111,7 +111,8 @@ class TVKernels(Protocol):
             φ' = project(φ + σ c ∇ū)
             (u, φ) += ρ ((u', φ') − (u, φ))
 
-        The last is not relaxed, so it leaves a dual field. `batch.schedules` is not advanced.
+        The last is not relaxed, so it leaves a dual field, even from a φ that starts outside the
+        ball. That must still be zero at the far edges. `batch.schedules` is not advanced.
         """
 
     def dual_step(self, divergence: Array, batch: TVBatch, relax: bool) -> Launch:
@@ -123,9 +124,6 @@ class TVKernels(Protocol):
 
     def gap(self, out: Array, batch: TVBatch) -> Launch:
         """The `GapTerms` of each problem."""
-
-    def project(self, batch: TVBatch) -> Launch:
-        """Replace any finite `batch.dual` with the nearest dual field."""
 
     def solve_lines(self, batch: TVBatch, segment: int) -> Launch:
         """Write `u` and `dual` for problems in one dimension, in linear time.

@@ -144,13 +144,12 @@ def _solve_scaled(
     length = smoothing_length(kernels, batch.targets, problems)
     if len(batch.shape) == 1:
         inverse_tau = np.ones_like(length)
-    elif start is None:
+    elif start is None or max_iter < 2:  # Only iterations bring a start's φ into the ball.
         inverse_tau = start_afresh(kernels, batch, problems, length, max_iter)
     else:
         scaling[problems.source].apply(kernels, batch.u, start[0])
         copy_into(batch.dual, start[1])
         inverse_tau = warm_inverse_tau(length)
-        kernels.tv.project(batch)()
     progress = Progress.starting(inverse_tau * (length > 0))
     finish(batch, progress)
     u, dual = batch.u, batch.dual

@@ -83,7 +83,6 @@ def _start_coarser(
     batch.u[rows] = refine(small.u, batch.shape)
     for axis in range(len(batch.shape)):
         batch.dual[rows, axis] = refine(small.dual[:, axis], batch.shape, axis)
-    kernels.tv.project(batch)()
 
 
 def _nearest_closed_form(p: np.ndarray) -> np.ndarray:

@@ -64,9 +64,6 @@ class CpuTV:
 
         return launch
 
-    def project(self, batch: TVBatch) -> Launch:
-        return threads.spread(passes.project, _threads_for(batch.u.size), *_pointers(batch))
-
     def solve_lines(self, batch: TVBatch, segment: int) -> Launch:
         count = segment_count(batch, segment)
         parts = min(count, _threads_for(batch.u.size))

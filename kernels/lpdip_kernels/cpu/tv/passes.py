@@ -14,11 +14,10 @@ from lpdip_kernels.cpu.tv.chunks import (
     problem_of,
     slopes_at,
 )
-from lpdip_kernels.cpu.tv.lanes import inside, load, store, total, width
+from lpdip_kernels.cpu.tv.lanes import inside, load, total, width
 from lpdip_kernels.formulas import ZERO
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import put
-from lpdip_kernels.tv.balls import project_exactly
 from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms
 from lpdip_kernels.tv.formulas import add_gap_terms, is_running, step_sizes
 from lpdip_kernels.tv.lines import Lines, solve_segment
@@ -75,23 +74,6 @@ def measure(part: int, parts: int, out: Any, batch: Batch, mesh: Mesh) -> None:
                 sums = add_gap_terms(sums, here, v, slopes, vector, ball)
             for term in range(GAP_TERMS):
                 out[b, term, row] = total(sums[term])
-
-
-@native
-def project(part: int, parts: int, batch: Batch, mesh: Mesh) -> None:
-    top, bottom = _band(part, parts, mesh)
-    for b in range(batch.problems):
-        _, _, dual, c, ball = problem_of(batch, b, mesh)
-        for row in range(top, bottom):
-            start, stop = bounds(row, mesh)
-            for i in range(start, stop, width(dual)):
-                y = dual_at(dual, i, mesh, stop)
-                y = put(y, 0, inside(y[0], i + mesh.strides[0], mesh.n))  # clear the far edges
-                for k in range(1, len(c)):
-                    y = put(y, k, y[k] * load(mesh.interior, k * mesh.chunk + i - start, None))
-                y = project_exactly(y, ball)
-                for k in range(len(c)):
-                    store(dual + k * mesh.n, i, stop, y[k])
 
 
 @native

@@ -61,11 +61,6 @@ class CudaTV:
         measure = kernels.each(passes.measure, count, threads, n, *arrays, *batch.strides)
         return Chain([measure, kernels.reduce(out, partial)])
 
-    def project(self, batch: TVBatch) -> Launch:
-        tables, n = self._tables(batch), _extent(batch, 1)[1]
-        arguments = n, batch.dual, tables.balls, tables.flags, *batch.strides
-        return self.kernels.each(passes.project, batch.u.size, *arguments)
-
     def solve_lines(self, batch: TVBatch, segment: int) -> Launch:
         count = segment_count(batch, segment)
         lines = lines_of(self.kernels.xp, batch, segment, count)

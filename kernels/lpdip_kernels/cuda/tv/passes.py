@@ -12,8 +12,8 @@ from lpdip_kernels.cuda.tv.pixels import (
 )
 from lpdip_kernels.formulas import ZERO
 from lpdip_kernels.jit import formula
-from lpdip_kernels.primitives import like, put, select
-from lpdip_kernels.tv import balls as ball_formulas
+from lpdip_kernels.primitives import like, put
+from lpdip_kernels.tv.balls import project
 from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms
 from lpdip_kernels.tv.formulas import (
     ITERATION_TOLERANCE,
@@ -49,7 +49,7 @@ def dual_step(
     for k in range(len(strides)):
         old = put(old, k, dual[(b * len(strides) + k) * n + i])
         y = put(y, k, old[k] + steps.sigma * y[k])
-    new = ball_formulas.project(y, old, ball_of(balls, b), ITERATION_TOLERANCE)
+    new = project(y, old, ball_of(balls, b), ITERATION_TOLERANCE)
     for k in range(len(strides)):
         dual[(b * len(strides) + k) * n + i] = relaxed(old[k], new[k], steps)
 
@@ -90,18 +90,6 @@ def measure(
         i += strides[0]
     for term in range(GAP_TERMS):
         partial[(b * GAP_TERMS + term) * threads + place] = sums[term]
-
-
-@formula
-def project(index: int, n: int, dual: Any, balls: Any, flags: Any, *strides: int) -> None:
-    b, i, column, _ = locate(index, n, 1, strides[0])
-    y = interior_at(flags, column, strides)  # clears the far edges
-    y = put(y, 0, select(i + strides[0] < n, y[0], ZERO))
-    for k in range(len(strides)):
-        y = put(y, k, y[k] * dual[(b * len(strides) + k) * n + i])
-    y = ball_formulas.project_exactly(y, ball_of(balls, b))
-    for k in range(len(strides)):
-        dual[(b * len(strides) + k) * n + i] = y[k]
 
 
 @formula
