@@ -9,11 +9,11 @@ Elsewhere `end` is None, and the check is compiled away.
 
 from typing import Any, NamedTuple
 
-from lpdip_kernels.cpu.tv.lanes import inside, load, store, width
+from lpdip_kernels.cpu.tv.lanes import WIDENING, Wide, inside, load, store, width
 from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import like, put, repeated
-from lpdip_kernels.tv.balls import project, project_closed_form
+from lpdip_kernels.tv.balls import is_closed_form, project_by_newton, project_closed_form
 from lpdip_kernels.tv.contract import Ball
 from lpdip_kernels.tv.formulas import (
     ITERATION_TOLERANCE,
@@ -139,51 +139,62 @@ def divergence_chunk(row: int, problem: Fields, out: Any, mesh: Mesh) -> None:
 
 
 @formula
-def _short_steps(
+def _ascended(
+    i: int, start: int, problem: Fields, u_bar: Any, mesh: Mesh, stop: Any, end: Any
+) -> Any:
+    """φ and `φ + c ∇ū`. The chunk runs from `start` to `stop`, and the image to `end`."""
+    old, y = dual_at(problem.dual, i, mesh, stop), slopes_at(u_bar, problem.c, start, i, mesh, end)
+    for k in range(len(y)):
+        y = put(y, k, inside(y[k], i, stop) + old[k])
+    return old, y
+
+
+@formula
+def _store_dual(i: int, dual: Any, old: Any, new: Any, steps: Steps, mesh: Mesh, stop: Any) -> None:
+    for k in range(len(new)):
+        store(dual + k * mesh.n, i, stop, relaxed(old[k], new[k], steps))
+
+
+@formula
+def _closed_form_steps(
     start: int, end: int, inverse_p: Any, problem: Fields, u_bar: Any, steps: Steps, mesh: Mesh
 ) -> None:
-    """Dual steps that need no check, on a ball with a closed form."""
-    dual, c, (p, q, _, inverse_q) = problem.dual, problem.c, problem.ball
-    for k in range(len(c)):
-        c = put(c, k, c[k] * steps.sigma)
-    for i in range(start, end, width(dual)):
-        old, y = dual_at(dual, i, mesh, None), slopes_at(u_bar, c, start, i, mesh, None)
-        for k in range(len(c)):
-            y = put(y, k, y[k] + old[k])
+    """Unchecked, and with `inverse_p` a constant: a loop without branches stays in registers."""
+    p, q, _, inverse_q = problem.ball
+    for i in range(start, end, width(u_bar)):
+        old, y = _ascended(i, start, problem, u_bar, mesh, None, None)
         new = project_closed_form(y, Ball(p, q, inverse_p, inverse_q))
-        for k in range(len(c)):
-            store(dual + k * mesh.n, i, None, relaxed(old[k], new[k], steps))
+        _store_dual(i, problem.dual, old, new, steps, mesh, None)
 
 
 @formula
 def dual_chunk(row: int, problem: Fields, u_bar: Any, steps: Steps, mesh: Mesh) -> None:
-    (start, stop), dual, c, ndim = bounds(row, mesh), problem.dual, problem.c, len(mesh.strides)
-    last_unchecked = min(stop, mesh.n - mesh.strides[0]) - width(dual)
-    first = start
-    if problem.ball.inverse_p in (HALF, ONE) and start <= last_unchecked:
-        # At p = 2 and 1, a loop without branches keeps the values in registers.
-        first += ((last_unchecked - start) // width(dual) + 1) * width(dual)
-        if problem.ball.inverse_p == HALF:
-            _short_steps(start, first, HALF, problem, u_bar, steps, mesh)
-        else:
-            _short_steps(start, first, ONE, problem, u_bar, steps, mesh)
-    for k in range(ndim):
+    (start, stop), (target, u, dual, c, ball) = bounds(row, mesh), problem
+    for k in range(len(c)):
         c = put(c, k, c[k] * steps.sigma)
-    # One loop holds both kinds of load, so that the long projection is compiled once.
-    for i in range(first, stop, width(dual)):
-        if i <= last_unchecked:
-            old = dual_at(dual, i, mesh, None)
-            y = slopes_at(u_bar, c, start, i, mesh, None)
+    problem = Fields(target, u, dual, c, ball)
+    unchecked = max(min(stop, mesh.n - mesh.strides[0]), start)  # The last slice has none below it.
+    if is_closed_form(ball):
+        unchecked -= (unchecked - start) % width(dual)
+        if ball.inverse_p == HALF:
+            _closed_form_steps(start, unchecked, HALF, problem, u_bar, steps, mesh)
+        elif ball.inverse_p == ONE:
+            _closed_form_steps(start, unchecked, ONE, problem, u_bar, steps, mesh)
         else:
-            old = dual_at(dual, i, mesh, stop)
-            y = slopes_at(u_bar, c, start, i, mesh, mesh.n)
-            for k in range(ndim):
-                y = put(y, k, inside(y[k], i, stop))
-        for k in range(ndim):
-            y = put(y, k, y[k] + old[k])
-        new = project(y, old, problem.ball, ITERATION_TOLERANCE)
-        for k in range(ndim):
-            if i <= last_unchecked:
-                store(dual + k * mesh.n, i, None, relaxed(old[k], new[k], steps))
-            else:
-                store(dual + k * mesh.n, i, stop, relaxed(old[k], new[k], steps))
+            _closed_form_steps(start, unchecked, ZERO, problem, u_bar, steps, mesh)
+        for i in range(unchecked, stop, width(dual)):
+            old, y = _ascended(i, start, problem, u_bar, mesh, stop, mesh.n)
+            _store_dual(i, dual, old, project_closed_form(y, ball), steps, mesh, stop)
+        return
+    # One loop holds both kinds of load, so that the long projection is compiled once.
+    for i in range(start, stop, WIDENING * width(dual)):
+        is_inside = i + WIDENING * width(dual) <= unchecked
+        if is_inside:
+            before, moved = _ascended(i, start, problem, u_bar, mesh, Wide(None), Wide(None))
+        else:
+            before, moved = _ascended(i, start, problem, u_bar, mesh, Wide(stop), Wide(mesh.n))
+        new = project_by_newton(moved, before, ball, ITERATION_TOLERANCE)
+        if is_inside:
+            _store_dual(i, dual, before, new, steps, mesh, None)
+        else:
+            _store_dual(i, dual, before, new, steps, mesh, stop)

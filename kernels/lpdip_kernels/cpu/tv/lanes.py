@@ -1,19 +1,33 @@
 """Loads and stores of `Lanes` that may overhang the end of an image."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from lpdip_kernels.cpu.runtime.operators import emit_vector_call
+from lpdip_kernels.cpu.runtime.simd import REGISTER_LANES
 from lpdip_kernels.primitives import Lanes, widened
 
-BYTES = 128  # several registers, whose long chains of dependent instructions then overlap
+BYTES = 128  # Several registers, whose long chains of dependent instructions then overlap.
+# Newton's method is one very long chain, which takes four registers side by side to hide.
+WIDENING = max(4 * 4 * REGISTER_LANES // BYTES, 1)
 
 
-def _lanes_of(pointer: Any) -> Lanes:
-    return Lanes(pointer.dtype, 8 * BYTES // pointer.dtype.bitwidth)
+class Wide(NamedTuple):
+    """Given as the `end` of a load, it asks for `WIDENING` times as many lanes."""
+
+    end: Any
+
+
+def _lanes_of(pointer: Any, end: Any = None) -> Lanes:
+    size = BYTES * WIDENING if isinstance(end, types.BaseTuple) else BYTES
+    return Lanes(pointer.dtype, 8 * size // pointer.dtype.bitwidth)
+
+
+def _is_unchecked(end: Any) -> bool:
+    return (end[0] if isinstance(end, types.BaseTuple) else end) == types.none
 
 
 def _address(context: Any, builder: Any, lanes: Lanes, pointer: Any, index: Any) -> Any:
@@ -23,6 +37,7 @@ def _address(context: Any, builder: Any, lanes: Lanes, pointer: Any, index: Any)
 
 def _within(context: Any, builder: Any, lanes: Lanes, index: Any, end: Any) -> Any:
     """Which lanes, counted from `index`, lie in `range(end)`."""
+    end = end if isinstance(end.type, ir.IntType) else builder.extract_value(end, 0)
     kind = Lanes(types.int32, lanes.count)
     places = context.get_value_type(kind)(list(range(lanes.count)))
 
@@ -44,14 +59,12 @@ def width(_: Any, pointer: Any) -> Any:
 @intrinsic
 def load(_: Any, pointer: Any, index: Any, end: Any) -> Any:
     """The values from `index` on. Unless `end` is None, those outside `range(end)` are zeros."""
-    lanes = _lanes_of(pointer)
+    lanes = _lanes_of(pointer, end)
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        address, vector = (
-            _address(context, builder, lanes, *arguments[:2]),
-            context.get_value_type(lanes),
-        )
-        if end == types.none:
+        address = _address(context, builder, lanes, *arguments[:2])
+        vector = context.get_value_type(lanes)
+        if _is_unchecked(end):
             return builder.load(address, align=4, typ=vector)
         mask = _within(context, builder, lanes, *arguments[1:])
         operands = address, ir.IntType(32)(4), mask, vector(None)
@@ -66,7 +79,7 @@ def store(_: Any, pointer: Any, index: Any, end: Any, values: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         address, vector = _address(context, builder, values, *arguments[:2]), arguments[3]
-        if end == types.none:
+        if _is_unchecked(end):
             builder.store(vector, address, align=4)
         else:
             mask = _within(context, builder, values, *arguments[1:3])
@@ -81,7 +94,7 @@ def inside(_: Any, values: Any, index: Any, end: Any) -> Any:
     """`values`, with zeros in the lanes that `load` would not read."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        if end == types.none:
+        if _is_unchecked(end):
             return arguments[0]
         mask = _within(context, builder, values, *arguments[1:])
         return builder.select(mask, arguments[0], arguments[0].type(None))
