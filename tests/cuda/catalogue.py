@@ -128,7 +128,6 @@ def _bind_tv():
             kernels.tv.solve_lines(batch, kernels.tv.segments[0])
         else:
             kernels.tv.iterate(batch, 2)
-            kernels.tv.project(batch)
 
 
 def _score():

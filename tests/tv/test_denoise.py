@@ -104,12 +104,14 @@ def test_a_warm_start_saves_iterations_and_is_left_alone(device):
     assert all((a == b).all() for a, b in zip(before, earlier.state, strict=True))
 
 
-@pytest.mark.filterwarnings("ignore::lpdip.tv.ConvergenceWarning")
 @pytest.mark.parametrize("max_iter", [1, 2])
 def test_a_start_from_a_larger_ball_still_gives_a_proof(max_iter):
     image = noisy((20, 20))
     start = denoise_tvp(image, 0.3, 1, full_output=True)[1]
-    u, info = denoise_tvp(image, 0.3, math.inf, max_iter=max_iter, start=start, full_output=True)
+    with pytest.warns(ConvergenceWarning):
+        u, info = denoise_tvp(
+            image, 0.3, math.inf, max_iter=max_iter, start=start, full_output=True
+        )
     assert reference.norm(info.state[1][0], 1).max() <= 1 + 1e-12
     assert rms(u - denoise_tvp(image, 0.3, math.inf, tol=1e-4)) <= info.distance
 
