@@ -73,8 +73,8 @@ class Piece:
         return *self.region[:-2], *plane
 
     def paste(self, image: Array, result: Array, home: Kernels) -> None:
-        """Put the tile's result into `image` on the device `home`. To fade, it must start as 0."""
-        part, (*_, rows, columns) = home.asarray(result[self.kept]), self.spans
+        """Put the tile's result into `image`, both on `home`. To fade, it must start as 0."""
+        part, (*_, rows, columns) = result[self.kept], self.spans
         if rows.fade is None or columns.fade is None:
             image[self.written] = part
         else:
