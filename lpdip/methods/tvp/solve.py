@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from lpdip.tv.general.mosaic import Mosaicked
 from lpdip.tv.general.pointwise import Pointwise
 from lpdip.tv.general.primal_dual import ROUND, DataTerm, PrimalDual
 from lpdip.tv.planes import as_channels, as_planes
+from lpdip.tv.pyramid import filled
 from lpdip_kernels import Array, Kernels
 
 # A step is given as τ c: how far a pixel can move in an iteration, where white is 1. These were
@@ -60,13 +61,11 @@ class TileSolver:
     def deconvolve(
         self, step_fraction: float, tile: Tile, kernels: Kernels, rng: object, report: Report
     ) -> Array:
-        """Through any operator, from the best flat grey and one step of Landweber's iteration."""
+        """Through any operator."""
         variance = self._first_variance(tile)
         data = Linear(kernels, tile.readings, variance, tile.operator, step_fraction)
-        flat = tile.predicted(kernels.xp.ones(1, np.float32))
-        grey = float((flat * tile.readings).sum()) / (float((flat * flat).sum()) + 1e-3)
-        start = grey + tile.backprojected(tile.readings - grey * flat) / data.norm**2
-        return self._restore(tile, data, variance, _planes(kernels, start), report)
+        start = _planes(kernels, _landweber_start(tile, data.norm))
+        return self._restore(tile, data, variance, start, report)
 
     def demosaic(
         self,
@@ -151,6 +150,20 @@ class TileSolver:
     def _image(self, kernels: Kernels, planes: Array) -> Array:
         channels = as_channels(kernels, planes) if self.regulariser.colour else planes
         return kernels.asarray(np.moveaxis(channels, 0, -1))
+
+
+def _landweber_start(tile: Tile, norm: float) -> Array:
+    """The best flat grey, and one step of Landweber's iteration from there."""
+    if tile.operator.reach is not None:  # The iteration would be slow to fill a margin or a hole.
+        shape, spatial = tile.readings.shape, tile.readings.shape[: tile.operator.axes]
+        by_channel = (
+            np.moveaxis(x.reshape(*spatial, -1), -1, 0) for x in (tile.readings, tile.present)
+        )
+        readings = tile.kernels.asarray(np.moveaxis(filled(*by_channel), 0, -1).reshape(shape))
+        tile = replace(tile, readings=readings, present=np.ones_like(readings))
+    flat = tile.predicted(tile.kernels.xp.ones(1, np.float32))
+    grey = float((flat * tile.readings).sum()) / (float((flat * flat).sum()) + 1e-3)
+    return grey + tile.backprojected(tile.readings - grey * flat) / norm**2
 
 
 def _planes(kernels: Kernels, image: Array) -> Array:
