@@ -7,6 +7,7 @@ The real frames are in DATA/frames/m94 and DATA/frames/phone.
 
 import contextlib
 import itertools
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -128,6 +129,28 @@ def night(options):
     save(options, "night", images[0], lambda image: np.arcsinh(image / 8 + 0.6) / 3)
     header = ["Strength", "Bright stars", "Faint stars", "Filaments", "Faint colour", "Sky's noise"]
     return header, rows
+
+
+def spoiled(options):
+    """The loss when one spoiled frame comes first, fifth or last among ten good ones."""
+    rng, side, rows = np.random.default_rng(options.seed), 160, {}
+    nights = [simulated.star_field((side, side), rng, 40) for _ in range(2)]
+    nights = [simulated.Night((side, side), rng, *each) for each in nights]
+    bursts = [simulated.burst(each, rng, 11) for each in list(photographs(options, side))[:2]]
+    for frames, truth, other in (
+        (list(nights[0].frames(11)), nights[0].scene() + simulated.SKY, next(nights[1].frames(1))),
+        (*bursts[0], bursts[1][0][0]),
+    ):
+        victim = frames.pop(5)
+        error = np.mean((lpdip.merge(frames, "RGGB") - truth) ** 2)
+        for name, bad in simulated.spoiled(victim, other, rng).items():
+            for place in (0, 4, 10):
+                with warnings.catch_warnings(action="ignore"):
+                    image = lpdip.merge([*frames[:place], bad, *frames[place:]], "RGGB")
+                loss = 10 * np.log10(np.mean((image - truth) ** 2) / error)
+                rows.setdefault(name, [name]).append(loss)
+    places = [f"{kind}, {at}" for kind in ("Night", "Burst") for at in ("first", "fifth", "last")]
+    return ["Loss, dB", *places], list(rows.values())
 
 
 def working_frames(frames, cfa):
@@ -268,7 +291,7 @@ def matching(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (burst, subject, night, m94, phone, matching)}
+    parts = {part.__name__: part for part in (burst, subject, night, spoiled, m94, phone, matching)}
     parser = common.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:-1])
     parser.add_argument("--subset", default="kodak", help="the photographs' folder in DATA")

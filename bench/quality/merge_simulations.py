@@ -86,3 +86,42 @@ def star_field(shape, rng, count):
 
 def colours(rng, count):
     return np.exp(np.outer(rng.uniform(-0.5, 0.5, count), [1, 0, -1]))
+
+
+def spoiled(frame, other, rng):
+    """An RGGB frame spoiled in each of many ways, by name. `other` shows something else."""
+    sky, (height, width) = np.median(frame), frame.shape
+    noise = np.median(abs(frame[:, 2:] - frame[:, :-2])) / 0.954  # The deviation of one reading.
+    down, across = np.indices(frame.shape) / np.reshape(frame.shape, (2, 1, 1))
+
+    def with_noise(image, kept=0.0):
+        """`kept` is the fraction of the noise's deviation that `image` still has."""
+        return image + noise * np.sqrt(1 - np.square(kept)) * rng.standard_normal(frame.shape)
+
+    def blurred(taps):
+        """Each colour on its own, by a window over its own pixels."""
+        planes = frame.reshape(height // 2, 2, width // 2, 2)
+        taps = np.asarray(taps)[:, None, :, None] / np.sum(taps)
+        image = ndimage.convolve(planes, taps, mode="mirror").reshape(frame.shape)
+        return with_noise(image, np.linalg.norm(taps))
+
+    def dimmed(transmission):
+        return with_noise(sky + transmission * (frame - sky), transmission)
+
+    bell = np.exp(-(np.arange(-4, 5) ** 2) / 2)
+    return {
+        "black": 0 * frame,
+        "white": 0 * frame + 4 * frame.max(),
+        "missing": frame * np.nan,
+        "clouded": with_noise(1.3 * sky),
+        "thin cloud": dimmed(0.3),
+        "half clouded": dimmed(np.where(across < 0.5, 0.2, 1)),
+        "half hidden": with_noise(frame * (down < 0.5), down < 0.5),
+        "headlights": frame + 20 * noise * np.exp(-((down - 0.3) ** 2 + across**2) / 0.1),
+        "noisy": frame + 5 * noise * rng.standard_normal(frame.shape),
+        "out of focus": blurred(np.outer(bell, bell)),
+        "trailed": blurred(np.ones((1, 5))),
+        "doubled": blurred([[1, 0, 0, 0, 1]]),
+        "torn": np.vstack([frame[: height // 2], np.roll(frame[height // 2 :], 14, axis=1)]),
+        "another subject": other,
+    }

@@ -1,7 +1,11 @@
-"""The camera's motion through a scene, to a few hundredths of a pixel: Lucas and Kanade's method.
+"""The camera's motion through a scene, to a few hundredths of a pixel.
 
-Each block of the guide tells its own shift as well as its slopes allow. The motion is the turn,
-or the polynomial, that those shifts bear out. Places are x + iy.
+Each block of the guide measures its own shift, as well as its gradients allow. The motion is the
+simplest rotation or polynomial that those shifts bear out. Places are x + iy, in a guide's pixels.
+
+References
+----------
+Lucas and Kanade, "An iterative image registration technique", 1981.
 """
 
 import itertools
@@ -12,12 +16,14 @@ import numpy as np
 from lpdip.merging import guides
 from lpdip.merging.polynomials import Surface
 
-BLOCK, MOST_BLOCKS = 4, 64  # the least side of one, in a guide's pixels; and along the longer side
-ROUNDS, SETTLED = 6, 0.004  # at most; and the change, in pixels, after which no round follows
-DEGREE = 3  # enough for perspective, a rolling shutter and a lens's distortion
-BANDS = (0.0, 0.7, 1.5, 3.0)  # the deviations of the blurs that part them
-OUTLIER = 12.0  # the χ² at which a block counts half
-PENALTY = 20.0  # the χ² that each further parameter must remove; neighbours share their noise
+MIN_BLOCK = 4  # The least side of a block.
+MAX_BLOCKS = 64  # Along the longer side of the guide.
+MAX_ITERATIONS = 6
+TOLERANCE = 0.004  # The mean change of the motion at which the iteration stops.
+DEGREE = 3  # This covers perspective, a rolling shutter and a lens's distortion.
+BANDS = (0.0, 0.7, 1.5, 3.0)  # The blurs that divide the guide into bands of frequency.
+OUTLIER = 12.0  # The χ² at which a block counts half.
+PENALTY = 20.0  # The χ² that each further parameter must remove. Blocks share some of their noise.
 
 
 class CameraMotion:
@@ -25,10 +31,11 @@ class CameraMotion:
 
     def __init__(self, reference: np.ndarray, variance: np.ndarray) -> None:
         self.reference, self.noise = reference, variance * np.float32(guides.noise_gain(0))
-        # The slopes of the noise would only shake the result.
+        # The gradients of the noise would only shake the result.
         clean = _wiener(reference, variance)
-        self.slopes = [cv2.Sobel(clean, -1, *axis, ksize=1) / 2 for axis in ((1, 0), (0, 1))]
-        side = max(BLOCK, max(reference.shape) // MOST_BLOCKS)
+        self.gradients = [cv2.Sobel(clean, -1, *axis, ksize=1) / 2 for axis in ((1, 0), (0, 1))]
+        side = max(MIN_BLOCK, max(reference.shape) // MAX_BLOCKS)
+        # A long thin frame still needs enough rows of blocks to fix the polynomial.
         self.blocks = [max(length // side, DEGREE + 1) for length in reference.shape[::-1]]
         x, y = self._means(guides.no_motion(reference.shape)).T
         self.places, self.area = x + 1j * y, reference.size / len(x)
@@ -37,12 +44,12 @@ class CameraMotion:
         """From a motion that is within a pixel, by the places that move with the camera."""
         x, y = self._means(start).T
         motion, found = start, x + 1j * y
-        for _ in range(ROUNDS):
+        for _ in range(MAX_ITERATIONS):
             if (surface := self._fitted(found, *self._shifts(motion, other, is_still))) is None:
                 break
             found, before = surface.at(self.places), found
             motion = surface.everywhere()
-            if abs(found - before).mean() < SETTLED:
+            if abs(found - before).mean() < TOLERANCE:
                 break
         return motion
 
@@ -51,33 +58,36 @@ class CameraMotion:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each block's normal equations for a further shift: (count, 2, 2) and (count, 2)."""
         moved = guides.warped(other, motion, cv2.INTER_LANCZOS4)
-        is_used = is_still & (guides.dilated(np.isnan(moved), 2) == 0)
+        is_used = is_still & (~guides.dilated(np.isnan(moved), 2))
         is_used[:2] = is_used[-2:] = is_used[:, :2] = is_used[:, -2:] = False
-        (our_mean, ours), (their_mean, theirs) = (
+        (mean, deviation), (other_mean, other_deviation) = (
             cv2.meanStdDev(guides.blurred(np.where(is_used, each, 0), 1), mask=_inner(is_used))
             for each in (self.reference, moved)
         )
-        gain = ours.item() / (theirs.item() or 1)  # for a change of exposure
-        misses = np.where(is_used, self.reference - gain * moved, 0)
-        misses = is_used * (misses - (our_mean - gain * their_mean).item())
-        weights = is_used / np.maximum(2 * self.noise, guides.blurred(misses**2, 3) / 2)
-        x, y = self.slopes
-        xx, xy, yy, *sides = (
+        gain = deviation.item() / (other_deviation.item() or 1)  # The exposure may have changed.
+        residuals = np.where(is_used, self.reference - gain * moved, 0)
+        residuals = is_used * (residuals - (mean - gain * other_mean).item())
+        weights = is_used / np.maximum(2 * self.noise, guides.blurred(residuals**2, 3) / 2)
+        x, y = self.gradients
+        xx, xy, yy, *right_sides = (
             self.area * self._means(weights * a * b)[:, 0]
-            for a, b in ((x, x), (x, y), (y, y), (x, misses), (y, misses))
+            for a, b in ((x, x), (x, y), (y, y), (x, residuals), (y, residuals))
         )
-        return np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2), np.stack(sides, axis=1)
+        return np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2), np.stack(right_sides, axis=1)
 
-    def _fitted(self, found: np.ndarray, tensors: np.ndarray, sides: np.ndarray) -> Surface | None:
+    def _fitted(
+        self, found: np.ndarray, tensors: np.ndarray, right_sides: np.ndarray
+    ) -> Surface | None:
         """The simplest surface that explains the blocks, which `found` has moved so far."""
-        # Each block measures its shift along the two axes of its tensor.
-        strengths, axes = np.linalg.eigh(tensors)
-        if not (roots := np.sqrt(strengths.clip(0))).any():
+        # Each block measures its shift along the two eigenvectors of its structure tensor.
+        eigenvalues, axes = np.linalg.eigh(tensors)
+        if not (roots := np.sqrt(eigenvalues.clip(0))).any():
             return None
-        scores = np.einsum("nia,ni->na", axes, sides) / roots.clip(1e-3 * roots.max())
+        scores = np.einsum("nia,ni->na", axes, right_sides) / roots.clip(1e-3 * roots.max())
         damping = 1 / np.sqrt(1 + (scores**2).sum(axis=1, keepdims=True) / OUTLIER)
         normals, scores = damping * roots * (axes[:, 0] - 1j * axes[:, 1]), damping * scores
 
+        # A model is a start, and the columns of the changes that it allows.
         shape, ones = self.reference.shape, np.ones(len(found))
         centred = self.places - self.places.mean()
         turned = centred * np.exp(1j * np.angle(np.vdot(centred, found)))
@@ -106,12 +116,11 @@ def _inner(mask: np.ndarray) -> np.ndarray:
 
 
 def _wiener(grey: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Each band of frequencies, shrunk by the share of it nearby that is noise."""
+    """Each band of frequencies, shrunk by the fraction of its local power that is noise."""
     smooth = [grey, *(guides.blurred(grey, deviation) for deviation in BANDS[1:])]
-    result, share = smooth[-1].copy(), guides.noise_gain
+    result = smooth[-1].copy()
     for (fine, finer), (coarse, coarser) in itertools.pairwise(zip(BANDS, smooth, strict=True)):
-        noise = share(fine) + share(coarse) - 2 * share(((fine**2 + coarse**2) / 2) ** 0.5)
         band = finer - coarser
         power = guides.blurred(band**2, 2 + 2 * coarse).clip(1e-30)
-        result += band * (1 - np.float32(noise) * variance / power).clip(0)
+        result += band * (1 - guides.band_gain(fine, coarse) * variance / power).clip(0)
     return result

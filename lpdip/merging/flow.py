@@ -1,6 +1,10 @@
 """Aligning a scene: the camera's motion, and OpenCV's optical flow where things move in it.
 
 The camera's motion is far more exact than any local estimate, so it stands wherever it fits.
+
+References
+----------
+Kroeger, Timofte, Dai and Van Gool, "Fast optical flow using dense inverse search", 2016.
 """
 
 import cv2
@@ -10,58 +14,65 @@ from scipy import fft
 from lpdip.merging import guides
 from lpdip.merging.camera import CameraMotion
 
-LEAST_SIDE = 16  # of a guide, for the flow's patches
-VOTES = 4000  # of the flow's vectors, for the homography
-NEAR = 0.7  # the distance within which one agrees with it
-LEAST_CORRELATION = 0.4  # of the detail in two frames that show the same scene
-BETTER = 0.5  # the share of the squared difference below which local motion is believed
-NOTICEABLE = 3.0  # and how far it must lower that, in the usual squared difference
-TORN = 1.0  # where the flow changes by more within a few pixels, one thing hides another
-WINDOW = 3.0
+# Lengths are in a guide's pixels.
+MIN_SIDE = 16  # The flow's patches need this much.
+VOTES = 4000  # The flow's vectors to which a homography is fitted.
+INLIER_DISTANCE = 0.7  # Within this, a vector agrees with the homography.
+MIN_CORRELATION = 0.4  # Of the detail in two frames that show the same scene.
+MIN_SUBJECT_CORRELATION = 0.7  # The same, when one bright thing may account for all of it.
+MAX_LOCAL_ERROR = 0.5  # Local motion is believed if it leaves this fraction of the squared error,
+MIN_LOCAL_GAIN = 3.0  # and if it removes this many times the usual squared error.
+MAX_FLOW_RANGE = 1.0  # Where the flow changes by more within a few pixels, one thing hides another.
+WINDOW = 3.0  # The deviation of the Gaussian over which squared errors are averaged.
 
 
 def has_detail(grey: np.ndarray, variance: np.ndarray) -> bool:
-    """Whether there is anything to align by. `variance` is that of a reading."""
+    """Whether there is clearly more to align by than noise. `variance` is that of a reading."""
     squares = _detail(grey) ** 2 / (variance * guides.noise_gain(1.5))
-    return min(grey.shape) >= LEAST_SIDE and bool(squares.mean() > 2)
+    return min(grey.shape) >= MIN_SIDE and bool(squares.mean() > 2)
 
 
 def motion_by_flow(camera: CameraMotion, grey: np.ndarray) -> np.ndarray | None:
     """Of another frame's grey guide; or None if it shows a different scene."""
-    if min(grey.shape) < LEAST_SIDE:
+    if min(grey.shape) < MIN_SIDE:
         return None
     reference, other = _toned(camera.reference), _toned(grey)
-    still = guides.no_motion(reference.shape)
-    shifted = still + _commonest_shift(reference, other)
-    for start in (still, shifted):  # the second may be further than the flow can reach
+    still, everywhere = guides.no_motion(grey.shape), np.ones(grey.shape, bool)
+    shifted = still + _best_shift(_directions(reference), _directions(other))
+    for start in (still, shifted):  # The second may be further than the flow can reach.
         flow = start + _flow(reference, guides.warped(other, start))
         step = 1 + int((reference.size / VOTES) ** 0.5)
         pairs = (each[::step, ::step].reshape(-1, 2) for each in (still, flow))
-        if (matrix := cv2.findHomography(*pairs, cv2.RANSAC, NEAR)[0]) is None:  # type: ignore[call-overload]
+        if (matrix := cv2.findHomography(*pairs, cv2.RANSAC, INLIER_DISTANCE)[0]) is None:  # type: ignore[call-overload]
             continue
         motion = cv2.perspectiveTransform(still, matrix)
-        motions = [camera.refined(motion, grey, _distances(motion, flow) < 2 * NEAR)]
-        if guides.median(_distances(motions[0], shifted)) > NEAR:
+        motions = [camera.refined(motion, grey, _distances(motion, flow) < 2 * INLIER_DISTANCE)]
+        if guides.median(_distances(motions[0], shifted)) > INLIER_DISTANCE:
             # The flow may have followed a bright subject across a faint background.
-            motions.append(camera.refined(shifted, grey, np.ones(grey.shape, bool)))
+            motions.append(camera.refined(shifted, grey, everywhere))
         moved = [guides.warped(other, motion) for motion in motions]
-        likenesses = [_likeness(reference, each) for each in moved]
-        best = int(np.argmax([by_area for by_area, _ in likenesses]))
-        if max(likenesses[best]) > LEAST_CORRELATION:
+        correlations = [_correlations(reference, each) for each in moved]
+        best = int(np.argmax([by_area for by_area, _ in correlations]))
+        if max(correlations[best]) > MIN_CORRELATION:
             return _with_local_motion(motions[best], reference, other, moved[best])
-    return None
+    # A small subject on a blank ground, such as a planet, is all that there is to follow.
+    start = still + _best_shift(_detail(camera.reference), _detail(grey))
+    motion = camera.refined(start, grey, everywhere)
+    is_same = (
+        _correlations(camera.reference, guides.warped(grey, motion))[1] > MIN_SUBJECT_CORRELATION
+    )
+    return motion if is_same else None
 
 
 def _distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return cv2.magnitude(*cv2.split(first - second))
 
 
-def _commonest_shift(reference: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """The x and y, in whole pixels, by which the greatest area has moved."""
+def _best_shift(reference: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The x and y, in whole pixels, at which the cross-correlation peaks."""
     shape = [cv2.getOptimalDFTSize(length * 5 // 4) for length in reference.shape]
-    ours, theirs = (fft.fft2(_directions(each), shape) for each in (reference, other))
-    peak = np.unravel_index(fft.ifft2(ours.conj() * theirs).real.argmax(), shape)
-    half = np.array(shape) // 2
+    products = fft.fft2(reference, shape).conj() * fft.fft2(other, shape)
+    peak, half = np.unravel_index(fft.ifft2(products).real.argmax(), shape), np.array(shape) // 2
     return ((peak + half) % shape - half)[::-1].astype(np.float32)
 
 
@@ -72,16 +83,18 @@ def _with_local_motion(
     flow = guides.blurred(_flow(reference, moved), WINDOW / 2)
     middle = motion[len(motion) // 2]
     x, y = (middle[-1] - middle[0]) / (len(middle) - 1)
-    flow = cv2.transform(flow, np.array([[x, -y], [y, x]]))  # turned as the frame is
+    flow = cv2.transform(flow, np.array([[x, -y], [y, x]]))  # It is turned as the frame is.
     local = guides.warped(other, motion + flow)
     squares = np.nan_to_num((np.stack([moved, local]) - reference) ** 2)
     squares[:, np.isnan(moved + local)] = 0
     before, after = (guides.blurred(each, WINDOW) for each in squares)
-    is_better = (after < BETTER * before) & (before - after > NOTICEABLE * guides.median(after))
+    is_better = after < np.minimum(
+        MAX_LOCAL_ERROR * before, before - MIN_LOCAL_GAIN * guides.median(after)
+    )
     flow *= guides.blurred(is_better.astype(np.float32), WINDOW / 2)[..., None]
     # Around a subject's outline the flow is a blend of two motions. The camera's may still fit.
-    flow[guides.local_range(flow, 3).max(axis=2) > TORN] = 0
-    flow[guides.local_range(flow, 1).max(axis=2) > TORN] = np.nan
+    flow[guides.local_range(flow, 3).max(axis=2) > MAX_FLOW_RANGE] = 0
+    flow[guides.local_range(flow, 1).max(axis=2) > MAX_FLOW_RANGE] = np.nan
     return motion + flow
 
 
@@ -101,7 +114,7 @@ def _toned(grey: np.ndarray) -> np.ndarray:
 
 
 def _directions(toned: np.ndarray) -> np.ndarray:
-    """Those of the slopes, as complex numbers. A bright subject then counts only by its area."""
+    """Those of the gradient, as complex numbers. A bright subject then counts only by its area."""
     smooth = guides.blurred(toned, 1.5)
     slopes = cv2.Sobel(smooth, -1, 1, 0) + 1j * cv2.Sobel(smooth, -1, 0, 1)
     return slopes / (abs(slopes) + guides.median(abs(slopes)) + np.float32(1e-9))
@@ -111,16 +124,16 @@ def _detail(grey: np.ndarray) -> np.ndarray:
     return guides.blurred(grey, 1.5) - guides.blurred(grey, 6)
 
 
-def _likeness(reference: np.ndarray, moved: np.ndarray) -> tuple[float, float]:
-    """The correlation of their detail: by area, and by contrast."""
+def _correlations(reference: np.ndarray, moved: np.ndarray) -> tuple[float, float]:
+    """Those of two frames' detail: with every place counting alike, and each by its contrast."""
     is_seen = ~np.isnan(moved)
     if is_seen.mean() < 0.2:
         return 0.0, 0.0
     pair = [np.where(is_seen, each, reference) for each in (reference, moved)]
 
-    def correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
-        ours, theirs = ours[is_seen], theirs[is_seen]
-        sizes = np.linalg.norm(ours) * np.linalg.norm(theirs)
-        return float(np.vdot(ours, theirs).real / (sizes + 1e-30))
+    def correlation(first: np.ndarray, second: np.ndarray) -> float:
+        first, second = first[is_seen], second[is_seen]
+        norms = np.linalg.norm(first) * np.linalg.norm(second)
+        return float(np.vdot(first, second).real / (norms + 1e-30))
 
     return is_seen.mean() * correlation(*map(_directions, pair)), correlation(*map(_detail, pair))

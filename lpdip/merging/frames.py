@@ -68,7 +68,7 @@ class FrameRecord(NamedTuple):
     weight : float
         What it counts for in the sum, over what a typical frame does.
     x, y, rotation : float
-        How far the scene's centre has moved from the reference, in pixels, and turned, in degrees.
+        The scene's median shift from the reference, in pixels, and its turn, in degrees.
     rejected : float
         The fraction of its area that was rejected.
     reason : str

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 
+BLOCK = 8  # The side, in a guide's pixels, of the squares by which frames are compared.
 BACKGROUND_BLOCK = 4  # In a guide's pixels. The background is the median of 5×5 such blocks.
 
 

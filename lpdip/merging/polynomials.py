@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial import legendre
 
-SAMPLES_A_TERM = 5
-SIGNIFICANT = 3  # a further term must remove this many times the squared error that chance would
+MIN_SAMPLES_PER_TERM = 5
+PENALTY = 3  # A further term must remove this many times the squared error that chance would.
 
 
 class Surface(NamedTuple):
     """Its values are real, or complex like a motion."""
 
-    coefficients: np.ndarray  # of Legendre's polynomials, down and across
+    coefficients: np.ndarray  # Those of Legendre's polynomials, down and across.
     shape: tuple[int, ...]
 
     @classmethod
@@ -22,18 +22,18 @@ class Surface(NamedTuple):
         values: np.ndarray,
         weights: np.ndarray,
         shape: tuple[int, ...],
-        most: int,
+        max_degree: int,
     ) -> "Surface":
-        """By least squares, of a degree up to `most`."""
-        roots, degrees = np.sqrt(weights), _degrees(most)
+        """By least squares, with the degree chosen by an information criterion like Akaike's."""
+        roots, degrees = np.sqrt(weights), _degrees(max_degree)
         best, least = np.zeros(degrees.shape, values.dtype), np.inf
-        for degree in range(most + 1):
+        for degree in range(max_degree + 1):
             terms = cls.terms(places, shape, degree) * roots[:, None]
-            if degree and len(values) < SAMPLES_A_TERM * terms.shape[1]:
+            if degree and len(values) < MIN_SAMPLES_PER_TERM * terms.shape[1]:
                 break
             coefficients = np.linalg.lstsq(terms, values * roots)[0]
             squares = (abs(terms @ coefficients - values * roots) ** 2).sum()
-            if (cost := squares * np.exp(SIGNIFICANT * terms.shape[1] / len(values))) < least:
+            if (cost := squares * np.exp(PENALTY * terms.shape[1] / len(values))) < least:
                 best[degrees <= degree], least = coefficients, cost
         return cls(best, shape)
 
@@ -61,8 +61,8 @@ class Surface(NamedTuple):
         return _basis(rows, self.shape[0], degree), across
 
 
-def _degrees(most: int) -> np.ndarray:
-    return np.add.outer(*[np.arange(most + 1)] * 2)
+def _degrees(max_degree: int) -> np.ndarray:
+    return np.add.outer(*[np.arange(max_degree + 1)] * 2)
 
 
 def _basis(positions: np.ndarray, length: int, degree: int) -> np.ndarray:

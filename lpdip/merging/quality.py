@@ -3,6 +3,7 @@
 The standard is the median of the first few frames, so the reference is judged like any other.
 """
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -10,15 +11,23 @@ import numpy as np
 
 from lpdip.merging import guides
 from lpdip.merging.frames import FrameRecord, Unfit
-from lpdip.merging.registration import FINE_BAND, AlignedGuide, Reference, Registered
+from lpdip.merging.registration import (
+    FINE_BAND,
+    MUCH_SATURATION,
+    AlignedGuide,
+    Reference,
+    Registered,
+)
 
-BLOCK = 8  # The side, in a guide's pixels, of the squares in which fine detail is compared.
 MIN_DETAIL = 1.5  # A square counts if its detail has this many times the power of a frame's noise.
 MIN_SHARPNESS = 0.75  # Of the typical. Stars that are 40% wider have about this.
 SHARPNESS_POWER = 4  # A softer frame's weight falls by this power: to a third at that limit.
 MIN_EVENNESS = 0.6  # Of the typical. Less means that cloud or a tree hides part of the stars.
 MIN_WEIGHT = 0.1  # Of the typical. A frame that adds less is more likely to do harm.
-MIN_REFERENCE_WEIGHT = 0.5  # Of the typical. The others are aligned less well with a poorer frame.
+MIN_REFERENCE_WEIGHT = 0.3  # Of the typical. The others are aligned less well with a poorer frame.
+BRACKET_STEP = 1.8  # The least ratio of exposures in a bracket: a stop, with room for error.
+ODD = 8  # A place is odd if it departs from the median this many times as far as is usual there.
+MAX_ODD_AREA = 0.15  # The fraction of the reference that may be odd. A passer-by covers less.
 
 
 class Standard:
@@ -27,7 +36,7 @@ class Standard:
     def __init__(
         self, reference: Reference, frames: Sequence[tuple[Registered, AlignedGuide]]
     ) -> None:
-        self.is_sky, self.side = reference.is_sky, min(BLOCK, *reference.grey.shape)
+        self.is_sky, self.side = reference.is_sky, min(guides.BLOCK, *reference.grey.shape)
         details = [aligned.detail for _, aligned in frames]
         self.detail = guides.median_of(details) if len(details) > 2 else np.mean(details, axis=0)
         self.power = guides.block_means(self.detail**2, self.side)
@@ -40,14 +49,18 @@ class Standard:
         # A bracket's frames differ by design, and its short ones alone hold the highlights.
         signals = [frame.signal for frame, _ in frames[1:]]
         bounds = [aligned.is_bound.mean() for _, aligned in frames]
-        is_graded = len(signals) < 2 or max(signals) > 2 * statistics.median_low(signals)
-        self.is_bracket = not self.is_sky and (is_graded or np.median(bounds) > bounds[0] + 0.01)
+        is_graded = len(signals) < 2 or max(signals) > BRACKET_STEP * statistics.median_low(signals)
+        self.is_bracket = not self.is_sky and (
+            is_graded or np.median(bounds) > bounds[0] + MUCH_SATURATION
+        )
 
-        # The result takes the reference's sky, so that should not be unlike all the others'.
-        levels = np.stack([frame.levels[:, ::8, ::8].ravel() for frame, _ in frames])
-        departures = np.sqrt(np.mean((levels - np.median(levels, axis=0)) ** 2, axis=1))
-        usual = 4 * np.median(departures) + guides.median(reference.variance) ** 0.5
-        self.is_sky_odd = bool(departures[0] > usual) and not self.is_bracket
+        # The result takes the reference's glow or shadow, so that should not be its alone.
+        greys = (reference.sensor.grey_of(each.guide + frame.levels) for frame, each in frames)
+        blocks = [guides.background(guides.filled(grey - reference.grey)) for grey in greys]
+        blocks = [each[:: self.side, :: self.side] - guides.median(each) for each in blocks]
+        departures = abs(blocks - guides.median_of(blocks))
+        usual = ODD * guides.median_of(departures) + guides.median(reference.variance) ** 0.5 / 2
+        self.is_odd = len(frames) > 3 and bool(np.mean(departures[0] > usual) > MAX_ODD_AREA)
 
     def _compared(self, detail: np.ndarray) -> tuple[float, float]:
         """The contrast of a frame's detail over the standard's, and how even that is, up to 1."""
@@ -64,11 +77,12 @@ class Standard:
         contrast, evenness = self._compared(aligned.detail)
         sharpness = contrast / self.contrast
         weight = min(sharpness, 1) ** SHARPNESS_POWER * self.variance / frame.variance
-        rows, columns = (length // 2 for length in frame.motion.shape[:2])
-        x, y = 2 * (frame.motion[rows, columns] - (columns, rows))
-        turn = np.angle((frame.motion[rows, -1] - frame.motion[rows, 0]) @ [1, 1j], deg=True)
+        moves = frame.motion[::4, ::4] - 4 * guides.no_motion(frame.motion[::4, ::4].shape[:2])
+        x, y = (2 * float(guides.median(moves[..., axis])) for axis in (0, 1))
+        along = np.diff(frame.motion[::16], axis=1)
+        turn = math.degrees(math.atan2(guides.median(along[..., 1]), guides.median(along[..., 0])))
         record = record._replace(signal=frame.signal, noise=frame.variance**0.5, weight=weight)
-        record = record._replace(sharpness=sharpness, x=float(x), y=float(y), rotation=float(turn))
+        record = record._replace(sharpness=sharpness, x=x, y=y, rotation=turn)
         if sharpness < MIN_SHARPNESS:
             return record.left_out(Unfit(f"it is soft, with {sharpness:.0%} of the usual detail"))
         if self.is_sky and evenness < MIN_EVENNESS * self.evenness:
@@ -79,5 +93,5 @@ class Standard:
 
     def suits_as_reference(self, record: FrameRecord) -> bool:
         """Whether the reference, whose `judged` record this is, is a good one."""
-        is_strong = record.weight >= MIN_REFERENCE_WEIGHT or self.is_bracket
-        return is_strong and not record.reason and not self.is_sky_odd
+        is_usual = record.weight >= MIN_REFERENCE_WEIGHT and not self.is_odd
+        return not record.reason and (is_usual or self.is_bracket)

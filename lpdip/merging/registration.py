@@ -15,6 +15,7 @@ from lpdip.merging.sensor import Sensor
 SKY_DEGREE = 2  # Of the polynomial by which two frames' skies may differ.
 MIN_VARIANCE = 0.02  # Over the reference's. No frame is believed to be quieter.
 MIN_SIGNAL = 1e-3  # Over the reference's. A frame with less shows nothing.
+MUCH_SATURATION = 0.01  # The fraction of its area by which a longer exposure saturates more.
 FINE_BAND = (0.5, 1.5)  # The blurs, in a guide's pixels, whose difference is the fine detail.
 
 
@@ -24,6 +25,8 @@ class WorkingFrame:
     def __init__(self, sensor: Sensor, values: np.ndarray, is_saturated: np.ndarray) -> None:
         self.values, self.is_saturated, self.guide = values, is_saturated, sensor.guide_of(values)
         self.grey = guides.filled(sensor.grey_of(self.guide))
+        saturated = functools.reduce(np.logical_or, np.moveaxis(is_saturated, 2, 0))
+        self.is_bound = guides.dilated(saturated, 2)[::2, ::2]  # Where the guide holds any of them.
         self.motion: np.ndarray | None = None
 
 
@@ -66,7 +69,7 @@ class Reference:
         self.stars = stars.find_stars(self.grey, sensor.quantum)
         self.is_sky = self._shows_sky(others)
         self.is_blank = not self.is_sky and not flow.has_detail(self.grey, self.variance)
-        self.is_bound = _over_guide(frame.is_saturated) > 0
+        self.is_bound = frame.is_bound
 
         places = np.rint([self.stars.places.imag, self.stars.places.real]).astype(int)
         self.places = tuple(places.clip(0, np.subtract(self.grey.shape, 1)[:, None]))
@@ -81,11 +84,10 @@ class Reference:
 
     def registered(self, frame: WorkingFrame) -> tuple[Registered, AlignedGuide]:
         """It raises `Unfit` if the frame does not show what the reference does."""
-        motion = self._motion(frame.grey) if frame.motion is None else frame.motion
-        guide = guides.warped(frame.guide, motion)
-        is_bound = guides.warped(_over_guide(frame.is_saturated), motion) > 0
+        motion = self._motion(frame) if frame.motion is None else frame.motion
+        guide, is_bound = self._warped(frame, motion)
         unsaturated = np.where(is_bound | self.is_bound, np.nan, guide)
-        signal = self._signal(self.sensor.grey_of(unsaturated))
+        signal = self._signal(unsaturated)
         power = matching.noise_power(frame.values, self.pairs)
         if signal < MIN_SIGNAL or (self.noise_power and not power):
             raise Unfit("it is blank")
@@ -100,7 +102,13 @@ class Reference:
         registered = Registered(frame.values, frame.is_saturated, motion, signal, levels, variance)
         return registered, AlignedGuide(guide / signal - levels, is_bound, detail)
 
-    def _signal(self, grey: np.ndarray) -> float:
+    def _warped(self, frame: WorkingFrame, motion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Its guide and its `is_bound`, on the reference's grid."""
+        is_bound = guides.warped(frame.is_bound.astype(np.float32), motion) > 0
+        return guides.warped(frame.guide, motion), is_bound
+
+    def _signal(self, guide: np.ndarray) -> float:
+        grey = self.sensor.grey_of(guide)
         if not self.is_sky:
             return 1.0 if self.is_blank else matching.scene_ratio(self.grey, grey)
         fluxes = matching.fluxes(grey, self.places)
@@ -131,8 +139,16 @@ class Reference:
         found = stars.find_stars(grey, self.sensor.quantum)
         return stars.motion_by_stars(self.stars, found, grey.shape)
 
-    def _motion(self, grey: np.ndarray) -> np.ndarray:
-        motion = None if self.is_sky or self.is_blank else flow.motion_by_flow(self.camera, grey)
+    def _motion(self, frame: WorkingFrame) -> np.ndarray:
+        grey, motion = frame.grey, None
+        if not (self.is_sky or self.is_blank):
+            motion = flow.motion_by_flow(self.camera, grey)
+        if motion is not None and frame.is_bound.mean() > self.is_bound.mean() + MUCH_SATURATION:
+            # Saturation moves edges, so they are aligned again with the reference clipped too.
+            guide, is_bound = self._warped(frame, motion)
+            ceiling = np.nanmax(frame.guide) / self._signal(np.where(is_bound, np.nan, guide))
+            clipped = guides.filled(self.sensor.grey_of(np.minimum(self.guide, ceiling)))
+            motion = flow.motion_by_flow(CameraMotion(clipped, self.variance), grey)
         if motion is None and (self.is_sky or len(self.stars.places) > 2):
             motion = self._motion_by_stars(grey)
         if motion is not None:
@@ -142,9 +158,3 @@ class Reference:
             return guides.no_motion(grey.shape)
         what = "stars do" if self.is_sky else "detail does"
         raise Unfit(f"it cannot be aligned, since its {what} not match the reference's")
-
-
-def _over_guide(mask: np.ndarray) -> np.ndarray:
-    """1 at the guide's pixels that hold any marked reading, and 0 elsewhere."""
-    marked = functools.reduce(np.logical_or, np.moveaxis(mask, 2, 0))
-    return guides.dilated(marked, 2)[::2, ::2].astype(np.float32)

@@ -79,7 +79,8 @@ class Template:
         for frame, aligned in frames[1:]:
             difference = guides.blurred(self.sensor.grey_of(aligned.guide - first.guide), SCALES[0])
             difference[aligned.is_bound | self.is_bound] = np.nan
-            variance = guides.robust_deviation(difference) ** 2 / guides.noise_gain(SCALES[0])
+            squares = guides.block_means(difference**2, min(guides.BLOCK, *difference.shape))
+            variance = guides.median(squares) / guides.noise_gain(SCALES[0])
             shown.append((variance - ALIASING * guides.median(self.texture)) / (1 + frame.variance))
         hidden = np.median(shown or 0) - (modelled := guides.median(self.grey_variance))
         hidden *= self.sensor.densities.sum() * (hidden > modelled / 2)
@@ -99,7 +100,8 @@ class Template:
         if self.is_sky:  # Vignetting and the glow of thin cloud are no reason to reject.
             grey -= (glow := guides.background(grey))
             error = np.sqrt(variance * np.float32(guides.noise_gain(guides.BACKGROUND_BLOCK)))
-            frame.levels += glow - glow.clip(-THRESHOLD * error, THRESHOLD * error)
+            glow -= guides.median(glow)  # At a few photons the median template is too dark.
+            frame.levels += glow * (abs(glow) / error - THRESHOLD + 1).clip(0, 1)
 
         def scores(smooth: np.ndarray, scale: int, variance: np.ndarray) -> np.ndarray:
             """How far a blurred difference goes beyond the tolerance, in deviations."""
@@ -130,4 +132,6 @@ class Template:
             for scale, window, most in ENERGY_TESTS:
                 squares = remaining(np.minimum(found[scale], 3) ** 2, most)
                 differs |= guides.blurred(squares, window) > most * excess**2
-        return guides.dilated(~guides.dilated(differs, GAP + MARGIN), GAP)
+        accepted = guides.dilated(~guides.dilated(differs, GAP + MARGIN), GAP) & is_seen
+        # Beside saturation, a long exposure has only its darker readings and colours to give.
+        return accepted & (self.is_bound | ~aligned.is_bound | self.is_sky)

@@ -1,6 +1,7 @@
 """What all the frames share: their filters, calibration, defects and noise."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -10,12 +11,14 @@ import numpy as np
 from lpdip import checks
 from lpdip.merging import guides
 from lpdip.merging.calibration import Calibration
-from lpdip.merging.frames import Frame
+from lpdip.merging.frames import Frame, Unfit
 from lpdip.sensor import Noise, as_noise, estimate_noise, find_defects, unclip
 from lpdip.sensor.shading import stretch
 
 MIN_WORKING_SIGMA = 1e-4  # In working units, so that noiseless readings have finite weights.
 MAX_WORKING_VALUE = 1e15  # In working units. A greater reading is a mark for a missing one.
+MIN_SIDE = 4  # In pixels.
+LARGE_OFFSET = 50  # Times the readings' range. Float32 sums would lose detail on such a level.
 SAMPLES = 2**15  # The readings from which the working unit and the quantum are found.
 MIN_CEILING = 30  # In quanta above the least reading. A lower top is only the highest count.
 
@@ -24,7 +27,7 @@ class Sensor:
     """Turns frames like `reference` into working arrays, and knows their noise.
 
     A *colour* is one of a mosaic's filters, or one of an image's channels. Working arrays are
-    float32 (height, width, channels), in units of `unit`, with NaN for what is missing.
+    float32 (height, width, channels), in `unit`s above `zero`, with NaN for what is missing.
 
     `sigma` is as in `demosaic`, or a function that gives the noise of a `Frame`. It is the noise
     after the dark is subtracted, and before the flat is divided out. With `unclips`, readings at a
@@ -45,6 +48,8 @@ class Sensor:
         self.description, self.cfa, self.unclips = str(reference), reference.cfa, unclips
         self.calibration, self.colours = calibration, calibration.colours
         self.shape, self.defects = self.colours.shape, np.empty(0, int)
+        if min(self.shape[:2]) < MIN_SIDE:
+            raise ValueError(f"frames of {self.description} are too small to merge")
         self.count = len(self.cfa.filters) if self.cfa else self.shape[2]
         counts = np.bincount(self.colours.ravel(), minlength=self.count)
         self.densities = counts / math.prod(self.shape[:2])
@@ -61,8 +66,10 @@ class Sensor:
             self.noise = dataclasses.replace(self.noise, shading=shading, limits=Noise().limits)
         self.shading = np.ascontiguousarray(self._shading().clip(1e-3), np.float32)
 
-        sizes = abs(_sample(readings))
-        sizes = sizes[sizes > 0]
+        sample = _sample(readings)
+        low, high = np.quantile(sample if sample.size else 0, (0.01, 0.99))
+        self.zero = float(low) * (0 < LARGE_OFFSET * (high - low) < abs(low))
+        sizes = abs(sample[sample != self.zero] - self.zero)
         self.unit = 2.0 ** round(math.log2(np.quantile(sizes, 0.99))) if sizes.size else 1.0
         steps = np.diff(np.unique(_sample(reference.readings)))
         self.quantum = float(max(*self.noise.gain, min(steps, default=0))) / self.unit
@@ -74,9 +81,15 @@ class Sensor:
         if self.unclips and self.noise.limits[0] > -np.inf:
             readings = unclip(readings, self.noise, self.cfa, channel_axis=self.channel_axis)
         with np.errstate(over="ignore"):
-            values = np.divide(readings, self.unit, np.empty(readings.shape, np.float32))
+            values = np.divide(
+                readings - self.zero if self.zero else readings,
+                self.unit,
+                np.empty(readings.shape, np.float32),
+            )
         values[~(abs(values) < MAX_WORKING_VALUE)] = np.nan
         values.ravel()[self.defects] = np.nan
+        if np.isnan(values).all():
+            raise Unfit("it holds no finite reading")
         return values.reshape(self.shape), self._saturated(frame).reshape(self.shape)
 
     def _saturated(self, frame: Frame) -> np.ndarray:
@@ -115,18 +128,30 @@ class Sensor:
         power = guides.blurred(cv2.pyrDown((detail**2).mean(axis=2)), 1)
         return (power - self.grey_of(self.variances(guide))).clip(0)
 
-    def defects_in(self, values: np.ndarray, frames: int = 1) -> np.ndarray:
-        """The flat indices of the hot and dead readings in the mean of some working frames."""
-        sigma, gain, offset = self.model().T
-        factor = min(2 / frames, 1)  # The 2 leaves room for frames noisier than the reference.
+    def learn_defects(self, frames: list[np.ndarray]) -> None:
+        """Find the hot and dead readings that some working frames share, and mark them missing."""
+        total, count = sum(frames[1:], frames[0]), len(frames)
+        if count > 2:  # Without each pixel's extremes, no one frame's stars pass for defects.
+            total -= functools.reduce(np.maximum, frames) + functools.reduce(np.minimum, frames)
+            count -= 2
+        mean, (sigma, gain, offset) = total / np.float32(count), self.model().T
+        factor = min(2 / count, 1)  # The 2 leaves room for frames noisier than the reference.
         gain = np.maximum(gain, self.quantum * (sigma < self.quantum))
         noise = Noise(sigma * factor**0.5, gain * factor, offset=offset, shading=self.noise.shading)
-        return np.flatnonzero(find_defects(values[..., 0] if self.cfa else values, self.cfa, noise))
+        self.defects = (
+            find_defects(mean[..., 0] if self.cfa else mean, self.cfa, noise).ravel().nonzero()[0]
+        )
+        for values in frames:
+            values.ravel()[self.defects] = np.nan
 
     def model(self) -> np.ndarray:
         """The read noise, gain and offset of each colour in working units, as (colours, 3)."""
         noise = self.noise.scaled(1 / self.unit)
-        levels = np.maximum(noise.sigma, MIN_WORKING_SIGMA), noise.gain, noise.offset
+        levels = (
+            np.maximum(noise.sigma, MIN_WORKING_SIGMA),
+            noise.gain,
+            noise.offset - self.zero / self.unit,
+        )
         return np.stack(np.broadcast_arrays(*levels), axis=1).astype(np.float32)
 
     def variances(self, guide: np.ndarray) -> np.ndarray:

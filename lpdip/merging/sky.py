@@ -13,11 +13,23 @@ from scipy import ndimage
 
 from lpdip.merging import guides
 
+NOISE_MARGIN = 1.1  # On the deviation that was measured.
+MIN_PRECISION = 0.3  # Of that nearby.
 MAX_HEIGHT = 12.0  # In deviations above the local sky. The method is shown no more.
 STAR_WINDOW = 2.5  # In pixels, over which a bright star's colour is measured.
 SOURCE_WINDOW = 2.0  # In pixels, over which faint light is sought.
 SOURCE_THRESHOLD = 1.5  # In deviations. Connected pixels above this make a candidate.
 MIN_SOURCE_MASS = 100.0  # In deviations times pixels. Noise gives about 3 such in a megapixel.
+
+
+def trusted(precision: np.ndarray) -> np.ndarray:
+    """The precision that a method is told of: a little less, and none where it is far below usual.
+
+    The network draws hair in an empty sky if it is told of a few percent too little noise, and
+    copies a lone weak reading's noise into its result.
+    """
+    usual = np.stack([guides.blurred(each, SOURCE_WINDOW) for each in precision])
+    return precision * (precision > MIN_PRECISION * usual) / np.float32(NOISE_MARGIN**2)
 
 
 def highlights(plain: np.ndarray, precision: np.ndarray) -> np.ndarray:
@@ -33,6 +45,12 @@ def highlights(plain: np.ndarray, precision: np.ndarray) -> np.ndarray:
     brightness = (known * heights).sum(axis=0) / (known * colours).sum(axis=0).clip(1e-30)
     heights = np.where(is_read | ~is_read.any(axis=0), heights, colours * brightness)
     return (heights - MAX_HEIGHT * deviation).clip(0)
+
+
+def without_pits(image: np.ndarray) -> np.ndarray:
+    """No value is left below all of its neighbours, since a sky has no sharp dark detail."""
+    ring = np.pad([[0]], 1, constant_values=1).astype(np.uint8)
+    return np.stack([np.maximum(each, cv2.erode(each, ring)) for each in image])
 
 
 def lost_light(image: np.ndarray, plain: np.ndarray, precision: np.ndarray) -> np.ndarray:

@@ -1,10 +1,9 @@
 """The pass over the frames: choose a reference among the first few, and add up all that are fit."""
 
-import collections
 import contextlib
 import dataclasses
-import functools
 import itertools
+import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -24,12 +23,11 @@ from lpdip_kernels import open_kernels
 from lpdip_kernels.host import thread_count
 
 LOOK_AHEAD = 8  # The frames that are in memory together, to tell what is typical of them all.
-MIN_SIDE = 4  # In pixels.
 MAX_THREADS = 8  # Each holds a frame and its guides.
 FRAMES_ON_A_CLUSTER = 16  # At a time.
 
 Loaded = tuple[FrameRecord, Frame]
-Prepared = tuple[FrameRecord, Registered | None, np.ndarray | None]  # The last is what is accepted.
+Prepared = tuple[FrameRecord, Any, Any]  # If it is used, with the frame and where it is accepted.
 
 
 class Stack(NamedTuple):
@@ -72,83 +70,63 @@ class Stacker:
                 fit = (each for each in records if not each.reason)
                 reference = max(fit, key=lambda each: each.sharpness**2 / each.noise).number
             sources = (known[n] for n in sorted(numbers, key=lambda n: n != reference))
-        threads, rest = min(thread_count(), MAX_THREADS), iter(sources)
-        loaded, records = self._look_ahead(rest, reference)
-        kernels = open_kernels(self.device, loaded[0][1].readings)
-        with ThreadPoolExecutor(threads) as pool, kernels:
-            opening = self._opening(loaded, reference, pool)
-            del loaded
-            judge, frame, is_sky = self._judge(opening), opening.frame, opening.reference.is_sky
-            accumulator = Accumulator(judge.template, kernels)
-            records += opening.failures
+        threads, rest, records = min(thread_count(), MAX_THREADS), iter(sources), list[Any]()
+        with ThreadPoolExecutor(threads) as pool:
+            opening = self._opening(rest, reference, records, pool)
+            frame, judge = opening.frame, opening.judge(self.is_noise_stated)
             first = [judge.prepared(record, *pair) for record, pair in opening.registered]
-            del opening
+            del opening  # Each of its frames is freed once it is added.
             window = threads + 1 if self.executor is None else FRAMES_ON_A_CLUSTER
-            with contextlib.closing(
-                in_order(self.executor or pool, _merge_frame, rest, window, judge)
-            ) as waits:
-                later = (wait() for _, wait in waits)
-                for record, registered, accepted in itertools.chain(_emptied(first), later):
-                    if registered is not None and accepted is not None:
+            waits = in_order(self.executor or pool, _merge_frame, rest, window, judge)
+            results = (first.pop(0) for _ in range(len(first))), (wait() for _, wait in waits)
+            with open_kernels(self.device, frame.readings) as kernels, contextlib.closing(waits):
+                accumulator = Accumulator(judge.template, kernels)
+                for record, registered, accepted in itertools.chain(*results):
+                    if not record.reason:
                         accumulator.add(
                             registered, accepted, record.weight / judge.standard.variance
                         )
                     records.append(record)
                     self.advance()
-            sums = accumulator.finished()
-        if is_sky and not self.is_noise_stated:
+                sums = accumulator.finished()
+        if judge.reference.is_sky and not self.is_noise_stated:
             sums.measure_noise()
-        return Stack(sums, judge.template.sensor, is_sky, frame, sorted(records))
+        return Stack(sums, judge.reference.sensor, judge.reference.is_sky, frame, sorted(records))
 
-    def _look_ahead(
-        self, sources: Iterator[Source], reference: int | str | None
-    ) -> tuple[list[Loaded], list[FrameRecord]]:
-        """The first frames that can be read and are of the usual kind, and the others' records."""
-        loaded, failures = list[Loaded](), list[FrameRecord]()
-        for record, load in sources:
-            with _recorded(record, failures):
-                frame = load()
-                loaded.append((record._replace(exposure=frame.exposure), frame))
-            if len(loaded) == LOOK_AHEAD:
+    def _opening(
+        self, sources: Iterator[Source], reference: Any, failures: list[FrameRecord], pool: Executor
+    ) -> "Opening":
+        """With the chosen reference, or the first that is fit, or else the least unfit.
+
+        The records of the frames that it cannot use are added to `failures`.
+        """
+        loaded, best, refusals = list[Loaded](), None, list[FrameRecord]()
+        while len(loaded) < LOOK_AHEAD and (source := next(sources, None)):
+            with _recorded(source.record, failures):
+                frame = source.load()
+                loaded.append((source.record._replace(exposure=frame.exposure), frame))
+        candidates = [each for each in loaded if reference in (None, each[0].number)]
+        kinds = [str(frame) for _, frame in candidates]
+        candidates = [each for each in candidates if str(each[1]) == statistics.mode(kinds)]
+        if candidates and self.calibration is None:
+            self.check(candidates[0][1])
+            self.calibration = Calibration([frame for _, frame in candidates], *self.masters)
+        for candidate in candidates:
+            with _recorded(candidate[0], refusals):
+                opening = Opening(
+                    self, sorted(loaded, key=lambda each: each is not candidate), pool
+                )
+                best = max(best or opening, opening, key=lambda each: each.merit)
+            if best and best.merit[0]:
                 break
-        kinds = collections.Counter(
-            str(frame) for _, frame in _candidates(loaded, failures, reference)
-        )
-        usual = kinds.most_common(1)[0][0]
-        lights = [frame for _, frame in loaded if str(frame) == usual]
-        if min(lights[0].readings.shape[:2]) < MIN_SIDE:
-            raise ValueError(f"frames of {usual} are too small to merge")
-        self.check(lights[0])
-        self.calibration = self.calibration or Calibration(lights, *self.masters)
-        usable = []
-        for record, frame in loaded:
-            with _recorded(record, failures):
-                frame.require_like(usual)
-                self.calibration.less_pedestal(frame)  # It raises if the dark does not suit.
-                usable.append((record, frame))
-        _candidates(usable, failures, reference)
-        return usable, failures
-
-    def _opening(self, loaded: list[Loaded], reference: Any, pool: Executor) -> "Opening":
-        """With the chosen reference, or the first that is fit, or else the least unfit."""
-        best: Any = None
-        for candidate in _candidates(loaded, [], reference):
-            others = [each for each in loaded if each is not candidate]
-            opening = Opening(self, [candidate, *others], pool)
-            if best is None or opening.merit > best.merit:
-                best = opening
-            if opening.merit[0]:
-                break
-        return best
-
-    def _judge(self, opening: "Opening") -> "Judge":
-        pairs = [pair for record, pair in opening.registered if not record.reason]
-        template, sensor = Template(opening.reference, pairs), opening.reference.sensor
-        if not self.is_noise_stated and (hidden := template.hidden_variance(pairs)):
-            sigma = np.hypot(sensor.noise.sigma, hidden**0.5 * sensor.unit)
-            sensor.noise = dataclasses.replace(sensor.noise, sigma=sigma)
-            template = Template(opening.reference, pairs)
-        return Judge(opening.reference, opening.standard, template)
+        if best is not None:
+            failures += best.failures
+            return best
+        for each in refusals + [each for each in failures if reference in (None, each.number)]:
+            raise ValueError(f"{each.name} cannot be the reference: {each.reason}")
+        if reference is None:
+            raise ValueError("there is no frame to merge")
+        raise ValueError(f"reference is {reference}, but there are fewer frames: they count from 0")
 
 
 class Opening:
@@ -166,14 +144,16 @@ class Opening:
     def __init__(self, stacker: Stacker, loaded: list[Loaded], pool: Executor) -> None:
         self.frame, self.failures = loaded[0][1], list[FrameRecord]()
         sensor = Sensor(self.frame, stacker.calibration, stacker.sigma, stacker.correct)
-        working = [sensor.working(frame) for _, frame in loaded]
+        working, found = [(loaded[0][0], sensor.working(self.frame))], []
+        for record, frame in loaded[1:]:
+            with _recorded(record, self.failures):
+                working.append((record, sensor.working(frame)))
         if stacker.correct and not stacker.keep_defects:
-            _hide_defects(sensor, [values for values, _ in working])
-        frames = list(pool.map(lambda arrays: WorkingFrame(sensor, *arrays), working))
+            sensor.learn_defects([values for _, (values, _) in working])
+        frames = list(pool.map(lambda each: WorkingFrame(sensor, *each[1]), working))
         self.reference = Reference(sensor, frames[0], frames[1:])
-        found = []
         futures = [pool.submit(self.reference.registered, frame) for frame in frames]
-        for (record, _), future in zip(loaded, futures, strict=True):
+        for (record, _), future in zip(working, futures, strict=True):
             with _recorded(record, self.failures):
                 found.append((record, future.result()))
         self.standard = Standard(self.reference, [pair for _, pair in found])
@@ -183,9 +163,19 @@ class Opening:
         self.registered[0] = record._replace(status="reference", reason=""), pair
         # Blank frames agree with each other, but not with one that shows something.
         has_detail, count = not self.reference.is_blank, len(found)
-        is_usual = 2 * count > len(loaded) if has_detail else count == len(loaded)
+        is_usual = 2 * count > len(frames) if has_detail else count == len(frames)
         is_fit = is_usual and self.standard.suits_as_reference(record)
         self.merit = is_fit, has_detail and count > 1, count, has_detail, not record.reason
+
+    def judge(self, is_noise_stated: bool) -> "Judge":
+        """It also raises the sensor's noise, if the frames' differences show more."""
+        pairs = [pair for record, pair in self.registered if not record.reason]
+        template, sensor = Template(self.reference, pairs), self.reference.sensor
+        if not is_noise_stated and (hidden := template.hidden_variance(pairs)):
+            sigma = np.hypot(sensor.noise.sigma, hidden**0.5 * sensor.unit)
+            sensor.noise = dataclasses.replace(sensor.noise, sigma=sigma)
+            template = Template(self.reference, pairs)
+        return Judge(self.reference, self.standard, template)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +202,8 @@ class Judge:
         accepted = np.ones_like(aligned.is_bound)
         if record.status != "reference" or self.template.is_median:
             accepted = self.template.accepted(frame, aligned)
-        return record._replace(rejected=float(1 - accepted.mean())), frame, accepted
+        rejected = np.mean(~(accepted | np.isnan(aligned.guide[0])))
+        return record._replace(rejected=float(rejected)), frame, accepted
 
 
 @contextlib.contextmanager
@@ -222,35 +213,6 @@ def _recorded(record: FrameRecord, failures: list[FrameRecord]) -> Iterator[None
         yield
     except (ValueError, OSError) as error:
         failures.append(record.left_out(error))
-
-
-def _candidates(loaded: list[Loaded], failures: list[FrameRecord], reference: Any) -> list[Loaded]:
-    """The frames that may be the reference. If there are none, it raises with the cause."""
-    if found := [each for each in loaded if reference in (None, each[0].number)]:
-        return found
-    if failure := next((each for each in failures if reference in (None, each.number)), None):
-        what = "there is no frame to merge" if reference is None else "the reference is of no use"
-        raise ValueError(f"{what}: {failure.name} is left out: {failure.reason}")
-    if reference is None:
-        raise ValueError("there is no frame to merge")
-    raise ValueError(f"reference is {reference}, but there are fewer frames: they count from 0")
-
-
-def _hide_defects(sensor: Sensor, frames: list[np.ndarray]) -> None:
-    """Mark as missing the defects that some working frames share. The sensor learns them."""
-    total, count = sum(frames[1:], frames[0]), len(frames)
-    if count > 2:  # Without each pixel's extremes, no one frame's stars or faults pass for defects.
-        total -= functools.reduce(np.maximum, frames) + functools.reduce(np.minimum, frames)
-        count -= 2
-    sensor.defects = sensor.defects_in(total / np.float32(count), count)
-    for values in frames:
-        values.ravel()[sensor.defects] = np.nan
-
-
-def _emptied(items: list[Prepared]) -> Iterator[Prepared]:
-    """So that each frame is freed once it is added."""
-    while items:
-        yield items.pop(0)
 
 
 def _merge_frame(work: Callable[[Source], Any], source: Source) -> Any:

@@ -9,23 +9,27 @@ from scipy.spatial import KDTree
 from lpdip.merging import guides
 from lpdip.merging.polynomials import Surface
 
-SIGMAS, SMOOTHING = 5, 0.8
-MOST_STARS, PAIRED, CHECKED = 400, 16, 50  # that are kept; that propose motions; that vote
-ROUNDNESS = 0.5  # 1 for a round peak, and 0 along a satellite's trail
-BORDER = 3
-NEAR = 1.5  # the distance within which two stars are the same
-CHANCE = 0.01  # of accepting a frame whose stars match by accident
-ONE_SIDED = 8  # a sky has this many times more pixels far above its background than far below
-RING = 6 * np.exp(2j * np.pi * np.arange(12) / 12)  # where a star's surroundings are sampled
-UNEVEN_A_STAR = 0.01  # the share of a sky that may be nebula or galaxy, for each lone star
-TEXTURED, CROWD = 4, 200  # a scene's relief in deviations of the noise; stars that make as much
-FINEST = 0.02  # the error of a bright star's place, beside which its noise does not matter
+THRESHOLD = 5  # In deviations of the noise, for a star's peak.
+SMOOTHING = 0.8  # The deviation of the Gaussian that brings stars out of the noise.
+MAX_STARS = 400  # The brightest, which are kept.
+PROPOSERS = 16  # The brightest, whose pairs propose motions.
+VOTERS = 50  # The brightest, which vote on those.
+MIN_ROUNDNESS = 0.5  # A round peak has 1, and a satellite's trail 0.
+BORDER = 3  # No star is sought so near to an edge.
+MATCH_DISTANCE = 1.5  # Within this, two stars are the same.
+FALSE_MATCH = 0.01  # The chance of accepting a frame whose stars match by accident.
+MIN_PLACE_ERROR = 0.02  # Sampling moves even a bright star's place by about this much.
+MIN_ASYMMETRY = 8  # A sky has this many times more pixels far above its background than far below.
+RING = 6 * np.exp(2j * np.pi * np.arange(12) / 12)  # Where a star's surroundings are sampled.
+NEBULA_PER_STAR = 0.01  # The fraction of a sky that may be nebula or galaxy, for each lone star.
+MAX_TEXTURE = 4  # In deviations of the noise. A background with more relief is a scene's,
+CROWDED = 200  # unless it has this many stars.
 
 
 class Stars(NamedTuple):
-    places: np.ndarray  # the brightest first
-    variances: np.ndarray  # of those places
-    peaks: np.ndarray  # their heights above the background
+    places: np.ndarray  # The brightest come first.
+    variances: np.ndarray  # Those of the places.
+    peaks: np.ndarray  # Their heights above the background.
 
 
 def _relief(grey: np.ndarray, quantum: float) -> tuple[np.ndarray, np.ndarray, float]:
@@ -42,11 +46,11 @@ def find_stars(grey: np.ndarray, quantum: float = 0) -> Stars:
 
 
 def _stars_in(smooth: np.ndarray, heights: np.ndarray, noise: float) -> Stars:
-    is_peak = (heights > SIGMAS * noise) & (smooth == guides.dilated(smooth, 2))
+    is_peak = (heights > THRESHOLD * noise) & (smooth == guides.dilated(smooth, 2))
     is_peak = is_peak[BORDER:-BORDER, BORDER:-BORDER]
     rows, columns = np.add(np.divmod(np.flatnonzero(is_peak), is_peak.shape[1] or 1), BORDER)
 
-    # A Gaussian's logarithm is a parabola, whose top three samples tell.
+    # A Gaussian's logarithm is a parabola, so 3×3 samples give its top and its curvature.
     steps, peaks = np.arange(-1, 2), heights[rows, columns].astype(float)
     around = heights[rows[:, None, None] + steps[:, None], columns[:, None, None] + steps]
     logs = np.log((around / peaks[:, None, None]).clip(1e-3))
@@ -54,87 +58,94 @@ def _stars_in(smooth: np.ndarray, heights: np.ndarray, noise: float) -> Stars:
     xx, yy = logs[:, 1, 2] + logs[:, 1, 0], logs[:, 2, 1] + logs[:, 0, 1]
     xy = (logs[:, 2, 2] + logs[:, 0, 0] - logs[:, 0, 2] - logs[:, 2, 0]) / 4
     determinant = xx * yy - xy**2
-    kept = np.flatnonzero(4 * determinant > ROUNDNESS * (xx + yy) ** 2 + 1e-6)
-    kept = kept[np.argsort(-peaks[kept], kind="stable")[:MOST_STARS]]
+    kept = np.flatnonzero(4 * determinant > MIN_ROUNDNESS * (xx + yy) ** 2 + 1e-6)
+    kept = kept[np.argsort(-peaks[kept], kind="stable")[:MAX_STARS]]
     shifts = ((xy * y - yy * x) + 1j * (xy * x - xx * y))[kept] / determinant[kept]
-    variances = 2 * (noise / peaks[kept]) ** 2 / abs(xx + yy)[kept] + FINEST**2
+    variances = 2 * (noise / peaks[kept]) ** 2 / abs(xx + yy)[kept] + MIN_PLACE_ERROR**2
     return Stars(columns[kept] + 1j * rows[kept] + shifts, variances, peaks[kept])
 
 
 def looks_like_sky(grey: np.ndarray, variance: np.ndarray, quantum: float = 0) -> bool:
     """Whether peaks stand alone on an even background. The fewer, the more even it must be.
 
-    `variance` is that of a reading.
+    `variance` is that of a reading, and `quantum` the value of one photon.
     """
     smooth, heights, noise = _relief(grey, quantum)
-    if (heights > SIGMAS * noise).sum() <= ONE_SIDED * (heights < -SIGMAS * noise).sum():
+    if (heights > THRESHOLD * noise).sum() <= MIN_ASYMMETRY * (heights < -THRESHOLD * noise).sum():
         return False
     (places, _, peaks), background = _stars_in(smooth, heights, noise), smooth - heights
     # Between its stars a sky shows only noise, unless they crowd it.
     expected = guides.median(variance) * guides.noise_gain(SMOOTHING)
-    if guides.robust_deviation(heights) > TEXTURED * expected**0.5 and len(places) < CROWD:
+    if guides.robust_deviation(heights) > MAX_TEXTURE * expected**0.5 and len(places) < CROWDED:
         return False
     ring = places[:, None] + RING
     at = [np.rint(ring.imag).astype(int), np.rint(ring.real).astype(int)]
     ring = np.sort(smooth.ravel()[np.ravel_multi_index(at, smooth.shape, mode="clip")])
     alone = int((ring[:, -3] - ring[:, 0] < peaks / 8 + 4 * noise).sum())
-    uneven = np.mean(abs(background - guides.blurred(background, 8)) > noise)
-    return bool(2 * alone > len(places) and uneven < UNEVEN_A_STAR * alone)
+    # Done twice, this takes out any gradient and curvature, such as a glow's or vignetting's.
+    for _ in range(2):
+        trend = guides.blurred(np.pad(background, 24, "reflect", reflect_type="odd"), 8)
+        background = background - trend[24:-24, 24:-24]
+    uneven = np.mean(abs(background) > noise)
+    return bool(2 * alone > len(places) and uneven < NEBULA_PER_STAR * alone)
 
 
 def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> np.ndarray | None:
     """A turn and a shift, and as much distortion as the stars show; or None if they differ."""
-    ours, theirs = reference.places, other.places
-    if not len(ours) or not len(theirs):
+    sources, targets = reference.places, other.places
+    if not len(sources) or not len(targets):
         return None
-    tree = KDTree(_xy(theirs))
+    tree = KDTree(_xy(targets))
 
     def matches(moved: np.ndarray, within: float) -> tuple[np.ndarray, np.ndarray]:
-        """Whether each of our stars has a partner, and which."""
+        """Whether each of the reference's stars has a partner, and which."""
         distances, partners = tree.query(_xy(moved), distance_upper_bound=within)
-        return distances < within, partners % len(theirs)
+        return distances < within, partners % len(targets)
 
-    turn, shift = 1 + 0j, theirs[0] - ours[0]  # all that one or two stars can tell
-    if len(ours) > 2:
-        turns, shifts = _proposals(ours[:PAIRED], theirs[:PAIRED])
-        found = matches(turns[:, None] * ours[:CHECKED] + shifts[:, None], NEAR)[0]
+    turn, shift = 1 + 0j, targets[0] - sources[0]  # One or two stars can tell no more.
+    if len(sources) > 2:
+        turns, shifts = _proposals(sources[:PROPOSERS], targets[:PROPOSERS])
+        found = matches(turns[:, None] * sources[:VOTERS] + shifts[:, None], MATCH_DISTANCE)[0]
         votes = found.sum(axis=1)
-        accidents = (found.shape[1] - 2) * len(theirs) * np.pi * NEAR**2 / np.prod(shape)
+        # The votes for a wrong motion follow a Poisson distribution with this mean.
+        accidents = (found.shape[1] - 2) * len(targets) * np.pi * MATCH_DISTANCE**2 / np.prod(shape)
         most = votes.max(initial=0)
-        if most < 3 or len(votes) * special.gammainc(most - 2, accidents) > CHANCE:
+        if most < 3 or len(votes) * special.gammainc(most - 2, accidents) > FALSE_MATCH:
             return None
         turn, shift = turns[votes.argmax()], shifts[votes.argmax()]
 
-    bend = np.zeros_like(ours)
+    distortion = np.zeros_like(sources)
     for is_last in (False, True):
-        moved = turn * ours + shift + bend
-        found, partners = matches(moved, NEAR)
+        moved = turn * sources + shift + distortion
+        found, partners = matches(moved, MATCH_DISTANCE)
         if not found.any():
             return None
         weights = 1 / (reference.variances + other.variances[partners])
-        if is_last:  # a star that a cosmic ray or a neighbour has moved counts for little
-            misses = abs(theirs[partners] - moved) ** 2 * weights
-            weights = weights / (1 + (misses / (4 * np.median(misses[found]) + 1e-9)) ** 2)
-        here, there, weights = ours[found], theirs[partners[found]], weights[found]
+        if is_last:  # A star that a cosmic ray or a neighbour has moved counts for little.
+            chi_squared = abs(targets[partners] - moved) ** 2 * weights
+            weights = weights / (
+                1 + (chi_squared / (4 * np.median(chi_squared[found]) + 1e-9)) ** 2
+            )
+        here, there, weights = sources[found], targets[partners[found]], weights[found]
         centre, new_centre = (np.average(each, weights=weights) for each in (here, there))
         if product := np.sum(weights * np.conj(here - centre) * (there - new_centre)):
             turn = product / abs(product) if len(here) > 1 else turn
         shift = new_centre - turn * centre
         surface = Surface.fitted(here, there - turn * here - shift, weights, shape, 3)
-        bend = surface.at(ours)
+        distortion = surface.at(sources)
     along, down = turn * np.arange(shape[1]) + shift, 1j * turn * np.arange(shape[0])
     rigid = np.add.outer(np.complex64(down), np.complex64(along))
     return surface.everywhere() + rigid.view(np.float32).reshape(*shape, 2)
 
 
-def _proposals(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The turns and shifts that lay a pair of our stars on a pair of theirs as far apart."""
-    first, second = np.triu_indices(len(ours), 1)
-    third, fourth = np.nonzero(~np.eye(len(theirs), dtype=bool))
-    spans, others = ours[second] - ours[first], theirs[fourth] - theirs[third]
-    own, other = np.nonzero(abs(np.subtract.outer(abs(spans), abs(others))) < NEAR)
-    turns = np.exp(1j * np.angle(others[other] * np.conj(spans[own])))
-    middles = (ours[first] + spans / 2)[own], (theirs[third] + others / 2)[other]
+def _proposals(sources: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The turns and shifts that lay a pair of `sources` on a pair of `targets` as far apart."""
+    first, second = np.triu_indices(len(sources), 1)
+    third, fourth = np.nonzero(~np.eye(len(targets), dtype=bool))
+    spans, others = sources[second] - sources[first], targets[fourth] - targets[third]
+    matched, other = np.nonzero(abs(np.subtract.outer(abs(spans), abs(others))) < MATCH_DISTANCE)
+    turns = np.exp(1j * np.angle(others[other] * np.conj(spans[matched])))
+    middles = (sources[first] + spans / 2)[matched], (targets[third] + others / 2)[other]
     return turns, middles[1] - turns * middles[0]
 
 

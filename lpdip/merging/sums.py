@@ -58,10 +58,12 @@ class Accumulator:
         of_sensor = sensor.colours, sensor.shading, sensor.model()
         of_template = template.expected, template.reading_tolerance, template.texture
         self.shared = [kernels.asarray(each) for each in (*of_sensor, *of_template)]
+        self.coverage = np.zeros(template.texture.shape, np.float32)
         self.numbers = sensor.quantum, *sensor.shape, sensor.count, len(self.sums)
 
     def add(self, frame: Registered, accepted: np.ndarray, weight: float) -> None:
         """`weight` is the frame's inverse variance over the reference's, or less if it is soft."""
+        self.coverage += accepted
         is_saturated, accepted = frame.is_saturated.view(np.uint8), accepted.view(np.uint8)
         arrays = frame.values, is_saturated, frame.motion, frame.levels, accepted
         of_frame = *map(self.kernels.asarray, arrays), 1 / frame.signal, frame.variance, weight
@@ -69,7 +71,7 @@ class Accumulator:
         self.kernels.each(_add_readings, self.cells, *given)()
 
     def finished(self) -> "Sums":
-        return Sums(self.kernels.to_host(self.sums))
+        return Sums(self.kernels.to_host(self.sums), self.coverage)
 
 
 class Sums:
@@ -79,10 +81,12 @@ class Sums:
     ----------
     precision : ndarray
         The inverse of each mean's variance, or 0 where the colour was not read.
+    coverage : ndarray
+        Over the guide: the number of frames that were accepted.
     """
 
-    def __init__(self, sums: np.ndarray) -> None:
-        self.sums, self.precision = sums, sums[W]
+    def __init__(self, sums: np.ndarray, coverage: np.ndarray) -> None:
+        self.sums, self.precision, self.coverage = sums, sums[W], coverage
         # A saturated reading is a lower bound, so it counts only where the others say less.
         if sums[BOUND_W].any():
             guess = _filled(_ratio(sums[R], sums[W]), sums[W] > 0)
@@ -116,6 +120,11 @@ class Sums:
         for total, u, x, y in zip(totals, self._guess(), self.sums[X], self.sums[Y], strict=True):
             total -= x * _filtered(u, SLOPE) + y * _filtered(u, SLOPE.T)
         return _filled(_ratio(totals, self.precision), self.precision > 0)
+
+    def alone(self) -> np.ndarray:
+        """For each pixel, from 0 to 1: whether one frame is all that was accepted around it."""
+        is_alone = (self.coverage < 2).astype(float32)
+        return cv2.resize(guides.blurred(is_alone, 1), self.precision.shape[:0:-1])
 
     def error(self) -> np.ndarray:
         """The standard error of `plain`. A value that was not read gets that of its neighbours."""

@@ -29,7 +29,8 @@ if TYPE_CHECKING:  # Merging needs an extra, so it is imported on use.
     from lpdip.merging.stack import Stack, Stacker
 
 RESTORING = 20  # About as many frames are summed in the time that restoring takes.
-SKY_MARGIN = 1.1  # A network told of a few percent too little noise draws hair in an empty sky.
+REFINING = 1.04  # What refining multiplies a scene's noise by, as measured on training photographs.
+MIN_ALONE = 0.005  # The fraction of a scene that is worth a pass over the reference alone.
 
 
 def merge(
@@ -173,13 +174,8 @@ def merged(
         if sensor.cfa:
             require_every_band(sensor.cfa, sensor.shape[:2])
             gains = gains if first.balance is None else checked_gains(first.balance, sensor.cfa)
-        if sum(not each.reason for each in stack.records) == 1:
-            readings = sensor.calibration.applied(first)
-            readings = readings if sensor.cfa else readings.reshape(sensor.shape)
-            read_by = Mosaic(sensor.cfa) if sensor.cfa else Identity()
-            image, info = stage(0, 1).restored(readings, read_by, sensor.noise)
-        else:
-            image, info = _restored(stack, stage)
+        is_one = sum(not each.reason for each in stack.records) == 1
+        image, info = _of_reference(stack, stage(0, 1)) if is_one else _of_sums(stack, stage)
         tell(Step(1, 1, 1.0, whole, lambda: image))
 
     def delivered(values: Array, opacity: Array | None) -> Array:
@@ -199,7 +195,15 @@ def merged(
     return delivered(image, first.opacity), info, stack
 
 
-def _restored(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarray, Info]:
+def _of_reference(stack: Stack, job: Job) -> tuple[Array, Info]:
+    """What `demosaic` or `denoise` gives of the calibrated reference."""
+    sensor, readings = stack.sensor, stack.sensor.calibration.applied(stack.reference)
+    if sensor.cfa:
+        return job.restored(readings, Mosaic(sensor.cfa), sensor.noise)
+    return job.restored(readings.reshape(sensor.shape), Identity(), sensor.noise)
+
+
+def _of_sums(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarray, Info]:
     """The stack's image. Each of its colours is restored as a channel, and they are then mixed."""
     from lpdip.merging import sky
 
@@ -210,20 +214,13 @@ def _restored(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarra
         mixing = np.linalg.pinv(roots[:, None] * cfa.filters) * roots
         with checks.kernels_beside(readings) as home:
             gains = guessed_gains(readings, cfa, sensor.noise, home) if gains is None else gains
-        gains = (
-            (cfa.filters @ gains).clip(1e-3)
-            if gains is not None and cfa.filters.min() >= 0
-            else None
-        )
+        has_grey = gains is not None and cfa.filters.min() >= 0
+        gains = (cfa.filters @ gains).clip(1e-3) if has_grey else None
+    mixing = mixing.T.astype(checks.result_type(readings))
 
-    def in_units(planes: np.ndarray) -> np.ndarray:
+    def in_units(planes: np.ndarray, zero: float = sensor.zero) -> np.ndarray:
         """From working planes to (height, width, colours) in the caller's units."""
-        return np.multiply(
-            np.moveaxis(planes, 0, 2), sensor.unit, dtype=checks.result_type(readings), order="C"
-        )
-
-    def planes_of(image: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(np.moveaxis(image, 2, 0) / sensor.unit, np.float32)
+        return np.moveaxis(planes, 0, 2).astype(mixing.dtype, order="C") * sensor.unit + zero
 
     def noise_of(precision: np.ndarray) -> Noise:
         least, most = np.min(precision, where=precision > 0, initial=np.inf), precision.max()
@@ -235,22 +232,31 @@ def _restored(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarra
         job = dataclasses.replace(job, keep_defects=True, gains=gains)
         values = in_units(np.where(precision > 0, values, np.nan))
         image, info = job.restored(values, Identity(), noise_of(precision))
-        return planes_of(image), info
+        planes = (np.moveaxis(image, 2, 0) - sensor.zero) / sensor.unit
+        return np.ascontiguousarray(planes, np.float32), info
 
+    alone = np.zeros(1)
     if job.strength == Strength(0, 0):
-        planes, info = plain, Info(noise_of(sums.precision), [], lambda: in_units(sums.error()))
+        planes, info = plain, Info(noise_of(sums.precision), [], lambda: in_units(sums.error(), 0))
     elif stack.is_sky:
-        black = np.median(plain[:, ::5, ::5], axis=(1, 2)).astype(float) * sensor.unit
+        black = np.median(in_units(plain[:, ::5, ::5]), axis=(0, 1))
         highlights = sky.highlights(plain, sums.precision)
-        planes, info = restored(job, plain - highlights, sums.precision / SKY_MARGIN**2)
+        planes, info = restored(job, plain - highlights, sky.trusted(sums.precision))
         planes += highlights
         if job.correct:
+            planes = planes if any(job.strength.kept) else sky.without_pits(planes)
             planes += sky.lost_light(planes, plain, sums.precision)
-        info = info.mapped(lambda error: np.hypot(error, in_units(sums.error() * (highlights > 0))))
+        info = info.mapped(lambda error: error / sky.NOISE_MARGIN)
+        info = info.mapped(lambda e: np.hypot(e, in_units(sums.error() * (highlights > 0), 0)))
     else:
-        # A result tells how the scene varies within its pixels, which sharpens the next readings.
-        guessing = dataclasses.replace(stage(0, 2), strength=Strength(), correct=False)
-        guess = restored(guessing, plain, sums.precision)[0]
-        planes, info = restored(stage(1, 2), *sums.refined(guess))
-    mixing = mixing.T.astype(checks.result_type(readings))
-    return in_units(planes) @ mixing, info.mapped(lambda error: np.sqrt(error**2 @ mixing**2))
+        # A first result tells how the scene varies within its pixels, which sharpens the readings.
+        guessing = dataclasses.replace(stage(0, 4), strength=Strength(), correct=False)
+        values, precision = sums.refined(restored(guessing, plain, sums.precision)[0])
+        planes, info = restored(stage(1, 4), values, precision := precision / REFINING**2)
+        # Transposed, the method's own errors differ, and partly cancel.
+        across = restored(stage(2, 4), values.swapaxes(1, 2), precision.swapaxes(1, 2))[0]
+        planes, alone = (planes + across.swapaxes(1, 2)) / 2, sums.alone()[..., None]
+    image = in_units(planes) @ mixing
+    if cfa is not None and alone.mean() > MIN_ALONE:  # There the readings are just a mosaic.
+        image += alone * (checks.on_host(_of_reference(stack, stage(3, 4))[0]) - image)
+    return image, info.mapped(lambda error: np.sqrt(error**2 @ mixing**2))

@@ -4,10 +4,11 @@ import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import pytest
 from astropy.io import fits
-from scipy import ndimage
+from scipy import ndimage, special
 
 import lpdip
 from lpdip.cli import main
@@ -166,3 +167,127 @@ def test_the_command_records_its_frames_and_passes_over_a_broken_one(tmp_path, c
     assert "0.fits is left out" in said.err and "3 of 4 frames" in said.out
     assert (header["NCOMBINE"], header["LIVETIME"], image.shape) == (3, 30, (3, SIDE, SIDE))
     assert "BAYERPAT" not in header
+
+
+def quietly(frames, cfa=None, **options):
+    with warnings.catch_warnings(action="ignore"):
+        return lpdip.merge(frames, cfa, strength=0, full_output=True, **options)
+
+
+def spoiled(kind, frame):
+    rng, level = np.random.default_rng(5), np.median(frame)
+    noise = np.median(abs(frame[:, 2:] - frame[:, :-2])) * rng.normal(size=frame.shape)
+    return {
+        "black": 0 * frame,
+        "missing": np.nan * frame,
+        "clouded": level + noise,
+        "hazy": level + 0.2 * (frame - level) + noise,
+        "soft": ndimage.gaussian_filter(frame, 3) + noise,
+        "elsewhere": frame[::-1].copy(),
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", ["black", "missing", "clouded", "hazy", "soft", "elsewhere"])
+@pytest.mark.parametrize("is_sky", [True, False])
+def test_a_spoiled_first_frame_is_left_out_as_if_by_hand(kind, is_sky):
+    *frames, victim = list(night(6)) if is_sky else burst()[0]
+    by_hand = quietly(frames, "RGGB")[0]
+    image, info = quietly([spoiled(kind, victim), *frames], "RGGB")
+    assert [row.status for row in info.frames[:3]] == ["unfit", "reference", "used"]
+    assert info.notes[0].startswith("frame 0 is left out")
+    assert np.median(abs(image - by_hand)) < 0.05 * np.median(info.error)
+
+
+def test_a_first_frame_in_a_passing_glare_is_used_but_is_not_the_reference():
+    frames = list(night(6))
+    glare = 100 * np.exp(-(abs(PIXELS / 50) ** 2))
+    image, info = quietly([frames[3] + glare, *frames], "RGGB")
+    assert [row.status for row in info.frames[:2]] == ["used", "reference"]
+    assert image[:12, :12].mean() == pytest.approx(SKY, abs=1.5)
+
+
+def test_the_best_reference_of_an_iterator_is_the_sharpest_and_shifts_are_reported():
+    rng, seeings = np.random.default_rng(0), [1.5] * 8 + [1.2, 1.5]
+    frames = (rng.normal(sky(1, n, s)[..., 1] + SKY, SIGMA) for n, s in enumerate(seeings))
+    image, info = quietly(frames, reference="best")
+    assert [row.number for row in info.frames if row.status == "reference"] == [8]
+    assert [row.x for row in info.frames] == pytest.approx(np.arange(10) - 8, abs=0.1)
+    assert flux(image, STARS[0] + 8) == pytest.approx(9e4, rel=0.01)
+
+
+@pytest.mark.parametrize("dither", [0, 3])
+def test_stars_one_pixel_wide_keep_their_flux(dither):
+    rng, frames = np.random.default_rng(0), []
+    for shift in rng.uniform(-dither, dither, (10, 2)) @ [1, 1j] * np.sign(np.arange(10)):
+        places, edges = (STARS + 0.3 + shift)[:, None], np.arange(SIDE + 1) - 0.5
+        down, across = (
+            np.diff(special.ndtr((edges - p) * 2.355)) for p in (places.imag, places.real)
+        )
+        frames.append(rng.poisson(SKY + 2e4 * down.T @ across))
+    image = quietly(frames)[0]
+    assert [flux(image, star) for star in STARS] == pytest.approx([2e4] * 6, rel=0.01)
+
+
+@pytest.mark.parametrize("photons", [0.02, 0.3])
+def test_a_sky_of_few_photons_keeps_them_all(photons):
+    truth = sky()[..., 1] / 300
+    frames = np.random.default_rng(0).poisson(truth + photons, (16, SIDE, SIDE))
+    image, info = quietly(frames)
+    assert not any(row.reason for row in info.frames)
+    assert image[truth < 1e-4].mean() == pytest.approx(frames[:, truth < 1e-4].mean(), rel=0.01)
+
+
+def test_a_pattern_that_the_frames_share_counts_in_the_measured_noise():
+    rng, truth = np.random.default_rng(0), sky()[..., 1] + SKY
+    image, info = quietly(rng.normal(rng.normal(truth, 2), SIGMA, (12, SIDE, SIDE)))
+    assert np.mean(abs(image - truth) < 1.96 * info.error) == pytest.approx(0.95, abs=0.015)
+
+
+def test_a_denoised_sky_has_no_specks_beside_bright_stars_and_true_errors():
+    rng, truth = np.random.default_rng(0), 10 * sky(seeing=1) + SKY
+    shifts = rng.uniform(-3, 3, (6, 2)) @ [1, 1j] * np.sign(np.arange(6))
+    frames = [lpdip.mosaic(10 * sky(1, s, 1) + SKY, "GRBG", 40, rng=rng) for s in shifts]
+    image, info = lpdip.merge(frames, "GRBG", full_output=True)
+    plain_noise = quietly(frames, "GRBG")[0][70:90, 10:80].std()
+    assert SKY - image[8:-8, 8:-8].min() < 2 * plain_noise
+    assert np.mean(abs(image - truth) < 1.96 * info.error) > 0.92
+    assert np.median(info.error) < plain_noise / 5
+
+
+def test_a_bracket_takes_highlights_from_its_short_frame_and_shadows_from_its_long_ones():
+    rng, scene = np.random.default_rng(0), burst()[1][..., 1] * np.geomspace(100, 4000, SIDE)
+    frames = [rng.normal(time * scene, 20).clip(max=4095) for time in (1, 4, 16)]
+    image, info = quietly(frames)
+    assert info.frames[0].status == "reference"
+    assert (image - scene)[:, :32].std() < 5
+    assert abs(image - scene)[:, 90:].max() < 100
+
+
+def test_saturated_stars_have_no_holes():
+    frames = [(10 * frame).clip(max=20000) for frame in night(8, None)]
+    image = quietly(frames)[0][..., 1]
+    assert image[29:32, 23:26].min() > 0.95 * 20000
+
+
+@pytest.mark.parametrize("kind", ["planet", "strip", "compressed"])
+def test_unusual_frames_align_and_gain(kind):
+    rng, shape = np.random.default_rng(0), (64, 2300) if kind == "strip" else (160, 200)
+    scene = 128 + 300 * ndimage.gaussian_filter(rng.normal(size=shape), 2.5)
+    if kind == "planet":
+        scene *= ndimage.gaussian_filter(1.0 * (np.hypot(*np.indices(shape) - 80) < 12), 1)
+    shifts = rng.integers(-5, 6, (6, 2)) * np.sign(np.arange(6))[:, None]
+    sigma = 2 if kind == "compressed" else 15
+    frames = [rng.normal(np.roll(scene, shift, (0, 1)), sigma) for shift in shifts]
+    if kind == "compressed":
+        packed = (cv2.imencode(".jpg", np.uint8(f.clip(0, 255)), [1, 30])[1] for f in frames)
+        frames = [cv2.imdecode(each, cv2.IMREAD_GRAYSCALE) for each in packed]
+    image, info = quietly(frames)
+    assert not any(row.reason for row in info.frames)
+    inside = np.s_[66:94, 66:94] if kind == "planet" else np.s_[8:-8, 8:-8]
+    assert (image - scene)[inside].std() < 0.6 * (frames[0] - scene)[inside].std()
+
+
+def test_a_large_offset_costs_no_precision():
+    frames = np.float64(burst()[0])
+    lifted, plain = (quietly(frames + level)[0] for level in (1e6, 0))
+    assert np.median(abs(lifted - 1e6 - plain)) < 1e-3
