@@ -122,12 +122,14 @@ class Linear:
         self.adjoint = operator.bind_adjoint(kernels, self.image, self.q)
 
     def bind_step(self, primal: Primal, rho: float, theta: float) -> Launch:
-        each, q, image, n = self.kernels.each, self.q, self.image, primal.u[0].size
-        basis = self.kernels.asarray(opponent_basis(len(primal.u)), np.float32)
-        step = each(_primal_step, n, *primal, rho, theta, image, basis, n, *bands_of(basis))
+        kernels, q, image, n = self.kernels, self.q, self.image, primal.u[0].size
+        basis = kernels.asarray(opponent_basis(len(primal.u)), np.float32)
+        step = kernels.each(_primal_step, n, *primal, rho, theta, image, basis, n, *bands_of(basis))
         predicted, readings, variance = self.predicted, self.readings, self.variance
         sigma_tau, tau = self.step_fraction / self.norm**2, primal.tau
-        dual_step = each(_dual_step, q.size, q, predicted, readings, variance, tau, sigma_tau, rho)
+        dual_step = kernels.each(
+            _dual_step, q.size, q, predicted, readings, variance, tau, sigma_tau, rho
+        )
         return Chain([step, self.forward, dual_step, self.adjoint])
 
     def measure(self, primal: Primal, tau: float) -> Fidelity:
