@@ -1,12 +1,15 @@
 """What merging gains: on simulated bursts and nights, on a real night and on a real burst.
 
-    python -m bench.quality.merge DATA --parts burst subject night m94 phone --pictures FOLDER
+    python -m bench.quality.merge DATA --parts burst night m94 --pictures FOLDER
 
-The real frames are in DATA/frames/m94 and DATA/frames/phone.
+The real frames are in DATA/frames. The part `stretched` needs siril-cli, and `matching` astroalign.
 """
 
 import contextlib
 import itertools
+import shutil
+import subprocess
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -231,11 +234,46 @@ def m94(options):
         kept = [100 * flux[each].sum() / usual[each].sum() for each in bins]
         worst = 100 * abs(flux / usual - 1)[ratios >= 8].max()
         rows.append([name, real, np.median(widths[ratios >= 16]), *kept, worst])
-    if options.pictures:
-        images = np.mean(plain, axis=0), lpdip.merge(frames, cfa)
-        images = [each - np.median(each, axis=(0, 1)) for each in images]
-        save(options, "m94", images, lambda image: np.arcsinh(image / 10 + 0.7) / 4)
     return ["", "Stars confirmed", "FWHM", "Flux % at 8 to 16", "Above 16", "Worst star %"], rows
+
+
+def stack_by_siril(folder):
+    """With Siril's usual settings, on the first frame's grid, or None if it fails."""
+    script = "requires 1.0.0\ncd lights\nconvert light -debayer -out=../work\ncd ../work\n"
+    script += "register light\nstack r_light rej 3 3 -norm=addscale -out=../siril\n"
+    with tempfile.TemporaryDirectory() as name:
+        shutil.copytree(folder, Path(name, "lights"), copy_function=shutil.copyfile)
+        Path(name, "script").write_text(script)
+        said = subprocess.run(
+            ["siril-cli", "-d", name, "-s", f"{name}/script"], capture_output=True
+        )
+        if (result := Path(name, "siril.fit")).exists():
+            return 65535 * lpdip.io.imread(result)
+    print(
+        f"Siril made no stack of {folder.name}:", *said.stdout.decode().splitlines()[-8:], sep="\n"
+    )
+    return None
+
+
+def stretched(options):
+    """Real nights beside Siril's stacks: the darkest value within 9 pixels of a bright star."""
+    rows = []
+    for name in ("ngc7023", "m94"):
+        folder = options.data / "frames" / name
+        files = [lpdip.io.read_mosaic(path) for path in sorted(folder.iterdir())]
+        frames, cfa = [file.raw for file in files], files[0].cfa
+        plain, info = lpdip.merge(frames, cfa, strength=0, full_output=True)
+        images, noise = [stack_by_siril(folder), lpdip.merge(frames, cfa)], np.median(info.error)
+        sky = np.dstack(
+            [ndimage.median_filter(p[::8, ::8], 9) for p in np.moveaxis(images[1], 2, 0)]
+        )
+        heights = [(each - sky.repeat(8, 0).repeat(8, 1)) / noise for each in (plain, images[1])]
+        is_near = ndimage.maximum_filter(heights[1].mean(axis=2) > 20, 19)
+        rows.append([name, noise, *(-each[is_near].min() for each in heights)])
+        images = [plain if each is None else each for each in images]
+        images = [each - np.median(each, axis=(0, 1)) for each in images]
+        save(options, name, images, lambda image: np.arcsinh(image / 10 + 0.7) / 4)
+    return ["", "Plain stack's noise, ADU", "Darkest in the plain stack", "Denoised"], rows
 
 
 def phone(options):
@@ -291,9 +329,12 @@ def matching(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (burst, subject, night, spoiled, m94, phone, matching)}
+    parts = {
+        part.__name__: part
+        for part in (burst, subject, night, spoiled, m94, phone, stretched, matching)
+    }
     parser = common.parser(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:-1])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:-2])
     parser.add_argument("--subset", default="kodak", help="the photographs' folder in DATA")
     parser.add_argument("--count", type=int, help="of photographs (default: all)")
     parser.add_argument("--crop", type=int, help="of the bursts' photographs (default: none)")

@@ -22,6 +22,7 @@ from lpdip.merging.registration import Registered
 from lpdip.merging.rejection import Template
 from lpdip.smoothing import local_mean
 from lpdip_kernels import Kernels, open_kernels
+from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
 
 # The sums of weight times 1 and r over saturated readings; and over the others, of weight times 1,
@@ -71,7 +72,7 @@ class Accumulator:
         self.kernels.each(_add_readings, self.cells, *given)()
 
     def finished(self) -> "Sums":
-        return Sums(self.kernels.to_host(self.sums), self.coverage)
+        return Sums(checks.on_host(self.sums), self.coverage)
 
 
 class Sums:
@@ -238,44 +239,52 @@ def _add_readings(
     xx, yx = motion[beside + 2] - motion[beside], motion[beside + 3] - motion[beside + 1]
     xy = motion[below + 2 * columns] - motion[below]
     yy = motion[below + 2 * columns + 1] - motion[below + 1]
-    inverse, half = float32(1) / max(xx * yy - xy * yx, float32(0.1)), float32(0.5)
-    for candidate in range(16):  # For each pixel, the four readings around its centre.
-        across, down = (candidate >> 2) & 1, candidate >> 3
+    inverse = ONE / max(xx * yy - xy * yx, float32(0.1))
+    for corner in range(4):
+        across, down = corner & 1, corner >> 1
         row, column = 2 * top + down, 2 * left + across
-        u = float32(2) * motion[2 * cell] + float32(across) * xx + float32(down) * xy
-        v = float32(2) * motion[2 * cell + 1] + float32(across) * yx + float32(down) * yy
-        j, i = np.floor(u) + float32(candidate & 1), np.floor(v) + float32((candidate >> 1) & 1)
-        x, y = inverse * (yy * (j - u) - xy * (i - v)), inverse * (xx * (i - v) - yx * (j - u))
-        if not (-half <= x < half and -half <= y < half and row < height and column < width):
+        # The pixel's centre is at (u, v) in the frame. The 1 keeps that positive near an edge.
+        u = float32(2) * motion[2 * cell] + float32(across) * xx + float32(down) * xy + ONE
+        v = float32(2) * motion[2 * cell + 1] + float32(across) * yx + float32(down) * yy + ONE
+        is_inside = ZERO <= u < float32(width + 1) and ZERO <= v < float32(height + 1)
+        if not (is_inside and row < height and column < width):
             continue
-        if not (float32(0) <= j < float32(width) and float32(0) <= i < float32(height)):
-            continue
-        first = (int(i) * width + int(j)) * channels
-        for reading in range(first, first + channels):
-            colour = colours[reading]
-            near, shade = colour * rows * columns + cell, shading[reading]
-            value = values[reading] * scale - levels[near]
-            # The signal is the template's: a weight that followed the reading would bias the mean.
-            read, signal = shade * model[3 * colour], expected[near] - model[3 * colour + 2]
-            variance = read * read + shade * model[3 * colour + 1] * max(signal, float32(0))
-            excess = max(abs(value - expected[near]) - tolerance[cell], float32(0))
-            limit = frame_variance * variance + shade * scale * quantum * excess / float32(3)
-            if value != value or excess * excess > READING_THRESHOLD * READING_THRESHOLD * limit:
+        for candidate in range(4):  # These are the readings around that centre.
+            j, i = int(u) - (candidate & 1), int(v) - (candidate >> 1)
+            du, dv = float32(j + 1) - u, float32(i + 1) - v
+            x, y = inverse * (yy * du - xy * dv), inverse * (xx * dv - yx * du)
+            is_within = (x >= -HALF) & (x < HALF) & (y >= -HALF) & (y < HALF)
+            if not (is_within and 0 <= j < width and 0 <= i < height):
                 continue
-            error = INTERPOLATION_ERROR * texture[cell] * (x * x + y * y)
-            weight = frame_weight / (variance + frame_weight * error)
-            at = (colour * height + row) * width + column
-            if is_saturated[reading]:
-                sums[at + BOUND_W * plane] += weight
-                sums[at + BOUND_R * plane] += weight * value
-                continue
-            sums[at + W * plane] += weight
-            sums[at + R * plane] += weight * value
-            sums[at + X * plane] += weight * x
-            sums[at + Y * plane] += weight * y
-            if sum_count > XX:
-                sums[at + XX * plane] += weight * x * x
-                sums[at + YY * plane] += weight * y * y
-                sums[at + XY * plane] += weight * x * y
-                sums[at + RX * plane] += weight * value * x
-                sums[at + RY * plane] += weight * value * y
+            first = (i * width + j) * channels
+            for reading in range(first, first + channels):
+                colour = colours[reading]
+                near, shade = colour * rows * columns + cell, shading[reading]
+                value = values[reading] * scale - levels[near]
+                # A weight that followed the reading's own signal would bias the mean.
+                read, signal = shade * model[3 * colour], expected[near] - model[3 * colour + 2]
+                variance = read * read + shade * model[3 * colour + 1] * max(signal, ZERO)
+                excess = max(abs(value - expected[near]) - tolerance[cell], ZERO)
+                limit = frame_variance * variance + shade * scale * quantum * excess / float32(3)
+                if (
+                    value != value
+                    or excess * excess > READING_THRESHOLD * READING_THRESHOLD * limit
+                ):
+                    continue
+                error = INTERPOLATION_ERROR * texture[cell] * (x * x + y * y)
+                weight = frame_weight / (variance + frame_weight * error)
+                at = (colour * height + row) * width + column
+                if is_saturated[reading]:
+                    sums[at + BOUND_W * plane] += weight
+                    sums[at + BOUND_R * plane] += weight * value
+                    continue
+                sums[at + W * plane] += weight
+                sums[at + R * plane] += weight * value
+                sums[at + X * plane] += weight * x
+                sums[at + Y * plane] += weight * y
+                if sum_count > XX:
+                    sums[at + XX * plane] += weight * x * x
+                    sums[at + YY * plane] += weight * y * y
+                    sums[at + XY * plane] += weight * x * y
+                    sums[at + RX * plane] += weight * value * x
+                    sums[at + RY * plane] += weight * value * y

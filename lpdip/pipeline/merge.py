@@ -223,9 +223,10 @@ def _of_sums(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarray
         return np.moveaxis(planes, 0, 2).astype(mixing.dtype, order="C") * sensor.unit + zero
 
     def noise_of(precision: np.ndarray) -> Noise:
-        least, most = np.min(precision, where=precision > 0, initial=np.inf), precision.max()
+        most = float(precision.max()) or 1.0
+        least = np.min(precision, where=precision > 0, initial=most)
         shading = np.moveaxis(np.sqrt(most / np.maximum(precision, least)), 0, 2)
-        levels = {"sigma": sensor.unit / float(most) ** 0.5, "gain": 0, "offset": black}
+        levels = {"sigma": sensor.unit / most**0.5, "gain": 0, "offset": black}
         return dataclasses.replace(sensor.noise, **levels, shading=shading, limits=Noise().limits)
 
     def restored(job: Job, values: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, Info]:
