@@ -56,7 +56,7 @@ def _demo(command: Parser) -> None:
     add("--cfa", default="RGGB", help=f"the filter array (default: RGGB): {ARRAYS}")
     add("--sigma", type=values.amount, help=f"the noise, {UNITS} (default: 6%% of white)")
     _overwrite(command)
-    _method(command, mosaics=True)
+    _method(command)
     _running(command)
 
 
@@ -64,7 +64,7 @@ def _demosaic(command: Parser) -> None:
     _files(command)
     command.add_argument("--blur", metavar="KERNEL_OR_SIGMA", help=BLUR)
     _sensor(command)
-    _restoring(command, _method(command, mosaics=True))
+    _restoring(command, _method(command))
 
 
 def _merge(command: Parser) -> None:
@@ -135,7 +135,7 @@ def _restore(command: Parser) -> None:
     add("--index", type=values.positive, metavar="N", help="of refraction of the immersion medium")
     voxel = values.several(values.positive, 2, 3)
     add("--voxel", type=voxel, metavar="[Z,]Y,X", help="the size of a voxel, in micrometres")
-    _restoring(command, _method(command))
+    _restoring(command, _method(command, best=False))
 
 
 def _restoring(command: Parser, group: Any) -> None:
@@ -275,12 +275,12 @@ def _noise(group: Any, default: str) -> None:
     )
 
 
-def _method(command: Parser, mosaics: bool = False) -> Any:
+def _method(command: Parser, best: bool = True) -> Any:
     group = command.add_argument_group("method")
     add = group.add_argument
     add("--method", help="pretrained (the default), vdip, vdip+bm3d, dip, tvp, or rl for a blur")
     add("--steps", type=values.whole(0), metavar="N", help="of the method's fit to each image")
-    if mosaics:
+    if best:
         add("--best", action="store_true", help="for pretrained: fit, and average eight views")
     add("--weights", type=Path, metavar="FILE", help="for pretrained, from lpdip train")
     return group

@@ -58,7 +58,7 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
     choices = ways if axes == 2 else ways_of_a_volume(ways[0], observation.shape[0])
     weights = {ways[0]: 1.0}
     if len(choices) > 1:
-        weights = _least_risk(choices, runner, _trial(samples), observation.noise)
+        weights = _least_risk(choices, Runner(runner.weights), _trial(samples), observation.noise)
     denoiser = Denoiser(runner, weights)
     if _is_scattered(samples) and not is_uneven:
         return Inpainting(denoiser, _contrast(samples))
