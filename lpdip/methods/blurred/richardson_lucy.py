@@ -19,9 +19,9 @@ from lpdip_kernels.primitives import larger, select, smaller
 TILE_SIDE, MARGIN, BYTES_PER_VALUE = 2048, 8, 48
 MOST_STEPS = 100  # They do the work of some 1,500 plain ones.
 POWER = float32(1.25)  # Of each step's factor. With momentum, it is stable up to 4/3.
-# The share of the noise's blurred energy at which to stop. The rest has been fitted along with the
-# signal. On simulated cells and stars, the error is least between 0.05 and 0.5.
-NOISE_LEFT = 0.2
+# After n steps, a frequency that the blur passes with the power P has been fitted as by Wiener's
+# filter `1 − 1 / (1 + PACE n² P)`. This value stopped nearest to the least error on simulated cells.
+PACE = 0.5
 SHIFT = 3  # The deviations added to the readings and their prediction, to keep both above zero.
 TINY = float32(1e-9)  # In working units: no light, but enough to grow again.
 LEAST_SEEN = 0.01  # A pixel with less of its light in the frame takes shorter steps.
@@ -85,25 +85,27 @@ class RichardsonLucy:
             tile.operator.kernel.clip(0),
             float(tile.operator.kernel.sum()),
         )
-        periodic, light = Periodic(kernels, kernel / kernel.sum(), tile.shape), kernel.sum()
+        kernel /= kernel.sum()
+        periodic = Periodic(kernels, kernel, tile.shape)
         mean, floor = mean_and_floor(tile, unsigned)
         shift = periodic.planes(SHIFT * xp.sqrt(tile.variance(floor)) + TINY)
-        base = periodic.convolved(periodic.planes(floor, "edge")) - shift
+        base = periodic.convolved(periodic.planes(total * floor, "edge")) - shift
         counts = (periodic.planes(tile.readings) - base).clip(0, None)
         present = periodic.planes(tile.present)
         seen = periodic.convolved(present, adjoint=True).clip(LEAST_SEEN, None)
-        image = periodic.planes((mean - floor).clip(0, None), "edge") + shift / SHIFT + TINY
+        image = periodic.planes((mean - total * floor).clip(0, None), "edge") + shift / SHIFT + TINY
         # What the criterion below would be for noise alone, which hardly changes with the image.
         variance = tile.correlation[0] ** 2 * tile.present * tile.variance(mean)
         level = periodic.image(image + shift)
         noise = float((variance * periodic.image(image) / level / level).sum())
-        noise *= np.square(kernel / light).sum()
+        noise *= float(np.square(kernel).sum())
+        power = abs(periodic.transfer) ** 2
         if tile.saturated is not None:
             present *= 1 - 2 * periodic.planes(tile.saturated).astype(np.float32)
         del mean, base, variance, level
 
         def result() -> Array:
-            return (periodic.image(image) + floor) / total
+            return periodic.image(image) / total + floor
 
         velocity, steps = xp.zeros_like(image), self.steps or MOST_STEPS
         for step in range(steps):
@@ -113,9 +115,14 @@ class RichardsonLucy:
             momentum = step / (step + 3)
             kernels.each(_multiply, image.size, image, velocity, gradient, seen, momentum)()
             report(step + 1, steps, result)
-            if self.steps is None and float(gradient.sum()) <= NOISE_LEFT * noise:
+            if self.steps is None and gradient.sum() <= noise * _left(power, step):
                 break
         return result()
+
+
+def _left(power: Array, steps: int) -> Array:
+    """The share of blurred noise's energy that so many steps leave in the residual."""
+    return (power / (1 + PACE * steps**2 * power)).sum() / power.sum()
 
 
 @formula

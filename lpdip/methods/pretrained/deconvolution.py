@@ -45,7 +45,7 @@ class Schedule(NamedTuple):
 
 
 # These were chosen on training photographs, and on simulated cells and skies.
-PLANE = Schedule(8, (2.0, 0.75), (1.0, 0.15), 0.21, 5, Rounds(0.1, returns_light=True))
+PLANE = Schedule(8, (2.0, 0.8), (1.0, 0.2), 0.22, 5, Rounds(0.05, returns_light=True))
 VOLUME = Schedule(9, (5.0, 0.62), (2.5, 0.36), 0.1, 8, Rounds(0.6, 0.08, 3, returns_light=True))
 # A reading sees one colour of three. What it adds to the prior is most likely luminance.
 MOSAIC = Schedule(12, (5.0, 0.75), (1.5, 0.25), 0.12, 8, PLANE.rounds, chroma=10.0)

@@ -22,7 +22,7 @@ import numpy as np
 
 from lpdip.methods.pretrained.canvas import View
 from lpdip.methods.pretrained.holes import mean_reading
-from lpdip.methods.pretrained.least_squares import LeastSquares
+from lpdip.methods.pretrained.least_squares import least_squares
 from lpdip.methods.pretrained.plain import Denoiser
 from lpdip.methods.protocol import Report, Tile
 from lpdip.smoothing import gaussian, smoothed
@@ -117,12 +117,15 @@ class Splitting:
         noise = float(tile.present.sum() / (precision.sum() + 1e-30)) / norm**2
         last = noise + (LAST_DEVIATION * self.contrast) ** 2
         first = max(last, (FIRST_DEVIATION * self.contrast) ** 2)
-        solve = LeastSquares(tile, precision * np.float32(noise))
+        precision *= np.float32(noise)
 
         def data_step(prior: Array, variance: float) -> Array:
-            return solve(prior, COUPLING * noise / variance)
+            return least_squares(tile, precision, prior, COUPLING * noise / variance)
 
-        start = tile.backprojected(signal) * (is_local / norm**2)
+        # The flat grey that fits best, and then one step of Landweber's iteration.
+        flat = tile.predicted(kernels.xp.ones(1, np.float32))
+        grey = float((flat * signal).sum()) / (float((flat * flat).sum()) + 1e-3)
+        start = grey + tile.backprojected(signal - grey * flat) / norm**2
         variances = np.geomspace(first, last, ROUNDS).tolist()
         rounds = Rounds(DUAL_WEIGHT if tile.operator.reach == 0 else 0)
         return plug_and_play(self.denoiser, data_step, start, variances, rounds, kernels, report)
