@@ -283,12 +283,12 @@ class Job:
                 raise ValueError("tile does not apply: your own operator needs the whole image")
             return layout, max(observation.shape)
         # Readings that overlap tie pixels together, twice as far as each one looks. A tile with an
-        # overhang solves for half of that itself.
-        looks = 1 if operator.overhang else 2
+        # overhang solves for what lies beyond it, so it needs only to be rid of that edge.
+        ties = operator.overhang or (2 * operator.depth_reach, 2 * operator.reach, 0)
         suited = dataclasses.replace(
             layout,
-            margin=layout.margin + looks * operator.reach + self.strength.reach(operator.cfa),
-            depth_margin=layout.depth_margin + looks * operator.depth_reach,
+            margin=layout.margin + max(ties[-2:]) + self.strength.reach(operator.cfa),
+            depth_margin=layout.depth_margin + ties[0],
             overhang=operator.overhang,
             alignment=math.lcm(layout.alignment, operator.period),
         )

@@ -26,13 +26,21 @@ CHANCE = 4.0  # The deviations by which a mean may lie low by chance.
 DEPTH = 2.0  # A dark line's depth over that of its blurred dip, for each pixel of the blur's width.
 SLACK = 0.5  # The floor under an even background, in deviations of a reading. Noise needs room.
 LEAST_LIGHT = 0.5  # A kernel whose sum is less than this share of its absolute sum is signed.
-TINY = np.float32(1e-20)
+TINY = 1e-20
 UNBOUNDED = -1e15  # In working units: below any reading, with a square that float32 holds.
 
 
-def is_unsigned(observation: Observation) -> bool:
-    """Whether the instrument gave no reading below zero."""
-    return observation.noise.limits[0] >= 0 or not (observation.raw < 0).any()
+def darkness_of(observation: Observation) -> float | None:
+    """The lowest that no light at all can read, in working units; or None if a reading is negative.
+
+    A measured offset may include a sky or a haze. So this is the instrument's own zero, or the
+    level at which the noise's variance would vanish if that is higher.
+    """
+    noise = observation.noise
+    if noise.limits[0] < 0 and (observation.raw < 0).any():
+        return None
+    depth = np.minimum(observation.pedestal, noise.sigma**2 / (noise.gain + TINY))
+    return -float(depth.max()) / observation.scale
 
 
 def width_of(kernel: np.ndarray) -> float:
@@ -40,7 +48,7 @@ def width_of(kernel: np.ndarray) -> float:
     return math.sqrt(AREA + 1 / np.square(kernel).sum())
 
 
-def mean_and_floor(tile: Tile, unsigned: bool) -> tuple[Array, Array]:
+def mean_and_floor(tile: Tile, darkness: float | None) -> tuple[Array, Array]:
     """Two images: the local mean of the readings, with every gap filled, and the floor."""
     kernels, kernel, cfa = tile.kernels, tile.operator.kernel, tile.operator.cfa
     assert kernel is not None
@@ -68,7 +76,7 @@ def mean_and_floor(tile: Tile, unsigned: bool) -> tuple[Array, Array]:
         _in_blocks(kernels.to_host(image), side, statistic)
         for image, statistic in ((mean, np.mean), (most, np.min), (variance, np.min))
     )
-    floor = _of_blocks(means, darkest, variances, kernel, unsigned)
+    floor = _of_blocks(means, darkest, variances, kernel, darkness)
     floor = kernels.asarray(floor / kernel.sum(), np.float32)
     for axis in (-3, -2):
         floor = floor.take(kernels.xp.arange(mean.shape[axis]) // side, axis=axis)
@@ -80,7 +88,7 @@ def _of_blocks(
     darkest: np.ndarray,
     variances: np.ndarray,
     kernel: np.ndarray,
-    unsigned: bool,
+    darkness: float | None,
 ) -> np.ndarray:
     """The floor of each block of readings. `darkest` is an upper bound on its darkest place."""
     width, window = width_of(kernel), (*[1] * (kernel.ndim - 2), BLOCKS, BLOCKS, 1)
@@ -92,8 +100,9 @@ def _of_blocks(
     # A dark thing may lie as far from its dip as the kernel reaches.
     reaches = (2 * math.ceil(side / 2 / width) + 3 for side in kernel.shape[-2:])
     floor = ndimage.minimum_filter(floor, (*kernel.shape[:-2], *reaches, 1))
-    is_light = (darkest >= -slack / 2).all(axis=tuple(range(kernel.ndim)))
-    return np.maximum(floor, np.where(is_light, 0 if unsigned else -slack / 2, UNBOUNDED))
+    lowest = -slack if darkness is None else darkness
+    is_light = (darkest >= lowest - slack / 2).all(axis=tuple(range(kernel.ndim)))
+    return np.maximum(floor, np.where(is_light, lowest, UNBOUNDED))
 
 
 def _in_blocks(image: np.ndarray, side: int, statistic: Callable[..., Any]) -> np.ndarray:

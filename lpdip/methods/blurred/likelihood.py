@@ -73,7 +73,7 @@ class Likelihood:
 
         A change of colour costs `chroma` times as much as one of grey.
         """
-        periodic, each, transfer = self.periodic, self.kernels.each, self.periodic.transfer
+        periodic, kernels, transfer = self.periodic, self.kernels, self.periodic.transfer
         mu = BALANCE * math.sqrt(nu / self.noise)
         for state, value, old, new in zip(
             (self.p, self.q), (self.x, self.v), self.penalties, (nu, mu), strict=True
@@ -84,12 +84,14 @@ class Likelihood:
         bands, pixels, tie = len(self.p), self.p[0].size, 1 - 1 / chroma
         correction = transfer.conj() / (abs(transfer) ** 2 + np.float32(nu / mu))
         for _ in range(iterations):
-            each(_towards_prior, pixels, self.p, self.x, *pulled, nu, tie, pixels, *[0] * bands)()
+            kernels.each(
+                _towards_prior, pixels, self.p, self.x, *pulled, nu, tie, pixels, *[0] * bands
+            )()
             if self.responses is None:
-                each(_towards_readings, self.q.size, self.q, self.v, *self.read, mu)()
+                kernels.each(_towards_readings, self.q.size, self.q, self.v, *self.read, mu)()
             else:
                 mosaic = self.responses, pixels, bands
-                each(_towards_mosaic, pixels, self.q, self.v, *self.read, *mosaic, mu)()
+                kernels.each(_towards_mosaic, pixels, self.q, self.v, *self.read, *mosaic, mu)()
             self.x = self.v = None  # Their memory serves the transforms.
             x, v = periodic.spectrum(self.p), periodic.spectrum(self.q)
             v -= transfer * x

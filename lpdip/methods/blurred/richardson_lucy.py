@@ -8,7 +8,7 @@ import numpy as np
 from numpy import float32
 
 from lpdip import checks
-from lpdip.methods.blurred.floor import LEAST_LIGHT, is_unsigned, mean_and_floor
+from lpdip.methods.blurred.floor import LEAST_LIGHT, darkness_of, mean_and_floor
 from lpdip.methods.protocol import Layout, Observation, Report, Restorer, Tile
 from lpdip.operators.fourier import Periodic
 from lpdip_kernels import Array, Kernels
@@ -16,11 +16,12 @@ from lpdip_kernels.formulas import ONE, ZERO, exp2, log2
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import larger, select, smaller
 
-TILE_SIDE, MARGIN, BYTES_PER_VALUE = 2048, 8, 48
+TILE_SIDES = {2: 2048, 3: 512}  # By the image's axes.
+MARGIN, BYTES_PER_VALUE = 8, 56
 MOST_STEPS = 100  # They do the work of some 1,500 plain ones.
 POWER = float32(1.25)  # Of each step's factor. With momentum, it is stable up to 4/3.
 # After n steps, a frequency that the blur passes with the power P has been fitted as by Wiener's
-# filter `1 − 1 / (1 + PACE n² P)`. This value stopped nearest to the least error on simulated cells.
+# filter `1 − 1 / (1 + PACE n² P)`. It was chosen on simulated cells and stars.
 PACE = 0.5
 SHIFT = 3  # The deviations added to the readings and their prediction, to keep both above zero.
 TINY = float32(1e-9)  # In working units: no light, but enough to grow again.
@@ -69,15 +70,21 @@ class RichardsonLucy:
         if kernel.sum() < LEAST_LIGHT:
             raise ValueError("Richardson-Lucy needs a kernel of light, and this one is signed")
         # Tiles stop at steps of their own, so they fade into each other.
-        return Layout(TILE_SIDE, MARGIN, BYTES_PER_VALUE * observation.image_shape[-1], blend=True)
+        per_pixel = BYTES_PER_VALUE * observation.image_shape[-1]
+        return Layout(TILE_SIDES[kernel.ndim], MARGIN, per_pixel, blend=True)
 
     def prepare(
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
-        return functools.partial(self._restored, is_unsigned(observation))
+        return functools.partial(self._restored, darkness_of(observation))
 
     def _restored(
-        self, unsigned: bool, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
+        self,
+        darkness: float | None,
+        tile: Tile,
+        kernels: Kernels,
+        rng: np.random.Generator,
+        report: Report,
     ) -> Array:
         assert tile.operator.kernel is not None
         xp, kernel, total = (
@@ -87,7 +94,7 @@ class RichardsonLucy:
         )
         kernel /= kernel.sum()
         periodic = Periodic(kernels, kernel, tile.shape)
-        mean, floor = mean_and_floor(tile, unsigned)
+        mean, floor = mean_and_floor(tile, darkness)
         shift = periodic.planes(SHIFT * xp.sqrt(tile.variance(floor)) + TINY)
         base = periodic.convolved(periodic.planes(total * floor, "edge")) - shift
         counts = (periodic.planes(tile.readings) - base).clip(0, None)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpdip.methods.blurred.floor import is_unsigned, mean_and_floor, width_of
+from lpdip.methods.blurred.floor import darkness_of, mean_and_floor, width_of
 from lpdip.methods.blurred.likelihood import Likelihood
 from lpdip.methods.pretrained.plain import Denoiser
 from lpdip.methods.pretrained.splitting import MODEL_ERROR, Rounds, plug_and_play
@@ -27,9 +27,10 @@ DARKEST = 0.06  # Of the mean reading: the light whose shot noise even black is 
 # that, and a larger penalty would keep them from converging.
 PENALTY = 0.07
 MOST_GAIN = 0.25  # The largest share by which local sums may change the light.
+WIDEST = 12.0  # The deviation of the window of those sums, in pixels, is the blur's width or this.
 
 
-class Schedule(NamedTuple):
+class Annealing(NamedTuple):
     """The first and the last s², over a reading's variance, are `factor * ratio**power`.
 
     The ratio is that of the variance of all the readings to that of their noise, plus 1.
@@ -45,10 +46,10 @@ class Schedule(NamedTuple):
 
 
 # These were chosen on training photographs, and on simulated cells and skies.
-PLANE = Schedule(8, (2.0, 0.8), (1.0, 0.2), 0.22, 5, Rounds(0.05, returns_light=True))
-VOLUME = Schedule(9, (5.0, 0.62), (2.5, 0.36), 0.1, 8, Rounds(0.6, 0.08, 3, returns_light=True))
+PLANE = Annealing(8, (2.0, 0.8), (1.0, 0.2), 0.22, 5, Rounds(0.05, returns_light=True))
+VOLUME = Annealing(9, (5.0, 0.62), (2.5, 0.36), 0.1, 8, Rounds(0.6, 0.08, 3, returns_light=True))
 # A reading sees one colour of three. What it adds to the prior is most likely luminance.
-MOSAIC = Schedule(12, (5.0, 0.75), (1.5, 0.25), 0.12, 8, PLANE.rounds, chroma=10.0)
+MOSAIC = Annealing(12, (5.0, 0.75), (1.5, 0.25), 0.12, 8, PLANE.rounds, chroma=10.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,7 @@ class Deconvolution:
     black: float  # The variance of a reading of black.
     gain: float
     noise: float  # The variance of a mean reading.
-    unsigned: bool
+    darkness: float | None
 
     @classmethod
     def of(
@@ -71,12 +72,12 @@ class Deconvolution:
         mean = max(sum(float(tile.readings.sum()) for tile in samples) / max(count, 1), 0)
         gain = float(np.mean(gains))
         black = float(np.mean(sigma**2)) + gain * DARKEST * mean + (MODEL_ERROR * contrast) ** 2
-        return cls(denoiser, contrast, black, gain, black + gain * mean, is_unsigned(observation))
+        return cls(denoiser, contrast, black, gain, black + gain * mean, darkness_of(observation))
 
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
-        start, floor = mean_and_floor(tile, self.unsigned)
+        start, floor = mean_and_floor(tile, self.darkness)
         return _with_all_light(self._rounds(tile, start, floor, report), floor, tile)
 
     def _rounds(self, tile: Tile, start: Array, floor: Array, report: Report) -> Array:
@@ -126,7 +127,7 @@ def _with_all_light(image: Array, floor: Array, tile: Tile) -> Array:
     residual, light = tile.residual(image), image - floor
     if tile.saturated is not None:
         residual *= ~tile.saturated | (residual > 0)
-    window = gaussian(width_of(tile.operator.kernel))
+    window = gaussian(min(width_of(tile.operator.kernel), WIDEST))
     missing, found = (
         smoothed(tile.kernels, tile.backprojected(each), window, first_axis=tile.operator.axes - 2)
         for each in (residual, tile.predicted(light))

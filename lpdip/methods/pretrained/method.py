@@ -24,6 +24,7 @@ from lpdip_kernels import Kernels
 VIEWED_PIXELS = 2**23  # `best` takes as many views as keep an image's total below this.
 TILE_SIDE = 896
 LEAST_MARGIN = 64  # Readings further away change a result by no more than float32's rounding.
+BLUR_MARGIN = 24  # Beyond a blur's overhang. Its tiles then differ by far less than their error.
 VOLUME_MARGIN, DEPTH_MARGIN = 16, 8  # More context changes a volume by far less than its error.
 BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 80
 
@@ -91,6 +92,8 @@ class Pretrained:
         preparation = fit.cost(observation, steps) / self._views(observation) if steps else 0
         design = self._trained.design
         margin = max(design.reach, LEAST_MARGIN)
+        if observation.operator.overhang:
+            margin = BLUR_MARGIN
         if not observation.is_mosaic:
             if not self._trained.knows_plain_images:
                 raise ValueError(
