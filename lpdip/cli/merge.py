@@ -13,7 +13,7 @@ import numpy as np
 
 from lpdip import __version__, estimate_noise
 from lpdip.cli import cluster, errors, lights, paths
-from lpdip.cli.options import DEPTHS, Settings, StatedNoise, check_units, method_of
+from lpdip.cli.options import DEPTHS, Settings, StatedNoise, check_units, method_of, notes_of
 from lpdip.cli.pictures import result_of
 from lpdip.io import MosaicFile, Picture, fits, write_picture
 from lpdip.io.files import suffix_of
@@ -63,7 +63,9 @@ def run(options: Namespace) -> int:
     if options.table:
         _write_table(options.table, stack.records)
     _print_table(records)
-    print(f"{target}  ({len(used)} of {len(records)} frames{remark})")
+    warned = len(stack.sensor.calibration.notes) + len(stack.records) - stack.used
+    remarks = "".join(f"; {note}" for note in notes_of(info, settings)[warned:])
+    print(f"{target}  ({len(used)} of {len(records)} frames{remarks}{remark})")
     return int(2 * len(used) <= len(records) or any(each.status == "failed" for each in records))
 
 
@@ -89,24 +91,22 @@ def _write(target: Path, image: np.ndarray, stack: Stack, used: dict, options: N
         write_picture(target, picture.squeezed(), dtype)
         return "; stretched to be seen in 8 bits, so keep a FITS or TIFF file for further work"
     if isinstance(file, MosaicFile):
-        dataclasses.replace(file, metadata=metadata).write(
-            target, image, options.linear, dtype, True
-        )
+        file = dataclasses.replace(file, metadata=metadata)
+        file.write(target, image, options.linear, dtype, overwrite_rgb=True)
     else:
-        # The reference's gaps are no gaps of the stack, where other frames cover them.
+        # The result is missing only where the reference is, and no other frame was read.
         is_read = np.moveaxis(stack.sums.precision > 0, 0, 2).reshape(image.shape)
-        source = file.but(pixels=np.where(is_read, image, np.nan), metadata=metadata)
+        source = file.but(pixels=np.where(is_read, image, file.pixels), metadata=metadata)
         source = source.but(stored_as=file.stored_as or file.pixels.dtype)
-        write_picture(target, result_of(source, image, metadata.software), dtype)
+        write_picture(target, result_of(source, image, SOFTWARE), dtype)
     return ""
 
 
 def _write_errors(path: Path, file: Any, image: Any, error: Any, options: Namespace) -> None:
     file = dataclasses.replace(file, metadata=file.metadata.but(software=SOFTWARE))
     if isinstance(file, MosaicFile):
-        errors.write_developed_errors(
-            path, file, image, error, Path(options.output), options.linear
-        )
+        output = Path(options.output)
+        errors.write_developed_errors(path, file, image, error, output, options.linear)
     else:
         errors.write_errors(path, [file.but(pixels=error)])
 
@@ -129,9 +129,7 @@ def _print_table(records: Sequence[FrameRecord]) -> None:
             ratios = f"{each.signal:8.2f}{each.noise:8.2f}{each.sharpness:11.2f}"
             numbers = f"{each.number:5}{ratios}{each.weight:8.2f}{each.rejected:10.1%}"
             name = "".join(letter if letter.isprintable() else "?" for letter in each.name)
-            print(
-                f"{numbers.replace('nan%', '   -').replace('nan', '  -')}  {each.status:11}{name}"
-            )
+            print(numbers.replace("nan%", "   -").replace("nan", "  -"), f" {each.status:10}", name)
 
 
 def _write_table(path: Path, records: Sequence[FrameRecord]) -> None:

@@ -106,8 +106,13 @@ def sources_of(frames: Iterable[Any], cfa: CFA | None, in_any_order: bool) -> It
         return [_source(number, values, cfa) for number, values in enumerate(frames)]
     if in_any_order:
         return Spool(frames, cfa)
-    # Each is copied, since an iterator may fill the same array again.
-    return (_source(n, checks.real_array(v, "a frame").copy(), cfa) for n, v in enumerate(frames))
+    return (_source(number, _copied(values), cfa) for number, values in enumerate(frames))
+
+
+def _copied(values: Any) -> Array:
+    """On its own device. An iterator may fill the same array again."""
+    with checks.kernels_beside(readings := checks.real_array(values, "a frame")):
+        return readings.copy()
 
 
 class Spool(Sequence[Source]):

@@ -132,6 +132,7 @@ class Template:
             for scale, window, most in ENERGY_TESTS:
                 squares = remaining(np.minimum(found[scale], 3) ** 2, most)
                 differs |= guides.blurred(squares, window) > most * excess**2
-        accepted = guides.dilated(~guides.dilated(differs, GAP + MARGIN), GAP) & is_seen
+        accepted = guides.dilated(~guides.dilated(differs, GAP + MARGIN), GAP)
+        accepted &= ~np.isnan(aligned.guide).all(axis=0)  # That is beyond the frame.
         # Beside saturation, a long exposure has only its darker readings and colours to give.
         return accepted & (self.is_bound | ~aligned.is_bound | self.is_sky)

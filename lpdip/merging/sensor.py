@@ -129,20 +129,26 @@ class Sensor:
         return (power - self.grey_of(self.variances(guide))).clip(0)
 
     def learn_defects(self, frames: list[np.ndarray]) -> None:
-        """Find the hot and dead readings that some working frames share, and mark them missing."""
+        """Find the hot and dead readings that some working frames share, and mark them missing.
+
+        The first frame's own are marked too, since nothing else rejects a scene's reference.
+        """
         total, count = sum(frames[1:], frames[0]), len(frames)
         if count > 2:  # Without each pixel's extremes, no one frame's stars pass for defects.
             total -= functools.reduce(np.maximum, frames) + functools.reduce(np.minimum, frames)
             count -= 2
-        mean, (sigma, gain, offset) = total / np.float32(count), self.model().T
+        self.defects = self._defects_in(total / np.float32(count), count)
+        frames[0].ravel()[self._defects_in(frames[0], 1)] = np.nan
+        for values in frames:
+            values.ravel()[self.defects] = np.nan
+
+    def _defects_in(self, mean: np.ndarray, count: int) -> np.ndarray:
+        """Their flat indices, in the mean of `count` frames."""
+        sigma, gain, offset = self.model().T
         factor = min(2 / count, 1)  # The 2 leaves room for frames noisier than the reference.
         gain = np.maximum(gain, self.quantum * (sigma < self.quantum))
         noise = Noise(sigma * factor**0.5, gain * factor, offset=offset, shading=self.noise.shading)
-        self.defects = (
-            find_defects(mean[..., 0] if self.cfa else mean, self.cfa, noise).ravel().nonzero()[0]
-        )
-        for values in frames:
-            values.ravel()[self.defects] = np.nan
+        return np.flatnonzero(find_defects(mean[..., 0] if self.cfa else mean, self.cfa, noise))
 
     def model(self) -> np.ndarray:
         """The read noise, gain and offset of each colour in working units, as (colours, 3)."""

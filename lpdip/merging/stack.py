@@ -36,8 +36,10 @@ class Stack(NamedTuple):
     sums: Sums
     sensor: Sensor
     is_sky: bool
+    is_blank: bool
     reference: Frame
     records: list[FrameRecord]
+    used: int  # The number of frames in the sums.
 
 
 @dataclass(eq=False)
@@ -61,15 +63,30 @@ class Stacker:
 
     def stacked(self, sources: Iterable[Source], reference: int | str | None) -> Stack:
         """`sources` must be a sequence if `reference` is "best", or lies beyond the look-ahead."""
-        if isinstance(sources, Sequence) and reference is not None:
-            known, numbers = sources, range(len(sources))
-            if isinstance(reference, str):
-                # The frames that set the standard are taken from all through the night.
-                order = sorted(numbers, key=lambda n: n % -(-len(known) // LOOK_AHEAD))
-                records = self.stacked((known[n] for n in order), None).records
-                fit = (each for each in records if not each.reason)
-                reference = max(fit, key=lambda each: each.sharpness**2 / each.noise).number
-            sources = (known[n] for n in sorted(numbers, key=lambda n: n != reference))
+        if not isinstance(sources, Sequence):
+            return self._one_pass(sources, reference)
+
+        def in_order_of(key: Callable[[int], Any], reference: Any = None) -> Stack:
+            return self._one_pass(
+                (sources[n] for n in sorted(range(len(sources)), key=key)), reference
+            )
+
+        if reference == "best":  # The frames that set the standard come from all through the night.
+            records = in_order_of(lambda n: n % -(-len(sources) // LOOK_AHEAD)).records
+            fit = (each for each in records if not each.reason)
+            reference = max(fit, key=lambda each: each.sharpness**2 / each.noise).number
+        stack = in_order_of(lambda n: n != reference, reference)
+        # A night may begin with more cloud, or more of another field, than the look-ahead holds.
+        strays = {
+            each.number for each in stack.records if each.status == "unfit" and np.isnan(each.x)
+        }
+        if reference is None and len(strays) > (1 if stack.is_blank else len(sources) / 2):
+            again = in_order_of(lambda n: n not in strays)
+            if not again.is_blank and again.used > (1 if stack.is_blank else stack.used):
+                return again
+        return stack
+
+    def _one_pass(self, sources: Iterable[Source], reference: Any) -> Stack:
         threads, rest, records = min(thread_count(), MAX_THREADS), iter(sources), list[Any]()
         with ThreadPoolExecutor(threads) as pool:
             opening = self._opening(rest, reference, records, pool)
@@ -83,15 +100,17 @@ class Stacker:
                 accumulator = Accumulator(judge.template, kernels)
                 for record, registered, accepted in itertools.chain(*results):
                     if not record.reason:
-                        accumulator.add(
-                            registered, accepted, record.weight / judge.standard.variance
-                        )
+                        weight = record.weight / judge.standard.variance
+                        accumulator.add(registered, accepted, weight)
                     records.append(record)
                     self.advance()
                 sums = accumulator.finished()
         if judge.reference.is_sky and not self.is_noise_stated:
             sums.measure_noise()
-        return Stack(sums, judge.reference.sensor, judge.reference.is_sky, frame, sorted(records))
+        chosen, used = judge.reference, sum(not each.reason for each in records)
+        return Stack(
+            sums, chosen.sensor, chosen.is_sky, chosen.is_blank, frame, sorted(records), used
+        )
 
     def _opening(
         self, sources: Iterator[Source], reference: Any, failures: list[FrameRecord], pool: Executor
@@ -113,9 +132,8 @@ class Stacker:
             self.calibration = Calibration([frame for _, frame in candidates], *self.masters)
         for candidate in candidates:
             with _recorded(candidate[0], refusals):
-                opening = Opening(
-                    self, sorted(loaded, key=lambda each: each is not candidate), pool
-                )
+                others = [each for each in loaded if each is not candidate]
+                opening = Opening(self, [candidate, *others], pool)
                 best = max(best or opening, opening, key=lambda each: each.merit)
             if best and best.merit[0]:
                 break
@@ -202,7 +220,7 @@ class Judge:
         accepted = np.ones_like(aligned.is_bound)
         if record.status != "reference" or self.template.is_median:
             accepted = self.template.accepted(frame, aligned)
-        rejected = np.mean(~(accepted | np.isnan(aligned.guide[0])))
+        rejected = np.mean(~(accepted | np.isnan(aligned.guide).all(axis=0)))
         return record._replace(rejected=float(rejected)), frame, accepted
 
 

@@ -174,25 +174,22 @@ def merged(
         if sensor.cfa:
             require_every_band(sensor.cfa, sensor.shape[:2])
             gains = gains if first.balance is None else checked_gains(first.balance, sensor.cfa)
-        is_one = sum(not each.reason for each in stack.records) == 1
-        image, info = _of_reference(stack, stage(0, 1)) if is_one else _of_sums(stack, stage)
+        image, info = (
+            _of_sums(stack, stage) if stack.used > 1 else _of_reference(stack, stage(0, 1))
+        )
         tell(Step(1, 1, 1.0, whole, lambda: image))
 
-    def delivered(values: Array, opacity: Array | None) -> Array:
-        """In the shape and on the device of the reference."""
+    def delivered(values: Array, opacity_factor: int) -> Array:
+        """In the shape and on the device of the reference, with any opacity that it has."""
         with checks.kernels_beside(first.readings) as home:
             values = home.asarray(values if sensor.cfa else values.reshape(first.readings.shape))
-            return (
-                values
-                if opacity is None
-                else home.xp.dstack([values, opacity.astype(values.dtype)])
-            )
+            if first.opacity is None:
+                return values
+            return home.xp.dstack([values, opacity_factor * first.opacity.astype(values.dtype)])
 
-    info = info.mapped(
-        lambda error: delivered(error, None if first.opacity is None else 0 * first.opacity)
-    )
+    info = info.mapped(lambda error: delivered(error, 0))
     info.notes, info.frames = [f"{note}." for note in notes] + info.notes, stack.records
-    return delivered(image, first.opacity), info, stack
+    return delivered(image, 1), info, stack
 
 
 def _of_reference(stack: Stack, job: Job) -> tuple[Array, Info]:
@@ -248,6 +245,7 @@ def _of_sums(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarray
             planes = planes if any(job.strength.kept) else sky.without_pits(planes)
             planes += sky.lost_light(planes, plain, sums.precision)
         info = info.mapped(lambda error: error / sky.NOISE_MARGIN)
+        # The highlights keep the plain stack's noise.
         info = info.mapped(lambda e: np.hypot(e, in_units(sums.error() * (highlights > 0), 0)))
     else:
         # A first result tells how the scene varies within its pixels, which sharpens the readings.

@@ -117,3 +117,14 @@ def test_a_crop_is_calibrated_and_an_8_bit_sky_is_stretched(capsys):
     picture = lpdip.io.imread("part.png")
     assert picture.shape == (110, 100, 3) and "stretched" in capsys.readouterr().out
     assert 15 < np.median(picture) < 70 and picture[30 - 7, 24 - 11].min() > 200
+
+
+def test_a_hot_pixel_of_still_mono_frames_is_filled_in_and_a_gap_in_all_stays():
+    frames = np.float32(np.random.default_rng(0).normal(SKY, 5, (4, 64, 64)))
+    frames[:, 20, 20], frames[:, 40:44, 40:44], frames[0, :5] = 9000, np.nan, np.nan
+    Path("mono").mkdir()
+    for n, frame in enumerate(frames):
+        fits.writeto(f"mono/{n}.fits", frame)
+    assert main(["merge", "mono", "-o", "out.fits", "--strength", "0"]) == 0
+    image = fits.getdata("out.fits")
+    assert np.isnan(image).sum() == 16 and image[20, 20] == pytest.approx(SKY, abs=10)

@@ -291,3 +291,17 @@ def test_a_large_offset_costs_no_precision():
     frames = np.float64(burst()[0])
     lifted, plain = (quietly(frames + level)[0] for level in (1e6, 0))
     assert np.median(abs(lifted - 1e6 - plain)) < 1e-3
+
+
+def test_a_night_that_begins_with_more_cloud_than_the_look_ahead_is_not_lost():
+    clouds = np.random.default_rng(0).normal(SKY, SIGMA, (9, SIDE, SIDE))
+    image, info = quietly([*clouds, *night(3)], "RGGB")
+    assert [row.number for row in info.frames if not row.reason] == [9, 10, 11]
+    assert flux(image, STARS[0]) == pytest.approx(9e4 * COLOUR, rel=0.02)
+
+
+def test_a_cosmic_ray_in_the_reference_of_a_scene_is_removed():
+    frames = burst()[0]
+    clean = quietly(frames, "RGGB")[0]
+    frames[0][100, 40] += 5
+    assert abs(quietly(frames, "RGGB")[0] - clean)[96:104, 36:44].max() < 0.1
