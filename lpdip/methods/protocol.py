@@ -71,9 +71,11 @@ class Restorer(Protocol):
 class Method(Protocol):
     """A way to restore tiles. It is a frozen dataclass of settings, checked when it is made.
 
-    It may have two attributes. With `axes = 3` it is given volumes as well as planes; otherwise a
+    It may have three attributes. With `axes = 3` it is given volumes as well as planes; otherwise a
     stack comes to it slice by slice. With `gives_errors = True`, the standard errors of its results
     are measured by probing it with noise, which suits a method that is stable and has converged.
+    With `is_learned = True`, its results are checked against the readings for the gross errors
+    that a trained network makes on unfamiliar scenes.
     """
 
     def layout(self, observation: Observation) -> Layout:

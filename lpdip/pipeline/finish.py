@@ -1,4 +1,4 @@
-"""The step after every method: stars get their flux back, and `strength` says what noise stays.
+"""The step after every method: its result is repaired, and `strength` says what noise stays.
 
 What a method takes away is the residual of the readings. An image that explains just that
 residual is added back: its luminance is even grain, and its chrominance the colour that the
@@ -16,7 +16,7 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.observation import Tile
-from lpdip.pipeline import stars
+from lpdip.pipeline.repairs import repair
 from lpdip.sensor import CFA, Noise
 from lpdip.sensor.local_colour import local_colour
 from lpdip.smoothing import gaussian, smoothed
@@ -72,15 +72,16 @@ class Strength:
 
 @dataclass(frozen=True)
 class Finish:
-    """What is done to a method's result for a tile. `correct` allows the repairs of its fluxes."""
+    """What is done to a method's result for a tile. `correct` allows its repairs."""
 
     strength: Strength = Strength()
     correct: bool = True
+    is_learned: bool = False  # As the method says of itself.
 
     def __call__(self, image: Array, tile: Tile) -> Array:
         """Finish `image` in place."""
         if self.correct:
-            stars.conserve_flux(image, tile)
+            repair(image, tile, self.is_learned)
         if not any(self.strength.kept):
             return image
         if tile.responses is None:

@@ -256,7 +256,7 @@ class Job:
             rng = np.random.default_rng(first_seed)
             restorer = self.method.prepare(observation, kernels, rng, report)
 
-        finish = Finish(self.strength, self.correct)
+        finish = Finish(self.strength, self.correct, getattr(self.method, "is_learned", False))
         tasks = (
             workers.Task(restorer, observation.crop(*piece.region), seed, finish, self.of_errors)
             for piece, seed in zip(pieces, seeds, strict=True)

@@ -5,7 +5,7 @@ from lpdip import CFA, Noise, Pretrained, demosaic, denoise, mosaic
 from lpdip.methods.protocol import Observation
 from lpdip.operators import Blur, Identity, Mosaic
 from lpdip.operators.adapters import Slicewise
-from lpdip.pipeline.stars import conserve_flux
+from lpdip.pipeline.repairs import repair
 from lpdip.sensor import as_noise
 
 QUICK = Pretrained(steps=0)
@@ -23,7 +23,7 @@ def conserved(estimate, raw, cfa, kernels, noise=NOISE):
     with kernels:
         tile = Observation(raw, Mosaic(CFA(cfa)), as_noise(noise, CFA(cfa)), 1).load(kernels)
         rgb = kernels.asarray(estimate.astype(np.float32))
-        conserve_flux(rgb, tile)
+        repair(rgb, tile, False)
         return kernels.to_host(rgb)
 
 
@@ -57,7 +57,7 @@ def test_each_slice_of_a_volume_gets_its_own_stars_flux_and_no_ring_spans_two(ke
     with kernels:
         tile = Observation(truth, Slicewise(Identity()), NOISE, 1).load(kernels)
         volume = kernels.asarray(0.7 * truth)
-        conserve_flux(volume, tile)
+        repair(volume, tile, False)
         kept = kernels.to_host(volume).sum((1, 2, 3)) / truth.sum((1, 2, 3))
     np.testing.assert_allclose(kept, [1, 0.7, 1], atol=0.01)
 
@@ -66,7 +66,7 @@ def test_blurred_readings_are_no_measure_of_a_flux(kernels):
     truth = star((25, 25), (12, 12), 900, (1,)).astype(np.float32)
     with kernels:
         image = kernels.asarray(0.7 * truth)
-        conserve_flux(image, Observation(truth, Blur.gaussian(1), NOISE, 1).load(kernels))
+        repair(image, Observation(truth, Blur.gaussian(1), NOISE, 1).load(kernels), True)
         np.testing.assert_array_equal(kernels.to_host(image), 0.7 * truth)
 
 

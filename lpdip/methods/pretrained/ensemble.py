@@ -25,12 +25,12 @@ VIEWS = [View(*map(int, bits)) for bits in ("000", "111", "010", "101", "011", "
 class AveragingRunner(Runner):
     """For all but mosaics: each pass of the network becomes the mean of so many `views`.
 
-    With `fitted` weights, half of the views take those. That keeps nearly all that a fit gains,
-    and hedges against one that does harm.
+    The transposed views run on `fitted`, whose weights may have been fitted to the image. That
+    keeps nearly all that a fit gains, and hedges against one that does harm.
     """
 
     views: int
-    fitted: Runner | None = None
+    fitted: Runner
 
     def add_result(
         self,
@@ -40,11 +40,10 @@ class AveragingRunner(Runner):
         view: View,
         kernels: Kernels,
     ) -> None:
-        total, add_result = kernels.xp.zeros_like(image), super().add_result
+        total = kernels.xp.zeros_like(image)
         # In this order the canvas is planned only twice, as the transposed views come last.
         for other in sorted(VIEWS[: self.views]):
-            if self.fitted and other.transposed:
-                add_result = self.fitted.add_result
+            add_result = self.fitted.add_result if other.transposed else super().add_result
             add_result(total, evidence, correlation, View(*map(xor, view, other)), kernels)
         image += total / self.views
 

@@ -73,9 +73,7 @@ def pixel_features(
     residuals: Any,
     sites: Any,
     correlations: Any,
-    narrow: Any,
-    middle: Any,
-    wide: Any,
+    colours: Any,
     readings: int,
     height: int,
     width: int,
@@ -83,15 +81,15 @@ def pixel_features(
 ) -> None:
     """Write the `guess`, and the `features` that need no neighbouring pixel.
 
-    `narrow`, `middle` and `wide` are the three windows' colours, as planes. `energy` and
+    `colours` holds the planes of the narrow, the middle and the wide guess. `energy` and
     `residuals` are planes that are written for `neighbour_features`.
     """
     row = pixel // width
     column, image = pixel - row * width, row // height
     place, out = place_in_plane(row, column, height, width), FEATURES * pixel
-    fine = from_planes(narrow, 0, place, plane_size)
-    medium = from_planes(middle, 0, place, plane_size)
-    coarse = from_planes(wide, 0, place, plane_size)
+    fine = from_planes(colours, 0, place, plane_size)
+    medium = from_planes(colours, 3, place, plane_size)
+    coarse = from_planes(colours, 6, place, plane_size)
 
     # Take weighted means over the pixel's readings.
     mean_response = backprojected = variances = (ZERO, ZERO, ZERO)

@@ -73,6 +73,7 @@ class Pretrained:
 
     axes: ClassVar[int] = 3
     gives_errors: ClassVar[bool] = True
+    is_learned: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.weights, str | os.PathLike | None):
@@ -145,12 +146,9 @@ class Pretrained:
                 raise ValueError("the pre-trained method's steps are for mosaics and plain images")
             return self.steps
         # The fit simulates white noise, and a mosaic's is shown to the network as white.
-        if not can_fit or (
-            observation.is_plain and max(observation.noise.correlation) > MOST_WHITE
-        ):
-            return 0
+        is_white = observation.is_mosaic or max(observation.noise.correlation) <= MOST_WHITE
         sigma, gain = observation.typical_noise()
-        if np.mean(gain / 4 + sigma**2) < MIN_SIGMA_TO_FIT**2:
+        if not (can_fit and is_white) or np.mean(gain / 4 + sigma**2) < MIN_SIGMA_TO_FIT**2:
             return 0
         steps = min(MOST_STEPS, math.prod(observation.shape) // PIXELS_A_STEP)
         return steps if steps >= FEWEST_STEPS else 0
@@ -167,12 +165,11 @@ class Pretrained:
 def _restorer(
     weights: Weights, fitted: Weights | None, views: int, observation: Observation, kernels: Kernels
 ) -> Restorer:
+    runner = Runner(fitted or weights)
     if observation.cfa is not None and observation.is_mosaic:
-        return Ensemble(Runner(fitted or weights), views, red_parity(observation.cfa))
-    if views == 1:
-        runner = Runner(fitted or weights)
-    else:
-        runner = AveragingRunner(weights, views, Runner(fitted) if fitted else None)
+        return Ensemble(runner, views, red_parity(observation.cfa))
+    if views > 1:
+        runner = AveragingRunner(weights, views, runner)
     return restorer_for(observation, runner, kernels)
 
 

@@ -10,10 +10,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lpdip.methods.pretrained import guess, inputs, loss, outputs, shadows
+from lpdip.methods.pretrained import guess, inputs, outputs
+from lpdip.methods.pretrained.loss import bind_loss_gradient
 from lpdip.nn import Network
 from lpdip.sensor.sites import SITE
-from lpdip.smoothing import Edges, bind_separable
+from lpdip.smoothing import bind_separable
 from lpdip_kernels import Array, Chain, Launch
 
 
@@ -51,132 +52,83 @@ class Pass:
         self._rows = guess.GUARD + batch * (self.height + guess.GUARD)
         self._plane_size = self._rows * (self.width + guess.GUARD)
         self._blur_scratch = self._planes(guess.MOMENTS)
-        narrow, middle, wide, energy = (self._planes(count) for count in (3, 3, 3, 1))
+        colours = self._planes(12)  # The three windows' colours, and the widest one's grey prior.
+        output_stage = self._output_stage(outputs.apply_correction, self.rgb)
         self.forward = Chain(
-            [
-                *self._first_guess(narrow, middle, wide),
-                *self._inputs(energy, narrow, middle, wide),
-                self.plan.forward,
-                self._output_stage(outputs.apply_correction, self.rgb),
-                *([] if training else self._protect_shadows(energy)),
-            ]
+            [*self._first_guess(colours), *self._inputs(colours), self.plan.forward, output_stage]
         )
 
     def backward(self, truth: Array, tolerance: Array, emphasis: Array) -> Launch:
         """What leaves the loss's gradient in the network, once `forward` has run."""
-        gradient = self.plan.output_gradient
-        return Chain(
-            [
-                loss.bind_loss_gradient(
-                    self.kernels, gradient, self.rgb, truth, self.guess, tolerance, emphasis
-                ),
-                self._output_stage(outputs.correction_gradient, gradient),
-                self.plan.backward,
-            ]
+        kernels, gradient = self.kernels, self.plan.output_gradient
+        loss = bind_loss_gradient(
+            kernels, gradient, self.rgb, truth, self.guess, tolerance, emphasis
         )
+        output_stage = self._output_stage(outputs.correction_gradient, gradient)
+        return Chain([loss, output_stage, self.plan.backward])
 
-    def _first_guess(self, narrow: Array, middle: Array, wide: Array) -> list[Launch]:
-        """Write the colours of the three windows."""
-        each, size, moments = self.kernels.each, self._plane_size, self._planes(guess.MOMENTS)
-        launches = [
-            each(
-                guess.gather_moments,
-                self.pixels,
-                moments,
-                self.sites,
-                self.readings,
-                self.height,
-                self.width,
-                size,
+    def _first_guess(self, colours: Array) -> list[Launch]:
+        """Write the colours of the three windows, from the narrowest to the widest."""
+        kernels, height, width, size = self.kernels, self.height, self.width, self._plane_size
+        moments, sites, readings = self._planes(guess.MOMENTS), self.sites, self.readings
+        gather = kernels.each(
+            guess.gather_moments, self.pixels, moments, sites, readings, height, width, size
+        )
+        # Each window's moments are a blur of the narrower one's, and its prior is the wider one's
+        # colour. So the blurs run outwards, and the fits inwards.
+        blurs, fits, colours = [], [], colours.reshape(4, 3, size)
+        for level, spacing in enumerate(guess.SPACINGS):
+            window, prior = self._planes(guess.MOMENTS), colours[level + 1]
+            (red, green, blue), penalty = colours[level], guess.REGULARISATIONS[level]
+            blurs.append(self._blur(window, moments, spacing))
+            fits.append(
+                kernels.each(guess.fit_window, size, red, green, blue, window, prior, size, penalty)
             )
-        ]
-        # Each window's moments are a blur of the narrower one's.
-        windows = [moments]
-        for spacing in guess.SPACINGS:
-            windows.append(self._planes(guess.MOMENTS))
-            launches.append(self._blur(windows[-1], windows[-2], spacing))
-        # Each window's prior is the wider one's colour, and the widest one's is grey.
-        colours = [narrow, middle, wide, self._planes(3)]
-        for level in (2, 1, 0):
-            red, green, blue = colours[level].reshape(3, size)
-            window, prior = windows[level + 1], colours[level + 1]
-            penalty = guess.REGULARISATIONS[level]
-            launches += [
-                each(guess.fit_window, size, red, green, blue, window, prior, size, penalty)
-            ]
-        return launches
+            moments = window
+        return [gather, *blurs, *reversed(fits)]
 
-    def _inputs(self, energy: Array, narrow: Array, middle: Array, wide: Array) -> list[Launch]:
-        """Write the network's inputs, `self.guess`, and the local mean `energy` of the detail."""
-        pixel_energy, residuals = self._planes(1), self._planes(1)
-        return [
-            self.kernels.each(
-                inputs.pixel_features,
-                self.pixels,
-                self.guess,
-                self.plan.input,
-                pixel_energy,
-                residuals,
-                self.sites,
-                self.correlations,
-                narrow,
-                middle,
-                wide,
-                self.readings,
-                self.height,
-                self.width,
-                self._plane_size,
-            ),
-            self._blur(energy, pixel_energy),
-            self.kernels.each(
-                inputs.neighbour_features,
-                self.pixels,
-                self.guess,
-                self.plan.input,
-                energy,
-                residuals,
-                self.height,
-                self.width,
-            ),
-        ]
+    def _inputs(self, colours: Array) -> list[Launch]:
+        """Write the network's inputs and `self.guess`."""
+        pixels, height, width, features = self.pixels, self.height, self.width, self.plan.input
+        pixel_energy, energy, residuals = self._planes(1), self._planes(1), self._planes(1)
+        of_pixels = self.kernels.each(
+            inputs.pixel_features,
+            pixels,
+            self.guess,
+            features,
+            pixel_energy,
+            residuals,
+            self.sites,
+            self.correlations,
+            colours,
+            self.readings,
+            height,
+            width,
+            self._plane_size,
+        )
+        of_neighbours = self.kernels.each(
+            inputs.neighbour_features,
+            pixels,
+            self.guess,
+            features,
+            energy,
+            residuals,
+            height,
+            width,
+        )
+        return [of_pixels, self._blur(energy, pixel_energy), of_neighbours]
 
     def _output_stage(self, body: Callable[..., None], out: Array) -> Launch:
         """`outputs.apply_correction` and its adjoint take the same arguments."""
+        correction, sites, correlations = self.plan.output, self.sites, self.correlations
+        readings, area = self.readings, self.height * self.width
         return self.kernels.each(
-            body,
-            self.pixels,
-            out,
-            self.plan.output,
-            self.guess,
-            self.sites,
-            self.correlations,
-            self.readings,
-            self.height * self.width,
+            body, self.pixels, out, correction, self.guess, sites, correlations, readings, area
         )
-
-    def _protect_shadows(self, energy: Array) -> list[Launch]:
-        near, far = self._planes(1), self._planes(1)
-        return [
-            self._blur(near, energy, 2, "constant"),
-            self._blur(far, near, 4, "constant"),
-            self._blur(far, far, 8, "constant"),
-            self.kernels.each(
-                shadows.protect_shadow,
-                self.pixels,
-                self.rgb,
-                self.guess,
-                near,
-                far,
-                self.sites,
-                self.readings,
-                self.height,
-                self.width,
-            ),
-        ]
 
     def _planes(self, count: int) -> Array:
         return self.kernels.xp.zeros((count * self._rows, self.width + guess.GUARD), np.float32)
 
-    def _blur(self, out: Array, planes: Array, spacing: int = 1, edges: Edges = None) -> Launch:
+    def _blur(self, out: Array, planes: Array, spacing: int = 1) -> Launch:
         scratch, taps = self._blur_scratch[: len(planes)], (guess.TAPS, guess.TAPS)
-        return bind_separable(self.kernels, out, scratch, planes, taps, edges, spacing=spacing)
+        return bind_separable(self.kernels, out, scratch, planes, taps, None, spacing=spacing)

@@ -12,7 +12,6 @@ import numpy as np
 from lpdip.methods.pretrained.canvas import Runner, View
 from lpdip.methods.pretrained.holes import without_gaps, without_holes
 from lpdip.methods.pretrained.planes import Basis
-from lpdip.methods.pretrained.residual import return_excess
 from lpdip.methods.protocol import Evidence, Report, Tile
 from lpdip_kernels import Array, Kernels
 
@@ -31,14 +30,10 @@ class Denoiser:
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
-        tile = tile.plain()
-        image = self.denoised(without_holes(tile), View())
-        if tile.operator.axes == 2:
-            return_excess(image, tile)
-        return image
+        return self.denoised(without_holes(tile.plain()), View())
 
     def denoised(self, tile: Tile, view: View, axis: int = 0) -> Array:
-        """With no repairs. A volume is shown as its slices across `axis`."""
+        """The tile must have no wide holes. A volume is shown as its slices across `axis`."""
         if axis:
             turned = tile.rearranged(lambda values: values.swapaxes(0, axis))
             return tile.kernels.asarray(self.denoised(turned, view).swapaxes(0, axis))

@@ -47,19 +47,15 @@ def conserve_flux(image: Array, tile: Tile) -> None:
     """Correct each isolated star in the contiguous `image` by what its readings add up to.
 
     A mosaic's stars are sought in its mean colour, and a plain image's in each channel and each
-    slice apart. Readings through any other operator are no direct measure of a flux.
+    slice apart. The tile's operator is one of those two.
     """
     kernels, cfa = tile.kernels, tile.operator.cfa
-    if min(tile.shape[-2:]) <= 2 * RADIUS or not tile.operator.pointwise:
+    if min(tile.shape[-2:]) <= 2 * RADIUS:
         return
-    # `planes` has one value for each reading.
+    planes = image  # In either case, it has one value for each reading.
     if cfa is not None:
         planes = kernels.xp.empty((*tile.shape, 1), np.float32)
         kernels.each(_mean, planes.size, planes, image, *bands_of(image))()
-    elif _is_plain(tile):
-        planes, tile = image, tile.plain()
-    else:
-        return
     centres, heights = _find(planes, tile)
     if not len(centres):
         return
@@ -88,15 +84,6 @@ def conserve_flux(image: Array, tile: Tile) -> None:
         change = _changes(colours[at], readings[at], responses[at], sigma[at], gain[at], apertures)
         np.add.at(changes, at, change)
     bands[index] += kernels.asarray(changes, np.float32)
-
-
-def _is_plain(tile: Tile) -> bool:
-    """Whether each reading of a pointwise tile sees one channel of the image, and no other."""
-    assert tile.evidence is not None
-    if tile.readings.shape != tile.image_shape:
-        return False
-    others = tile.kernels.asarray(1 - np.eye(tile.image_shape[-1]), np.float32)
-    return not float(abs(tile.evidence.responses * others).max())
 
 
 def _steps(planes: Array, down: Any, across: Any) -> Any:

@@ -1,32 +1,34 @@
-"""Giving back what the network removed from a plain image beyond its noise.
+"""Giving back what a network removed from a plain image beyond its noise.
 
-On a pattern unlike any photograph's, such as a checkerboard of single pixels, the network can err
-by far more than the noise. The readings show that, and take over there.
+On a scene unlike its training data, such as single pixels of unrelated colours or a shadow beside a
+far brighter light, a network can err by many times the noise. The residual then has more energy
+than noise could give it, and the result is moved towards the readings.
 """
 
 from typing import Any
 
 import numpy as np
 
-from lpdip.methods.protocol import Tile
+from lpdip.observation import Tile
 from lpdip.sensor.sites import TINY
-from lpdip.smoothing import bind_separable, gaussian
+from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array
 from lpdip_kernels.formulas import ONE, ZERO
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import larger, smaller
 
 TAPS = gaussian(2.8, truncate=2.5)
-CHANCE = 2.0  # a residual may have this many times the noise's energy, by chance or a low estimate
+CHANCE = 2.0  # By chance or a low estimate, a residual may have this many times the noise's energy.
 
 
 def return_excess(image: Array, tile: Tile) -> None:
+    """Correct `image` in place. The tile's operator is the identity."""
     kernels, allowed = tile.kernels, CHANCE * max(*tile.correlation, 1) ** 2
-    energies, spare = (kernels.xp.empty((*image.shape, 2), np.float32) for _ in range(2))
-    read = image, tile.readings, tile.present
-    kernels.each(_measure, image.size, energies, *read, tile.sigma, tile.gain)()
-    bind_separable(kernels, energies, spare, energies, (TAPS, TAPS), "constant")()
-    kernels.each(_give_back, image.size, *read, energies, float(allowed))()
+    readings, present = tile.readings, tile.present
+    energies = kernels.xp.empty((*image.shape, 2), np.float32)  # The residual's and the noise's.
+    kernels.each(_measure, image.size, energies, image, readings, present, tile.sigma, tile.gain)()
+    energies = smoothed(kernels, energies, TAPS, first_axis=tile.operator.axes - 2)
+    kernels.each(_give_back, image.size, image, readings, present, energies, float(allowed))()
 
 
 @formula
