@@ -71,4 +71,5 @@ nav:
       - results/papers.md
       - results/speed.md
       - results/large.md
+      - results/systems.md
       - results/gpu.md

@@ -26,10 +26,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = importlib.import_module(f"lpdip.cli.{options.command}").run(options) or 0
             print(end="", flush=True)  # a closed pipe shows here, and not as Python exits
             return status
-    except BrokenPipeError:  # its reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 141
     except console.MISTAKES as error:
+        if console.is_closed_pipe(error):  # its reader, such as `head`, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            return 141
         console.say(f"lpdip: error: {console.describe(error)}")
         return 2
     except KeyboardInterrupt:

@@ -1,6 +1,7 @@
 """What the commands say, and how they stop."""
 
 import contextlib
+import errno
 import io
 import json
 import logging
@@ -20,12 +21,18 @@ CHATTY_LIBRARIES = ("tifffile", "imagecodecs", "distributed")
 
 def describe(error: BaseException) -> str:
     """The cause, in one line."""
-    if isinstance(error, OSError) and error.filename and error.strerror:
-        return f"{error.filename}: {error.strerror.lower()}"
+    if isinstance(error, OSError) and error.filename and error.errno:
+        return f"{error.filename}: {os.strerror(error.errno).lower()}"  # the same on every system
     if isinstance(error, MemoryError) and not isinstance(error, ValueError):
         return f"out of memory. {error}".strip()
     text = " ".join(str(error).split())
     return text if isinstance(error, MISTAKES) else f"{type(error).__name__}: {text}"
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    """Windows reports a write to one as an invalid argument."""
+    codes = errno.EPIPE, *[errno.EINVAL] * (sys.platform == "win32")
+    return isinstance(error, OSError) and error.errno in codes and not error.filename
 
 
 def say(line: str) -> None:
@@ -57,7 +64,7 @@ def mend_streams() -> None:
     """A closed stream, or a name that the terminal cannot spell, must not fail a job."""
     for name in ("stdin", "stdout", "stderr"):  # in order, so that each gets its own descriptor
         if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+            setattr(sys, name, open(os.devnull, "r+", errors="replace"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
 

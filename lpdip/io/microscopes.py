@@ -1,6 +1,7 @@
 """Microscope makers' files: Zeiss CZI, Nikon ND2 and Leica LIF, each through its own library."""
 
 import warnings
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -21,7 +22,7 @@ def read(path: Path) -> list[Picture]:
     return {".czi": _czi, ".nd2": _nd2, ".lif": _lif}[path.suffix.lower()](path)
 
 
-def labelled(pixels: np.ndarray, axes: Any, **calibration: Any) -> Picture:
+def _labelled(pixels: np.ndarray, axes: Any, **calibration: Any) -> Picture:
     """From a letter for each axis. Positions, tiles, views and the like are separate images."""
     kept = [(name, n) for name, n in zip(axes, pixels.shape, strict=True) if n > 1 or name in "YX"]
     letters = [name if name in ORDER else SPECTRA.get(name, "R") for name, _ in kept]
@@ -33,13 +34,11 @@ def labelled(pixels: np.ndarray, axes: Any, **calibration: Any) -> Picture:
 
 def _czi(path: Path) -> list[Picture]:
     """A picture for each scene, with its tiles put together."""
-    scenes: dict[int | None, list[tuple[dict[str, int], Any]]] = {}
+    scenes: dict[Any, list[Any]] = defaultdict(list)  # each tile's plane and its place
 
     def note(_: int, block: Any) -> bool:
-        plane, place = block.coordinate.to_dict(), block.logicalRect
-        scenes.setdefault(plane.pop("S", None), []).append(
-            (plane, (place.x, place.y, place.w, place.h))
-        )
+        plane, box = block.coordinate.to_dict(), block.logicalRect
+        scenes[plane.pop("S", None)].append((plane, (box.x, box.y, box.w, box.h)))
         return True
 
     with require("pylibCZIrw.czi", "a CZI file").open_czi(str(path)) as file:
@@ -54,7 +53,7 @@ def _czi(path: Path) -> list[Picture]:
             "interval": float(xml.findtext(f"{axes}/T/Positions/Interval/Increment") or 0) or None,
             "channel_names": tuple(x.get("Name", "") for x in xml.iterfind(f"{axes}/Channels/*")),
         }
-        return [_czi_scene(file, scene, scenes[scene], calibration) for scene in sorted(scenes)]  # type: ignore[type-var]
+        return [_czi_scene(file, scene, scenes[scene], calibration) for scene in sorted(scenes)]
 
 
 def _czi_scene(file: Any, scene: int | None, tiles: list[Any], calibration: Any) -> Picture:
@@ -74,7 +73,7 @@ def _czi_scene(file: Any, scene: int | None, tiles: list[Any], calibration: Any)
         planes.append(file.read((*corner.tolist(), width, height), plane, scene))
     pixels = np.stack(planes).reshape(*shape, -1)[..., ::-1]  # colour is stored blue first
     missing = np.broadcast_to(missing, pixels.shape)
-    picture, mask = (labelled(x, [*indices, *"YXS"], **calibration) for x in (pixels, missing))
+    picture, mask = (_labelled(x, [*indices, *"YXS"], **calibration) for x in (pixels, missing))
     return geotiff.masked(picture, mask.pixels)
 
 
@@ -85,7 +84,7 @@ def _nd2(path: Path) -> list[Picture]:
         volume = channels[0].volume
         sizes = zip("XYZ", volume.axesCalibration, volume.axesCalibrated, strict=True)
         times = [loop.parameters for loop in file.experiment if loop.type == "TimeLoop"]
-        picture = labelled(
+        picture = _labelled(
             pixels[..., ::-1] if file.is_rgb else pixels,  # colour is stored blue first
             file.sizes,
             voxel={axis: size for axis, size, is_known in sizes if is_known},
@@ -111,4 +110,4 @@ def _lif_image(image: Any) -> Picture:
     names = {axis: "Y" if axis == "Z" and "Y" not in image.dims else axis for axis in image.dims}
     steps = {names[axis]: abs(float(at[1] - at[0])) for axis, at in image.coords.items()}
     voxel = voxel_of({axis: (steps[axis], "m") for axis in "XYZ" if axis in steps})
-    return labelled(image.asarray(), names.values(), interval=steps.get("T"), **voxel)
+    return _labelled(image.asarray(), names.values(), interval=steps.get("T"), **voxel)

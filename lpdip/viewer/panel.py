@@ -42,7 +42,7 @@ class Panel(widgets.Container):
             widget.changed.connect(self._start_preview)
         for event in (viewer.scene.camera.events.center, viewer.dims.events.point):
             event.connect(self._start_preview)
-        self.run.clicked.connect(self._start_run)
+        self.run.clicked.connect(lambda: self._start(is_preview=False))
         self.cancel.clicked.connect(lambda: self._stop.set())
 
     def _images(self, _: Any) -> list[tuple[str, Any]]:
@@ -51,16 +51,12 @@ class Panel(widgets.Container):
 
     def _operator(self) -> Any:
         if self.kernel.value is not None:
-            kernel = np.asarray(layers.full_size(self.kernel.value), float)
-            return lpdip.operators.Blur(kernel / kernel.sum())
+            return lpdip.operators.Blur.measured(layers.full_size(self.kernel.value))
         return lpdip.operators.Blur.gaussian(self.blur.value) if self.blur.value else None
 
     def _start_preview(self, *_: Any) -> None:
         if not self._is_running:
             self._start(is_preview=True)
-
-    def _start_run(self) -> None:
-        self._start(is_preview=False)
 
     def _start(self, is_preview: bool) -> None:
         """Read the controls and the view, which only this thread may do, and queue the work."""
@@ -104,12 +100,10 @@ class Panel(widgets.Container):
             unless_stopped(self._show, image, layer, region)
             if with_error and not region and not stop.is_set():
                 error = info.error[..., :3].mean(axis=-1) if layer.rgb else info.error
-                options = {"name": f"{layer.name} error", "colormap": "magma"}
-                unless_stopped(
-                    self._viewer.add_image, error, **options, **layers.placed_like(layer)
-                )
+                options = layers.placed_like(layer) | {"name": f"{layer.name} error"}
+                unless_stopped(self._viewer.add_image, error, colormap="magma", **options)
             message = "\n".join([repr(info.noise), *info.notes])
-        except Exception as failure:
+        except Exception as failure:  # Nobody waits for this thread, so the panel must show it.
             message = str(failure)
         self._finish(stop, message)
 

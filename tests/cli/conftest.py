@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,6 +21,7 @@ def lpdip(tmp_path, monkeypatch, capfd):
             code = stop.code
         out, err = capfd.readouterr()
         assert code == status, err
+        out, err = (text.replace(os.sep, "/") for text in (out, err))
         return SimpleNamespace(out=out, err=err)
 
     return run

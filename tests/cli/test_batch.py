@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import os
 import shutil
@@ -90,7 +91,10 @@ def test_two_inputs_never_share_an_output(lpdip, night):
 
 
 def test_an_input_is_never_replaced_even_through_a_link(lpdip, night):
-    os.symlink(night, "alias")
+    with contextlib.suppress(OSError):
+        os.symlink(night, "alias", target_is_directory=True)
+    if not os.path.islink("alias"):
+        pytest.skip("Windows allows links only with a privilege, and Wine makes none")
     err = lpdip(f"demosaic night -o alias {OPTIONS} --overwrite", status=2).err
     assert err.count("is an input") == 3 and imread(night / "a.tif").ndim == 2
 

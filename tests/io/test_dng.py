@@ -12,6 +12,7 @@ from lpdip import CFA
 from lpdip.cli import main
 from lpdip.cli.demo import interpolate
 from lpdip.io import imread, read_mosaic
+from lpdip.pipeline.info import Info
 from tests.reference.cameras import (
     FROM_XYZ,
     NEUTRAL,
@@ -270,7 +271,7 @@ def test_our_dng_has_the_depth_that_is_asked_for(source, dtype, white):
 def test_the_command_measures_the_noise_that_is_not_given(source, monkeypatch, words, sigma, gain):
     def method(raw, cfa, **options):
         told.append(options["sigma"])
-        return interpolate(raw, cfa)
+        return interpolate(raw, cfa), Info(options["sigma"], [], lambda: None)
 
     rng, told = np.random.default_rng(0), []
     light = np.linspace(0, 1500, 256) ** 2 / 1500 * np.ones((256, 1))

@@ -62,7 +62,7 @@ def test_a_layer_is_deconvolved_by_another(viewer, panel, finish):
     panel.kernel.value, panel.layer.value = viewer.add_image(900 * blur.kernel), source
     panel.run.native.click()
     finish()
-    expected = lpdip.restore(source.data, blur)
+    expected = lpdip.restore(source.data, blur.measured(900 * blur.kernel), spacing=(1, 1), rng=0)
     np.testing.assert_allclose(viewer.layers["soft restored"].data, expected, atol=0.1)
 
 

@@ -8,9 +8,9 @@ from lpdip_kernels.cpu.batchnorm import Totals, clear, tally
 from lpdip_kernels.cpu.conv.matmul import Sums, multiply_tile, panel_width, terms_of, tile_height
 from lpdip_kernels.cpu.conv.panels import Panels
 from lpdip_kernels.cpu.conv.tiles import (
-    Grid,
     Prefetch,
     Side,
+    TileGrid,
     fetch,
     gather,
     next_run,
@@ -26,7 +26,7 @@ from lpdip_kernels.jit import formula
 
 
 class Layout(NamedTuple):
-    grid: Grid
+    grid: TileGrid
     inputs: Side
     outputs: Side
     sums: Sums
@@ -60,7 +60,7 @@ class Mixing(NamedTuple):
 
 
 @routine
-def _is_already_a_matrix(image: Source | Target, side: Side, grid: Grid) -> bool:
+def _is_already_a_matrix(image: Source | Target, side: Side, grid: TileGrid) -> bool:
     """Whether each tile is one pixel, so that the image can be multiplied where it lies."""
     return side.span == 1 and image.height == grid.rows and image.width == grid.columns
 

@@ -9,7 +9,7 @@ import numpy as np
 from lpdip_kernels.contract import padded
 from lpdip_kernels.cpu.conv.blocks import Layout
 from lpdip_kernels.cpu.conv.matmul import TALL, WIDEST, Sums
-from lpdip_kernels.cpu.conv.tiles import Grid, Side
+from lpdip_kernels.cpu.conv.tiles import Side, TileGrid
 from lpdip_kernels.cpu.conv.transforms import NO_MATRIX, number
 from lpdip_kernels.cpu.conv.winograd import ALGORITHMS, Algorithm, Role
 from lpdip_kernels.cpu.runtime.scratch import skewed
@@ -201,7 +201,7 @@ def plan(convolution: Convolution, threads: int) -> Tiling:
     shares = sums.size * -(-left // TALL) * -(-widths[1] // WIDEST)
     is_large = tiles * sum(a.step**2 * n for a, n in zip(axes, widths, strict=True)) > CACHED_FLOATS
     layout = Layout(
-        Grid(tiles, rows, columns, block, run, shares * is_large), inputs, outputs, sums
+        TileGrid(tiles, rows, columns, block, run, shares * is_large), inputs, outputs, sums
     )
     packers = max(1, min(parts, scheme.weight_points**2 * weight_slot // WEIGHTS_WORTH_A_THREAD))
     lead = outputs.points**2 * outputs.slot

@@ -14,7 +14,7 @@ from lpdip_kernels.cpu.runtime.simd import LINE, prefetch
 from lpdip_kernels.jit import formula
 
 
-class Grid(NamedTuple):
+class TileGrid(NamedTuple):
     """The tiles of a batch, numbered along its rows."""
 
     size: int
@@ -49,7 +49,7 @@ class Prefetch(NamedTuple):
 
 
 @routine
-def next_run(grid: Grid, side: Side, tile: int, end: int) -> tuple[int, int, int, int]:
+def next_run(grid: TileGrid, side: Side, tile: int, end: int) -> tuple[int, int, int, int]:
     """The image and first pixel of `tile`, and how many tiles of its row to take with it."""
     row, column = tile // grid.columns, tile % grid.columns
     y, x = row % grid.rows * side.step + side.origin, column * side.step + side.origin
@@ -57,7 +57,7 @@ def next_run(grid: Grid, side: Side, tile: int, end: int) -> tuple[int, int, int
 
 
 @routine
-def plan_prefetch(image: Source, side: Side, grid: Grid, tile: int) -> Prefetch:
+def plan_prefetch(image: Source, side: Side, grid: TileGrid, tile: int) -> Prefetch:
     """Roughly, the pixels of the block that starts at `tile`."""
     n, y, x, _ = next_run(grid, side, tile, tile)
     floats = side.span * grid.block * side.step * image.pitch
@@ -77,7 +77,7 @@ def fetch(upcoming: Prefetch) -> Prefetch:
 
 @routine
 def gather(
-    slots: Any, strip: Any, image: Source, side: Side, grid: Grid, tile: int, end: int
+    slots: Any, strip: Any, image: Source, side: Side, grid: TileGrid, tile: int, end: int
 ) -> None:
     """Fill `slots` with the tiles from `tile` to `end`: Bᵀ d B for Winograd, and else im2col."""
     step, _, span, points, matrix, pitch, slot, row = side
@@ -122,7 +122,7 @@ def scatter(
     slots: Any,
     strip: Any,
     side: Side,
-    grid: Grid,
+    grid: TileGrid,
     tile: int,
     end: int,
 ) -> None:
