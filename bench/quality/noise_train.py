@@ -1,10 +1,11 @@
-"""Train the network inside `estimate_noise`, and replace its weights in the source tree.
+"""Train the two networks inside `estimate_noise`, and replace their weights in the source tree.
 
-    python -m bench.quality.noise_train DATA [--steps 16000] [--examples FILE] [--resume]
+    python -m bench.quality.noise_train DATA [--networks cells spectrum] [--cache FOLDER]
 
-It reads the photographs in DATA/train. Each scene has its own seed. Simulating them takes most of
-the time, so `--examples` keeps them in a file, for another run with the same features.
-The shipped weights are from the defaults, followed by `--resume --steps 14000`.
+It reads the photographs in DATA/train. Each scene has its own seed, below two million. The network
+for the spectrum learns from the levels that the one for cells finds, so it comes second.
+Simulating takes most of the time, so `--cache` keeps the examples for another run with the same
+features. The shipped weights are from the defaults.
 """
 
 import pickle
@@ -14,44 +15,52 @@ import numpy as np
 from tqdm import tqdm
 
 from bench import common
-from lpdip.sensor.estimation.texture import WEIGHTS
-from lpdip.training.texture import train
-from lpdip.training.texture_examples import examples
+from lpdip.sensor.estimation import network
+from lpdip.training import noise, noise_examples
 
-FIRST_SYNTHETIC = 100_000
+CHUNK = 500  # Scenes in a file of the cache.
+# The maker of examples, the first seed, the objective, and the usual numbers of scenes and steps.
+NETWORKS = {
+    "cells": (noise_examples.cell_examples, 0, noise.CELLS, 12000, 30000),
+    "spectrum": (noise_examples.spectrum_examples, 1_500_000, noise.SPECTRUM, 4000, 12000),
+}
 
 
-def simulated(options):
-    photographs = common.photographs(options.data, "train").values()
-    pictures = [(255 * photograph).round().astype(np.uint8) for photograph in photographs]
-    scenes = [(pictures, seed) for seed in range(options.scenes)]
-    scenes += [([], FIRST_SYNTHETIC + seed) for seed in range(options.synthetic)]
-    return [
-        example
-        for sources, seed in tqdm(scenes, "Simulating")
-        for example in examples(sources, np.random.default_rng(seed))
-    ]
+def simulated(make, seeds, pictures, cache):
+    examples = []
+    for first in tqdm(seeds[::CHUNK], "Simulating"):
+        path = cache and cache / f"{first}.pickle"
+        if path and path.exists():
+            examples += pickle.loads(path.read_bytes())
+            continue
+        rngs = map(np.random.default_rng, range(first, min(first + CHUNK, seeds.stop)))
+        chunk = [example for rng in rngs for example in make(pictures, rng)]
+        if path:
+            cache.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(pickle.dumps(chunk))
+        examples += chunk
+    return examples
 
 
 def main():
-    parser = common.parser(__doc__)
-    parser.add_argument("--scenes", type=int, default=8000)
-    parser.add_argument("--synthetic", type=int, default=2000, help="more, without photographs")
-    parser.add_argument("--steps", type=int, default=16000)
-    parser.add_argument("--examples", type=Path, help="read if it exists, and otherwise written")
-    parser.add_argument("--resume", action="store_true", help="go on from the present weights")
+    parser = common.parser(__doc__, device=False)
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--scenes", type=int)
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
-    if options.examples and options.examples.exists():
-        labelled = pickle.loads(options.examples.read_bytes())
-    else:
-        labelled = simulated(options)
-        if options.examples:
-            options.examples.write_bytes(pickle.dumps(labelled))
-    start = dict(np.load(WEIGHTS)) if options.resume else None
-    rng = np.random.default_rng(int(options.resume))
-    with tqdm(total=options.steps, desc="Training") as bar:
-        weights = train(labelled, options.steps, rng, lambda *_: bar.update(), start)
-    np.savez_compressed(WEIGHTS, **{name: w.astype(np.float16) for name, w in weights.items()})
+    photographs = common.photographs(options.data, "train").values()
+    pictures = [(255 * photograph).round().astype(np.uint8) for photograph in photographs]
+    del photographs
+    for name in options.networks:
+        make, first, objective, scenes, steps = NETWORKS[name]
+        seeds, steps = range(first, first + (options.scenes or scenes)), options.steps or steps
+        examples, rng = simulated(make, seeds, pictures, options.cache), np.random.default_rng(0)
+        with tqdm(total=steps, desc=f"Training on {len(examples)} examples") as bar:
+            weights = noise.train(examples, objective, steps, rng, lambda _, bar=bar: bar.update())
+        halves = {layer: array.astype(np.float16) for layer, array in weights.items()}
+        np.savez_compressed(network.weights_path(name), **halves)
+        network.shipped.cache_clear()
 
 
 if __name__ == "__main__":

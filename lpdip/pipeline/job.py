@@ -26,6 +26,7 @@ from lpdip.pipeline.frames import BLOCK_VALUES, Frames, Index, Resumable, empty_
 from lpdip.pipeline.info import Info
 from lpdip.pipeline.prepare import measured_noise, prepare
 from lpdip.pipeline.progress import Step, Tracker, progress_bar
+from lpdip.pipeline.slices import EACH_APART, EMPTY, differ_in_noise, is_empty
 from lpdip.sensor import Noise
 from lpdip_kernels import Array, Kernels, open_kernels
 
@@ -73,6 +74,7 @@ class Job:
     gains: np.ndarray | None = None  # The channels of the scene's grey, where they are known.
     spacing: tuple[float, ...] | None = None
     of_errors: bool = False  # Whether the job gives its result's standard errors instead.
+    measures_each: bool = False  # Whether each frame of a stack gets its own noise estimate.
 
     @classmethod
     def checked(
@@ -98,8 +100,7 @@ class Job:
     def fill(self, target: Frames, source: Frames, operator: Operator, sigma: Any) -> Info:
         """Restore frames of readings that share their operator, into `target`."""
         operator.require_usable()
-        again = dataclasses.replace(self, rng=copy.deepcopy(self.rng), of_errors=True)
-        operator = self._with_depth(operator, source.shape)
+        whole = self._with_depth(operator, source.shape)
         sample = source.read()[None] if operator.reach is None else sampling.planes_of(source)
         is_image = operator.reach is not None and operator.cfa is None
         if is_image and (fill := sampling.fill_of(source.array, sample)) is not None:
@@ -107,8 +108,12 @@ class Job:
             sample = sampling.planes_of(source)
         sample = sample[..., 0] if operator.colour_axis is None else sample
         noise = measured_noise(sample, operator, sigma)
+        is_stack = sigma is None and is_image and operator.axes == 2
+        job = dataclasses.replace(self, measures_each=is_stack and differ_in_noise(sample, noise))
+        again = dataclasses.replace(job, rng=copy.deepcopy(self.rng), of_errors=True)
         del sample
-        notes = self._fill(target, source, operator, noise)
+        operator = operator if job.measures_each else whole
+        notes = [EACH_APART] * job.measures_each + job._fill(target, source, operator, noise)
         if reason := why_no_error(self.method):
             return Info(self.strength.applied_to(noise), [*notes, reason], lambda: None)
 
@@ -181,12 +186,17 @@ class Job:
     ) -> list[str]:
         """`_restore`, for a block that may be empty, or whose gaps were marked by `fill`."""
         operator, notes = block.operator, []
-        if block.seed is not None and math.isnan(raw[(0,) * raw.ndim]) and np.isnan(raw).all():
+        if block.seed is not None and is_empty(raw):
+            notes = [] if block.is_cut else [EMPTY]
             image[...] = np.nan  # Beyond the edge of a footprint there is nothing to fill from.
         else:
             rng = self.rng if block.seed is None else np.random.default_rng(block.seed)
             job, kernels = dataclasses.replace(self, rng=rng), open_kernels(self.device, raw)
-            notes = job._restore(image, raw, operator, block.noise, kernels, tracker)
+            noise = measured_noise(raw[None], operator, None if self.measures_each else block.noise)
+            notes = job._restore(image, raw, operator, noise, kernels, tracker)
+            if operator.axes == 3 and operator.pointwise:
+                for index in [n for n, plane in enumerate(raw) if is_empty(plane)]:
+                    image[index], notes = np.nan, [*notes, EMPTY]
         # A value such as -9999 might be content after all, so it is put back.
         if fill is not None and abs(fill) < checks.LEAST_FILL_VALUE and not self.of_errors:
             missing = np.isnan(raw).repeat(operator.stride, -3).repeat(operator.stride, -2)

@@ -1,7 +1,7 @@
 """From a caller's readings to the observation that every method sees.
 
 Whatever is the sensor's and not the scene's is measured here, once, on the whole frame. A frame
-that needs no correction is not copied.
+that needs no correction is not copied. Each correction, and each doubt, leaves a note.
 """
 
 import dataclasses
@@ -19,12 +19,24 @@ from lpdip.sensor.faults.balance import guessed_gains
 from lpdip.sensor.faults.banding import column_offsets, row_offsets
 from lpdip.sensor.faults.defects import defect_places
 from lpdip.sensor.faults.greens import green_gains
+from lpdip.sensor.faults.optics import is_blurred_by_optics
 from lpdip.sensor.noise import BY_COLOUR, UNLIMITED
 from lpdip.strips import for_each_strip, strips
 from lpdip_kernels import Array, Kernels
 
-NOISELESS_DEFECT = 0.1  # of white: what a defect is judged against, where there is no noise
+NOISELESS_DEFECT = 0.1  # Of white. Where there is no noise, defects are judged against this.
+DOUBTFUL = 0.2  # The relative error of a noise estimate beyond which the caller is told.
 NOWHERE = np.empty((2, 0), int)
+
+NO_NOISE = (
+    "No noise was found, so none was removed. If you see some, give its standard deviation as "
+    "sigma (--sigma), in the image's units."
+)
+UNSURE_OF_NOISE = (
+    "The noise is hard to tell from this image's texture, so the estimate errs low. If too much "
+    "is left, try a strength (--strength) above 1, or give sigma."
+)
+IN_DOUBT = "{} were kept, since nothing shows that they are a sensor's and not the picture's."
 
 
 class Prepared(NamedTuple):
@@ -64,17 +76,27 @@ def prepare(
     correct: bool = True,
 ) -> Prepared:
     """`gains` are the channels of the scene's grey. A mosaic's are guessed, if not given."""
-    frame, cfa, hidden, notes = _CopyOnWrite(raw), operator.cfa, NOWHERE, list[str]()
+    frame, cfa, hidden, notes = _CopyOnWrite(raw), operator.cfa, NOWHERE, _doubts(noise)
     with checks.kernels_beside(raw) as home:
         if correct and operator.reach is not None:  # A user's readings need not be pixels.
             for index in np.ndindex(raw.shape[: operator.axes - 2]):
                 plane = _CopyOnWrite(raw[index], frame, index)
                 hidden = _correct(plane, operator, noise, gains, keep_defects, home)
+                notes += plane.notes
         if cfa is not None:
             gains = guessed_gains(frame.values, cfa, noise, home) if gains is None else gains
         if cfa is not None or gains is None:
             return Prepared(*in_working_units(frame.values, operator, noise, gains), hidden, notes)
-        return Prepared(*_balanced(frame.own(), operator, noise, gains, home), hidden, notes)
+        return Prepared(*_balanced(frame.writable(), operator, noise, gains, home), hidden, notes)
+
+
+def _doubts(noise: Noise) -> list[str]:
+    """Only an estimate has an uncertainty."""
+    if noise.uncertainty is None:
+        return []
+    if noise.is_zero:
+        return [NO_NOISE]
+    return [UNSURE_OF_NOISE] if noise.uncertainty > DOUBTFUL else []
 
 
 def _correct(
@@ -94,8 +116,7 @@ def _correct(
         _remove_patterns(frame, ..., cfa, noise, home)
     elif (channels := frame.given.shape[2]) != 3:  # A colour image's rows are not the sensor's.
         for channel in range(channels):
-            own = noise if channels == 1 else _of_channel(noise, channel)
-            _remove_patterns(frame, (..., channel), ONE_FILTER, own, home)
+            _remove_patterns(frame, (..., channel), None, noise.of_channel(channel), home)
     return hidden
 
 
@@ -104,11 +125,11 @@ class _CopyOnWrite:
 
     def __init__(self, given: Array, whole: "_CopyOnWrite | None" = None, index: Any = ()) -> None:
         self.given = self.values = given
-        self.whole, self.index = whole, index
+        self.whole, self.index, self.notes = whole, index, list[str]()
 
-    def own(self) -> Array:
+    def writable(self) -> Array:
         if self.whole is not None:
-            self.values = self.whole.own()[self.index]
+            self.values = self.whole.writable()[self.index]
         elif self.values is self.given:
             self.values = self.given.astype(checks.result_type(self.given), order="C")
         return self.values
@@ -137,7 +158,14 @@ def _hide_defects(
     if not (defects := defect_places(raw, cfa, noise, home)).size:
         return NOWHERE
     places = tuple(map(home.asarray, defects))
-    frame.own()[places] = np.nan
+    values = frame.writable()
+    suspects, values[places] = values[places], np.nan
+    if cfa is None and not is_blurred_by_optics(values, noise):
+        values[places] = suspects
+        frame.notes.append(IN_DOUBT.format("Lone pixels that stand far out"))
+        return NOWHERE
+    if not is_kept:
+        frame.notes.append("Hot, cold or dead pixels were filled in.")
     return defects[:, is_kept & (abs(home.to_host(raw[places]).astype(float)) < fill_value(white))]
 
 
@@ -152,42 +180,45 @@ def _balanced(
     return observation, Units(gains[:, None] * units.matrix, gains * units.black)
 
 
-def _of_channel(noise: Noise, channel: int) -> Noise:
-    def own(values: Any) -> Any:
-        return np.atleast_1d(values).take([channel], axis=-1, mode="wrap")
-
-    levels = {name: own(getattr(noise, name)) for name in BY_COLOUR}
-    shading = None if noise.shading is None else own(noise.shading)
-    return dataclasses.replace(noise, **levels, shading=shading)
-
-
 def _remove_patterns(
-    frame: _CopyOnWrite, plane: Any, cfa: CFA, noise: Noise, home: Kernels
+    frame: _CopyOnWrite, plane: Any, cfa: CFA | None, noise: Noise, home: Kernels
 ) -> None:
     """Unequal greens, and offsets of rows or columns, from the 2-D `frame.values[plane]`."""
-    if (factors := green_gains(frame.values[plane], cfa, noise, home)) is not None:
-        raw, offsets = frame.own()[plane], np.broadcast_to(noise.offset, len(cfa.filters))
+    if cfa and (factors := green_gains(frame.values[plane], cfa, noise, home)) is not None:
+        raw, offsets = frame.writable()[plane], np.broadcast_to(noise.offset, len(cfa.filters))
         for row, column in np.argwhere(factors != 1):
             green, offset = raw[row::2, column::2], float(offsets[cfa.tile[row, column]])
             green += float(factors[row, column] - 1) * (green - offset)
-    for measure, shape in ((row_offsets, (-1, 1)), (column_offsets, (1, -1))):
-        if (found := measure(frame.values[plane], cfa, noise, home)) is not None:
-            raw = frame.own()[plane]
-            offsets = home.xp.broadcast_to(home.asarray(found.reshape(shape), raw.dtype), raw.shape)
-            for rows in strips(raw.shape):  # a saturated reading has no offset
-                raw[rows] -= offsets[rows] * (raw[rows] < np.float64(noise.limits[1]))
+        frame.notes.append("The two greens of the filter array differed, and were made equal.")
+    for name, measure, shape in (
+        ("rows", row_offsets, (-1, 1)),
+        ("columns", column_offsets, (1, -1)),
+    ):
+        if (found := measure(frame.values[plane], cfa or ONE_FILTER, noise, home)) is None:
+            continue
+        if cfa is None and not is_blurred_by_optics(frame.values[plane][..., None], noise):
+            frame.notes.append(IN_DOUBT.format(f"Offsets of whole {name}"))
+            continue
+        raw = frame.writable()[plane]
+        offsets = home.xp.broadcast_to(home.asarray(found.reshape(shape), raw.dtype), raw.shape)
+        for rows in strips(raw.shape):  # A saturated reading has no offset.
+            raw[rows] -= offsets[rows] * (raw[rows] < np.float64(noise.limits[1]))
+        frame.notes.append(f"Banding was removed: offsets of whole {name}.")
 
 
 def _unclip(frame: _CopyOnWrite, cfa: CFA | None, noise: Noise) -> None:
-    raw, out = frame.given, frame.own()
+    raw, out, changed = frame.given, frame.writable(), []
 
     def in_strip(rows: slice) -> None:
         wider = slice(max(rows.start - clipping.REACH, 0), rows.stop + clipping.REACH)
-        local = noise.crop(raw.shape, wider, slice(None))
+        part, local = raw[wider], noise.crop(raw.shape, wider, slice(None))
         if cfa is None:
-            result = clipping.unclip(raw[wider], local, channel_axis=-1)
+            result = clipping.unclip(part, local, channel_axis=-1)
         else:
-            result = clipping.unclip(raw[wider], local, cfa[wider])
+            result = clipping.unclip(part, local, cfa[wider])
         out[rows] = result[rows.start - wider.start : rows.stop - wider.start]
+        changed.append(result is not part)
 
     for_each_strip(in_strip, raw, 2**20)
+    if any(changed) and not noise.is_zero:
+        frame.notes.append("Noise had been clipped, and the bias from that was removed.")

@@ -85,10 +85,10 @@ class CFA:
         array([4., 8., 4.], dtype=float32)
         """
         height, width = _checked_shape(shape)
-        shares = checks.real_array(ratio, "ratio").astype(float)
-        if shares.shape != (3,) or not np.all((shares > 0) & np.isfinite(shares)):
+        parts = checks.real_array(ratio, "ratio").astype(float)
+        if parts.shape != (3,) or not np.all((parts > 0) & np.isfinite(parts)):
             raise ValueError(f"ratio must be three positive numbers, not {ratio!r}")
-        ends = np.rint(np.cumsum(shares) / shares.sum() * height * width).astype(int)
+        ends = np.rint(np.cumsum(parts) / parts.sum() * height * width).astype(int)
         tile = np.repeat(np.arange(3, dtype=np.uint8), np.diff(ends, prepend=0))
         checks.generator(rng).shuffle(tile)
         return cls("RGGB")._with(tile.reshape(height, width), (height, width))

@@ -12,11 +12,11 @@ from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array
 from lpdip_kernels.jit import formula
 
-REACH = 7  # pixels on each side: about 50 readings of a Bayer array's rarer colours
+REACH = 7  # Pixels on each side, which hold about 50 readings of a Bayer array's rarer colours.
 # Noise alone clips at most half of the readings, give or take the window's chance. Beyond that the
 # region is blank or saturated, and the correction fades out.
 MOST_BY_NOISE = 0.62
-SHARES = 256  # steps in the table of depths
+TABLE_STEPS = 256  # In the table of depths.
 INFINITE_SIZE = np.float32(np.inf).view(np.int32)
 
 
@@ -25,7 +25,7 @@ def unclip(
 ) -> Array:
     """Replace each reading at a limit by the mean of what it might have been.
 
-    The share of its neighbours that are at the limit too says how far the signal is from the
+    The fraction of its neighbours that are at the limit too says how far the signal is from the
     limit, in standard deviations, and so how much the clipping took.
 
     Parameters
@@ -53,15 +53,15 @@ def unclip(
     for limit, outwards in zip(noise.limits, (-1, 1), strict=True):
         # With room for rounding, since the readings and the noise may have been scaled apart.
         least, most = limit - 1e-6 * abs(limit), limit + 1e-6 * abs(limit)
-        if np.isinf(limit) or not (clipped := (readings >= least) & (readings <= most)).any():
-            continue
         with checks.array_module(readings) as xp:
+            if np.isinf(limit) or not (clipped := (readings >= least) & (readings <= most)).any():
+                continue
             result = result.astype(checks.result_type(readings), copy=result is readings)
             heights = xp.subtract(readings, limit, dtype=result.dtype)
             places = xp.unravel_index(xp.flatnonzero(clipped), clipped.shape)
             heights[places] = 0
-            share, step = _surroundings(heights, places, cfa, channel_axis)
-            depth = xp.asarray(_depths())[(SHARES * share + 0.5).astype(np.intp)]
+            fraction, step = _surroundings(heights, places, cfa, channel_axis)
+            depth = xp.asarray(_depths())[(TABLE_STEPS * fraction + 0.5).astype(np.intp)]
             maps = noise.maps(readings, cfa, channel_axis=channel_axis)
             sigma, gain, offset = (values[places] for values in maps)
             deviation = xp.sqrt(sigma**2 + gain * (limit - offset).clip(0, None))
@@ -86,7 +86,7 @@ def _lifts() -> tuple[np.ndarray, np.ndarray]:
 def _surroundings(
     heights: Array, places: tuple[Array, ...], cfa: CFA | None, channel_axis: int | None
 ) -> tuple[Array, Array]:
-    """Around some `places`, in their own colour: the share of zero heights, and the least other."""
+    """Around some `places`, in their colour: the fraction of zero heights, and the least other."""
     axes = list(range(heights.ndim))
     if channel_axis is not None:
         axes.insert(0, axes.pop(channel_axis))
@@ -99,36 +99,36 @@ def _surroundings(
         xp = kernels.xp
         sizes, colours = xp.zeros(shape, np.float32), xp.full(shape, -1, np.int32)
         sizes[..., inner, inner] = abs(heights)
-        own = np.int32(0) if cfa is None else xp.asarray(cfa.indices((rows, columns)), np.int32)
-        colours[..., inner, inner] = xp.where(xp.isfinite(heights), own, np.int32(-1))
+        indices = np.int32(0) if cfa is None else xp.asarray(cfa.indices((rows, columns)), np.int32)
+        colours[..., inner, inner] = xp.where(xp.isfinite(heights), indices, np.int32(-1))
         corners = xp.ravel_multi_index(places, shape)
-        shares, steps = xp.empty((2, len(corners)), np.float32)
+        fractions, steps = xp.empty((2, len(corners)), np.float32)
         # As whole numbers, the sizes keep their order, and the search for the least vectorises.
-        arrays = shares, steps.view(np.int32), corners, sizes.view(np.int32), colours
+        arrays = fractions, steps.view(np.int32), corners, sizes.view(np.int32), colours
         kernels.each(_window, len(corners), *arrays, shape[-1])()
-    return shares, steps
+    return fractions, steps
 
 
 @formula
 def _window(
-    i: int, shares: Any, steps: Any, corners: Any, sizes: Any, colours: Any, width: int
+    i: int, fractions: Any, steps: Any, corners: Any, sizes: Any, colours: Any, width: int
 ) -> None:
-    own, alike, zeros, least = colours[corners[i] + REACH * (width + 1)], 0, 0, INFINITE_SIZE
+    colour, alike, zeros, least = colours[corners[i] + REACH * (width + 1)], 0, 0, INFINITE_SIZE
     for row in range(2 * REACH + 1):
         for k in range(corners[i] + row * width, corners[i] + row * width + 2 * REACH + 1):
-            is_alike, size = colours[k] == own, sizes[k]
+            is_alike, size = colours[k] == colour, sizes[k]
             alike += is_alike
             zeros += is_alike & (size == 0)
             size = size if is_alike & (size > 0) else INFINITE_SIZE
             least = size if size < least else least
-    shares[i], steps[i] = np.float32(zeros) / np.float32(alike), least
+    fractions[i], steps[i] = np.float32(zeros) / np.float32(alike), least
 
 
 @functools.cache
 def _depths() -> np.ndarray:
-    """By the share of a Gaussian that lies beyond a limit, that part's mean distance from it."""
-    normal, shares = NormalDist(), np.linspace(0, 1, SHARES + 1)
-    of_noise = shares.clip(0.5 / SHARES, MOST_BY_NOISE)
-    limits = np.array([normal.inv_cdf(share) for share in of_noise])
+    """By the fraction of a Gaussian that lies beyond a limit, that part's mean distance from it."""
+    normal, fractions = NormalDist(), np.linspace(0, 1, TABLE_STEPS + 1)
+    of_noise = fractions.clip(0.5 / TABLE_STEPS, MOST_BY_NOISE)
+    limits = np.array([normal.inv_cdf(fraction) for fraction in of_noise])
     depths = limits + np.array([normal.pdf(limit) for limit in limits]) / of_noise
-    return depths * np.minimum((1 - shares) / (1 - MOST_BY_NOISE), 1)
+    return depths * np.minimum((1 - fractions) / (1 - MOST_BY_NOISE), 1)

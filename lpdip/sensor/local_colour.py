@@ -15,7 +15,7 @@ from lpdip.smoothing import bind_separable
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.jit import formula
 
-EMPTY = float32(1e-9)  # a window with less weight than this holds no reading
+EMPTY = float32(1e-9)  # A window with less weight than this holds no reading.
 
 
 def local_colour(
@@ -24,13 +24,13 @@ def local_colour(
     responses: Array,
     taps: Sequence[float] | np.ndarray,
     prior: Array | None = None,
-    pull: float = 1e-3,
+    penalty: float = 1e-3,
 ) -> Array:
     """The least-squares colour under the window `taps`, as float32 (height, width, bands).
 
-    Its chrominance is pulled towards that of `prior`, by default grey, with `pull` times the
-    window's weight. That settles the colours that a window hardly sees. To weight the readings,
-    multiply both them and their responses by the weights' square roots.
+    Its chrominance is regularised towards that of `prior`, by default grey, with `penalty`
+    times the window's weight. That settles the colours that a window hardly sees. To weight the
+    readings, multiply both them and their responses by the weights' square roots.
     """
     xp, bands, pixels = kernels.xp, bands_of(responses), readings.size
     shape = (*readings.shape, moment_count(len(bands)))
@@ -38,7 +38,7 @@ def local_colour(
     colour = xp.zeros_like(responses) if prior is None else prior.copy()
     kernels.each(_gather, pixels, moments, readings, responses, *bands)()
     bind_separable(kernels, moments, spare, moments, (taps, taps), "constant")()
-    kernels.each(_solve, pixels, colour, moments, float(pull), *bands)()
+    kernels.each(_solve, pixels, colour, moments, float(penalty), *bands)()
     return colour
 
 
@@ -67,7 +67,7 @@ def store_moments(
 
 
 @formula
-def fit_colour(colour: Any, first: int, moments: Any, at: int, pull: Any, bands: int) -> None:
+def fit_colour(colour: Any, first: int, moments: Any, at: int, penalty: Any, bands: int) -> None:
     """Move the colour at `colour[first]` from its prior to the fit. It uses up the moments."""
     sums, total = at + moment_count(bands) - bands, float32(0)
     for row in range(bands):
@@ -77,12 +77,12 @@ def fit_colour(colour: Any, first: int, moments: Any, at: int, pull: Any, bands:
             total += value
     if total < EMPTY:
         return
-    # The pull is `pull * total * (I - 11ᵀ / bands)`, which leaves grey free.
-    share = pull * total / float32(bands)
+    # The regulariser is `penalty * total * (I - 11ᵀ / bands)`, which leaves grey free.
+    coupling = penalty * total / float32(bands)
     for row in range(bands):
-        moments[at + _entry(row, row, bands)] += float32(bands - 1) * share
+        moments[at + _entry(row, row, bands)] += float32(bands - 1) * coupling
         for column in range(row + 1, bands):
-            moments[at + _entry(row, column, bands)] -= share
+            moments[at + _entry(row, column, bands)] -= coupling
     # Gaussian elimination, which needs no pivoting since the matrix is positive definite.
     for pivot in range(bands):
         inverse = float32(1) / moments[at + _entry(pivot, pivot, bands)]
@@ -109,6 +109,6 @@ def _gather(pixel: int, moments: Any, readings: Any, responses: Any, *bands: int
 
 
 @formula
-def _solve(pixel: int, colour: Any, moments: Any, pull: Any, *bands: int) -> None:
+def _solve(pixel: int, colour: Any, moments: Any, penalty: Any, *bands: int) -> None:
     at, first = moment_count(len(bands)) * pixel, len(bands) * pixel
-    fit_colour(colour, first, moments, at, pull, len(bands))
+    fit_colour(colour, first, moments, at, penalty, len(bands))

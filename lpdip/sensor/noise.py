@@ -46,6 +46,9 @@ class Noise:
         The noise's spectrum, as the correlation between pixels at each lag: (rows, columns), with
         odd sides and zero lag in the middle. If channels share noise it is (rows, columns,
         channels, channels). It is scaled to 1 at zero lag, so it leaves the variance as it is.
+    uncertainty : float, optional
+        The expected relative error of the standard deviation, which only an estimate has. No
+        method uses it.
 
     Examples
     --------
@@ -65,6 +68,7 @@ class Noise:
     limits: tuple[float, float] = UNLIMITED
     correlation: Any = (1.0, 1.0)
     autocorrelation: Any = None
+    uncertainty: float | None = None
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {name: _levels(getattr(self, name), name) for name in BY_COLOUR}
@@ -203,6 +207,7 @@ class Noise:
             "limits": UNLIMITED,
             "correlation": 1,
             "autocorrelation": None,
+            "uncertainty": self.uncertainty,
         }
         parts = [
             f"{name}={_brief(value)}"

@@ -35,12 +35,12 @@ def stretch(
         if shading.shape[axis] == shape[axis]:
             shading = shading[(WHOLE,) * axis + (part,)]
         elif shading.shape[axis] > 1:
-            below, share = _neighbours(
+            below, weight = _neighbours(
                 np.arange(shape[axis])[part], shape[axis], shading.shape[axis]
             )
-            share = share.astype(shading.dtype).reshape(-1, *(1,) * (2 - axis))
+            weight = weight.astype(shading.dtype).reshape(-1, *(1,) * (2 - axis))
             shading = (
-                shading.take(below, axis) * (1 - share) + shading.take(below + 1, axis) * share
+                shading.take(below, axis) * (1 - weight) + shading.take(below + 1, axis) * weight
             )
     return shading
 
@@ -48,17 +48,17 @@ def stretch(
 def shading_at(shading: np.ndarray, places: np.ndarray) -> np.ndarray:
     """(places, colours): a map at (places, 2), which run from 0 to 1 down and across it."""
     last = np.array(shading.shape[:2]) - 1
-    below, share = np.divmod(places * last, 1)
+    below, weight = np.divmod(places * last, 1)
     corners = [
         shading[tuple(np.minimum(below + corner, last).astype(int).T)]
-        * np.where(corner, share, 1 - share).prod(axis=1, keepdims=True)
+        * np.where(corner, weight, 1 - weight).prod(axis=1, keepdims=True)
         for corner in np.ndindex(2, 2)
     ]
     return np.sum(corners, axis=0)
 
 
 def _neighbours(pixels: np.ndarray, length: int, samples: int) -> tuple[np.ndarray, np.ndarray]:
-    """Along one axis, the sample before each pixel, and the share of the one after it."""
+    """Along one axis, the sample before each pixel, and the weight of the one after it."""
     places = pixels * ((samples - 1) / max(length - 1, 1))
     below = np.minimum(places.astype(int), samples - 2)
     return below, places - below

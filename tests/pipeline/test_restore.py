@@ -100,8 +100,8 @@ def test_at_strength_zero_the_readings_are_explained(operator):
 def test_a_hot_pixel_is_missing_unless_it_is_kept_or_there_is_no_noise():
     image = IMAGE.copy()
     image[9, 9, 1] = 50
-    assert solved(image, sigma=0.01)[9, 9, 1] == 0
-    for options in ({"sigma": 0.01, "keep_defects": True}, {"sigma": 0}):
+    assert solved(image, sigma=0.001)[9, 9, 1] == 0
+    for options in ({"sigma": 0.001, "keep_defects": True}, {"sigma": 0}):
         assert solved(image, **options)[9, 9, 1] == pytest.approx(50)
 
 

@@ -2,7 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import convolve1d, gaussian_filter
 from skimage import data, restoration
 
 from lpdip import CFA, Noise, estimate_noise, mosaic
@@ -379,3 +379,21 @@ def test_a_demosaiced_camera_file_is_never_noiseless():
 def test_black_is_not_put_above_a_part_of_the_scene():
     raw = mosaic(ramp(400), "RGGB", Noise(4, 0.5, offset=200), rng=0)  # even noise in the dark half
     assert estimate_noise(raw, "RGGB").offset < 40
+
+
+def test_noise_that_is_smeared_along_the_rows_has_that_direction():
+    rng, scene = np.random.default_rng(0), gaussian_filter(PHOTO.mean(axis=2), 1.5)
+    noisy = scene + convolve1d(rng.normal(0, 20, scene.shape), [0.2, 0.6, 0.2])
+    for image, expected in ((noisy, (0, 0.545)), (noisy.T, (0.545, 0))):
+        lags = estimate_noise(image).autocorrelation[..., 0, 0]
+        middle = len(lags) // 2
+        neighbours = lags[middle + 1, middle], lags[middle, middle + 1]
+        assert neighbours == pytest.approx(expected, abs=0.1)
+
+
+def test_noise_may_change_abruptly_as_at_the_rim_of_a_stack():
+    y, x = np.indices((320, 320))
+    sky, true = 500 + 0.1 * x, Noise(4, shading=np.where(x + 0.3 * y < 130, 2.5, 1))
+    noisy = sky + deviations(true, sky) * np.random.default_rng(0).standard_normal(sky.shape)
+    ratios = deviations(estimate_noise(noisy), sky) / deviations(true, sky)
+    assert np.quantile(abs(ratios - 1)[abs(x + 0.3 * y - 130) > 12], 0.95) < 0.15

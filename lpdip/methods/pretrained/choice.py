@@ -16,6 +16,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
+from lpdip.methods.pretrained.coloured import Coloured
 from lpdip.methods.pretrained.deconvolution import Deconvolution
 from lpdip.methods.pretrained.holes import is_whole, mean_reading, without_holes
 from lpdip.methods.pretrained.plain import ByPlanes, Denoiser, Way, apart, at_once, in_threes
@@ -43,8 +44,13 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
     """For readings that are no mosaic."""
     axes = observation.operator.axes
     parts = observation.windows(*SAMPLES[axes])
+    is_coloured = axes == 2 and observation.noise.autocorrelation is not None
     is_grey_plane = observation.is_plain and observation.image_shape[2:] == (1,)
-    if is_grey_plane and all(np.isfinite(float(part.raw.max())) for part in parts):
+    if (
+        is_grey_plane
+        and not is_coloured
+        and all(np.isfinite(float(part.raw.max())) for part in parts)
+    ):
         return Denoiser(runner, {at_once: 1})  # There is nothing to choose, so nothing is loaded.
     samples = [part.load(kernels) for part in parts]
     if not observation.is_plain:
@@ -64,7 +70,7 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
         return Inpainting(denoiser, _contrast(samples))
     if axes == 3 and list(weights) != choices[:1]:
         return VolumeDenoiser(denoiser, ways[0])
-    return denoiser
+    return Coloured(denoiser, observation.noise.autocorrelation) if is_coloured else denoiser
 
 
 def _way_of_rounds(samples: Sequence[Tile]) -> Way:

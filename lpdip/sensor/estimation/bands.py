@@ -1,11 +1,16 @@
-"""Splitting small blocks of readings into the part that scenes fill and the part that they don't.
+"""Splitting small blocks of readings into frequency bands, for any filter array and any gaps.
 
-A model of natural scenes, seen through a block's own filters, orders the directions in the space
-of its readings by how much of a scene they catch. The last, *quiet* ones hold little but noise,
-whatever the array. The *middle* band says how much texture leaks into them, and the *coarse* band
-ranks blocks by flatness. The bands are orthogonal, so choosing flat blocks does not choose
-low noise. The *finest* band is of the highest frequencies, whatever the filters: white noise fills
-it too, and a film's grain does not.
+A Fourier basis does not suit a mosaic, or a block with missing readings. So the basis is the
+principal components (Karhunen-Loève transform) of a Gaussian model of natural scenes, seen through
+the block's own filters. In order of rising scene variance, the components form three bands:
+
+- The *quiet* band holds little but noise.
+- The *middle* band shows how much texture has leaked into the quiet one.
+- The *coarse* band ranks blocks by flatness. It is orthogonal to the quiet band, so choosing flat
+  blocks does not choose low white noise.
+
+The *finest* band is of the highest spatial frequencies, whatever the filters. White noise fills it
+too, and a film's grain does not.
 """
 
 import functools
@@ -13,17 +18,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lpdip.sensor.estimation.blocks import SIDE, Blocks, Shape, quantiles
-from lpdip.sensor.estimation.products import product
+from lpdip.sensor.estimation.blocks import SIDE, Blocks, Shape, product, quantiles
 from lpdip.sensor.opponent import opponent_basis
 
-MOST_COLOURS = 8  # an array with more filters gets one noise level
-BAND_ENDS = (0.5, 0.72, 0.97)  # of the three bands, among the directions that flat colour leaves
-FINEST = 0.16  # the share of a block's patterns that are in the finest band
-REACH = 4.0  # pixels over which a scene stays alike
-CHROMA, LINES = 0.005, 0.005  # variances, beside that of luminance
-LEAST_WHITE = 0.55  # much less, and the strongest colour would have no share in the quiet band
-LEAST_RESPONSE = 1e-5  # less is rounding: in a tiny block, a colour may have no quiet band
+MOST_COLOURS = 8  # An array with more filters gets one noise level.
+BAND_ENDS = (0.5, 0.72, 0.97)  # Where the three bands end, as fractions of the components.
+FINEST = 0.16  # The fraction of a block's components that are in the finest band.
+CORRELATION_LENGTH = 4.0  # Pixels, in the model of scenes.
+CHROMA = 0.005  # That model's variance of chrominance, relative to that of luminance.
+LINES = 0.005  # Its variance of the offsets of whole rows and columns, likewise.
+LEAST_WHITE = 0.55  # With a stronger cast, the brightest colour would vanish from the quiet band.
+LEAST_RESPONSE = 1e-5  # Less is rounding error: in a tiny block, a colour may have no quiet band.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +45,7 @@ class Bands:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class BandBasis:
     """The matrices that split blocks. The first axis is the layout of filters and gaps."""
 
     loud: np.ndarray  # (layouts, directions, readings): all but the quiet ones, the quietest first
@@ -78,7 +83,7 @@ def measure(blocks: Blocks, values: np.ndarray) -> Bands:
 
     parts, squares = product(values, basis.directions), np.square(values, out=spare)
     of_all = [np.vecdot(squares, values), np.vecdot(squares, squares), np.vecdot(values, values)]
-    values -= product(parts[..., : basis.loud.shape[1]], basis.loud, spare)
+    values -= product(parts[..., : basis.loud.shape[1]], basis.loud)
     squares = np.square(values, out=spare)
     sums = [np.vecdot(squares, values), np.vecdot(squares, squares), *of_all]
     quiet = by_block(product(squares, members) * (basis.mixing.sum(axis=2) > 0)[:, None])
@@ -107,8 +112,8 @@ def _white(levels: np.ndarray, filters: np.ndarray) -> np.ndarray:
     """The colour along which the scene varies most, which is far from grey in raw data."""
     if len(levels) < max(filters.shape[1], 2):
         return np.ones(1)
-    spread = quantiles(abs(levels - quantiles(levels, 0.5)), 0.5)[:, 0]
-    white = np.linalg.lstsq(filters, spread)[0]
+    variation = quantiles(abs(levels - quantiles(levels, 0.5)), 0.5)[:, 0]
+    white = np.linalg.lstsq(filters, variation)[0]
     if not white.max() > 0:
         return np.ones(1)
     # Rounded, since eigenvectors would magnify the last bits that a change of units alters.
@@ -116,14 +121,14 @@ def _white(levels: np.ndarray, filters: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=64)
-def _shared_basis(seen: tuple, which: tuple[int, ...], shape: Shape, dtype: np.dtype) -> Basis:
+def _shared_basis(seen: tuple, which: tuple[int, ...], shape: Shape, dtype: np.dtype) -> BandBasis:
     """That of blocks which are all laid out alike, and lack nothing."""
     filters, layout = np.array(seen), np.array([which])
     members = _members(layout, np.zeros(layout.shape, bool), filters).astype(dtype)
     return _basis(filters[layout], members, shape, is_exact=True)
 
 
-def _basis(seen: np.ndarray, members: np.ndarray, shape: Shape, is_exact: bool) -> Basis:
+def _basis(seen: np.ndarray, members: np.ndarray, shape: Shape, is_exact: bool) -> BandBasis:
     """`seen` is each reading's response to the scene's colours: (layouts, readings, bands)."""
     layouts, size, colours = members.shape
     readings = round(members.sum(dtype=float) / layouts)
@@ -146,14 +151,14 @@ def _basis(seen: np.ndarray, members: np.ndarray, shape: Shape, is_exact: bool) 
         start, end = ends[band] - ends[0], min(ends[band + 1] - ends[0], loud.shape[2])
         bands[:, band, start:end] = 1 / max(end - start, 1)
     bands[:, 2, loud.shape[2] :] = ((left > 0.1) / np.maximum(left, 0.1))[:, None]
-    return Basis(loud.mT.copy(), directions, bands, mixing)
+    return BandBasis(loud.mT.copy(), directions, bands, mixing)
 
 
 @functools.lru_cache(maxsize=8)
-def _likeness(shape: Shape) -> np.ndarray:
+def _scene_correlation(shape: Shape) -> np.ndarray:
     """The correlation of a scene between the places of a block."""
     offsets = np.indices(shape).reshape(len(shape), -1)
-    distance = np.linalg.norm(offsets[:, :, None] - offsets[:, None], axis=0) / REACH
+    distance = np.linalg.norm(offsets[:, :, None] - offsets[:, None], axis=0) / CORRELATION_LENGTH
     # Offsets of whole rows and columns count as the scene's, so that no quiet band holds them.
     in_line = (offsets[:, :, None] == offsets[:, None])[np.equal(shape, SIDE)].sum(axis=0)
     return (1 + distance) * np.exp(-distance) + LINES * in_line * (shape.count(SIDE) == 2)
@@ -164,7 +169,7 @@ def _exact_directions(
 ) -> np.ndarray:
     """(layouts, size, count): the orthonormal columns that catch most of a scene, the best last."""
     luma = seen.sum(axis=2, keepdims=True)
-    covariance = (luma * luma.mT + CHROMA * (seen @ seen.mT)) * _likeness(shape)
+    covariance = (luma * luma.mT + CHROMA * (seen @ seen.mT)) * _scene_correlation(shape)
     # Flat colour may be anything, so that no band holds any of it.
     covariance += 1e6 * (seen @ seen.mT + members @ members.mT)
     return np.linalg.eigh(covariance)[1][..., -count:]
@@ -173,9 +178,9 @@ def _exact_directions(
 @functools.lru_cache(maxsize=8)
 def _modes(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
     """The variances and shapes of a scene's patterns in a block, apart from its mean."""
-    likeness = _likeness(shape)
-    centring = np.eye(len(likeness)) - 1 / len(likeness)
-    return np.linalg.eigh(centring @ likeness @ centring)
+    correlation = _scene_correlation(shape)
+    centring = np.eye(len(correlation)) - 1 / len(correlation)
+    return np.linalg.eigh(centring @ correlation @ centring)
 
 
 def _quick_directions(

@@ -9,18 +9,17 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.sensor.cfa import CFA
-from lpdip.sensor.estimation.products import product
 from lpdip_kernels import Array
 
-SIDE = 8  # of a block, in two dimensions
-PATCH = 4  # blocks along each side of a patch, whose bins show the coarser scales
-MOST_BLOCKS = 4096
-MOST_IRREGULAR_BLOCKS = 768  # each has its own filters, and so its own bands
-FEWEST_READINGS = 12  # in a usual block: a sparser image is packed first
-MOST_STRAYS = 6  # in a block: more are a feature of the scene
-LONGEST_PERIOD = 16
-LEAST_WHOLE = 0.25  # if this share of the blocks lacks no reading, the others are not needed
-LARGEST = 1e6  # beside a typical reading, so that fourth powers of fill values stay finite
+SIDE = 8  # Pixels along a block's side, in two dimensions.
+MOST_BLOCKS = 4096  # A quarter of a megapixel measures a variance to well under 1%.
+MOST_IRREGULAR_BLOCKS = 768  # These cost more, as each has its own filters and so its own bands.
+FEWEST_READINGS = 12  # If a typical block has fewer, the image is packed first.
+MOST_OUTLIERS = 6  # More extreme readings than this in one block are a feature of the scene.
+LONGEST_PERIOD = 16  # Pixels. A filter array with a longer period is treated as irregular.
+LEAST_WHOLE = 0.25  # If this fraction of the blocks lacks no reading, the others are not needed.
+LARGEST = 1e6  # Times a typical reading. Fourth powers of this stay finite in float32.
+MOST_TERMS = 2**18  # OpenBLAS gives a matrix product with more terms to several threads.
 
 Shape = tuple[int, ...]
 
@@ -35,50 +34,32 @@ class Blocks:
     which: np.ndarray  # the index in `filters`: (blocks, readings), or one row for all blocks
     missing: np.ndarray  # like `which`
     centres: np.ndarray  # (2, blocks): from 0 to 1 along the last two axes
-    binned: np.ndarray | None = None  # (planes, patches, readings): each binned to a block's size
-    patch: np.ndarray | None = None  # (blocks,): the one that holds each block
 
 
-def sample_blocks(planes: Sequence[Array], cfa: CFA | None, binned: bool = False) -> Blocks:
-    """Blocks of a mosaic, or of a plain image's channels, which have any number of axes.
-
-    With `binned`, they are taken in patches, if the image has room for one.
-    """
+def sample_blocks(planes: Sequence[Array], cfa: CFA | None) -> Blocks:
+    """Blocks of a mosaic, or of a plain image's channels, which have any number of axes."""
     size = planes[0].shape
     tile = np.zeros((1,) * len(size), np.uint8) if cfa is None else cfa.shortest().tile
     filters = np.ones((1, 1)) if cfa is None else cfa.filters
     shape = _block_shape(size)
-
-    def centres(corners: np.ndarray) -> np.ndarray:
-        places = np.full((2, corners.shape[1]), 0.5)
-        for axis in range(-min(len(size), 2), 0):
-            places[axis] = (corners[axis] + (shape[axis] - 1) / 2) / max(size[axis] - 1, 1)
-        return places
 
     def which(corners: np.ndarray) -> np.ndarray:
         places = corners[..., None] + np.indices(shape).reshape(len(size), 1, -1)
         return tile[tuple(places % np.reshape(tile.shape, (-1, 1, 1)))]
 
     if max(tile.shape) <= LONGEST_PERIOD:
-        binned = binned and min((1, *size)[-2:]) >= PATCH * SIDE
         most = MOST_BLOCKS if len(planes) == 1 else MOST_BLOCKS // 2
-        corners = _in_patches(size, most) if binned else _corners(size, shape, tile.shape, most)
-        values, missing = _sample(planes, corners, shape)
+        corners = _corners(size, shape, tile.shape, most)
+        values, missing = gather_clean(planes, corners, shape)
         whole = ~missing.any(axis=1)
         if whole.sum() > LEAST_WHOLE * (~missing.all(axis=1)).sum():
-            shared = which(corners[:, :1])
-            layout = shared, np.zeros(shared.shape, bool), centres(corners[:, whole])
-            patches = (_binned(values), np.flatnonzero(whole) // PATCH**2) if binned else ()
-            return Blocks(
-                shape,
-                filters,
-                values if whole.all() else values.compress(whole, 1),
-                *layout,
-                *patches,
-            )
+            layout = which(corners[:, :1])
+            values = values if whole.all() else values.compress(whole, 1)
+            centres = centres_of(corners[:, whole], shape, size)
+            return Blocks(shape, filters, values, layout, np.zeros(layout.shape, bool), centres)
 
     corners = _corners(size, shape, (1,) * len(size), MOST_IRREGULAR_BLOCKS)
-    values, missing = _sample(planes, corners, shape)
+    values, missing = gather_clean(planes, corners, shape)
     missing = np.broadcast_to(missing, values.shape[1:])
     counts = (~missing).sum(axis=1)
     if not counts.any():
@@ -86,11 +67,18 @@ def sample_blocks(planes: Sequence[Array], cfa: CFA | None, binned: bool = False
     usual = np.average(counts, weights=counts)
     if cfa is None and usual < FEWEST_READINGS and min((1, *size)[-2:]) >= 4 * SIDE:
         return sample_blocks([_packed(plane) for plane in planes], None)
-    full = counts >= 0.75 * usual  # the bands are cut for the usual number: fewer leave no quiet
-    corners = corners[:, full]
-    return Blocks(
-        shape, filters, values.compress(full, 1), which(corners), missing[full], centres(corners)
-    )
+    # The bands are cut for the usual number of readings, so fewer would leave no quiet band.
+    full = counts >= 0.75 * usual
+    layout, centres = which(corners[:, full]), centres_of(corners[:, full], shape, size)
+    return Blocks(shape, filters, values.compress(full, 1), layout, missing[full], centres)
+
+
+def centres_of(corners: np.ndarray, block: Shape, image: Shape) -> np.ndarray:
+    """(2, blocks): the blocks' centres, from 0 to 1 along the image's last two axes."""
+    centres = np.full((2, corners.shape[1]), 0.5)
+    for axis in range(-min(len(image), 2), 0):
+        centres[axis] = (corners[axis] + (block[axis] - 1) / 2) / max(image[axis] - 1, 1)
+    return centres
 
 
 def gather(image: Array, corners: np.ndarray, shape: Shape) -> np.ndarray:
@@ -105,7 +93,7 @@ def gather(image: Array, corners: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def normalised(values: np.ndarray) -> tuple[np.ndarray, float]:
-    """Readings over a typical one, and that one."""
+    """The readings divided by a typical magnitude, and that magnitude."""
     sizes = abs(_some(values))
     if not sizes.any():  # as where photons are few
         sizes = abs(values)
@@ -115,16 +103,34 @@ def normalised(values: np.ndarray) -> tuple[np.ndarray, float]:
     return scaled.clip(-LARGEST, LARGEST, out=scaled), unit
 
 
-def quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
-    """Those that are nearest to these ranks along the last axis. `np.quantile` is far slower."""
-    ranks = [round(share * (values.shape[-1] - 1)) for share in shares]
+def quantiles(values: np.ndarray, *fractions: float) -> np.ndarray:
+    """The nearest-rank quantiles along the last axis. `np.quantile` is far slower."""
+    ranks = [round(fraction * (values.shape[-1] - 1)) for fraction in fractions]
     return np.sort(values)[..., ranks]
 
 
-def _sample(
+def safe_log(values: np.ndarray) -> np.ndarray:
+    return np.log(np.minimum(np.maximum(values, 1e-30), 1e30))
+
+
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right`, in parts that are small enough to stay on the calling thread.
+
+    After a large product, BLAS's threads spin for a tenth of a second. That takes their cores from
+    the kernels that follow the estimate, and costs several times what the estimate does.
+    """
+    step = max(MOST_TERMS // max(math.prod(right.shape[-2:]), 1), 1)
+    parts = [left[..., row : row + step, :] @ right for row in range(0, left.shape[-2], step)]
+    return np.concatenate(parts, axis=-2)
+
+
+def gather_clean(
     planes: Sequence[Array], corners: np.ndarray, shape: Shape
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The readings, and which are missing: (blocks, readings), or (blocks, 1) if none is."""
+    """Each plane's blocks, with hot pixels replaced and NaN for fill values; and which are missing.
+
+    That is (blocks, readings), or (blocks, 1) if none is.
+    """
     gathered = [gather(plane, corners, shape) for plane in planes]
     values = np.array(gathered) if len(planes) > 1 else gathered[0][None]
     typical = float(quantiles(abs(_some(values)), 0.5)[0])
@@ -134,7 +140,7 @@ def _sample(
         missing = np.any(~(abs(values) < limit), axis=0)
         values[:, missing] = np.nan
     for plane in values:
-        _replace_strays(plane)
+        _replace_outliers(plane)
     return values, missing
 
 
@@ -145,15 +151,15 @@ def _some(values: np.ndarray) -> np.ndarray:
     return some if some.size else np.zeros(1)
 
 
-def _replace_strays(values: np.ndarray) -> None:
+def _replace_outliers(values: np.ndarray) -> None:
     """In (blocks, readings), give hot pixels and fill values the reading of the block before."""
     low, high = quantiles(_some(values), 0.02, 0.98)
     with np.errstate(over="ignore"):
         least, most = np.array([low - 3 * (high - low), high + 3 * (high - low)], values.dtype)
     if high > low and not least <= values.min() <= values.max() <= most:
-        strays = np.flatnonzero((values < least) | (values > most))
-        blocks, readings = np.divmod(strays, values.shape[1])
-        few = np.bincount(blocks)[blocks] <= MOST_STRAYS
+        outliers = np.flatnonzero((values < least) | (values > most))
+        blocks, readings = np.divmod(outliers, values.shape[1])
+        few = np.bincount(blocks)[blocks] <= MOST_OUTLIERS
         blocks, readings = blocks[few], readings[few]
         others = values[blocks - 1, readings]
         values[blocks, readings] = np.where((least <= others) & (others <= most), others, high)
@@ -180,7 +186,7 @@ def _block_shape(shape: Shape) -> Shape:
     return tuple(sides)
 
 
-def _picks(grid: Sequence[int], most: int) -> np.ndarray:
+def grid_sample(grid: Sequence[int], most: int) -> np.ndarray:
     """(axes, places): all the places of a grid, or a fixed random choice of `most`."""
     count = math.prod(grid)
     picks = np.arange(min(count, most))
@@ -194,27 +200,4 @@ def _corners(image: Shape, block: Shape, period: Shape, most: int) -> np.ndarray
     """(axes, blocks): where blocks start, always at the same phase of the array."""
     strides = [unit * max(side // unit, 1) for side, unit in zip(block, period, strict=True)]
     grid = [(n - side) // step + 1 for n, side, step in zip(image, block, strides, strict=True)]
-    return _picks(grid, most) * np.reshape(strides, (-1, 1))
-
-
-@functools.lru_cache(maxsize=8)
-def _in_patches(image: Shape, most: int) -> np.ndarray:
-    """The corners of blocks, a patch at a time. The last patches overlap, to reach the edges."""
-    block = np.array(_block_shape(image))
-    patch = np.where(block > 1, PATCH * block, 1)
-    picks = _picks(-(-np.array(image) // patch), most // PATCH**2)
-    starts = np.minimum(picks.T * patch, image - patch)  # (patches, axes)
-    within = np.indices(patch // block).reshape(len(image), -1).T * block
-    return (starts[:, None] + within).reshape(-1, len(image)).T
-
-
-def _binned(values: np.ndarray) -> np.ndarray:
-    """From the blocks of whole patches, each patch's means over 4×4 readings."""
-    bins, present = SIDE // PATCH, np.isfinite(values[:1])
-    line = np.eye(bins, dtype=values.dtype).repeat(PATCH, axis=0)
-    to_bins = np.kron(line, line)
-    with np.errstate(over="ignore", invalid="ignore"):
-        means = product(values if present.all() else np.where(present, values, 0), to_bins)
-        means /= product(present.astype(values.dtype), to_bins)
-    parts = means.reshape(len(values), -1, PATCH, PATCH, bins, bins)
-    return parts.swapaxes(3, 4).reshape(len(values), -1, SIDE**2)
+    return grid_sample(grid, most) * np.reshape(strides, (-1, 1))

@@ -1,6 +1,8 @@
 """Estimating the noise of one image."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,54 +11,55 @@ from numpy.typing import ArrayLike
 from lpdip import checks
 from lpdip.sensor.cfa import CFA, as_cfa
 from lpdip.sensor.clipping import mean_before_clipping
-from lpdip.sensor.estimation.blocks import sample_blocks
+from lpdip.sensor.estimation import shading_terms, spectrum
+from lpdip.sensor.estimation.blocks import quantiles
 from lpdip.sensor.estimation.cells import Cells, find_cells
-from lpdip.sensor.estimation.fit import Given, fit_noise
-from lpdip.sensor.estimation.texture import Verdict, judge
+from lpdip.sensor.estimation.fit import Given, fit_noise, on_one_grid
+from lpdip.sensor.estimation.windows import WINDOW, sample_windows
 from lpdip.sensor.noise import Noise, as_noise
 from lpdip.sensor.sampling import as_mosaic
-from lpdip.sensor.shading import shading_at, stretch
+from lpdip.sensor.shading import shading_at
 from lpdip_kernels import Array
 
-SURE = 0.5  # the log odds beyond which an image is taken to have no noise
-# An 8-bit mosaic is mostly made from a finished photograph, whose grain can be nearly white. This
-# is the least threshold that still finds noise of three levels.
-SURE_OF_PICTURE = -2.5
-CLEARLY = 2.0  # errors by which most cells must exceed a profile to overrule it
-LEAST_ROOM = 0.25  # of a profile's variance, which the flatter cells must hold at the coarse scale
-NOTHING = Noise()
+SURE_OF_NOISE = 2.0  # The log odds that noise needs, since erasing content is the worse mistake.
+SIGNIFICANT = 2.0  # Errors by which most cells must exceed a file's profile to overrule it.
+LEAST_COARSE = 0.25  # The fraction of a profile's variance that the coarse band must hold.
+FEWEST_SHADED = 16  # Fewer cells cannot show a shading.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plane:
-    """What was measured in a mosaic or in one channel."""
+    """A mosaic or one channel, with its cells."""
 
+    index: int  # among the image's channels
     colours: slice  # its place among the image's filters or channels
     image: Array
-    centres: np.ndarray  # of its blocks
     cells: Cells
-    verdict: Verdict
 
-    def own(self, values: Any) -> np.ndarray:
+    def part(self, values: Any) -> np.ndarray:
         """This plane's part of (..., colours). An array of many filters counts as one colour."""
         values = np.atleast_1d(values)
         values = values[..., self.colours] if values.shape[-1] > 1 else values
         return values if self.cells.levels.shape[1] > 1 else values.mean(axis=-1, keepdims=True)
 
-    def unclipped(self, floor: float) -> Cells:
-        """With the levels that a floor has lifted put back, lest read noise pass for shot noise."""
+    def unclipped_levels(self, floor: float) -> np.ndarray:
+        """The cells' levels before a floor lifted them, lest read noise pass for shot noise."""
+        cells, deviation = self.cells, np.sqrt(self.cells.judged.variance)[:, None]
         if floor == -np.inf:
-            return self.cells
-        cells, deviation = self.cells, np.sqrt(self.verdict.variance)[:, None]
-        levels = mean_before_clipping(cells.levels, deviation, floor / cells.unit)
-        return dataclasses.replace(cells, levels=levels)
+            return cells.levels
+        return mean_before_clipping(cells.levels, deviation, floor / cells.unit)
 
     def shading(self, noise: Noise) -> np.ndarray | None:
         """(cells, colours or 1): the root mean square of a noise's shading."""
         if noise.shading is None:
             return None
-        squares = self.cells.mean(self.own(shading_at(noise.shading, self.centres.T)).T ** 2).T
-        return np.sqrt(squares).clip(1e-6 * np.sqrt(squares.max()) or 1)
+        squares = self.part(shading_at(noise.shading, self.cells.centres.T)).T ** 2
+        rms = np.sqrt(self.cells.mean(squares).T)
+        return rms.clip(1e-6 * rms.max() or 1)
+
+    @functools.cached_property
+    def brightness(self) -> np.ndarray:
+        return shading_terms.brightness_map(self.image)
 
 
 def estimate_noise(
@@ -84,14 +87,15 @@ def estimate_noise(
     sigma, gain : float or sequence of float, optional
         A read noise or a gain to hold fixed, as in `Noise`.
     known : Noise, optional
-        What a file or a calibration says. Its offset, shading, limits and correlation are kept
+        What a file or a calibration says. Its offset, shading, limits and spectrum are kept
         where it has them. Its sigma and gain are used unless the image contradicts them.
 
     Returns
     -------
     Noise
         In the units of `raw`, for each of `cfa.filters` or each channel. It has a gain, an offset,
-        a shading, limits, a correlation, or colours that differ, only if the image shows them.
+        a shading, limits, a spectrum, or colours that differ, only if the image shows them.
+        It is zero if no noise can be told from the image's content.
 
     Examples
     --------
@@ -109,30 +113,32 @@ def estimate_noise(
     images = _channels(raw, "raw", channel_axis) if cfa is None else [as_mosaic(raw)]
     colours = len(images) if cfa is None else cfa
     count = len(images) if cfa is None else len(cfa.filters)
-    known = NOTHING if known is None else as_noise(known, colours)
+    known = Noise() if known is None else as_noise(known, colours)
     if sigma is not None or gain is not None:
-        held = as_noise(Noise(*(0 if v is None else v for v in (sigma, gain))), colours)
-        sigma, gain = None if sigma is None else held.sigma, None if gain is None else held.gain
+        fixed = as_noise(Noise(*(0 if v is None else v for v in (sigma, gain))), colours)
+        sigma, gain = None if sigma is None else fixed.sigma, None if gain is None else fixed.gain
 
-    planes = _measured(images, cfa, may_be_shared=cfa is None)
-    is_borne_out = _bears_out(planes, known)
-    if not is_borne_out and _is_noiseless(planes, cfa is not None, known):
+    planes = find_planes(images, cfa)
+    is_profile_used = _confirms(planes, known)
+    # A demosaiced camera file, which states its ceiling, has noise however clean it looks.
+    is_of_camera = cfa is None and known.limits[1] < np.inf
+    if not (is_profile_used or is_of_camera) and mean_odds(planes, "absent") > -SURE_OF_NOISE:
         planes = []
-    limits = _limits(planes, known.limits)
-    levels, shading = np.empty((3, count)), known.shading
-    levels[0], levels[1], levels[2] = known.sigma, known.gain, known.offset
-    if not is_borne_out:
-        levels, shading = _fitted(planes, count, sigma, gain, known, limits[0])
-    sigma, gain = levels[0] if sigma is None else sigma, levels[1] if gain is None else gain
+    noise = dataclasses.replace(known, limits=_limits(planes, known.limits))
+    if not is_profile_used:
+        noise = fitted(planes, noise, count, sigma, gain, known.limits[0] > -np.inf)
+    if cfa is None and known.correlation == (1, 1) and mean_odds(planes, "coloured") > 0:
+        windows = sample_windows([plane.image for plane in planes], spectrum.MOST_WINDOWS)
+        if windows and not noise.is_zero:
+            coloured = spectrum.with_spectrum(noise, windows, [plane.index for plane in planes])
+            is_level_given = is_profile_used or sigma is not None or gain is not None
+            noise = dataclasses.replace(noise, autocorrelation=coloured.autocorrelation)
+            noise = noise if is_level_given else coloured
+    noise = as_noise(noise, colours)
+    sigma, gain = noise.sigma if sigma is None else sigma, noise.gain if gain is None else gain
     if cfa is None and channel_axis is None:
         sigma, gain = sigma[0], gain[0]
-    correlation = known.correlation
-    if correlation == (1, 1) and cfa is None:
-        correlation = _correlation(planes, len(images))
-    offset = levels[2] if (levels[2] != levels[2, 0]).any() else levels[2, 0]
-    return Noise(
-        sigma, gain, offset=offset, shading=shading, limits=limits, correlation=correlation
-    )
+    return dataclasses.replace(noise, sigma=sigma, gain=gain)
 
 
 def estimate_sigma(image: ArrayLike, channel_axis: int | None = None) -> float:
@@ -148,8 +154,8 @@ def estimate_sigma(image: ArrayLike, channel_axis: int | None = None) -> float:
     """
     images = _channels(image, "image", channel_axis)
     checks.require_finite(checks.real_array(image, "image"), "image")
-    planes, even = _measured(images, None, may_be_shared=False), Noise(shading=[[1]])
-    sigmas = _fitted(planes, len(images), None, np.zeros(len(images)), even, -np.inf)[0][0]
+    even, count = Noise(shading=[[1]]), len(images)
+    sigmas = fitted(find_planes(images, None), even, count, None, np.zeros(count)).sigma
     return float(np.hypot.reduce(sigmas) / np.sqrt(len(sigmas)))
 
 
@@ -163,29 +169,33 @@ def _channels(values: Any, name: str, channel_axis: int | None) -> list[Array]:
         return [image] if channel_axis is None else list(xp.moveaxis(image, channel_axis, 0))
 
 
-def _measured(images: list[Array], cfa: CFA | None, may_be_shared: bool) -> list[Plane]:
+def find_planes(images: list[Array], cfa: CFA | None) -> list[Plane]:
     """The planes that are not blank. Three channels are a colour image, and are seen together."""
     planes = []
     with checks.array_module(images[0]) as xp:  # which selects its GPU
-        together = 3 if len(images) == 3 and _lack_the_same(images, xp) else 1
+        together = 3 if len(images) == 3 and _is_colour(images, xp) else 1
         for first in range(0, len(images), together):
-            blocks = sample_blocks(images[first : first + together], cfa, may_be_shared)
-            for index, cells in enumerate(find_cells(blocks), first):
+            for index, cells in enumerate(find_cells(images[first : first + together], cfa), first):
                 colours = slice(index, index + 1) if cfa is None else slice(None)
                 if cells is not None:
-                    plane = Plane(colours, images[index], blocks.centres, cells, judge(cells))
-                    planes.append(plane)
+                    planes.append(Plane(index, colours, images[index], cells))
     return planes
 
 
-def _lack_the_same(images: list[Array], xp: Any) -> bool:
-    """Whether most pixels have all channels or none, so that the channels can be seen together."""
+def mean_odds(planes: list[Plane], fact: str) -> float:
+    return sum(getattr(plane.cells.judged.odds, fact) for plane in planes) / max(len(planes), 1)
+
+
+def _is_colour(images: list[Array], xp: Any) -> bool:
+    """Whether no channel is blank, and most pixels have all channels or none."""
     steps = tuple(slice(None, None, 1 + length // 64) for length in images[0].shape)
-    counts = xp.stack([xp.isfinite(image[steps]) for image in images]).sum(axis=0)
-    return bool((counts == len(images)).sum() >= 0.9 * (counts > 0).sum())
+    sample = xp.stack([image[steps].ravel() for image in images])
+    counts = xp.isfinite(sample).sum(axis=0)
+    is_blank = (sample == sample[:, :1]).all(axis=1).any()
+    return bool(not is_blank and (counts == len(images)).sum() >= 0.9 * (counts > 0).sum())
 
 
-def _bears_out(planes: list[Plane], known: Noise) -> bool:
+def _confirms(planes: list[Plane], known: Noise) -> bool:
     """Whether a file's profile fits the image.
 
     It fails if the image is clearly noisier, or if it lacks that much noise even at the coarse
@@ -193,68 +203,88 @@ def _bears_out(planes: list[Plane], known: Noise) -> bool:
     """
     if not planes or known.is_zero:
         return False
-    excess, room = [], []
+    excess, coarse = [], []
     for plane in planes:
         cells, shading = plane.cells, plane.shading(known)
-        own = Noise(*map(plane.own, (known.sigma, known.gain)), offset=plane.own(known.offset))
-        own, directions = own.scaled(1 / cells.unit), cells.mixing.sum(axis=(1, 2))
-        variance = own.variance(cells.levels, 1 if shading is None else shading)
-        claimed = cells.expected(variance).sum(axis=1) / directions + 1e-30
-        excess.extend(np.log(plane.verdict.variance / claimed) / plane.verdict.error)
-        room.extend(cells.coarse / claimed)
-    return bool(np.median(excess) < CLEARLY and np.quantile(room, 0.25) > LEAST_ROOM)
+        profile = Noise(
+            *map(plane.part, (known.sigma, known.gain)), offset=plane.part(known.offset)
+        )
+        variance = profile.scaled(1 / cells.unit).variance(
+            cells.levels, 1 if shading is None else shading
+        )
+        claimed = cells.expected(variance).sum(axis=1) / cells.mixing.sum(axis=(1, 2)) + 1e-30
+        excess.extend(np.log(cells.judged.variance / claimed) / cells.judged.error)
+        coarse.extend(cells.coarse / claimed)
+    return bool(np.median(excess) < SIGNIFICANT and np.quantile(coarse, 0.25) > LEAST_COARSE)
 
 
-def _is_noiseless(planes: list[Plane], is_mosaic: bool, known: Noise) -> bool:
-    is_of_sensor = known.limits[1] < np.inf  # a camera file states its ceiling
-    if not planes or (is_of_sensor and not is_mosaic):  # demosaiced, it may look like a clean one
-        return False
-    is_picture = is_mosaic and not is_of_sensor and planes[0].cells.has_eight_bits
-    odds = sum(plane.verdict.noiseless for plane in planes) / len(planes)
-    return bool(odds > (SURE_OF_PICTURE if is_picture else SURE))
-
-
-def _fitted(
-    planes: list[Plane], count: int, sigma: Any, gain: Any, known: Noise, floor: float
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Each colour's sigma, gain and offset, and the shading. A given `sigma` or `gain` is held."""
-    levels, maps = np.zeros((3, count)), []
+def fitted(
+    planes: list[Plane],
+    known: Noise,
+    count: int,
+    sigma: Any = None,
+    gain: Any = None,
+    is_floor_known: bool = False,
+) -> Noise:
+    """`known`, with the level of each of `count` colours. A given `sigma` or `gain` is kept."""
+    levels, maps, floor = np.zeros((3, count)), [np.ones((1, 1))] * count, known.limits[0]
     levels[2], is_offset_known = known.offset, bool(np.any(known.offset))
-    if not is_offset_known and known.limits[0] == -np.inf and floor > 0:
-        levels[2] = floor  # readings that pile up above zero were clipped at their black
+    if not is_offset_known and not is_floor_known and floor > 0:
+        levels[2] = floor  # Readings that pile up above zero were clipped at their black.
     for plane in planes:
-        unit = plane.cells.unit
-        read, shot = (None if v is None else plane.own(v) / unit for v in (sigma, gain))
-        offset = plane.own(levels[2]) / unit
-        given = Given(read, shot, offset, is_offset_known, plane.shading(known))
-        found = fit_noise(plane.unclipped(floor), plane.verdict, given, plane.image)
-        levels[:, plane.colours] = unit * np.array(found[:3])
+        unit, shading = plane.cells.unit, plane.shading(known)
+        read, shot = (None if each is None else plane.part(each) / unit for each in (sigma, gain))
+        offset = plane.part(levels[2]) / unit
+        given = Given(read, shot, offset, is_offset_known, shading, plane.unclipped_levels(floor))
+        found = fit_noise(plane.cells, given, _terms(plane, planes) if shading is None else {})
+        levels[:, plane.colours] = unit * np.array(np.broadcast_arrays(*found[:3]))
         if found.shading is not None:
-            maps.append((plane.colours, found.shading))
-    if not maps:
-        return levels, known.shading
-    if levels[0, maps[0][0]].size == count:
-        return levels, maps[0][1]
-    shading = np.ones((*np.max([own.shape for _, own in maps], axis=0), count))
-    for colours, own in maps:
-        shading[..., colours] = stretch(own[..., None], shading.shape)
-    return levels, shading
+            maps[plane.index] = found.shading
+    shading = known.shading
+    if any(each.size > 1 for each in maps):
+        shading = on_one_grid(maps[:1] if planes[0].colours.stop is None else maps)
+    errors = [quantiles(plane.cells.judged.error, 0.25)[0] / 2 for plane in planes]
+    return dataclasses.replace(
+        known,
+        sigma=levels[0],
+        gain=levels[1],
+        offset=levels[2] if np.ptp(levels[2]) else levels[2, 0],
+        shading=shading,
+        uncertainty=float(np.median(errors or 0)),
+    )
+
+
+def _terms(plane: Plane, planes: list[Plane]) -> dict[str, Callable[[], list[shading_terms.Term]]]:
+    """The terms that a plane's shading may have, by the names of their odds."""
+    cells, image = plane.cells, plane.image
+    if len(cells.levels) < FEWEST_SHADED:
+        return {}
+    terms = {"place": lambda: [shading_terms.by_place(cells)]}
+
+    def by_tone() -> list[shading_terms.Term]:
+        """A colour matrix brings each channel the noise of the others, so their light counts."""
+        maps = [plane.brightness]
+        if len(planes) == 3:
+            maps.append(sum(each.brightness for each in planes) - plane.brightness)
+        return [shading_terms.by_tone(cells, each) for each in maps]
+
+    if image.ndim == 2 and min(image.shape) >= WINDOW:
+        terms["tone"] = by_tone
+        if plane.colours.stop is not None:  # A mosaic's fine detail is mostly its array's.
+            terms["edges"] = lambda: [shading_terms.by_energy(cells, image)]
+    return terms
 
 
 def _limits(planes: list[Plane], known: tuple[float, float]) -> tuple[float, float]:
     """The known floor and ceiling, or else the extreme readings, if they were clipped."""
     floor, ceiling = known
-    if planes and floor == -np.inf:
-        low = min(planes, key=lambda plane: (plane.cells.extremes[0], -plane.verdict.clipped[0]))
-        if low.verdict.clipped[0] > 0 and not low.cells.is_counted:
-            floor = low.cells.extremes[0]
-    if planes and ceiling == np.inf:
-        high = max(planes, key=lambda plane: (plane.cells.extremes[1], plane.verdict.clipped[1]))
-        if high.verdict.clipped[1] > 0:
-            ceiling = high.cells.extremes[1]
+    found = [plane.cells for plane in planes]
+    if found and floor == -np.inf:
+        low = min(found, key=lambda cells: (cells.extremes[0], -cells.judged.odds.floor))
+        if low.judged.odds.floor > 0 and not low.is_counted:
+            floor = low.extremes[0]
+    if found and ceiling == np.inf:
+        high = max(found, key=lambda cells: (cells.extremes[1], cells.judged.odds.ceiling))
+        if high.judged.odds.ceiling > 0:
+            ceiling = high.extremes[1]
     return (floor, ceiling) if floor < ceiling else known
-
-
-def _correlation(planes: list[Plane], channels: int) -> np.ndarray:
-    factors = np.median([plane.verdict.correlation for plane in planes] or [np.ones(2)], axis=0)
-    return factors if channels == 3 else factors[[0, 0]]

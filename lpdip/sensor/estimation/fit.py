@@ -1,34 +1,37 @@
-"""Fitting the noise model to a frame's cells, with only the parts that the evidence calls for.
+"""Fitting the noise model to what the network found in a plane's cells.
 
-Every candidate is fitted, and the one with the greatest marginal likelihood wins.
+Each cell gives equations for its variance, the size of a photon, and each colour's fraction of the
+quiet band. Gauss-Newton finds the most probable parameters under Cauchy's loss, which ignores a
+stray cell. The network's odds say which parts the model has. Where they are close, the marginal
+likelihood helps to decide.
 """
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from lpdip.sensor.estimation import candidates as kinds
-from lpdip.sensor.estimation import descent, smooth
 from lpdip.sensor.estimation.blocks import quantiles
-from lpdip.sensor.estimation.cells import Cells
-from lpdip.sensor.estimation.texture import Verdict
-from lpdip_kernels import Array, open_kernels
+from lpdip.sensor.estimation.cells import Cells, log_photon
+from lpdip.sensor.estimation.shading_terms import Term
+from lpdip.sensor.shading import stretch
 
-# For a cell's variance, its photon and each colour's part: the weight of Cauchy's loss, and its
-# width in errors. The weights are low since the cells' errors are far from independent.
-WEIGHTS, WIDTHS = np.array([2, 0.5, 1]), np.array([2, 2, 1])
-TRUST = 2.0  # the χ² that a unit of the network's log odds is worth
-WHITE_TONE_ODDS = 8.0  # in χ²: white noise has seldom been through a tone curve
-LEAST_BEND = 0.3  # of a tone curve's rise: with less fall after it, this is shot noise or texture
-ROUNDS = ((5, 6), (14, 1))  # steps, and the best candidates that then go on
-FEWEST_SHADED = 16  # cells
-LEAST_TONAL_RANGE = 10  # deviations
-ABSENT = -100.0  # the logarithm of a zero
+# The weights of the three kinds of equation. They are low, as the cells' errors are correlated.
+LOSS_WEIGHTS = np.array([2, 0.5, 1])
+# The priors' standard deviations, in natural logarithms.
+LEVEL_PRIOR = 3.0  # Of the read variance and of the gain, which are all but unknown.
+BALANCE_PRIOR = 0.25  # Of a colour's white balance, which scales all its noise.
+READ_PRIOR = 0.15  # Of a colour's read variance, beyond that.
+PARSIMONY = 2.0  # The log odds that a part needs. One that is in doubt changes the variance little.
+DECISIVE = 3.0  # Log odds beyond which the network alone decides on a part of the model.
+OFFSET_ODDS = -2.0  # The log odds that black is not where it is said to be.
+MOST_STEPS = 16
+SETTLED = 0.01  # The iteration ends when a step promises less of a fall in χ².
+DIFFERENCE = 1e-5  # The step of the finite differences, in the priors' standard deviations.
 
 
-@dataclass(frozen=True, eq=False)
-class Given:
+class Given(NamedTuple):
     """What is known of one plane, in the units of its cells."""
 
     sigma: np.ndarray | None  # (colours,)
@@ -36,113 +39,152 @@ class Given:
     offset: np.ndarray
     is_offset_known: bool  # or else it is only the likeliest
     shading: np.ndarray | None  # (cells, colours or 1)
+    levels: np.ndarray  # (cells, colours), as they were before any clipping
 
 
-class Fit(NamedTuple):
+class Fitted(NamedTuple):
     sigma: np.ndarray  # (colours,)
     gain: np.ndarray
     offset: np.ndarray
     shading: np.ndarray | None  # (rows, columns)
 
 
-def fit_noise(cells: Cells, verdict: Verdict, given: Given, image: Array) -> Fit:
-    """The noise of an `image`, in the units of its cells."""
-    (count, colours), by_cell, by_colour, mixing = (
-        cells.levels.shape,
-        *_tables(cells, verdict, given),
-    )
-    starts, reach = _starts(cells, verdict, given)
-    shots = (kinds.NO_SHOT,) * (given.gain is None) + (kinds.FROM_BLACK,)
-    if not given.is_offset_known and (given.gain is None or given.gain.any()):
-        shots += (kinds.FROM_ANYWHERE,)
-    shadings: tuple[int, ...] = (kinds.EVEN,)
-    basis, level = np.zeros((count, smooth.FUNCTIONS)), np.vecdot(cells.levels, mixing.sum(axis=2))
-    if given.shading is None and count >= FEWEST_SHADED:
-        shadings += kinds.FALLOFF, kinds.BUMPS
-        basis[:, smooth.OF_TONE :] = smooth.of_place(cells.places[:, :2])
-        has_range = np.ptp(level) ** 2 > LEAST_TONAL_RANGE**2 * quantiles(verdict.variance, 0.5)[0]
-        if has_range and image.ndim == 2 and min(image.shape) >= 4 * smooth.SPOT:
-            shadings += (kinds.TONE,)
-            basis[:, : smooth.OF_TONE] = smooth.of_tone((level - level.min()) / np.ptp(level))
-    models = kinds.candidates(colours, given.sigma is None, given.gain is None, shots, shadings)
+def fit_noise(cells: Cells, given: Given, terms: dict[str, Callable[[], list[Term]]]) -> Fitted:
+    """The noise, in the units of the cells. `terms` are those that its shading may have."""
+    facts = cells.judged.odds
+    odds = {name: getattr(facts, name) for name in terms}
+    if given.gain is None:
+        # Where a tone curve cannot be mapped, as in a stack, a gain is the nearest thing to one.
+        odds["gain"] = max(facts.gain, -np.inf if "tone" in terms else facts.tone)
+    odds = {name: value - PARSIMONY for name, value in odds.items()}
+    in_doubt = [name for name in odds if abs(odds[name]) < DECISIVE]
+    if given.levels.shape[1] > 1:  # The network cannot see whether cells agree on the colours.
+        odds["colours"] = facts.colours
+        in_doubt.append("colours")
+    terms = {name: functools.cache(make) for name, make in terms.items()}
 
-    odds, is_toned = models.odds, models.shading == kinds.TONE
-    if verdict.is_white:  # the network has not learnt the parts of other noise
-        parts = np.array([models.shot != kinds.NO_SHOT, models.shading > kinds.TONE, models.apart])
-        odds = odds + WHITE_TONE_ODDS * is_toned - TRUST * verdict.parts @ parts
-    means, shaded = starts[models.shot], 2 * colours + 2
-    parameters, costs, chosen = means.copy(), np.full(len(means), np.inf), np.arange(len(means))
-    normal = np.empty((len(means), means.shape[1] + 1, means.shape[1]))
-    scratch = np.zeros((len(means), descent.OF_SCRATCH, means.shape[1]))
-    state = parameters, costs, means, models.precisions, models.sizes, normal, scratch
-    problem = by_cell, by_colour, mixing, basis, count, colours, means.shape[1], reach
-    for steps, kept in ROUNDS[len(means) <= ROUNDS[0][1] :]:
-        open_kernels("cpu").each(descent.descend, len(chosen), chosen, *state, *problem, steps)()
-        rise, fall = parameters[:, shaded], -parameters[:, shaded + 1]
-        scores = np.where(
-            is_toned & (fall < LEAST_BEND * np.maximum(rise, 0)), np.inf, costs + odds
-        )
-        chosen = chosen[np.argsort(scores[chosen])[:kept]]
+    def tried(parts: set[str]) -> tuple[float, set[str], Callable[[], Fitted]]:
+        shading = [term for name in terms if name in parts for term in terms[name]()]
+        cost, result = _fit(cells, given, parts, shading)
+        return cost - 2 * sum(odds.get(name, OFFSET_ODDS) for name in parts), parts, result
 
-    (best,) = chosen
-    logs = parameters[best, : 2 * colours].reshape(2, colours)
-    logs = logs if models.apart[best] else logs[:, :1].repeat(colours, axis=1)
-    read, gain = np.where(logs > ABSENT / 2, np.exp(logs), 0)
-    offset = 0.0
-    if models.shot[best] == kinds.FROM_ANYWHERE:
-        offset = reach * parameters[best, 2 * colours]
-        if given.sigma is None and (excess := offset - _highest_black(cells, verdict, given)) > 0:
+    best = tried({name for name in odds if odds[name] > 0})
+    for name in [*in_doubt, "offset"]:
+        has_gain = "gain" in best[1] or (given.gain is not None and given.gain.any())
+        if name != "offset" or (has_gain and not given.is_offset_known):
+            best = min(best, tried(best[1] ^ {name}), key=lambda trial: trial[0])
+    return best[2]()
+
+
+def _fit(
+    cells: Cells, given: Given, parts: set[str], terms: Sequence[Term]
+) -> tuple[float, Callable[[], Fitted]]:
+    """The χ² against the model with these parts, and a function that gives the model."""
+    found, levels = cells.judged, given.levels - given.offset
+    colours, known = levels.shape[1], np.ones((1, 1)) if given.shading is None else given.shading
+    mixing = cells.mixing / cells.mixing.sum(axis=(1, 2), keepdims=True)
+    even = mixing.sum(axis=2)  # Each colour's fraction of the quiet band, under even noise.
+    columns = np.hstack([levels[:, :0], *(term.columns for term in terms)])
+    centre = columns.mean(axis=0)
+    columns = columns - centre
+
+    # The priors' means, and the matrix from standard normal unknowns to the departures from them:
+    # the log read variances, the log gains, and the offset.
+    typical, lowest = quantiles(found.variance / known.mean(axis=1) ** 2, 0.5, 0.1)
+    black = levels.min() * ("offset" in parts)
+    span = max(quantiles(levels.mean(axis=1), 0.5)[0] - black, 0) + np.sqrt(typical)
+    usual_gain = typical / span * ("gain" in parts) if given.gain is None else given.gain
+    usual_read = lowest / 4 if np.any(usual_gain) else typical
+    usual_read = usual_read if given.sigma is None else given.sigma**2
+    is_free = np.array([[given.sigma is None], [given.gain is None and "gain" in parts]])
+    factors = [np.kron(LEVEL_PRIOR * np.eye(2) * is_free, np.ones((colours, 1)))]
+    if "colours" in parts:
+        of_colour = np.array([[2 * BALANCE_PRIOR, READ_PRIOR], [BALANCE_PRIOR, 0]]) * is_free
+        factors.append(np.kron(of_colour, np.eye(colours)))
+    prior = np.hstack(factors).T
+    first = len(prior) + 1  # The first of the shading's coefficients, after the offset.
+
+    def parameters(unknowns: np.ndarray) -> tuple[np.ndarray, ...]:
+        scales = np.exp(unknowns[..., : len(prior)] @ prior)
+        offset = black + span * ("offset" in parts) * unknowns[..., len(prior) : first]
+        return usual_read * scales[..., :colours], usual_gain * scales[..., colours:], offset
+
+    noisy = np.minimum(found.variance / cells.energy, 1)[:, None]  # Noise's part of the quiet band.
+    measured = fractions(cells.quiet) - (1 - noisy) * fractions(mixing @ cells.contrast**2)
+    colour_error = found.colour_error[:, None] * np.sqrt(even + 1e-9)
+    # Only white noise shows the size of a photon in its moments.
+    has_photon = given.gain is None and found.odds.coloured < 0 and "tone" not in parts
+    weights = LOSS_WEIGHTS * (1, has_photon, colours > 1)
+    weights = np.tile(weights.repeat((1, 1, colours)), len(levels))
+
+    def residuals(unknowns: np.ndarray) -> np.ndarray:
+        """(trials, equations), in the widths of Cauchy's loss, from (trials, unknowns)."""
+        read, gain, offset = parameters(unknowns[:, None])
+        shading = known * np.exp(unknowns[:, first:] @ columns.T)[..., None]
+        each = shading * (shading * read + gain * np.maximum(levels - offset, 0)) + 1e-30
+        variance, gain = (each * even).sum(axis=2), (shading * gain * even).sum(axis=2)
+        quiet = (mixing @ each.transpose(1, 2, 0)).transpose(2, 0, 1) / variance[..., None]
+        rows = [
+            np.log(variance / found.variance) / (2 * found.error),
+            (log_photon(gain, variance) - found.photon) / (2 * found.photon_error),
+            (noisy * quiet - measured) / colour_error,
+        ]
+        return np.dstack(rows).reshape(len(unknowns), -1)
+
+    cost, unknowns = _minimise(residuals, weights, first + len(centre))
+
+    def result() -> Fitted:
+        read, gain, offset = parameters(unknowns)
+        # Methods take the offset for black, so no part of the scene may lie far below it.
+        is_scene = found.error < 2 * quantiles(found.error, 0.5)
+        excess = offset - (levels.min(axis=1) + np.sqrt(found.variance))[is_scene].min()
+        if "offset" in parts and given.sigma is None and excess > 0:
             offset, read = offset - excess, np.maximum(read - gain * excess, read / 4)
-    shading, coefficients = None, parameters[best, shaded:]
-    if is_toned[best]:
-        shading = smooth.map_by_tone(coefficients, image, cells.unit * level)
-    elif models.shading[best] != kinds.EVEN:
-        shading = smooth.map_by_place(coefficients, basis)
-    return Fit(np.sqrt(read), gain, given.offset + offset, shading)
+        shading = None
+        if terms:
+            ends = np.cumsum([term.columns.shape[1] for term in terms])
+            pairs = zip(terms, np.split(unknowns[first:], ends), strict=False)
+            logs = on_one_grid([term.render(coefficients) for term, coefficients in pairs])
+            shading = np.exp(logs.sum(axis=2) - centre @ unknowns[first:])
+        return Fitted(np.sqrt(read), gain, given.offset + offset, shading)
+
+    return cost, result
 
 
-def _tables(cells: Cells, verdict: Verdict, given: Given) -> tuple[np.ndarray, ...]:
-    """The `by_cell`, `by_colour` and `mixing` of `descent`."""
-    mixing = np.ascontiguousarray(cells.mixing / cells.mixing.sum(axis=(1, 2), keepdims=True))
-    share = np.minimum(verdict.variance / cells.energy, 1)
-    by_cell = np.empty((len(share), descent.OF_CELL))
-    by_cell.T[: descent.ERROR] = np.log(verdict.variance), verdict.photon, share
-    errors = np.array([verdict.error, verdict.photon_error, verdict.colour_error])
-    by_cell[:, descent.ERROR : descent.WEIGHT] = WIDTHS * errors.T
-    by_cell[:, descent.WEIGHT :] = WEIGHTS * (1, verdict.is_white and given.gain is None, 1)
-    by_colour = np.empty((*cells.levels.shape, descent.OF_COLOUR))
-    by_colour[..., descent.LEVEL] = cells.levels - given.offset
-    by_colour[..., descent.KNOWN] = 1 if given.shading is None else given.shading
-    by_colour[..., descent.EVEN] = mixing.sum(axis=2)
-    texture = (1 - share[:, None]) * parts_of(mixing @ cells.contrast**2)
-    by_colour[..., descent.FOUND] = parts_of(cells.quiet) - texture
-    return by_cell, by_colour, mixing
+def _minimise(
+    residuals: Callable[[np.ndarray], np.ndarray], weights: np.ndarray, count: int
+) -> tuple[float, np.ndarray]:
+    """Minimise `Σ weights log(1 + residuals(z)²) + ‖z‖²` by reweighted Gauss-Newton.
+
+    Return the minimum plus the log determinant of the Hessian, which is twice the negative log
+    marginal likelihood by Laplace's approximation, and the minimiser `z`.
+    """
+    identity, least, determinant = np.eye(count), np.inf, 0.0
+    best = step = np.zeros(count)
+    trials = np.vstack([best, DIFFERENCE * identity])
+    for _ in range(MOST_STEPS):
+        unknowns = best - step
+        values = residuals(unknowns + trials)
+        cost = weights @ np.log1p(values[0] ** 2) + unknowns @ unknowns
+        if not cost < least:
+            step = step / 2
+            continue
+        best, least, jacobian = unknowns, cost, (values[1:] - values[0]) / DIFFERENCE
+        weighted = jacobian * (weights / (1 + values[0] ** 2))
+        hessian, gradient = weighted @ jacobian.T + identity, weighted @ values[0] + unknowns
+        step, determinant = np.linalg.solve(hessian, gradient), np.linalg.slogdet(hessian)[1]
+        if step @ gradient < SETTLED:
+            break
+        step /= max(2 * abs(step).max(), 1)  # The model is nearly linear over half a deviation.
+    return least + determinant, best
 
 
-def _starts(cells: Cells, verdict: Verdict, given: Given) -> tuple[np.ndarray, np.float64]:
-    """The priors' means for each kind of shot noise, and the unit of the offset."""
-    levels, variance = cells.levels - given.offset, verdict.variance
-    if given.shading is not None:
-        variance = variance / given.shading.mean(axis=1) ** 2
-    (typical, lowest), colours, darkest = quantiles(variance, 0.5, 0.1), len(levels.T), levels.min()
-    middle = quantiles(levels.sum(axis=1), 0.5) / colours
-    signals = np.maximum(middle - (0, darkest), 0) + np.sqrt(typical)
-    means = np.zeros((3, 2 * colours + 2 + smooth.FUNCTIONS))
-    read, gain = means[:, :colours], means[:, colours : 2 * colours]
-    read[:] = [[typical], [lowest / 4], [lowest / 4]] if given.sigma is None else given.sigma**2
-    gain[1:] = typical / signals[:, None] if given.gain is None else given.gain
-    means[:, : 2 * colours] = np.log(np.maximum(means[:, : 2 * colours], np.exp(ABSENT)))
-    means[kinds.FROM_ANYWHERE, 2 * colours] = darkest / signals[1]
-    return means, signals[1]
+def on_one_grid(maps: Sequence[np.ndarray]) -> np.ndarray:
+    """(rows, columns, maps): 2-D maps of one frame, at the finest of their resolutions."""
+    shape = np.max([each.shape for each in maps], axis=0)
+    return np.dstack([np.broadcast_to(stretch(m[..., None], shape), (*shape, 1)) for m in maps])
 
 
-def _highest_black(cells: Cells, verdict: Verdict, given: Given) -> float:
-    """Methods take the offset for black, so no part of the scene may lie far below it."""
-    tops = (cells.levels - given.offset).min(axis=1) + np.sqrt(verdict.variance)
-    of_scene = verdict.error < 2 * quantiles(verdict.error, 0.5)  # and not of a painted border
-    return float(tops[of_scene].min())
-
-
-def parts_of(values: np.ndarray) -> np.ndarray:
-    """Each colour's part in (cells, colours)."""
+def fractions(values: np.ndarray) -> np.ndarray:
+    """Each colour's fraction of the sum, in (cells, colours)."""
     return values / values.sum(axis=1, keepdims=True)

@@ -8,10 +8,12 @@ from lpdip.sensor.cfa import CFA
 from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array, Kernels
 
-SHORTEST_CELL, BLOCKS_A_SIDE = 6, 16  # a block is 2×2 cells, each of which holds every colour
-WEAKEST = 0.25
-SURELY_A_CAST, USUAL = 0.7, 0.9  # between these shares of green, the guess fades out
-GREEN_LIGHTS = 0.85  # and so it does from this share to 1, on the bright sides of the edges
+SHORTEST_CELL = 6  # Pixels. A block is 2×2 cells, each of which holds every colour.
+BLOCKS_A_SIDE = 16  # Of the frame, at most.
+WEAKEST = 0.25  # No sensor's red or blue is weaker than this, relative to its green.
+# The guess fades out as the stronger of red and blue, relative to green, crosses these ranges.
+FADE_ON_EDGES = (0.7, 0.9)
+FADE_ON_LIGHTS = (0.85, 1)  # This one is for the bright sides of the edges.
 
 
 def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
@@ -33,15 +35,15 @@ def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.nd
     if not edges[1] > 1e-5 * abs(cells).sum():
         return None
     gains = edges / edges[1]
-    share = np.interp(gains[::2].max(), (SURELY_A_CAST, USUAL), (1, 0))
+    confidence = np.interp(gains[::2].max(), FADE_ON_EDGES, (1, 0))
     lights = cells[strongest, cells[strongest, :, 1].argmax(axis=1)].sum(axis=0)
     if lights[1] > 0:
-        share *= np.interp(lights[::2].max() / lights[1], (GREEN_LIGHTS, 1), (1, 0))
-    return gains.clip(min=WEAKEST) ** share if share else None
+        confidence *= np.interp(lights[::2].max() / lights[1], FADE_ON_LIGHTS, (1, 0))
+    return gains.clip(min=WEAKEST) ** confidence if confidence else None
 
 
 def _cell_colours(raw: Array, cfa: CFA, noise: Noise, side: int, kernels: Kernels) -> np.ndarray:
-    """The least-squares colours in blocks spread over the mosaic, as (blocks, 4 cells, 3)."""
+    """The least-squares colours in blocks all over the mosaic, as (blocks, 4 cells, 3)."""
     rows, columns = (_block_places(length, 2 * side) for length in raw.shape)
 
     def by_cell(values: Array) -> Array:
@@ -61,7 +63,7 @@ def _cell_colours(raw: Array, cfa: CFA, noise: Noise, side: int, kernels: Kernel
 
 
 def _block_places(length: int, side: int) -> np.ndarray:
-    """The pixels of evenly spread blocks, along one axis."""
+    """The pixels of evenly spaced blocks, along one axis."""
     count = min(BLOCKS_A_SIDE, length // side)
     starts = np.arange(count) * (length - side) // max(count - 1, 1)
     return (starts[:, None] + np.arange(side)).ravel()

@@ -17,15 +17,18 @@ from lpdip.sensor.faults.row_offsets import fit_offsets
 from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array, Kernels
 
-SMALLEST_SIDE, STUDIED_SIDE = 128, 1024  # of a frame, and of the part that gives the evidence
-MOST_FILTERS, LONGEST_LAG = 16, 8
-CLEAR = 5  # standard errors
-FAINTEST, STRONGEST = 0.05, 3  # of an offset, in deviations of one reading's noise
-WHITENESS = 1.6  # doubling the lag leaves the variance of offsets as it is, and doubles a scene's
-STILL = 0.15  # of the noise's variance: a part that varies less was not read from the scene
-FEWEST_SEGMENTS = 4  # of a row, to be cut in halves
-PERIODS = range(6, 49)
-MAD = 0.6745  # the median magnitude of a standard normal variable
+SMALLEST_SIDE = 128  # Pixels. A smaller frame has too few rows to show offsets.
+STUDIED_SIDE = 1024  # Pixels along a side of the middle part, which gives the evidence.
+MOST_FILTERS = 16  # With more, a row has too few readings of each.
+LONGEST_LAG = 8  # Rows between those with the same colours.
+SIGNIFICANT = 5  # Standard errors.
+FAINTEST = 0.05  # Standard deviations of one reading's noise. A fainter offset does not show.
+STRONGEST = 3  # Likewise. A stronger offset is the scene's.
+WHITENESS = 1.6  # Doubling the lag leaves the variance of offsets as it is, and doubles a scene's.
+STILL = 0.15  # Of the noise's variance. A part that varies less was not read from the scene.
+FEWEST_SEGMENTS = 4  # Of a row that is to be cut in halves.
+PERIODS = range(6, 49)  # Rows from one row of focus pixels to the next.
+MAD = 0.6745  # The median magnitude of a standard normal variable.
 
 
 class Halves(NamedTuple):
@@ -60,7 +63,7 @@ def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
     if FAINTEST < (variance := _shared_variance(fine, lag)) ** 0.5 / sigma < STRONGEST:
         near, far = (np.subtract(*_by_row(steps)) for steps in (fine, _steps(profiles, 2 * lag)))
         variances += variance * (far < WHITENESS * near)
-    comb = _comb(fine, lag)
+    comb = _comb(fine, lag) if len(cfa.filters) > 1 else None  # Only cameras have focus pixels.
     is_plausible = comb and FAINTEST < abs(comb.height) / sigma < STRONGEST
     if comb and is_plausible and _moves_most_readings(comb, *middle[:2], kernels):
         variances[(starts[0] + comb.phase) % comb.period :: comb.period] += comb.height**2
@@ -98,7 +101,7 @@ def _rises(profiles: Profiles, lag: int) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def _without_still_parts(profiles: Profiles, lag: int) -> Profiles:
-    """A border, or saturation at an unknown level, has no offsets and would speak the loudest."""
+    """A border, or saturation at an unknown level, has no offsets and would get the most weight."""
     rises, seen, noise = _rises(profiles, lag)
     is_still = running_sum((rises**2 / noise).sum(axis=1)) < STILL * running_sum(seen.sum(axis=1))
     if not is_still.any():
@@ -112,15 +115,15 @@ def _without_still_parts(profiles: Profiles, lag: int) -> Profiles:
 def _steps(profiles: Profiles, lag: int) -> Halves:
     """The rises of the two halves of what was read of each row, or zeros if that is too little.
 
-    Each segment counts by how quiet it is around that row, so that flat parts speak loudest.
+    Each segment counts by how quiet it is around that row, so that flat parts have the most weight.
     """
     rises, seen, noise = _rises(profiles, lag)
     ranks = seen.any(axis=1, keepdims=True).cumsum(axis=0)
     is_left, counts = 2 * ranks <= ranks[-1], running_sum(seen).clip(1)
     left = right = np.zeros(rises.shape[2])
-    for _ in range(2):  # the second time, the offsets do not count as a segment's own unrest
-        unrest = running_sum(seen * (rises - np.where(is_left, left, right)) ** 2) / counts
-        weights = seen / np.maximum(unrest, 2 * noise)
+    for _ in range(2):  # The second time, the offsets do not count as a segment's variation.
+        variation = running_sum(seen * (rises - np.where(is_left, left, right)) ** 2) / counts
+        weights = seen / np.maximum(variation, 2 * noise)
         totals, sums = (each.sum(axis=1, keepdims=True) for each in (weights, weights * rises))
         left, right = (
             (sums * half).sum(axis=(0, 1)) / (totals * half).sum(axis=(0, 1)).clip(1e-300)
@@ -147,7 +150,7 @@ def _shared_variance(steps: Halves, lag: int) -> float:
     by_frequency = np.median(powers, axis=1) / (np.log(2) * window @ window)
     shared, apart = _by_row(steps)
     # The logarithm of a ratio of two such variances has a standard error of 3.3 / √rows.
-    least = np.exp(CLEAR * 3.3 / np.sqrt(rows))
+    least = np.exp(SIGNIFICANT * 3.3 / np.sqrt(rows))
     is_clear = shared > least * apart and by_frequency[0] > least**0.5 * by_frequency[1]
     return min(shared - apart, by_frequency[0] - by_frequency[1]) if is_clear else 0.0
 
@@ -161,7 +164,7 @@ class Comb(NamedTuple):
 def _comb(steps: Halves, lag: int) -> Comb | None:
     """Evenly spaced single rows that are all high or all low, if there clearly are such."""
     shared = steps.shared_and_apart()[0]
-    if not (spread := np.median(abs(steps.of_read_rows()[0])) / MAD):
+    if not (deviation := np.median(abs(steps.of_read_rows()[0])) / MAD):
         return None
 
     # The mean at each phase, in standard errors. Edges fewer than a period's rows are clipped.
@@ -170,7 +173,7 @@ def _comb(steps: Halves, lag: int) -> Comb | None:
     limits = np.sort(abs(shared))[-(cycles / 2).astype(int)]
     clipped = np.maximum(np.minimum(shared, limits), -limits)
     sums = np.bincount(bins, clipped.ravel(), len(periods) * PERIODS.stop).reshape(len(periods), -1)
-    folded = sums / (spread * np.sqrt(cycles))
+    folded = sums / (deviation * np.sqrt(cycles))
     best = int(abs(folded).max(axis=1).argmax())
     period = int(periods[best])
     scores = folded[best, :period]
@@ -178,7 +181,7 @@ def _comb(steps: Halves, lag: int) -> Comb | None:
     # A row that is off moves its own step, and by half as much those `lag` above and below.
     others = np.delete(scores, np.array([place, place - lag, place + lag]) % period)
     is_single = abs(others).max() < abs(scores[place]) / 4 + 3
-    if abs(scores[place]) < 2 * CLEAR or not is_single:  # twice, for the many tries
+    if abs(scores[place]) < 2 * SIGNIFICANT or not is_single:  # twice, for the many tries
         return None
     return Comb(period, place + lag, float(shared[place::period].mean()))
 

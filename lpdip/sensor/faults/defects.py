@@ -25,15 +25,16 @@ from lpdip_kernels.formulas import HALF, INFINITY, ZERO
 from lpdip_kernels.jit import formula
 from lpdip_kernels.primitives import larger, like, select, smaller
 
-SIGMAS = 6  # noise alone goes this far once in some hundred million readings
-CONTRAST, RMS_CONTRAST = 4, 8  # times the neighbours' largest and RMS departure from their levels
-LEAST_SPILL = 0.03  # of a point of light, onto each pixel beside it
-RADII = range(2, 6)  # of the window, which is the smallest that holds enough of each colour
-SAMPLED_SIDE = 28
-ENOUGH = 6  # others of its colour around a reading
-MANY_STARS = 10
-SCREENED = 8  # neighbours that every reading is compared with; few are left to meet the rest
-STRIP_VALUES = 2**19
+SIGMAS = 6  # Noise alone goes this far once in some hundred million readings.
+CONTRAST = 4  # A defect's excess is this many times its neighbours' largest departure,
+RMS_CONTRAST = 8  # and this many times their RMS departure from their colours' levels.
+LEAST_SPILL = 0.03  # The fraction of a point of light that a lens puts on each pixel beside it.
+RADII = range(2, 6)  # Of the window, which is the smallest that holds enough of each colour.
+SAMPLED_SIDE = 28  # Pixels of the filter array from which the window is chosen.
+ENOUGH = 6  # Other readings of its colour around a reading.
+MANY_STARS = 10  # More sharp stars than this show that the optics can make them.
+SCREENED = 8  # Neighbours that every reading is compared with. Few are left to meet the rest.
+STRIP_VALUES = 2**19  # A strip of this many stays in the cache.
 
 
 class Verdict(enum.IntEnum):
@@ -84,8 +85,8 @@ def defect_places(raw: Array, cfa: CFA | None, noise: Noise, kernels: Kernels) -
     for rows in strips(raw.shape, STRIP_VALUES):
         if outliers := _outliers(raw, rows, array, noise, kernels):
             places, around, colours = outliers
-            own = _noise_at(noise, raw.shape, places, places[2] if cfa is None else colours[:, 0])
-            verdicts.append(_judged(around, colours, abs(array.filters).sum(axis=1), *own))
+            local = _noise_at(noise, raw.shape, places, places[2] if cfa is None else colours[:, 0])
+            verdicts.append(_judged(around, colours, abs(array.filters).sum(axis=1), *local))
             found.append(places)
     if not found:
         return np.empty((raw.ndim, 0), int)
@@ -186,8 +187,8 @@ def _is_outlier(
 
     More readings can only widen their range. With no branch, a loop over readings vectorises.
     """
-    own, factor, read_variance, gain, offset = values[at], least[0], least[1], least[2], least[3]
-    endless, zero = like(own, INFINITY), like(own, ZERO)
+    centre, factor, read_variance, gain, offset = values[at], least[0], least[1], least[2], least[3]
+    endless, zero = like(centre, INFINITY), like(centre, ZERO)
     highest = high = -endless  # `high` and `low` leave one reading out, which may be a defect
     lowest = low = endless
     for k in range(count):
@@ -196,12 +197,12 @@ def _is_outlier(
         up, down = select(counts, value, -endless), select(counts, value, endless)
         highest, high = larger(highest, up), larger(high, smaller(highest, up))
         lowest, low = smaller(lowest, down), smaller(low, larger(lowest, down))
-    excess = larger(own - high, zero) + smaller(own - low, zero)
+    excess = larger(centre - high, zero) + smaller(centre - low, zero)
     is_far = (abs(excess) > float32(CONTRAST / 2) * (high - low)) & _is_beyond_noise(
         float32(1.5) * factor * excess, factor * (low - offset), read_variance, gain
     )
     has_three = high >= low
-    return (abs(own) < endless) & ((has_three & is_far) | (by_default & (not has_three)))
+    return (abs(centre) < endless) & ((has_three & is_far) | (by_default & (not has_three)))
 
 
 @formula
@@ -239,23 +240,23 @@ def _judged(
         middle = np.take_along_axis(ordered, np.hstack([count - 1, count]) // 2, axis=1)
         np.copyto(levels, middle.mean(axis=1, keepdims=True), where=same)
     excess, level = around[:, 0] - levels[:, 0], levels[:, 0] - offset
-    # How far each neighbour is from its own colour's level, as a share of the excess.
+    # How far each neighbour is from its colour's level, as a fraction of the excess.
     with np.errstate(divide="ignore", invalid="ignore"):
-        shares = ((around - levels) / grey[colours] * (grey[colours[:, 0]] / excess)[:, None])[
+        departures = ((around - levels) / grey[colours] * (grey[colours[:, 0]] / excess)[:, None])[
             :, 1:
         ]
         noise = np.sqrt(sigma**2 + gain * level.clip(0)) / abs(excess)
     # One neighbour may be a defect too, and then counts neither as texture nor as spill.
-    each, counts = np.arange(len(shares)), np.isfinite(shares)
-    shares[~counts] = 0
-    largest = abs(shares).argmax(axis=1)
-    is_pair = abs(shares[each, largest]) > (SIGMAS - 1) * noise
+    each, counts = np.arange(len(departures)), np.isfinite(departures)
+    departures[~counts] = 0
+    largest = abs(departures).argmax(axis=1)
+    is_pair = abs(departures[each, largest]) > (SIGMAS - 1) * noise
     pairs = each[is_pair], largest[is_pair]
-    shares[pairs], counts[pairs] = 0, False
-    is_alone = CONTRAST * (abs(shares).max(axis=1) - 2 * noise) < 1
-    is_alone &= RMS_CONTRAST**2 * (shares**2).sum(axis=1) < counts.sum(axis=1)
+    departures[pairs], counts[pairs] = 0, False
+    is_alone = CONTRAST * (abs(departures).max(axis=1) - 2 * noise) < 1
+    is_alone &= RMS_CONTRAST**2 * (departures**2).sum(axis=1) < counts.sum(axis=1)
     is_alone &= _is_beyond_noise(excess, level, sigma**2, gain)
-    spill = shares[:, :4].sum(axis=1) / counts[:, :4].sum(axis=1).clip(1) - LEAST_SPILL
+    spill = departures[:, :4].sum(axis=1) / counts[:, :4].sum(axis=1).clip(1) - LEAST_SPILL
     is_bright = excess > 0
     # The spill is uncertain by about half of `noise`. No star is at stake in a dark reading.
     verdicts = np.where(spill < noise.clip(max=LEAST_SPILL), Verdict.LIKELY, Verdict.SHARP_STAR)

@@ -8,11 +8,13 @@ from lpdip.sensor.cfa import CFA
 from lpdip.sensor.noise import Noise
 from lpdip_kernels import Array, Kernels
 
-SIDE, BLOCKS_A_SIDE = 16, 24
-FEWEST_BLOCKS = 32
-CLEAR = 5  # standard errors
-FAINTEST, STRONGEST = 0.003, 0.15
-AGREEMENT = 0.3  # three blocks in four must show this share of the difference
+SIDE = 16  # Pixels along a block's side.
+BLOCKS_A_SIDE = 24  # Of the frame, at most.
+FEWEST_BLOCKS = 32  # Fewer give no trustworthy median.
+SIGNIFICANT = 5  # Standard errors.
+FAINTEST = 0.003  # A smaller relative difference leaves no maze.
+STRONGEST = 0.15  # A larger one is the scene's.
+AGREEMENT = 0.3  # Three blocks in four must show this fraction of the difference.
 
 
 def green_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndarray | None:
@@ -44,7 +46,7 @@ def green_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
     ratios = np.divide(first - second, level, np.full(level.shape, np.nan), where=is_lit)
     split = float(np.median(ratios[is_lit]))
     error = 1.86 * np.median(abs(ratios[is_lit] - split)) / np.sqrt(is_lit.sum())  # of a median
-    if not max(CLEAR * error, FAINTEST) < abs(split) < STRONGEST:
+    if not max(SIGNIFICANT * error, FAINTEST) < abs(split) < STRONGEST:
         return None
     if np.quantile(ratios[is_lit] / split, 0.25) < AGREEMENT:
         return None

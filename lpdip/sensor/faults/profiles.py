@@ -13,9 +13,10 @@ from lpdip.strips import strips
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.jit import formula
 
-SHORTEST_SEGMENT, MOST_SEGMENTS = 16, 16
-STRIP_VALUES = 2**19
-NEIGHBOURHOOD = 17  # rows, over which a level or a roughness is averaged
+SHORTEST_SEGMENT = 16  # Pixels.
+MOST_SEGMENTS = 16  # In a row.
+STRIP_VALUES = 2**19  # A strip of this many stays in the cache.
+NEIGHBOURHOOD = 17  # Rows, over which a level or a roughness is averaged.
 
 
 class Profiles(NamedTuple):

@@ -9,12 +9,12 @@ import numpy as np
 
 from lpdip.sensor.faults.profiles import Profiles, running_sum
 
-SCALE = 6  # rows, over which curvature is measured
-SMOOTHEST = 0.1  # the least curvature, as a share of what noise alone would show
+SCALE = 6  # Rows, over which curvature is measured.
+SMOOTHEST = 0.1  # The least curvature, as a fraction of what noise alone would show.
 
 
 def fit_offsets(profiles: Profiles, variances: np.ndarray, lag: int) -> np.ndarray:
-    """`variances` are the offsets' own, by row. Rows `lag` apart have the same colours."""
+    """`variances` are those of the offsets, by row. Rows `lag` apart have the same colours."""
     from scipy import linalg  # slow to import, and seldom needed
     from scipy.sparse.linalg import LinearOperator, cg
 

@@ -1,0 +1,43 @@
+"""Whether a plain image came through a lens, so that what is one pixel wide must be the sensor's.
+
+A mosaic is known to be a sensor's. A plain image may as well be a drawing, a plot or a map of
+events, whose lone pixels and straight lines are its content.
+"""
+
+import numpy as np
+
+from lpdip import checks
+from lpdip.sensor.noise import Noise
+from lpdip_kernels import Array
+
+STUDIED_SIDE = 1024  # Pixels along a side of the middle part, which gives the evidence.
+SIGNIFICANT = 5  # Standard deviations of the noise, beyond which a curvature is the scene's.
+FEWEST_FEATURES = 20  # Significant curvatures. One star has about as many.
+# Doubling a second difference's step multiplies its energy by 1 at a lone pixel or a thin line, by
+# 2 at a sharp edge, by about 3 at a star that is two pixels wide, and by up to 16 at a softer one.
+LEAST_GROWTH = 2.1
+
+
+def is_blurred_by_optics(image: Array, noise: Noise) -> bool:
+    """Whether (height, width, channels) has features above its noise, and they are all soft.
+
+    Readings that are suspected of being defects should be NaN.
+    """
+    starts = (max(length - STUDIED_SIDE, 0) // 2 for length in image.shape[:2])
+    rows, columns = (slice(start, start + STUDIED_SIDE) for start in starts)
+    middle = checks.on_host(image[rows, columns]).astype(float)
+    sigma, gain, offset = noise.crop(image.shape, rows, columns).maps(middle, channel_axis=2)
+    count, energies = 0, np.zeros(2)
+    with np.errstate(all="ignore"):
+        variance = sigma**2 + gain * (middle - offset).clip(0)
+        for values, variances in (
+            (middle, variance),
+            (middle.swapaxes(0, 1), variance.swapaxes(0, 1)),
+        ):
+            pairs = values[1:-3] + values[3:-1], values[:-4] + values[4:]
+            squares = np.square(pairs - 2 * values[2:-2])
+            expected = variances[:-4] + 4 * variances[2:-2] + variances[4:]
+            is_feature = squares.max(axis=0) > SIGNIFICANT**2 * expected
+            count += int(is_feature.sum())
+            energies += (squares - expected)[:, is_feature].sum(axis=1)
+    return bool(count >= FEWEST_FEATURES and energies[1] > LEAST_GROWTH * energies[0])
