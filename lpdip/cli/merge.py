@@ -118,8 +118,8 @@ def _stretched(image: np.ndarray, stack: Stack) -> np.ndarray:
     """
     precision = stack.sums.precision[:, ::5, ::5]
     noise = stack.sensor.unit / np.sqrt(np.median(precision[precision > 0]))
-    heights = np.arcsinh((image - np.median(image[::5, ::5], axis=(0, 1))) / (2 * noise) + 0.7)
-    return (heights / max(np.quantile(heights, 0.9999), 3)).clip(0, 1)
+    heights = np.arcsinh((image - np.median(image[::5, ::5], axis=(0, 1))) / noise + 0.7)
+    return (heights / max(np.quantile(heights, 0.999), 3)).clip(0, 1)
 
 
 def _print_table(records: Sequence[FrameRecord]) -> None:

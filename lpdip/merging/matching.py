@@ -12,7 +12,7 @@ from lpdip.merging.polynomials import Surface
 
 APERTURE = 9  # The side of the box that holds a star's flux, in a guide's pixels.
 SURROUND = 17  # The side of the box that gives its sky.
-MIN_FLUX_SNR = 6  # Fainter stars are not compared.
+MIN_FLUX_SNR = 6  # The ratio of fainter fluxes would be biased.
 FLUX_ERROR = 0.02  # The fraction by which seeing changes a flux, however bright the star is.
 SIGNIFICANT = 3.5  # In standard errors, for a difference of brightness or of level.
 BLOCKS = 24  # Along the longer side of a guide. Their mean levels are compared.
@@ -31,13 +31,17 @@ def fluxes(grey: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
 
 
 def star_ratio(reference: np.ndarray, other: np.ndarray, variances: np.ndarray) -> float:
-    """The other frame's `fluxes` over the reference's. `variances` are those of readings."""
-    variances = variances / (2 * APERTURE) ** 2
-    is_clear = (reference > MIN_FLUX_SNR * np.sqrt(variances)) & np.isfinite(other)
-    if not is_clear.any():
+    """The other frame's `fluxes` over the reference's. `variances` are its readings' there."""
+    is_seen = np.isfinite(reference + other)
+    stars = np.stack([reference, other, variances / (2 * APERTURE) ** 2])[:, is_seen]
+    is_clear = stars[0] > MIN_FLUX_SNR * np.sqrt(stars[2])
+    # The faint stars count together, as one more.
+    stars = np.column_stack([stars[:, is_clear], stars[:, ~is_clear].sum(axis=1)])
+    reference, other, variances = stars[:, stars[0] > MIN_FLUX_SNR * np.sqrt(stars[2])]
+    if not len(reference):
         return 1.0
-    ratios = other[is_clear] / reference[is_clear]
-    weights = 1 / (2 * variances[is_clear] / reference[is_clear] ** 2 + FLUX_ERROR**2)
+    ratios = other / reference
+    weights = 1 / (2 * variances / reference**2 + FLUX_ERROR**2)
     median = np.quantile(ratios, 0.5, weights=weights, method="inverted_cdf")
     # The fluxes of stars that a mosaic undersamples scatter by more than their noise.
     chi_squared = (ratios - median) ** 2 * weights
@@ -73,16 +77,22 @@ def _block_side(plane: np.ndarray) -> int:
     return min(max(max(plane.shape) // BLOCKS, 4), *plane.shape)
 
 
-def level_difference(difference: np.ndarray, degree: int) -> np.ndarray:
-    """The smooth part of one colour's difference from the reference, which is NaN where unknown."""
-    blocks = guides.block_means(difference, side := _block_side(difference))
-    down, across = np.nonzero(~np.isnan(blocks))
+def level_difference(difference: np.ndarray, degree: int, photon: float) -> np.ndarray:
+    """The smooth part of one colour's difference from the reference, which is NaN where unknown.
+
+    `photon` is what one adds to the sum over a guide.
+    """
+    is_known, side = ~np.isnan(difference), _block_side(difference)
+    known = guides.block_means(is_known.astype(np.float32), side)
+    blocks = guides.block_means(np.where(is_known, difference, 0), side) / known.clip(0.5)
+    down, across = np.nonzero(known >= 0.5)
     if not len(down):
         return np.full(difference.shape, guides.median(difference))
     places, levels = (across + 1j * down) * side + (1 + 1j) * (side - 1) / 2, blocks[down, across]
     residuals = abs(levels - np.median(levels))
     for _ in range(2):
-        near = residuals <= 4.5 * np.median(residuals)  # That is three deviations.
+        # That is three deviations, and some photons more for the long tail of a few.
+        near = residuals <= 4.5 * np.median(residuals) + 6 * photon / side**2
         weights = np.ones(near.sum())
         surface = Surface.fitted(places[near], levels[near], weights, difference.shape, degree)
         residuals = abs(levels - (fitted := surface.at(places)))

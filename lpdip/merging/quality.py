@@ -44,7 +44,7 @@ class Standard:
         self.variance = statistics.median_high(frame.variance for frame, _ in frames)
         self.power[~(self.power > MIN_DETAIL * self.variance * noise)] = np.nan
         contrasts, evennesses = zip(*map(self._compared, details), strict=True)
-        self.contrast, self.evenness = map(statistics.median_high, (contrasts, evennesses))
+        self.contrast, self.evenness = map(statistics.median, (contrasts, evennesses))
 
         # A bracket's frames differ by design, and its short ones alone hold the highlights.
         signals = [frame.signal for frame, _ in frames[1:]]

@@ -74,6 +74,10 @@ class Reference:
         places = np.rint([self.stars.places.imag, self.stars.places.real]).astype(int)
         self.places = tuple(places.clip(0, np.subtract(self.grey.shape, 1)[:, None]))
         self.fluxes = matching.fluxes(sensor.grey_of(self.guide), self.places)
+        self.is_star = np.zeros(self.grey.shape, bool)
+        self.is_star[self.places] = self.is_sky
+        self.is_star = guides.dilated(self.is_star, matching.APERTURE // 3)
+        self.aperture_variances = cv2.blur(self.variance, (matching.APERTURE,) * 2)[self.places]
         self.pairs = matching.like_pairs(sensor.colours)
         self.noise_power = matching.noise_power(frame.values, self.pairs)
         frame.motion = guides.no_motion(self.grey.shape)
@@ -92,7 +96,10 @@ class Reference:
         if signal < MIN_SIGNAL or (self.noise_power and not power):
             raise Unfit("it is blank")
         differences, degree = unsaturated / signal - self.guide, SKY_DEGREE * self.is_sky
-        levels = np.stack([matching.level_difference(each, degree) for each in differences])
+        differences[:, self.is_star] = np.nan  # Seeing moves a star's light into the sky around it.
+        photons = self.sensor.quantum / (4 * self.sensor.densities.clip(1e-6))
+        pairs = zip(differences, photons, strict=True)
+        levels = np.stack([matching.level_difference(d, degree, photon) for d, photon in pairs])
         variance = power / signal**2 / self.noise_power if self.noise_power else 1.0
         variance = max(variance, MIN_VARIANCE)
         # Linear interpolation would blur this band by as much as poor seeing does.
@@ -112,7 +119,7 @@ class Reference:
         if not self.is_sky:
             return 1.0 if self.is_blank else matching.scene_ratio(self.grey, grey)
         fluxes = matching.fluxes(grey, self.places)
-        return matching.star_ratio(self.fluxes, fluxes, self.variance[self.places])
+        return matching.star_ratio(self.fluxes, fluxes, self.aperture_variances)
 
     def _shows_sky(self, others: Sequence[WorkingFrame]) -> bool:
         """Whether some frame looks like a sky, and few need the flow to be aligned.

@@ -228,10 +228,11 @@ def _of_sums(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarray
 
     def restored(job: Job, values: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, Info]:
         job = dataclasses.replace(job, keep_defects=True, gains=gains)
-        values = in_units(np.where(precision > 0, values, np.nan))
+        with checks.kernels_beside(readings) as home:  # The job then runs on the frames' GPU.
+            values = home.asarray(in_units(np.where(precision > 0, values, np.nan)))
         image, info = job.restored(values, Identity(), noise_of(precision))
-        planes = (np.moveaxis(image, 2, 0) - sensor.zero) / sensor.unit
-        return np.ascontiguousarray(planes, np.float32), info
+        planes = (np.moveaxis(checks.on_host(image), 2, 0) - sensor.zero) / sensor.unit
+        return np.ascontiguousarray(planes, np.float32), info.mapped(checks.on_host)
 
     alone = np.zeros(1)
     if job.strength == Strength(0, 0):

@@ -107,3 +107,10 @@ def test_a_red_filament_gets_its_light_back_and_plain_noise_gets_none():
     lost = sky.lost_light(0 * plain, plain, np.ones_like(plain))  # As if a denoiser saw nothing.
     assert lost.sum(axis=(1, 2)) / truth.sum() == pytest.approx([1, 0, 0], abs=0.15)
     assert not lost[:, 130:].any()
+
+
+def test_stars_that_are_too_faint_one_by_one_show_a_change_of_exposure_together():
+    rng, variances = np.random.default_rng(0), np.full(100, (2.0 * matching.APERTURE) ** 2)
+    ours, theirs = rng.normal(3, 1, 100), rng.normal(6, 1, 100)  # Each has a deviation of 1.
+    assert matching.star_ratio(ours, theirs, variances) == pytest.approx(2, rel=0.1)
+    assert matching.star_ratio(ours, rng.normal(3, 1, 100), variances) == 1

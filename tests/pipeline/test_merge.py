@@ -237,6 +237,16 @@ def test_a_sky_of_few_photons_keeps_them_all(photons):
     assert image[truth < 1e-4].mean() == pytest.approx(frames[:, truth < 1e-4].mean(), rel=0.01)
 
 
+def test_a_dithered_sky_of_few_photons_keeps_its_level():
+    rng = np.random.default_rng(0)
+    shifts = rng.uniform(-4, 4, (24, 2)) @ [1, 1j] * np.sign(np.arange(24))
+    frames = np.array([rng.poisson(sky(1, shift)[..., 1] / 100 + 0.02) for shift in shifts])
+    is_empty = ndimage.maximum_filter(sky()[..., 1], 11) < 0.01
+    assert quietly(frames)[0][is_empty].mean() == pytest.approx(
+        frames[:, is_empty].mean(), rel=0.02
+    )
+
+
 def test_a_pattern_that_the_frames_share_counts_in_the_measured_noise():
     rng, truth = np.random.default_rng(0), sky()[..., 1] + SKY
     image, info = quietly(rng.normal(rng.normal(truth, 2), SIGMA, (12, SIDE, SIDE)))
