@@ -21,7 +21,7 @@ from bench import common
 from bench.quality import merge_simulations as simulated
 from lpdip.merging import guides, stars
 from lpdip.merging.calibration import Calibration
-from lpdip.merging.frames import Frame
+from lpdip.merging.frames import InputFrame
 from lpdip.merging.registration import Reference, WorkingFrame
 from lpdip.merging.sensor import Sensor
 
@@ -157,7 +157,7 @@ def spoiled(options):
 
 
 def working_frames(frames, cfa):
-    frames = [Frame(frame, cfa) for frame in frames]
+    frames = [InputFrame(frame, cfa) for frame in frames]
     sensor = Sensor(frames[0], Calibration(frames, None, None, None), None)
     return sensor, [WorkingFrame(sensor, *sensor.working(frame)) for frame in frames]
 

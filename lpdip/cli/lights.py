@@ -13,13 +13,13 @@ from lpdip.cli.pictures import as_floats
 from lpdip.io import MosaicFile, Picture, fits, geometry, read_picture
 from lpdip.io.files import reading, suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, READABLE
-from lpdip.merging.frames import Frame, FrameRecord, NotALight, Source
+from lpdip.merging.frames import FrameRecord, FrameSource, InputFrame, NotALight
 
 JPEG_SUFFIXES = {".jpg", ".jpeg"}
 OUR_RESULT = re.compile(r"lpdip \S+ (merge|job)")  # How a restored file names its creator.
 
 
-def found(options: Namespace) -> tuple[list[Source], tuple[Any, ...], list[Path]]:
+def found(options: Namespace) -> tuple[list[FrameSource], tuple[Any, ...], list[Path]]:
     """The lights; the dark, flat and bias, each as a master or an iterator; and all their files."""
     read = functools.partial(_frame, Reader.of(options), options.crop)
     suffixes = DUMP_SUFFIXES if options.size else {*CAMERA_SUFFIXES, *READABLE}
@@ -33,11 +33,11 @@ def found(options: Namespace) -> tuple[list[Source], tuple[Any, ...], list[Path]
     takes_results = all(_is_result(read, path) for path in files)
     # The paths are absolute, because a cluster's workers have folders of their own.
     loads = (functools.partial(_light, read, takes_results, path.absolute()) for path in files)
-    sources = [Source(FrameRecord(n, str(files[n])), load) for n, load in enumerate(loads)]
+    sources = [FrameSource(FrameRecord(n, str(files[n])), load) for n, load in enumerate(loads)]
     return sources, tuple(masters), files + others
 
 
-def reference_number(option: str | None, sources: Sequence[Source]) -> int | str | None:
+def reference_number(option: str | None, sources: Sequence[FrameSource]) -> int | str | None:
     """The value of --reference as `merge` takes it."""
     if option is None or option.lower() == "best":
         return option and "best"
@@ -67,7 +67,7 @@ def _is_result(read: Any, path: Path) -> bool:
         return False
 
 
-def _light(read: Any, takes_results: bool, path: Path) -> Frame:
+def _light(read: Any, takes_results: bool, path: Path) -> InputFrame:
     frame = read(path)
     if frame.kind not in (None, "light"):
         raise NotALight(f"it is a {frame.kind}, by its header")
@@ -76,7 +76,7 @@ def _light(read: Any, takes_results: bool, path: Path) -> Frame:
     return frame
 
 
-def _frame(reader: Reader, crop: list[int] | None, path: Path) -> Frame:
+def _frame(reader: Reader, crop: list[int] | None, path: Path) -> InputFrame:
     file = _read(reader, path)
     header, exif = file.metadata.header or {}, file.metadata.exif
     stated = header.get("EXPTIME"), header.get("EXPOSURE"), exif.get("ExposureTime")
@@ -84,10 +84,12 @@ def _frame(reader: Reader, crop: list[int] | None, path: Path) -> Frame:
     kind = fits.frame_type(header)
     if isinstance(file, MosaicFile):
         file = file.cropped(geometry.Crop(*crop)) if crop else file
-        return Frame(file.raw, file.cfa, file.noise, exposure, None, kind, file.multipliers, file)
+        return InputFrame(
+            file.raw, file.cfa, file.noise, exposure, None, kind, file.multipliers, file
+        )
     file = geometry.cropped(file, geometry.Crop(*crop)) if crop else file
     pixels = as_floats(file).pixels if file.metadata.geo else file.pixels
-    return Frame(pixels, exposure=exposure, kind=kind, file=file)
+    return InputFrame(pixels, exposure=exposure, kind=kind, file=file)
 
 
 def _read(reader: Reader, path: Path) -> MosaicFile | Picture:

@@ -18,8 +18,8 @@ from lpdip.cli.pictures import result_of
 from lpdip.io import MosaicFile, Picture, fits, write_picture
 from lpdip.io.files import suffix_of
 from lpdip.io.formats import FITS, FORMATS, check_pictures
-from lpdip.merging.frames import Frame, FrameRecord
-from lpdip.merging.stack import Stack, Stacker
+from lpdip.merging.frames import FrameRecord, InputFrame
+from lpdip.merging.stack import Stacker, SummedFrames
 from lpdip.pipeline.job import Job
 from lpdip.pipeline.merge import merged
 from lpdip.sensor import Noise
@@ -39,7 +39,7 @@ def run(options: Namespace) -> int:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise ValueError("--table names the same file as --output or --error")
 
-    def check(frame: Frame) -> None:
+    def check(frame: InputFrame) -> None:
         check_units("--sigma", options.sigma, frame.file.white)
         if isinstance(frame.file, MosaicFile):
             frame.file.check_output(target, dtype)
@@ -69,7 +69,7 @@ def run(options: Namespace) -> int:
     return int(2 * len(used) <= len(records) or any(each.status == "failed" for each in records))
 
 
-def _noise(stated: StatedNoise, frame: Frame) -> Noise:
+def _noise(stated: StatedNoise, frame: InputFrame) -> Noise:
     axis = -1 if frame.readings.ndim == 3 else None
     estimate = functools.partial(
         estimate_noise, frame.readings, frame.cfa, channel_axis=axis, known=frame.noise
@@ -78,7 +78,9 @@ def _noise(stated: StatedNoise, frame: Frame) -> Noise:
     return stated.completed(colours, estimate, frame.noise)[0]
 
 
-def _write(target: Path, image: np.ndarray, stack: Stack, used: dict, options: Namespace) -> str:
+def _write(
+    target: Path, image: np.ndarray, stack: SummedFrames, used: dict, options: Namespace
+) -> str:
     """Write the result like the reference's file, and return a remark on it."""
     file, found, dtype = stack.reference.file, FORMATS.get(suffix_of(target)), DEPTHS[options.depth]
     metadata = file.metadata.but(software=SOFTWARE)
@@ -111,7 +113,7 @@ def _write_errors(path: Path, file: Any, image: Any, error: Any, options: Namesp
         errors.write_errors(path, [file.but(pixels=error)])
 
 
-def _stretched(image: np.ndarray, stack: Stack) -> np.ndarray:
+def _stretched(image: np.ndarray, stack: SummedFrames) -> np.ndarray:
     """From 0 to 1 by asinh, with a dark grey sky, and linear up to about the plain stack's noise.
 
     The curve is that of Lupton et al., "Preparing red-green-blue images from CCD data", 2004.

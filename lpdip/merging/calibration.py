@@ -16,7 +16,7 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.merging import guides
-from lpdip.merging.frames import Frame
+from lpdip.merging.frames import InputFrame
 from lpdip_kernels import Array
 
 MIN_FLAT = 0.02  # Of the flat's mean. A pixel that sees less cannot be corrected, and is missing.
@@ -29,7 +29,7 @@ class Calibration:
     """Calibrates frames like some `lights`, against which the masters are checked.
 
     Each of `dark`, `flat` and `bias` is None, a master, or an iterable of raw frames. Each of those
-    is an array or a `Frame`. A master flat is taken to be free of its bias.
+    is an array or an `InputFrame`. A master flat is taken to be free of its bias.
 
     Attributes
     ----------
@@ -41,7 +41,7 @@ class Calibration:
         What the user should know about the masters.
     """
 
-    def __init__(self, lights: Sequence[Frame], dark: Any, flat: Any, bias: Any) -> None:
+    def __init__(self, lights: Sequence[InputFrame], dark: Any, flat: Any, bias: Any) -> None:
         cfa, shape = lights[0].cfa, lights[0].readings.shape
         indices = cfa.indices(shape)[..., None] if cfa else np.arange((*shape, 1)[2])
         self.colours = np.broadcast_to(indices, (*shape, 1)[:3]).astype(np.int16)
@@ -50,17 +50,17 @@ class Calibration:
         self.dark = None if dark is None else self._under(lights, dark, "dark")
         self.gains = None if flat is None else self._gains(self._master(flat, "flat").readings)
 
-    def less_pedestal(self, frame: Frame) -> Array:
+    def less_pedestal(self, frame: InputFrame) -> Array:
         """A light's readings without the dark or the bias."""
         pedestal = self.bias if self.dark is None else self._dark_for(self.dark, frame.exposure)
         return frame.readings if pedestal is None else checks.on_host(frame.readings) - pedestal
 
-    def applied(self, frame: Frame) -> Array:
+    def applied(self, frame: InputFrame) -> Array:
         """A light's calibrated readings. With nothing to apply, they stay on their device."""
         readings = self.less_pedestal(frame)
         return readings if self.gains is None else checks.on_host(readings) * self.gains
 
-    def _dark_for(self, dark: Frame, exposure: float | None) -> np.ndarray:
+    def _dark_for(self, dark: InputFrame, exposure: float | None) -> np.ndarray:
         if not _exposures_differ(exposure, dark.exposure):
             return dark.readings
         mismatch = f"it was exposed for {exposure:g} s and the dark for {dark.exposure:g} s"
@@ -70,7 +70,7 @@ class Calibration:
             raise ValueError(f"{mismatch}: scaling needs a bias, and a dark that still holds it")
         return self.bias + np.float32(scale) * (dark.readings - self.bias)
 
-    def _under(self, lights: Sequence[Frame], given: Any, kind: str) -> Frame:
+    def _under(self, lights: Sequence[InputFrame], given: Any, kind: str) -> InputFrame:
         """A master dark or bias, in the lights' units. It cannot be brighter than they are."""
         master, white = self._master(given, kind), getattr(lights[0].file, "white", None) or 1
         sky, deviation = np.max([_level(checks.on_host(each.readings)) for each in lights], axis=0)
@@ -92,7 +92,7 @@ class Calibration:
             raise ValueError(f"{message}: it is in other units, or it is no {kind}")
         return master
 
-    def _master(self, given: Any, kind: str) -> Frame:
+    def _master(self, given: Any, kind: str) -> InputFrame:
         """The master as it is given, or that of the raw frames."""
         if isinstance(given, Iterator):
             return self._combined(given, kind)
@@ -102,9 +102,11 @@ class Calibration:
             return self._combined(iter(given), kind)
         return self._frame(given, kind)
 
-    def _frame(self, given: Any, kind: str) -> Frame:
+    def _frame(self, given: Any, kind: str) -> InputFrame:
         """One calibration frame, as floats of the lights' shape."""
-        frame = given if isinstance(given, Frame) else Frame(checks.real_array(given, kind))
+        frame = (
+            given if isinstance(given, InputFrame) else InputFrame(checks.real_array(given, kind))
+        )
         values, shape = checks.on_host(frame.readings), self.shape
         if values.shape not in (shape, shape[:2]):
             raise ValueError(f"{kind} has the shape {values.shape}, and the frames have {shape}")
@@ -112,9 +114,9 @@ class Calibration:
             raise ValueError(f"the {kind} is a {frame.kind}, by its header")
         values = values.astype(checks.result_type(values))
         values = values if values.shape == shape else np.broadcast_to(values[..., None], shape)
-        return Frame(values, exposure=frame.exposure, kind=frame.kind)
+        return InputFrame(values, exposure=frame.exposure, kind=frame.kind)
 
-    def _combined(self, frames: Iterator[Any], kind: str) -> Frame:
+    def _combined(self, frames: Iterator[Any], kind: str) -> InputFrame:
         """The mean of raw frames, without cosmic rays. Only one frame is in memory at a time.
 
         A median or a trimmed mean would be biased where a pixel counts only a few electrons.

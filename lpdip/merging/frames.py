@@ -26,7 +26,7 @@ class NotALight(Unfit):
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class InputFrame:
     """A mosaic, or an image of (height, width) or (height, width, channels)."""
 
     readings: Array
@@ -93,14 +93,14 @@ class FrameRecord(NamedTuple):
         return self._replace(status=getattr(error, "status", "failed"), reason=str(error))
 
 
-class Source(NamedTuple):
+class FrameSource(NamedTuple):
     """A frame's blank record, and a way to read it that can be sent to another machine."""
 
     record: FrameRecord
-    load: Callable[[], Frame]
+    load: Callable[[], InputFrame]
 
 
-def sources_of(frames: Iterable[Any], cfa: CFA | None, in_any_order: bool) -> Iterable[Source]:
+def sources_of(frames: Iterable[Any], cfa: CFA | None, in_any_order: bool) -> Iterable[FrameSource]:
     """The caller's arrays as sources: a sequence of them, if they are wanted `in_any_order`."""
     if isinstance(frames, list | tuple) or hasattr(frames, "ndim"):
         return [_source(number, values, cfa) for number, values in enumerate(frames)]
@@ -115,7 +115,7 @@ def _copied(values: Any) -> Array:
         return readings.copy()
 
 
-class Spool(Sequence[Source]):
+class Spool(Sequence[FrameSource]):
     """An iterator's arrays, kept in a temporary file so that they can be read again."""
 
     def __init__(self, frames: Iterable[Any], cfa: CFA | None) -> None:
@@ -135,15 +135,17 @@ class Spool(Sequence[Source]):
         self.file.close()
 
 
-def _source(number: int, values: Any, cfa: CFA | None) -> Source:
-    return Source(FrameRecord(number, f"frame {number}"), functools.partial(_frame_of, values, cfa))
+def _source(number: int, values: Any, cfa: CFA | None) -> FrameSource:
+    return FrameSource(
+        FrameRecord(number, f"frame {number}"), functools.partial(_frame_of, values, cfa)
+    )
 
 
-def _frame_of(values: Any, cfa: CFA | None) -> Frame:
+def _frame_of(values: Any, cfa: CFA | None) -> InputFrame:
     readings = checks.real_array(values, "a frame")
     if readings.ndim not in ((2,) if cfa else (2, 3)):
         axes = "(height, width)" + ("" if cfa else " or (height, width, channels)")
         raise ValueError(f"its shape is {readings.shape}, not {axes}")
     if readings.shape[2:] == (4,):
-        return Frame(readings[..., :3], opacity=readings[..., 3:])
-    return Frame(readings, cfa)
+        return InputFrame(readings[..., :3], opacity=readings[..., 3:])
+    return InputFrame(readings, cfa)

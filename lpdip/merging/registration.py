@@ -126,16 +126,17 @@ class Reference:
 
         A satellite can disguise a sky, a cloud can hide stars, and highlights can pass for them.
         """
-        noise = self.variance, self.sensor.quantum
+        noise, has_stars = (self.variance, self.sensor.quantum), len(self.stars.places) > 2
         is_sky, motions, by_flow = stars.looks_like_sky(self.grey, *noise), [], 0
         for other in others:
             if not (is_sky or stars.looks_like_sky(other.grey, *noise)):
                 return False
             motions.append(self._motion_by_stars(other.grey))
-            if motions[-1] is not None and len(self.stars.places) > 2:  # Fewer match anything.
+            if has_stars and motions[-1] is not None:  # One or two stars would match anything.
                 is_sky = True
-            elif flow.motion_by_flow(self.camera, other.grey) is not None:
-                by_flow += 1
+            elif not (has_stars and is_sky and stars.looks_like_sky(other.grey, *noise)):
+                # Two skies are not tried: the flow would lay any bright star on any other.
+                by_flow += flow.motion_by_flow(self.camera, other.grey) is not None
                 if by_flow > len(others) // 3:
                     return False
         for other, motion in zip(others, motions, strict=True):

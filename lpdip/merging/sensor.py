@@ -11,7 +11,7 @@ import numpy as np
 from lpdip import checks
 from lpdip.merging import guides
 from lpdip.merging.calibration import Calibration
-from lpdip.merging.frames import Frame, Unfit
+from lpdip.merging.frames import InputFrame, Unfit
 from lpdip.sensor import Noise, as_noise, estimate_noise, find_defects, unclip
 from lpdip.sensor.shading import stretch
 
@@ -29,9 +29,9 @@ class Sensor:
     A *colour* is one of a mosaic's filters, or one of an image's channels. Working arrays are
     float32 (height, width, channels), in `unit`s above `zero`, with NaN for what is missing.
 
-    `sigma` is as in `demosaic`, or a function that gives the noise of a `Frame`. It is the noise
-    after the dark is subtracted, and before the flat is divided out. With `unclips`, readings at a
-    floor are corrected.
+    `sigma` is as in `demosaic`, or a function that gives the noise of an `InputFrame`. It is the
+    noise after the dark is subtracted, and before the flat is divided out. With `unclips`, readings
+    at a floor are corrected.
 
     Attributes
     ----------
@@ -43,7 +43,7 @@ class Sensor:
     """
 
     def __init__(
-        self, reference: Frame, calibration: Calibration, sigma: Any, unclips: bool = True
+        self, reference: InputFrame, calibration: Calibration, sigma: Any, unclips: bool = True
     ) -> None:
         self.description, self.cfa, self.unclips = str(reference), reference.cfa, unclips
         self.calibration, self.colours = calibration, calibration.colours
@@ -74,7 +74,7 @@ class Sensor:
         steps = np.diff(np.unique(_sample(reference.readings)))
         self.quantum = float(max(*self.noise.gain, min(steps, default=0))) / self.unit
 
-    def working(self, frame: Frame) -> tuple[np.ndarray, np.ndarray]:
+    def working(self, frame: InputFrame) -> tuple[np.ndarray, np.ndarray]:
         """A frame's calibrated readings, and which of them are saturated."""
         frame.require_like(self.description)
         readings = checks.on_host(self.calibration.applied(frame))
@@ -92,7 +92,7 @@ class Sensor:
             raise Unfit("it holds no finite reading")
         return values.reshape(self.shape), self._saturated(frame).reshape(self.shape)
 
-    def _saturated(self, frame: Frame) -> np.ndarray:
+    def _saturated(self, frame: InputFrame) -> np.ndarray:
         """The readings at the file's ceiling, or piled up at the top of the frame's histogram."""
         raw = checks.on_host(frame.readings)
         least, most = (float(each.reduce(raw, axis=None)) for each in (np.fmin, np.fmax))

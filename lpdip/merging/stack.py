@@ -13,7 +13,7 @@ import numpy as np
 
 from lpdip.executors import in_order
 from lpdip.merging.calibration import Calibration
-from lpdip.merging.frames import Frame, FrameRecord, Source
+from lpdip.merging.frames import FrameRecord, FrameSource, InputFrame
 from lpdip.merging.quality import Standard
 from lpdip.merging.registration import AlignedGuide, Reference, Registered, WorkingFrame
 from lpdip.merging.rejection import Template
@@ -26,18 +26,18 @@ LOOK_AHEAD = 8  # The frames that are in memory together, to tell what is typica
 MAX_THREADS = 8  # Each holds a frame and its guides.
 FRAMES_ON_A_CLUSTER = 16  # At a time.
 
-Loaded = tuple[FrameRecord, Frame]
+Loaded = tuple[FrameRecord, InputFrame]
 Prepared = tuple[FrameRecord, Any, Any]  # If it is used, with the frame and where it is accepted.
 
 
-class Stack(NamedTuple):
+class SummedFrames(NamedTuple):
     """The sums of all the frames that were used, in the working units of `sensor`."""
 
     sums: Sums
     sensor: Sensor
     is_sky: bool
     is_blank: bool
-    reference: Frame
+    reference: InputFrame
     records: list[FrameRecord]
     used: int  # The number of frames in the sums.
 
@@ -53,7 +53,7 @@ class Stacker:
     masters: tuple[Any, Any, Any]
     sigma: Any
     is_noise_stated: bool
-    check: Callable[[Frame], None] = lambda frame: None
+    check: Callable[[InputFrame], None] = lambda frame: None
     keep_defects: bool = False
     correct: bool = True
     device: str = "cpu"
@@ -61,12 +61,12 @@ class Stacker:
     advance: Callable[[], None] = lambda: None
     calibration: Any = None  # Made from the masters once the size of the frames is known.
 
-    def stacked(self, sources: Iterable[Source], reference: int | str | None) -> Stack:
+    def stacked(self, sources: Iterable[FrameSource], reference: int | str | None) -> SummedFrames:
         """`sources` must be a sequence if `reference` is "best", or lies beyond the look-ahead."""
         if not isinstance(sources, Sequence):
             return self._one_pass(sources, reference)
 
-        def in_order_of(key: Callable[[int], Any], reference: Any = None) -> Stack:
+        def in_order_of(key: Callable[[int], Any], reference: Any = None) -> SummedFrames:
             return self._one_pass(
                 (sources[n] for n in sorted(range(len(sources)), key=key)), reference
             )
@@ -86,7 +86,7 @@ class Stacker:
                 return again
         return stack
 
-    def _one_pass(self, sources: Iterable[Source], reference: Any) -> Stack:
+    def _one_pass(self, sources: Iterable[FrameSource], reference: Any) -> SummedFrames:
         threads, rest, records = min(thread_count(), MAX_THREADS), iter(sources), list[Any]()
         with ThreadPoolExecutor(threads) as pool:
             opening = self._opening(rest, reference, records, pool)
@@ -108,12 +108,16 @@ class Stacker:
         if judge.reference.is_sky and not self.is_noise_stated:
             sums.measure_noise()
         chosen, used = judge.reference, sum(not each.reason for each in records)
-        return Stack(
+        return SummedFrames(
             sums, chosen.sensor, chosen.is_sky, chosen.is_blank, frame, sorted(records), used
         )
 
     def _opening(
-        self, sources: Iterator[Source], reference: Any, failures: list[FrameRecord], pool: Executor
+        self,
+        sources: Iterator[FrameSource],
+        reference: Any,
+        failures: list[FrameRecord],
+        pool: Executor,
     ) -> "Opening":
         """With the chosen reference, or the first that is fit, or else the least unfit.
 
@@ -204,7 +208,7 @@ class Judge:
     standard: Standard
     template: Template
 
-    def __call__(self, source: Source) -> Prepared:
+    def __call__(self, source: FrameSource) -> Prepared:
         record, sensor = source.record, self.reference.sensor
         try:
             frame = source.load()
@@ -233,6 +237,6 @@ def _recorded(record: FrameRecord, failures: list[FrameRecord]) -> Iterator[None
         failures.append(record.left_out(error))
 
 
-def _merge_frame(work: Callable[[Source], Any], source: Source) -> Any:
+def _merge_frame(work: Callable[[FrameSource], Any], source: FrameSource) -> Any:
     """A cluster shows tasks under this name."""
     return work(source)

@@ -25,8 +25,8 @@ from lpdip.sensor.faults.balance import guessed_gains
 from lpdip_kernels import Array
 
 if TYPE_CHECKING:  # Merging needs an extra, so it is imported on use.
-    from lpdip.merging.frames import Source
-    from lpdip.merging.stack import Stack, Stacker
+    from lpdip.merging.frames import FrameSource
+    from lpdip.merging.stack import Stacker, SummedFrames
 
 RESTORING = 20  # About as many frames are summed in the time that restoring takes.
 REFINING = 1.04  # What refining multiplies a scene's noise by, as measured on training photographs.
@@ -137,8 +137,8 @@ def merge(
 
 
 def merged(
-    job: Job, stacker: Stacker, sources: Iterable[Source], reference: int | str | None
-) -> tuple[Array, Info, Stack]:
+    job: Job, stacker: Stacker, sources: Iterable[FrameSource], reference: int | str | None
+) -> tuple[Array, Info, SummedFrames]:
     """The image, what there is to tell about it, and the sums that it came from."""
     count, whole = operator.length_hint(sources) * (1 + (reference == "best")), (slice(None),) * 2
     with job.listeners() as listeners:
@@ -192,7 +192,7 @@ def merged(
     return delivered(image, 1), info, stack
 
 
-def _of_reference(stack: Stack, job: Job) -> tuple[Array, Info]:
+def _of_reference(stack: SummedFrames, job: Job) -> tuple[Array, Info]:
     """What `demosaic` or `denoise` gives of the calibrated reference."""
     sensor, readings = stack.sensor, stack.sensor.calibration.applied(stack.reference)
     if sensor.cfa:
@@ -200,7 +200,7 @@ def _of_reference(stack: Stack, job: Job) -> tuple[Array, Info]:
     return job.restored(readings.reshape(sensor.shape), Identity(), sensor.noise)
 
 
-def _of_sums(stack: Stack, stage: Callable[[int, int], Job]) -> tuple[np.ndarray, Info]:
+def _of_sums(stack: SummedFrames, stage: Callable[[int, int], Job]) -> tuple[np.ndarray, Info]:
     """The stack's image. Each of its colours is restored as a channel, and they are then mixed."""
     from lpdip.merging import sky
 

@@ -8,7 +8,7 @@ import lpdip
 from lpdip.merging import flow, guides, matching, sky, stars
 from lpdip.merging.calibration import Calibration
 from lpdip.merging.camera import CameraMotion
-from lpdip.merging.frames import Frame
+from lpdip.merging.frames import InputFrame
 from lpdip.merging.registration import Reference, Registered, WorkingFrame
 from lpdip.merging.rejection import Template
 from lpdip.merging.sensor import Sensor
@@ -74,7 +74,7 @@ def add(sums, values, motion):
 
 def test_the_moments_take_out_the_jitter_and_the_blur_of_binning():
     rng, truth = np.random.default_rng(1), waves(PIXELS, 2)
-    sums = accumulator(Frame(truth, lpdip.CFA("RGGB")))
+    sums = accumulator(InputFrame(truth, lpdip.CFA("RGGB")))
     for shift in np.float32(rng.uniform(-4, 4, (12, 2))):
         add(sums, waves(PIXELS - shift @ [1, 1j], 2), guides.no_motion((48, 48)) + shift / 2)
     sums, truth = sums.finished(), np.stack([truth] * 3)
@@ -94,7 +94,10 @@ def test_each_reading_of_a_turned_frame_is_counted_exactly_once(angle):
     values = np.float32(
         np.random.default_rng(0).random((SIDE, SIDE)) * (abs(PIXELS - 48 - 48j) < 40)
     )
-    sums, moved = accumulator(Frame(values)), (PIXELS[:48, :48] - 24 - 24j) * np.exp(1j * angle)
+    sums, moved = (
+        accumulator(InputFrame(values)),
+        (PIXELS[:48, :48] - 24 - 24j) * np.exp(1j * angle),
+    )
     add(sums, values, np.dstack([moved.real + 24.13, moved.imag + 23.9]))
     assert sums.sums[R].sum() * 0.01**2 == pytest.approx(values.sum(), rel=2e-4)
 
