@@ -67,10 +67,11 @@ class Frames:
         """A part, by the first few axes other than the channels. It is a view, if it can be."""
         key, axis = self._key(index)
         values = checks.real_array(self.array[key], "readings")
-        if _needs_float64(values):
-            values = values.astype(np.float64)
-        if self.fill is not None:
-            values = np.where(values == self.fill, np.float32("nan"), values)
+        with checks.array_module(values) as xp:
+            if _needs_float64(values):
+                values = values.astype(np.float64)
+            if self.fill is not None:
+                values = xp.where(values == self.fill, np.float32("nan"), values)
         return values[..., None] if axis is None else np.moveaxis(values, axis, -1)
 
     def write(self, index: Index, values: Array) -> None:
@@ -113,5 +114,5 @@ def _needs_float64(array: Array) -> bool:
     if array.dtype.kind not in "iu" or array.dtype.itemsize < 4:
         return False
     array = checks.real_array(array, "readings")
-    with checks.kernels_beside(array):
+    with checks.array_module(array):
         return max(-float(array.min()), float(array.max())) > FLOAT32_INTEGERS

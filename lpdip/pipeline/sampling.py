@@ -50,11 +50,11 @@ def scattered(shape: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     return np.unravel_index(np.sort(np.random.default_rng(0).integers(size, size=SCATTERED)), shape)
 
 
-def finite_values(readings: Array) -> np.ndarray:
-    """Some scattered readings, sorted, on the host."""
-    with checks.kernels_beside(readings) as home:
-        values = home.to_host(readings[tuple(map(home.asarray, scattered(readings.shape)))])
-    return np.sort(values[np.isfinite(values)].astype(float))
+def finite_values(readings: Array) -> Array:
+    """Some scattered readings, on their device."""
+    with checks.array_module(readings) as xp:
+        values = readings[tuple(map(xp.asarray, scattered(readings.shape)))].astype(float)
+        return values[xp.isfinite(values)]
 
 
 def fill_of(array: Array, sample: Array) -> float | None:
@@ -67,9 +67,11 @@ def fill_of(array: Array, sample: Array) -> float | None:
     for name in FILL_ATTRIBUTES:
         if (value := np.asarray(attributes.get(name))).dtype.kind in "iuf":
             return float(value.flat[0])
-    values, counts = np.unique(finite_values(sample), return_counts=True)
-    if len(values) < 3:
-        return None
+    with checks.array_module(sample) as xp:
+        found = xp.stack(xp.unique(finite_values(sample), return_counts=True))
+        if found.shape[1] < 3:
+            return None
+        values, counts = checks.on_host(found[:, xp.asarray([0, 1, -2, -1])])
     for end, other, is_possible in ((0, 1, values[0] < 0), (-1, -2, values[-1] > HUGE)):
         gap = abs(values[end] - values[other])
         if is_possible and counts[end] > 1 and gap > 2 * np.ptp(np.delete(values, end)):

@@ -115,10 +115,11 @@ def white_level(raw: Array, operator: Operator, pedestal: ArrayLike, home: Kerne
 
 def _large_offset(raw: Array) -> float:
     """The readings' level if it dwarfs their range, so that float32 would lose their detail."""
-    values = finite_values(raw)
-    if not len(values):
-        return 0.0
-    low, high = np.quantile(values, [1 - WHITE_QUANTILE, WHITE_QUANTILE], method="nearest")
+    with checks.array_module(raw) as xp:
+        if not len(values := xp.sort(finite_values(raw))):
+            return 0.0
+        tail = int((1 - WHITE_QUANTILE) * len(values))
+        low, high = checks.on_host(values[xp.asarray([tail, -1 - tail])])
     return float(low) if 0 < LARGE_OFFSET * (high - low) < abs(low) else 0.0
 
 

@@ -1,6 +1,5 @@
 """A stand-in for the one class that touches the CUDA driver."""
 
-import contextlib
 import functools
 
 import numpy as np
@@ -30,10 +29,10 @@ def _formula_kernel(program):
 
 
 class EmulatedRuntime(driver.Runtime):
-    def __init__(self, architecture=75):
+    def __init__(self, architecture=75, index=0):
         self.xp = arrays.xp
         self.xp.cuda = streams
-        self.index = 0
+        self.index = index
         self.name = "Emulated GPU"
         self.architecture = architecture
         self.multiprocessors = 2  # so few that a block's loop over tiles goes round
@@ -42,7 +41,7 @@ class EmulatedRuntime(driver.Runtime):
         self.backwards = False
 
     def selected(self):
-        return contextlib.nullcontext()
+        return arrays.selecting(self.index)
 
     def free_bytes(self):
         return self.memory_bytes
@@ -83,11 +82,19 @@ class EmulatedRuntime(driver.Runtime):
                 raise KernelFault(f"argument {index} is not contiguous")
 
 
-def install(monkeypatch, gpu):
-    """Make `gpu` this machine's only one, until `monkeypatch` is undone."""
-    monkeypatch.setattr(discovery, "_count", lambda: 1)
-    monkeypatch.setattr(discovery, "_probe", lambda index: "there is only 1 GPU" if index else gpu)
-    monkeypatch.setattr(discovery, "device_of", lambda array: 0 if is_device_array(array) else None)
+def install(monkeypatch, *gpus):
+    """Make these the machine's only GPUs, until `monkeypatch` is undone."""
+
+    def probe(index):
+        return gpus[index] if index < len(gpus) else f"there is only {len(gpus)} GPU"
+
+    def device_of(array):
+        device = getattr(array, "device", None)
+        return getattr(device, "id", 0) if is_device_array(array) else None
+
+    monkeypatch.setattr(discovery, "_count", lambda: len(gpus))
+    monkeypatch.setattr(discovery, "_probe", probe)
+    monkeypatch.setattr(discovery, "device_of", device_of)
 
 
 def imitate(monkeypatch, architecture):
