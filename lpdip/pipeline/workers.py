@@ -18,7 +18,7 @@ PIXELS_IN_FLIGHT = 2**25  # On an executor, this bounds the results that wait fo
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class TileTask:
     """One tile's work, small enough to send to another machine."""
 
     restorer: Restorer
@@ -52,13 +52,13 @@ class Task:
 
 
 def run_here(
-    tasks: Iterator[Task], reports: Iterator[Report], kernels: Kernels
+    tasks: Iterator[TileTask], reports: Iterator[Report], kernels: Kernels
 ) -> Generator[Array, None, None]:
     for task, report in zip(tasks, reports, strict=True):
         yield _run_to_the_end(task, kernels, report)
 
 
-def _run_to_the_end(task: Task, kernels: Kernels, report: Report) -> Array:
+def _run_to_the_end(task: TileTask, kernels: Kernels, report: Report) -> Array:
     """Run `task`, and report its last step if it does not, as when a solver converges early."""
     last = (0, 1)
 
@@ -80,7 +80,7 @@ class Worker:
     device: str
     has_ended: bool = False
 
-    def restore_tile(self, task: Task) -> Array:
+    def restore_tile(self, task: TileTask) -> Array:
         return task.run(open_kernels(self.device, like=task.part.raw), self._stop_if_ended)
 
     def _stop_if_ended(self, step: int, total: int, image: object = None) -> None:
@@ -89,7 +89,7 @@ class Worker:
 
 
 def run_on(
-    executor: Any, tasks: Iterator[Task], reports: Iterator[Report], device: str, pixels: int
+    executor: Any, tasks: Iterator[TileTask], reports: Iterator[Report], device: str, pixels: int
 ) -> Generator[Array, None, None]:
     """The results of tiles of at most so many `pixels`, in order."""
     worker, window = Worker(device), PIXELS_IN_FLIGHT // pixels + 1

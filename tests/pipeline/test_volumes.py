@@ -41,7 +41,7 @@ def test_tiles_join_in_depth(tile):
 
 @pytest.mark.parametrize("values", [3000, 14_000])
 def test_blocks_join_like_tiles(monkeypatch, values):
-    monkeypatch.setattr("lpdip.pipeline.job.BLOCK_VALUES", values)
+    monkeypatch.setattr("lpdip.pipeline.blocks.BLOCK_VALUES", values)
     monkeypatch.setattr("lpdip.pipeline.tiling.SMALLEST_SIDE", 8)
     np.testing.assert_allclose(filtered(NOISY), ndimage.uniform_filter(NOISY, 3), atol=1e-6)
 
