@@ -156,6 +156,48 @@ def spoiled(options):
     return ["Loss, dB", *places], list(rows.values())
 
 
+def fluxes(options):
+    """What the plain stack of 24 dithered frames keeps, as percentages: the worst of five fields."""
+    rng, side, rows = np.random.default_rng(options.seed), 256, []
+    for fwhm, sky in ((1, 100), (1.5, 100), (3, 100), (3, 0.2), (3, 0.02)):
+        kept = []
+        for cfa, _ in itertools.product((None, "RGGB"), range(5)):
+            places = rng.uniform(14, side - 14, (60, 2)) @ [1, 1j]
+            light = np.geomspace(300, 30000, 60) / (10 if sky < 1 else 1)
+            shifts = rng.uniform(-4, 4, (24, 2)) @ [1, 1j] * np.sign(np.arange(24))
+            scenes = [simulated.point_sources(side, places + s, light, fwhm) for s in shifts]
+            frames = rng.poisson(np.add(scenes, sky))
+            image = np.atleast_3d(lpdip.merge(frames, cfa, strength=0)).mean(axis=2)
+            is_near = ndimage.maximum_filter(scenes[0] > 1e-3, 11)
+            stars_kept = (image - sky)[is_near].sum() / light.sum()
+            kept.append([stars_kept, image[~is_near].mean() / frames[:, ~is_near].mean()])
+        kept = np.reshape(kept, (2, 5, 2))
+        worst = np.take_along_axis(kept, abs(kept - 1).argmax(axis=1)[:, None], axis=1)
+        rows.append([f"{fwhm} pixels on {sky} photons", *(100 * worst.ravel())])
+    return ["Stars' FWHM, and the sky", "Mono: stars", "Sky", "Bayer: stars", "Sky"], rows
+
+
+def errors(options):
+    """The percentage of values whose truth is within 1.96 standard errors: the least and most."""
+    rng, rows = np.random.default_rng(options.seed), []
+    bursts = [simulated.burst(each, rng) for each in list(photographs(options, 192))[::4]]
+    nights = [simulated.star_field((256, 256), rng, count) for count in (10, 30, 100, 10, 30, 100)]
+    nights = [simulated.Night((256, 256), rng, *each) for each in nights]
+    nights = [
+        (list(each.frames(count)), each.scene() + simulated.SKY)
+        for each, count in zip(nights, (6, 6, 6, 24, 24, 24), strict=True)
+    ]
+    for name, sets in (("Bursts", bursts), ("Nights", nights)):
+        rows.append([name])
+        for strength in (0, 1):
+            within = []
+            for frames, truth in sets:
+                image, info = lpdip.merge(frames, "RGGB", strength=strength, full_output=True)
+                within.append(100 * np.mean(abs(image - truth) < 1.96 * info.error))
+            rows[-1].append(f"{min(within):.1f} to {max(within):.1f}")
+    return ["", "Plain stack", "Denoised"], rows
+
+
 def working_frames(frames, cfa):
     frames = [InputFrame(frame, cfa) for frame in frames]
     sensor = Sensor(frames[0], Calibration(frames, None, None, None), None)
@@ -329,10 +371,8 @@ def matching(options):
 
 
 def main():
-    parts = {
-        part.__name__: part
-        for part in (burst, subject, night, spoiled, m94, phone, stretched, matching)
-    }
+    parts = burst, subject, night, spoiled, fluxes, errors, m94, phone, stretched, matching
+    parts = {part.__name__: part for part in parts}
     parser = common.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:-2])
     parser.add_argument("--subset", default="kodak", help="the photographs' folder in DATA")

@@ -1,7 +1,7 @@
 """Simulated bursts and nights, whose truth is known. No code of the merge is used to make them."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
 
 import lpdip
 
@@ -82,6 +82,13 @@ def star_field(shape, rng, count):
     """Places and fluxes, with many faint stars for each bright one."""
     places = rng.uniform(0, shape[1], count) + 1j * rng.uniform(0, shape[0], count)
     return places, np.geomspace(3e5, 1, count)[:, None] ** 0.5 * 400 * colours(rng, count)
+
+
+def point_sources(side, places, fluxes, fwhm):
+    """Gaussian stars, integrated over each pixel so that even the narrowest have their flux."""
+    edges, centres = np.arange(side + 1) - 0.5, np.stack([places.imag, places.real])[..., None]
+    down, across = np.diff(special.ndtr((edges - centres) * 2.355 / fwhm))
+    return (down.T * fluxes) @ across
 
 
 def colours(rng, count):

@@ -1,7 +1,7 @@
 """The camera's motion through a scene, to a few hundredths of a pixel.
 
 Each block of the guide measures its own shift, as well as its gradients allow. The motion is the
-simplest rotation or polynomial that those shifts bear out. Places are x + iy, in a guide's pixels.
+simplest shift, rotation or polynomial that those shifts bear out. Places are x + iy, in a guide's pixels.
 
 References
 ----------
@@ -91,7 +91,8 @@ class CameraMotion:
         shape, ones = self.reference.shape, np.ones(len(found))
         centred = self.places - self.places.mean()
         turned = centred * np.exp(1j * np.angle(np.vdot(centred, found)))
-        models = [(turned + found.mean(), np.stack([ones, 1j * ones, 1j * turned], axis=1))]
+        rigid = np.stack([ones, 1j * ones, 1j * turned], axis=1)
+        models = [(centred + found.mean(), rigid[:, :2]), (turned + found.mean(), rigid)]
         for degree in range(1, DEGREE + 1):
             terms = Surface.terms(self.places, shape, degree)
             start = terms @ np.linalg.lstsq(terms, found)[0]

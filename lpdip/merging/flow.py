@@ -19,7 +19,7 @@ MIN_SIDE = 16  # The flow's patches need this much.
 VOTES = 4000  # The flow's vectors to which a homography is fitted.
 INLIER_DISTANCE = 0.7  # Within this, a vector agrees with the homography.
 MIN_CORRELATION = 0.4  # Of the detail in two frames that show the same scene.
-MIN_SUBJECT_CORRELATION = 0.7  # The same, when one bright thing may account for all of it.
+MIN_AREA = 0.1  # Of the correlation by area. With less, the flow has followed mostly noise.
 MAX_LOCAL_ERROR = 0.5  # Local motion is believed if it leaves this fraction of the squared error,
 MIN_LOCAL_GAIN = 3.0  # and if it removes this many times the usual squared error.
 MAX_FLOW_RANGE = 1.0  # Where the flow changes by more within a few pixels, one thing hides another.
@@ -53,13 +53,13 @@ def motion_by_flow(camera: CameraMotion, grey: np.ndarray) -> np.ndarray | None:
         moved = [guides.warped(other, motion) for motion in motions]
         correlations = [_correlations(reference, each) for each in moved]
         best = int(np.argmax([by_area for by_area, _ in correlations]))
-        if max(correlations[best]) > MIN_CORRELATION:
+        if max(correlations[best]) > MIN_CORRELATION and correlations[best][0] > MIN_AREA:
             return _with_local_motion(motions[best], reference, other, moved[best])
     # A small subject on a blank ground, such as a planet, is all that there is to follow.
     start = still + _best_shift(_detail(camera.reference), _detail(grey))
     motion = camera.refined(start, grey, everywhere)
     is_same = (
-        _correlations(camera.reference, guides.warped(grey, motion))[1] > MIN_SUBJECT_CORRELATION
+        _correlations(camera.reference, guides.warped(grey, motion))[1] > MIN_CORRELATION
     )
     return motion if is_same else None
 
