@@ -157,7 +157,7 @@ def spoiled(options):
 
 
 def fluxes(options):
-    """What the plain stack of 24 dithered frames keeps, as percentages: the worst of five fields."""
+    """What the plain stack of 24 dithered frames keeps, in percent: the worst of five fields."""
     rng, side, rows = np.random.default_rng(options.seed), 256, []
     for fwhm, sky in ((1, 100), (1.5, 100), (3, 100), (3, 0.2), (3, 0.02)):
         kept = []

@@ -1,7 +1,7 @@
 """The camera's motion through a scene, to a few hundredths of a pixel.
 
 Each block of the guide measures its own shift, as well as its gradients allow. The motion is the
-simplest shift, rotation or polynomial that those shifts bear out. Places are x + iy, in a guide's pixels.
+simplest shift, rotation or polynomial that those bear out. Places are x + iy, in a guide's pixels.
 
 References
 ----------

@@ -44,6 +44,7 @@ JOBS = {
     "a blur": lambda image: lpdip.restore(image[..., 0], Blur.gaussian(1), sigma=0.1),
     "TV": lambda image: lpdip.restore(image, Downsample(2), method=lpdip.TVp(steps=2), sigma=0.1),
     "a mosaic": lambda image: lpdip.demosaic(image[..., 0], "RGGB", sigma=0.1, strength=0.5),
+    "merge": lambda image: lpdip.merge(iter([image[..., 0]]), sigma=0.1),
 }
 
 
