@@ -61,6 +61,7 @@ class Calibration:
         return readings if self.gains is None else checks.on_host(readings) * self.gains
 
     def _dark_for(self, dark: InputFrame, exposure: float | None) -> np.ndarray:
+        """The dark as it would be after `exposure` seconds, or an error that says why not."""
         if not _exposures_differ(exposure, dark.exposure):
             return dark.readings
         mismatch = f"it was exposed for {exposure:g} s and the dark for {dark.exposure:g} s"

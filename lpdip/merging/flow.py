@@ -58,9 +58,7 @@ def motion_by_flow(camera: CameraMotion, grey: np.ndarray) -> np.ndarray | None:
     # A small subject on a blank ground, such as a planet, is all that there is to follow.
     start = still + _best_shift(_detail(camera.reference), _detail(grey))
     motion = camera.refined(start, grey, everywhere)
-    is_same = (
-        _correlations(camera.reference, guides.warped(grey, motion))[1] > MIN_CORRELATION
-    )
+    is_same = _correlations(camera.reference, guides.warped(grey, motion))[1] > MIN_CORRELATION
     return motion if is_same else None
 
 

@@ -87,6 +87,7 @@ class Stacker:
         return stack
 
     def _one_pass(self, sources: Iterable[FrameSource], reference: Any) -> SummedFrames:
+        """The first frames set the standard. The rest are judged by workers, and added in order."""
         threads, rest, records = min(thread_count(), MAX_THREADS), iter(sources), list[Any]()
         with ThreadPoolExecutor(threads) as pool:
             opening = self._opening(rest, reference, records, pool)
@@ -160,7 +161,8 @@ class Opening:
     failures : list of FrameRecord
         Those of the frames that could not be registered.
     merit : tuple
-        Greater for a better reference. It starts with whether this one is fit.
+        Greater for a better reference. It starts with whether this one is fit. The rest rank those
+        that are not: by showing something that others show too, and then by how many align.
     """
 
     def __init__(self, stacker: Stacker, loaded: list[Loaded], pool: Executor) -> None:
@@ -219,6 +221,7 @@ class Judge:
         return self.prepared(self.standard.judged(record, *pair), *pair)
 
     def prepared(self, record: FrameRecord, frame: Registered, aligned: AlignedGuide) -> Prepared:
+        """A judged frame, with where it is accepted. A scene's reference is, everywhere."""
         if record.reason:
             return record, None, None
         accepted = np.ones_like(aligned.is_bound)

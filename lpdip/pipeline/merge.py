@@ -149,6 +149,7 @@ def merged(
                 listener(step)
 
         def advance() -> None:
+            """Report one more frame as summed."""
             nonlocal done, summed
             done += 1
             summed = done / (max(count, done) + RESTORING)
@@ -201,7 +202,11 @@ def _of_reference(stack: SummedFrames, job: Job) -> tuple[Array, Info]:
 
 
 def _of_sums(stack: SummedFrames, stage: Callable[[int, int], Job]) -> tuple[np.ndarray, Info]:
-    """The stack's image. Each of its colours is restored as a channel, and they are then mixed."""
+    """The stack's image. Each of its colours is restored as a channel, and they are then mixed.
+
+    `stage(n, count)` gives the job for the nth of `count` passes. *Planes* are (colours, height,
+    width) in the sensor's working units, as the sums are. The job gets the caller's units.
+    """
     from lpdip.merging import sky
 
     sums, sensor, readings, job = stack.sums, stack.sensor, stack.reference.readings, stage(0, 1)
@@ -211,6 +216,7 @@ def _of_sums(stack: SummedFrames, stage: Callable[[int, int], Job]) -> tuple[np.
         mixing = np.linalg.pinv(roots[:, None] * cfa.filters) * roots
         with checks.kernels_beside(readings) as home:
             gains = guessed_gains(readings, cfa, sensor.noise, home) if gains is None else gains
+        # The balance is of bands, and the job needs that of the filters.
         has_grey = gains is not None and cfa.filters.min() >= 0
         gains = (cfa.filters @ gains).clip(1e-3) if has_grey else None
     mixing = mixing.T.astype(checks.result_type(readings))
@@ -220,6 +226,7 @@ def _of_sums(stack: SummedFrames, stage: Callable[[int, int], Job]) -> tuple[np.
         return np.moveaxis(planes, 0, 2).astype(mixing.dtype, order="C") * sensor.unit + zero
 
     def noise_of(precision: np.ndarray) -> Noise:
+        """A variance for each reading: the least deviation, times a map."""
         most = float(precision.max()) or 1.0
         least = np.min(precision, where=precision > 0, initial=most)
         shading = np.moveaxis(np.sqrt(most / np.maximum(precision, least)), 0, 2)
@@ -227,6 +234,7 @@ def _of_sums(stack: SummedFrames, stage: Callable[[int, int], Job]) -> tuple[np.
         return dataclasses.replace(sensor.noise, **levels, shading=shading, limits=Noise().limits)
 
     def restored(job: Job, values: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, Info]:
+        """One pass, from planes to planes. The defects were removed from the frames."""
         job = dataclasses.replace(job, keep_defects=True, gains=gains)
         with checks.kernels_beside(readings) as home:  # The job then runs on the frames' GPU.
             values = home.asarray(in_units(np.where(precision > 0, values, np.nan)))
@@ -238,6 +246,7 @@ def _of_sums(stack: SummedFrames, stage: Callable[[int, int], Job]) -> tuple[np.
     if job.strength == Strength(0, 0):
         planes, info = plain, Info(noise_of(sums.precision), [], lambda: in_units(sums.error(), 0))
     elif stack.is_sky:
+        # The network leaves the least mottle in a sky that it takes for black.
         black = np.median(in_units(plain[:, ::5, ::5]), axis=(0, 1))
         highlights = sky.highlights(plain, sums.precision)
         planes, info = restored(job, plain - highlights, sky.trusted(sums.precision))
