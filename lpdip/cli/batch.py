@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from lpdip.cli import cluster, console, paths, stores
 from lpdip.cli.options import DEPTHS, names_file
-from lpdip.cli.task import Job, Outcomes, Task, digest, mentions
+from lpdip.cli.task import FileJob, FileTask, Outcomes, digest, mentions
 from lpdip.io.files import is_store, suffix_of
 from lpdip.io.formats import FORMATS, format_to_write
 from lpdip.pipeline.progress import BAR
@@ -26,7 +26,7 @@ INCIDENTAL = ("inputs", "output", "format", "overwrite", "device", "scheduler")
 
 
 def run(
-    job: Job, options: Namespace, suffixes: Collection[str], otherwise: Collection[str] = ()
+    job: FileJob, options: Namespace, suffixes: Collection[str], otherwise: Collection[str] = ()
 ) -> int:
     sources, several = paths.expand(options.inputs, suffixes, otherwise)
     output, extras = Path(options.output), _option_files(options)
@@ -56,7 +56,9 @@ def run(
         with contextlib.suppress(OSError):  # not every file system has modes
             shutil.copymode(folder, drafts)  # a cluster's workers may run under another account
         tasks = [
-            Task(job, settings, source, target, drafts / target.name, options.overwrite, in_folder)
+            FileTask(
+                job, settings, source, target, drafts / target.name, options.overwrite, in_folder
+            )
             for source, target in targets.items()
             if source not in refused
         ]
@@ -64,7 +66,9 @@ def run(
         return _finish(tasks, refused, options, several)
 
 
-def _finish(tasks: list[Task], refused: dict[Path, str], options: Namespace, several: bool) -> int:
+def _finish(
+    tasks: list[FileTask], refused: dict[Path, str], options: Namespace, several: bool
+) -> int:
     """Run the tasks under one bar. Among several files, a failure is reported and passed over."""
     for source, reason in refused.items():
         console.say(f"lpdip: error: {source}: {reason}")
@@ -101,7 +105,7 @@ def _finish(tasks: list[Task], refused: dict[Path, str], options: Namespace, sev
     return 0 if not tally["failed"] else 1 if tally["written"] + tally["skipped"] else 2
 
 
-def _local_outcomes(tasks: list[Task], bar: tqdm) -> Outcomes:
+def _local_outcomes(tasks: list[FileTask], bar: tqdm) -> Outcomes:
     for done, task in enumerate(tasks):
         count = f"{done + 1}/{len(tasks)} " if tasks[1:] else ""
         bar.set_description_str(f"{count}{task.source.name}")
@@ -112,7 +116,9 @@ def _local_outcomes(tasks: list[Task], bar: tqdm) -> Outcomes:
         yield task, functools.partial(task, report)
 
 
-def _targets_in(folder: Path, sources: list[Path], job: Job, kind: str | None) -> dict[Path, Path]:
+def _targets_in(
+    folder: Path, sources: list[Path], job: FileJob, kind: str | None
+) -> dict[Path, Path]:
     if (
         folder.is_file()
         or is_store(folder)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lpdip.cli import console
-from lpdip.cli.task import Outcomes, Task
+from lpdip.cli.task import FileTask, Outcomes
 from lpdip.io.files import require
 
 CONNECT_SECONDS = 10
@@ -37,7 +37,7 @@ def connect(address: str) -> Iterator[Any]:
         yield client
 
 
-def outcomes(tasks: list[Task], address: str) -> Outcomes:
+def outcomes(tasks: list[FileTask], address: str) -> Outcomes:
     """The tasks as they finish. Dask runs a lost worker's tasks again on another."""
     with connect(address) as client:
         futures = {client.submit(_perform, _anywhere(task), pure=False): task for task in tasks}
@@ -72,13 +72,13 @@ def _keep_to(gpu: str) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = gpu
 
 
-def _anywhere(task: Task) -> Task:
+def _anywhere(task: FileTask) -> FileTask:
     """`task` with paths that do not depend on a worker's own folder."""
     source, target, draft = (path.absolute() for path in (task.source, task.target, task.draft))
     return dataclasses.replace(task, source=source, target=target, draft=draft)
 
 
-def _perform(task: Task) -> tuple[str | None, list[str]]:
+def _perform(task: FileTask) -> tuple[str | None, list[str]]:
     """With its warnings, which nobody would see on a worker."""
     with warnings.catch_warnings(record=True) as held:
         return task(), [str(warning.message) for warning in held]

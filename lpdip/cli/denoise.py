@@ -16,10 +16,11 @@ from lpdip.cli.errors import error_target, write_errors
 from lpdip.cli.options import DEPTHS, Settings, StatedNoise, check_units, method_of, notes_of
 from lpdip.cli.parts import Numbers, Parts
 from lpdip.cli.pictures import (
+    as_floats,
+    empty_floats,
     on_step,
     part_of,
     read_images,
-    readings_and_room,
     result_of,
     sample_of,
     suffix_for,
@@ -138,7 +139,8 @@ class Denoise:
     def _in_parts(
         self, picture: Picture, parts: Parts, report: Report
     ) -> tuple[np.ndarray, Any, list[str]]:
-        readings, result = readings_and_room(picture)
+        readings = as_floats(picture) if picture.metadata.geo else picture
+        result = empty_floats(picture)
         error = result.but(pixels=np.zeros_like(result.pixels)) if self.error else result
         views = [parts.views(each.opaque().pixels) for each in (readings, result, error)]
         remarks = []

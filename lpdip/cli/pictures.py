@@ -33,53 +33,52 @@ def read_images(path: Path, crop: list[int] | None = None) -> list[Picture]:
     return [cropped(picture, Crop(*crop)) for picture in pictures] if crop else pictures
 
 
-def as_floats(picture: Picture) -> Picture:
-    """A copy to work on, with NaN wherever a GeoTIFF has no data."""
+def empty_floats(picture: Picture) -> Picture:
+    """A picture of the same shape for a result, whose pixels are unset but for any opacity."""
     dtype = np.result_type(picture.pixels, np.float32)
     checks.require_memory(picture.pixels.size * dtype.itemsize, "the result")
-    pixels = picture.pixels.astype(dtype)
-    if (missing := geotiff.gaps(picture)) is not None:
-        pixels[missing] = np.nan
-    if picture.metadata.geo and picture.has_alpha and not picture.premultiplied:
-        pixels[pixels[..., -1] == 0, :-1] = np.nan  # GDAL takes a band of opacity for the mask
+    pixels = np.empty(picture.pixels.shape, dtype)
+    if picture.has_alpha:
+        pixels[..., -1] = picture.pixels[..., -1]
     return picture.but(pixels=pixels)
 
 
-def readings_and_room(picture: Picture) -> tuple[Picture, Picture]:
-    """Its pixels as readings, copied only if some are missing; and floats for their result.
-
-    Those hold only any opacity so far.
-    """
-    dtype = np.result_type(picture.pixels, np.float32)
-    checks.require_memory(picture.pixels.size * dtype.itemsize, "the result")
-    room = np.empty(picture.pixels.shape, dtype)
-    if picture.has_alpha:
-        room[..., -1] = picture.pixels[..., -1]
-    geo = picture.metadata.geo
-    has_gaps = geotiff.NO_DATA in geo or (geo and picture.has_alpha)
-    return as_floats(picture) if has_gaps else picture, picture.but(pixels=room)
+def as_floats(picture: Picture) -> Picture:
+    """A copy to work on, with NaN wherever a GeoTIFF has no data."""
+    pixels = empty_floats(picture).pixels
+    pixels[...] = picture.pixels
+    if (missing := geotiff.gaps(picture)) is not None:
+        pixels[missing] = np.nan
+    if picture.metadata.geo and picture.has_alpha and not picture.premultiplied:
+        pixels[pixels[..., -1] == 0, :-1] = np.nan  # GDAL takes a band of opacity for the mask.
+    return picture.but(pixels=pixels)
 
 
 def result_of(source: Picture, pixels: np.ndarray, software: str, factor: int = 1) -> Picture:
     """Restored `pixels`, `factor` times as dense, with the source's type, metadata and gaps."""
-    rows = len(source.size) - 2
+    row_axis = len(source.size) - 2
 
     def enlarged(mask: np.ndarray) -> np.ndarray:
-        return mask if factor == 1 else mask.repeat(factor, rows).repeat(factor, rows + 1)
+        return mask if factor == 1 else mask.repeat(factor, row_axis).repeat(factor, row_axis + 1)
 
     filled = None
-    if (missing := geotiff.gaps(source)) is not None:
-        pixels[enlarged(missing)] = np.nan
-    elif source.pixels.dtype.kind == "f":
-        odd, known = ~is_ordinary(source.pixels), source.metadata
-        if known.header is None and not known.geo and known.stack.origin.kind != "zarr":
-            odd &= np.isfinite(source.pixels)  # In a plain array, NaN asks to be filled in.
-        if odd.any():
-            filled = enlarged(odd) & is_ordinary(pixels)  # Huge readings may be the data itself.
+    if (no_data := geotiff.gaps(source)) is not None:
+        pixels[enlarged(no_data)] = np.nan
+    elif source.pixels.dtype.kind == "f" and (missing := _missing_floats(source)).any():
+        # If the result is huge there too, those readings were the data, and no fill value.
+        filled = enlarged(missing) & is_ordinary(pixels)
     result = regridded(source, pixels, factor=factor)
     metadata = result.metadata.but(software=software)
     stored_as = source.stored_as or source.pixels.dtype
     return result.but(stored_as=stored_as, metadata=metadata, filled=filled)
+
+
+def _missing_floats(picture: Picture) -> np.ndarray:
+    """Fill values; and NaN in FITS, GeoTIFF and OME-Zarr. Elsewhere, NaN asks to be filled in."""
+    missing, metadata = ~is_ordinary(picture.pixels), picture.metadata
+    if metadata.header is not None or metadata.geo or metadata.stack.origin.kind == "zarr":
+        return missing
+    return missing & np.isfinite(picture.pixels)
 
 
 def is_ordinary(pixels: np.ndarray) -> np.ndarray:

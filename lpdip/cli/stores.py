@@ -18,7 +18,7 @@ from lpdip import checks
 from lpdip.cli import cluster
 from lpdip.cli.options import check_units
 from lpdip.cli.pictures import is_ordinary, part_of, summary
-from lpdip.cli.task import Task
+from lpdip.cli.task import FileTask
 from lpdip.io import Picture, ome_zarr
 from lpdip.io.files import is_store, reading, require, suffix_of
 from lpdip.io.formats import ZARR
@@ -30,7 +30,7 @@ Report = Callable[[float], None]
 CODEC_THREADS = 2  # Decoding is a small part of the work.
 
 
-def piecewise(task: Task, options: Namespace) -> Task:
+def piecewise(task: FileTask, options: Namespace) -> FileTask:
     """`task`, made to run block by block if it can. Otherwise its image is read whole."""
     if not (is_store(task.source) and suffix_of(task.target) == ".zarr"):
         return task

@@ -23,7 +23,7 @@ from lpdip_kernels.files import replace
 SEARCHED_BYTES = 2**20  # at each end of an output, for the name of its job
 
 
-class Job(Protocol):
+class FileJob(Protocol):
     """A command's work on one file. It is pickled for a cluster."""
 
     def suffix_for(self, source: Path) -> str:
@@ -40,8 +40,8 @@ class Job(Protocol):
 
 
 @dataclass(frozen=True)
-class Task:
-    job: Job
+class FileTask:
+    job: FileJob
     settings: bytes
     source: Path
     target: Path
@@ -85,7 +85,7 @@ class Task:
         replace(self.draft, self.target)
 
 
-Outcomes = Iterator[tuple[Task, Callable[[], str | None]]]  # each call returns or raises
+Outcomes = Iterator[tuple[FileTask, Callable[[], str | None]]]  # each call returns or raises
 
 
 def digest(path: Path) -> bytes:

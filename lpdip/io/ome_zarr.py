@@ -28,6 +28,8 @@ def opened(path: Path) -> tuple[Any, Picture]:
     if "labels" in group:
         warnings.warn(f"{path}: its labels are left out", stacklevel=2)
     scales = ome["multiscales"][0]
+    if (version := ome.get("version") or scales.get("version", "0.4")) not in ("0.4", "0.5"):
+        raise Refused(f"is OME-Zarr {version}, and lpdip reads 0.4 and 0.5")
     level, axes = scales["datasets"][0], scales["axes"]
     array, letters = group[level["path"]], "".join(map(_letter, axes))
     if array.dtype.kind not in "buif" or not array.size or not letters.endswith("YX"):

@@ -55,7 +55,10 @@ def _with_gdal_masks(picture: Picture, tiff: tifffile.TiffFile, path: Path) -> P
         masks.append(tifffile.imread(sidecar))
     for mask in masks:
         if mask.shape != picture.size:
-            raise Refused(f"has a mask of {mask.shape}, which does not fit {picture.size}")
+            warnings.warn(
+                f"{path}: a mask of another shape, {mask.shape}, is left out", stacklevel=2
+            )
+            continue
         picture = geotiff.masked(picture, (mask[..., None] if picture.has_channels else mask) == 0)
     return picture
 

@@ -104,8 +104,10 @@ class Frames:
 def empty_result(shape: tuple[int, ...], readings: Array) -> Array:
     """Floats beside `readings`, or an error if they cannot fit."""
     home, dtype = checks.kernels_beside(readings), checks.result_type(readings)
-    dtype = np.dtype(np.float64) if _needs_float64(readings) else dtype
     checks.require_memory(math.prod(shape) * dtype.itemsize, "the result", home)
+    if _needs_float64(readings):  # It reads them all, and so comes after that check.
+        dtype = np.dtype(np.float64)
+        checks.require_memory(math.prod(shape) * dtype.itemsize, "the result", home)
     with home:
         return home.xp.empty(shape, dtype)
 

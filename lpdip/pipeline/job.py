@@ -95,7 +95,8 @@ class Job:
 
         def errors() -> Array:
             room = empty_result(target.array.shape, source.array)
-            room[...] = 0  # Opacity, which is carried over, has no error.
+            with checks.array_module(room):
+                room[...] = 0  # Opacity, which is carried over, has no error.
             fill_blocks(dataclasses.replace(target, array=room), source, operator, noise, again)
             return room
 

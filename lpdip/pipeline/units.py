@@ -27,7 +27,7 @@ class Units:
     black: np.ndarray
 
     def of_errors(self) -> "Units":
-        """The units of a colour's standard errors, taken to be independent."""
+        """The units of a colour's standard errors. Where channels mix, they give an upper bound."""
         return Units(abs(self.matrix), np.zeros_like(self.black))
 
     def to_caller(self, image: Array) -> Array:
@@ -59,9 +59,10 @@ def in_working_units(
     """`gains` are the channels of a mosaic's grey, if it is not balanced."""
     channels = operator.image_shape(raw.shape)[-1]
     flat = operator.flat_responses(channels)
-    black, level = np.zeros(channels), _large_offset(raw) if operator.reach is not None else 0
-    if np.any(level := level or noise.offset):
-        black = np.linalg.lstsq(flat, np.broadcast_to(level, len(flat)))[0]
+    large_offset = _large_offset(raw) if operator.reach is not None else 0
+    black, offset = np.zeros(channels), large_offset or noise.offset
+    if np.any(offset):
+        black = np.linalg.lstsq(flat, np.broadcast_to(offset, len(flat)))[0]
     pedestal, colours = flat @ black, np.eye(channels)
     if (cfa := operator.cfa) is not None:
         colours = _turn_to_grey(cfa.filters) if gains is None else np.diag(gains)

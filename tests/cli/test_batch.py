@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lpdip.cli.task import Task
+from lpdip.cli.task import FileTask
 from lpdip.io import imread, imwrite
 
 OPTIONS = "--cfa RGGB --sigma 8 --method tvp --device cpu"
@@ -67,7 +67,7 @@ def test_an_empty_name_is_not_the_current_folder(lpdip, photo):
 def test_drafts_are_as_open_to_other_accounts_as_their_folder(lpdip, photo, monkeypatch):
     modes = []
     monkeypatch.setattr(
-        Task, "publish", lambda task: modes.append(task.draft.parent.stat().st_mode)
+        FileTask, "publish", lambda task: modes.append(task.draft.parent.stat().st_mode)
     )
     os.mkdir("out")
     os.chmod("out", 0o775)

@@ -10,7 +10,7 @@ import tifffile
 from lpdip import denoise
 from lpdip.cli import stores
 from lpdip.io import read_picture
-from lpdip.pipeline import frames, job, sampling
+from lpdip.pipeline import blocks, sampling
 
 zarr = pytest.importorskip("zarr")
 
@@ -52,7 +52,7 @@ def read_store(name):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (frames, job, sampling):
+    for module in (blocks, sampling):
         monkeypatch.setattr(module, "BLOCK_VALUES", 2**16)
 
 
@@ -155,3 +155,8 @@ def test_a_plate_is_named_and_never_replaced_by_its_own_well(lpdip):
     assert "is an input" in lpdip("denoise plate.zarr/A/1/0 -f -o plate.zarr", status=2).err
     lpdip("denoise plate.zarr/A/1/0 -o out")
     assert read_store("out/0.zarr")[0].shape == (1, 1, 1, 16, 16)
+
+
+def test_another_version_is_named(lpdip):
+    write_store("in.zarr", counts(1, 1, 1, 16, 16), "0.6")
+    assert "is OME-Zarr 0.6" in lpdip("denoise in.zarr -o out.zarr", status=2).err

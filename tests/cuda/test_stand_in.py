@@ -43,6 +43,8 @@ JOBS = {
     "a volume": lambda image: lpdip.denoise(np.moveaxis(image, 2, 0), sigma=0.1),
     "a blur": lambda image: lpdip.restore(image[..., 0], Blur.gaussian(1), sigma=0.1),
     "TV": lambda image: lpdip.restore(image, Downsample(2), method=lpdip.TVp(steps=2), sigma=0.1),
+    "errors": lambda image: lpdip.denoise(image, sigma=0.1, full_output=True)[1].error,
+    "unclip": lambda image: lpdip.sensor.unclip(image[..., 0], lpdip.Noise(0.1, limits=(0, 1))),
     "a mosaic": lambda image: lpdip.demosaic(image[..., 0], "RGGB", sigma=0.1, strength=0.5),
     "merge": lambda image: lpdip.merge(iter([image[..., 0]]), sigma=0.1),
 }

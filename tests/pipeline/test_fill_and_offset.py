@@ -5,7 +5,7 @@ import pytest
 
 import lpdip
 from lpdip.operators import Downsample
-from lpdip.pipeline import frames, job, sampling
+from lpdip.pipeline import blocks, sampling
 
 ROWS, COLUMNS = np.indices((48, 64))
 SCENE = 100 + 60 * np.sin(ROWS / 5) * (COLUMNS > 20)
@@ -58,7 +58,7 @@ def test_a_huge_plane_is_never_read_whole_and_may_have_empty_blocks(monkeypatch)
             self.most = max(self.most, self.pixels[key].size)
             return self.pixels[key]
 
-    for module in (frames, job, sampling):
+    for module in (blocks, sampling):
         monkeypatch.setattr(module, "BLOCK_VALUES", 2**16)
     # Offsets of rows would be measured in each block, and this scene's rows resemble some.
     found, info = lpdip.denoise(store := Store(), correct=False, full_output=True)
