@@ -15,6 +15,7 @@ nav:
       - guide/start.md
       - guide/photographers.md
       - guide/astronomers.md
+      - guide/microscopists.md
       - guide/engineers.md
       - guide/demosaicing.md
       - guide/denoising.md
@@ -53,6 +54,7 @@ nav:
       - internals/extending.md
       - internals/contributing.md
       - internals/network.md
+      - internals/deconvolution.md
       - internals/prior.md
       - internals/tv.md
       - internals/noise.md
@@ -62,6 +64,7 @@ nav:
   - Results:
       - results/README.md
       - results/network.md
+      - results/deconvolution.md
       - results/measuring.md
       - results/noise.md
       - results/preparation.md

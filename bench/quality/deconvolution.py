@@ -1,6 +1,7 @@
 """Deconvolution with default settings. Every frame is cut from a larger scene that SciPy blurred.
 
 python -m bench.quality.deconvolution DATA shake     # Levin's camera shakes, on Set12
+python -m bench.quality.deconvolution DATA others    # a Gaussian blur, enlarging and filling in
 python -m bench.quality.deconvolution DATA bayer     # a blur and a mosaic, at once and in turn
 python -m bench.quality.deconvolution DATA cells     # volumes, beside Richardson-Lucy at its best
 python -m bench.quality.deconvolution DATA sky       # very bright stars
@@ -14,7 +15,7 @@ from scipy import fft, ndimage, signal
 
 import lpdip
 from bench import common
-from lpdip.operators import Blur
+from lpdip.operators import Blur, Downsample
 
 CELLS = (32, 64, 64)
 OPTICS = {
@@ -90,7 +91,15 @@ def cell_scene(shape, rng):
     return ndimage.gaussian_filter(scene, (0.6, 0.8, 0.8)) + 0.02
 
 
-def cell_stack(optics, photons, seed, shape=CELLS):
+def nucleus_scene(shape, rng):
+    """One bright, mottled body that fills much of the frame."""
+    distance = np.linalg.norm(np.indices(shape).T / shape - 0.5, axis=-1).T
+    texture = ndimage.gaussian_filter(rng.normal(size=shape), (0.7, 1.4, 1.4))
+    body = (distance < 0.27) * (1 + 0.3 * texture / texture.std()).clip(0)
+    return ndimage.gaussian_filter(body, 0.7) + 0.02
+
+
+def cell_stack(optics, photons, seed, shape=CELLS, scene=cell_scene):
     """The counts, with so many `photons` at their brightest; the kernel; and the truth."""
     kernel = Blur.widefield(wavelength=0.52, **OPTICS[optics]).kernel
     kernel = kernel[
@@ -101,7 +110,7 @@ def cell_stack(optics, photons, seed, shape=CELLS):
     ]
     kernel = kernel**2 if "Confocal" in optics else kernel  # Through a closed pinhole.
     kernel, rng = kernel / kernel.sum(), np.random.default_rng(seed)
-    blurred, truth = framed(cell_scene(tuple(np.add(shape, kernel.shape) - 1), rng), kernel)
+    blurred, truth = framed(scene(tuple(np.add(shape, kernel.shape) - 1), rng), kernel)
     factor = photons / blurred.max()
     return np.float32(rng.poisson(factor * blurred)), kernel, factor * truth
 
@@ -135,6 +144,22 @@ def shake(data):
         print(common.line([f"{number}, {sigma}", *np.mean(scores, axis=0)]), flush=True)
 
 
+def others(data):
+    crops, blur = common.photographs(data, "kodak", crop=142).values(), Blur.gaussian(1.6)
+    lost = np.where(np.random.default_rng(0).random((128, 128, 1)) < 0.5, np.nan, 0)
+    scores = []
+    for seed, crop in enumerate(crops):
+        (blurred, truth), rng = framed(crop, blur.kernel[..., None]), np.random.default_rng(seed)
+        cases = (blurred, blur), (Downsample(2).forward(truth), Downsample(2)), (truth + lost, None)
+        for clean, operator in cases:
+            noisy = np.float32(clean + rng.normal(0, 0.01, clean.shape))
+            results = (lpdip.restore(noisy, operator, method=m) for m in ("tvp", "pretrained"))
+            scores.append([psnr(result.clip(0, 1), truth) for result in results])
+    names = "Blurred by a Gaussian of 1.6 pixels", "Halved", "Half of the pixels missing"
+    means = np.reshape(scores, (-1, 3, 2)).mean(axis=0)
+    print(common.table(["Readings", "`tvp`", "The default"], zip(names, *means.T, strict=True)))
+
+
 def bayer(data):
     crops = common.photographs(data, "kodak", 6, 176).values()
     kernels = {"A Gaussian of 1.2 pixels": Blur.gaussian(1.2).kernel}
@@ -155,14 +180,18 @@ def bayer(data):
 
 
 def cells(data):
-    print(common.table(["Optics", "Photons", "The oracle's steps", "`rl`", "The default"], []))
+    header = ["Optics", "Photons", "Cells: `rl`", "The default", "A nucleus: `rl`", "The default"]
+    print(common.table(header, []))
     for seed, optics in enumerate(OPTICS):
         for photons in (10, 100, 1000):
-            counts, kernel, truth = cell_stack(optics, photons, seed)
-            best, steps = by_an_oracle(counts, kernel, truth)
-            results = (lpdip.restore(counts, Blur(kernel), method=m) for m in ("rl", "pretrained"))
-            gains = [f"{psnr(result, truth) - psnr(best, truth):+.2f}" for result in results]
-            print(common.line([optics, photons, steps, *gains]), flush=True)
+            gains = []
+            for scene in (cell_scene, nucleus_scene):
+                counts, kernel, truth = cell_stack(optics, photons, seed, scene=scene)
+                best = psnr(by_an_oracle(counts, kernel, truth)[0], truth)
+                for method in ("rl", "pretrained"):
+                    result = lpdip.restore(counts, Blur(kernel), method=method)
+                    gains.append(f"{psnr(result, truth) - best:+.1f}")
+            print(common.line([optics, photons, *gains]), flush=True)
 
 
 def sky(data):
@@ -207,6 +236,6 @@ def picture(data):
 
 if __name__ == "__main__":
     parser = common.parser(__doc__, device=False)
-    parser.add_argument("part", choices=["shake", "bayer", "cells", "sky", "picture"])
+    parser.add_argument("part", choices=["shake", "others", "bayer", "cells", "sky", "picture"])
     options = parser.parse_args()
     globals()[options.part](options.data)

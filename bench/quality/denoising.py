@@ -1,8 +1,7 @@
-"""`lpdip.denoise` and `lpdip.restore` with default settings.
+"""`lpdip.denoise` with default settings.
 
 python -m bench.quality.denoising DATA white       # white noise, on whole test sets
 python -m bench.quality.denoising DATA real        # real cameras and microscopes, with no options
-python -m bench.quality.denoising DATA operators   # beside total variation, on crops
 python -m bench.quality.denoising DATA best        # the gain of Pretrained.best()
 python -m bench.quality.denoising DATA speed       # beside BM3D
 """
@@ -15,7 +14,6 @@ from scipy import ndimage
 import lpdip
 from bench import common
 from lpdip.metrics import cpsnr
-from lpdip.operators import Blur, Downsample, Identity
 
 SIGMA = 25 / 255
 
@@ -54,23 +52,6 @@ def real(data):
             print(common.line([subset, name, *np.mean(part, axis=0)]), flush=True)
 
 
-def operators(data):
-    crops = list(common.photographs(data, "kodak", crop=128).values())
-    lost = np.where(np.random.default_rng(0).random((128, 128, 1)) < 0.5, np.float32("nan"), 0)
-    print(common.table(["Readings", "`tvp`", "`pretrained`"], []))
-    for name, operator, holes in (
-        ("Blurred by a Gaussian of 1.6 pixels", Blur.gaussian(1.6), 0),
-        ("Halved", Downsample(2), 0),
-        ("Half of the pixels missing", Identity(), lost),
-    ):
-        scores = []
-        for seed, crop in enumerate(crops):
-            readings = noisy(operator.forward(crop), 0.01, seed) + holes
-            results = (lpdip.restore(readings, operator, method=m) for m in ("tvp", "pretrained"))
-            scores.append([cpsnr(result.clip(0, 1), crop) for result in results])
-        print(common.line([name, *np.mean(scores, axis=0)]), flush=True)
-
-
 def best(data):
     """On six pictures of each set, as central crops of 256×256 where they are larger."""
     print(common.table(["Set", "Mean gain", "Least gain"], []))
@@ -107,6 +88,6 @@ def speed(data):
 
 if __name__ == "__main__":
     parser = common.parser(__doc__)
-    parser.add_argument("part", choices=["white", "real", "operators", "best", "speed"])
+    parser.add_argument("part", choices=["white", "real", "best", "speed"])
     options = parser.parse_args()
     globals()[options.part](options.data)

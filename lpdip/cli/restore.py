@@ -27,12 +27,14 @@ from lpdip.cli.pictures import (
     summary,
 )
 from lpdip.io import Picture, write_pictures
-from lpdip.io.formats import READABLE, check_pictures
+from lpdip.io.formats import READABLE, check_pictures, format_to_write
 from lpdip.io.geometry import plane_of
 from lpdip.operators import Downsample
 from lpdip.pipeline.info import Info
 
 Report = Callable[[float], None]
+
+OVERSHOOT = 0.02  # Of full scale. Clipping this much loses only ringing and noise.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +66,12 @@ class Restore:
             remarks += said
         if self.error:
             write_errors(self.error, errors)
-        write_pictures(target, results, DEPTHS[self.depth])
+        dtype, types = DEPTHS[self.depth], format_to_write(target).types
+        if self.blur and not dtype and any(map(_overflows, results)):
+            dtype = "float32" if not types or "float32" in types else None
+            outcome = "written as floats" if dtype else "clipped: a TIFF would keep them"
+            remarks.insert(0, f"the peaks outgrew the input's type, and were {outcome}")
+        write_pictures(target, results, dtype)
         return summary(remarks)
 
     def _restored(self, picture: Picture, report: Report) -> tuple[np.ndarray, Any, list[str]]:
@@ -129,6 +136,16 @@ class Restore:
     def stored_parts(self, picture: Picture) -> Parts | None:
         """How to divide a picture that stays in its store, or None if it must be read whole."""
         return None if self.error else Parts.of(picture, None, None, None)
+
+
+def _overflows(result: Picture) -> bool:
+    """Whether sharpened counts exceed the type that they came in. A photograph clips at white."""
+    dtype = np.dtype(result.stored_as)
+    return (
+        dtype.kind in "iu"
+        and not result.is_rgb
+        and np.nanmax(result.pixels) > (1 + OVERSHOOT) * np.iinfo(dtype).max
+    )
 
 
 def run(options: Namespace) -> int:

@@ -21,11 +21,11 @@ from lpdip_kernels.jit import formula
 LARGEST_SIDE = 255
 MOST_TAPS = 200  # In all separable terms. Beyond it, Fourier transforms are quicker.
 ROUNDING = 2e-7  # A separable term this much weaker than the first is float32's rounding.
-# By a kernel's axes, the pixels of its reach that are solved for in full beyond the frame. Light
-# from further out is so diffuse that half of the reach can stand in for it.
-WHOLE_OVERHANG = {2: 32, 3: 8}
-WIDEFIELD_DEPTH = 6  # A computed kernel's reach along the axis, in depths of field.
-WIDEFIELD_RADIUS = 16  # Its reach across, in radii of Airy's disc.
+# The most voxels that are solved for beyond a volume. Light from further out is so diffuse that
+# these can stand in for it: with a widefield blur, 28 across gained 0.3 dB, at more cost.
+VOLUME_OVERHANG = (12, 16, 16)
+WIDEFIELD_DEPTH = 12  # A computed kernel's reach along the axis, in depths of field.
+WIDEFIELD_RADIUS = 24  # Its reach across, in radii of Airy's disc.
 
 
 class Blur(Operator):
@@ -53,7 +53,7 @@ class Blur(Operator):
         self.kernel = kernel = _checked_kernel(kernel)
         self.axes, reaches = kernel.ndim, [side // 2 for side in kernel.shape]
         self.reach, self.depth_reach = max(reaches[-2:]), sum(reaches[:-2])
-        self.overhang = tuple(min(r, max(-(-r // 2), WHOLE_OVERHANG[self.axes])) for r in reaches)
+        self.overhang = tuple(reaches if self.axes == 2 else map(min, reaches, VOLUME_OVERHANG))
         # Filters correlate with centred taps, so the kernel is made odd, and then flipped.
         self._taps = np.flip(np.pad(kernel, [(0, 1 - side % 2) for side in kernel.shape]))
         self._terms = _separable_terms(self._taps)
@@ -145,7 +145,7 @@ class Blur(Operator):
         Examples
         --------
         >>> Blur.widefield(na=1.4, wavelength=0.52, index=1.515, voxel=(0.3, 0.1, 0.1))
-        Blur(<25×75×75 kernel>)
+        Blur(<47×111×111 kernel>)
         """
         for name, value in {"na": na, "wavelength": wavelength, "index": index}.items():
             checks.positive_number(value, name)

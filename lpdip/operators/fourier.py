@@ -15,7 +15,7 @@ class Periodic:
     """Convolution on a torus that is at least as large as `sides`, and quick to transform.
 
     It works on *planes*, which are (channels, *shape). The kernel's centre is at half of each of
-    its sides, rounded down. Whatever of it lies over half way round the torus is left out.
+    its sides, rounded down. One that is larger than the torus wraps round it.
     """
 
     def __init__(
@@ -25,10 +25,10 @@ class Periodic:
 
         self.kernels, self.sides = kernels, tuple(sides)
         self.shape = tuple(next_fast_len(side, real=True) for side in sides)
-        offsets = [np.arange(length) - length // 2 for length in kernel.shape]
-        kept = [abs(2 * each + 0.5) < side for each, side in zip(offsets, self.shape, strict=True)]
-        placed = np.zeros(self.shape, dtype)
-        placed[np.ix_(*map(np.compress, kept, offsets))] = kernel[np.ix_(*kept)]
+        offsets = (
+            (np.arange(n) - n // 2) % m for n, m in zip(kernel.shape, self.shape, strict=True)
+        )
+        np.add.at(placed := np.zeros(self.shape, dtype), np.ix_(*offsets), kernel)
         self.transfer = self.spectrum(kernels.asarray(placed))
 
     def planes(self, image: Array, mode: str = "constant") -> Array:

@@ -161,3 +161,12 @@ def test_the_standard_errors_of_a_deblurred_picture_are_written(lpdip, photo):
     lpdip("restore photo.png --blur 1 --sigma 5 --gain 0 -o out.png --error error.npy")
     _, info = restore(photo, Blur.gaussian(1), sigma=5, rng=0, full_output=True)
     assert np.load("error.npy").mean() == pytest.approx(info.error.mean(), rel=0.1)
+
+
+def test_sharpened_counts_that_outgrow_their_type_are_kept(lpdip):
+    star = np.uint16(100 + ndimage.gaussian_filter(np.pad([[1e6]], 20), 2))
+    imwrite("in.tif", star)
+    assert "floats" in lpdip("restore in.tif --blur 2 --sigma 1 --gain 0 -o out.tif").out
+    expected = restore(star, Blur.gaussian(2), sigma=1)
+    assert expected.max() > 2**16
+    np.testing.assert_allclose(tifffile.imread("out.tif"), expected, rtol=1e-4)

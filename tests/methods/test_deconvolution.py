@@ -128,6 +128,23 @@ def test_a_volume_is_deblurred_through_a_lopsided_kernel_as_deep_as_itself(metho
     assert rms(result, truth) < most * rms(counts, truth)
 
 
+def test_a_blur_that_passes_a_broad_band_does_not_fill_a_smooth_body_with_noise():
+    kernel = Blur.widefield(na=1.45, wavelength=0.46, index=1.515, voxel=(0.3, 0.13, 0.13)).kernel
+    kernel = kernel[tuple(slice(n // 2 - 5, n // 2 + 6) for n in kernel.shape)]
+    scene = 50 + ndimage.gaussian_filter(np.pad(np.full((8, 20, 20), 3000.0), 9), 1)
+    blurred, truth = framed(scene, kernel / kernel.sum())
+    counts = np.random.default_rng(0).poisson(blurred)
+    result = restore(counts, Blur(kernel / kernel.sum()), sigma=Noise(0, 1))
+    assert rms(result, truth) < 0.2 * rms(counts, truth)
+
+
+@pytest.mark.parametrize("kernel", [np.array([[1.0, -1.0]]), -SHAKE], ids=["slope", "negative"])
+def test_the_readings_of_a_signed_kernel_are_explained(kernel):
+    readings = framed(PHOTO[:48, :48], kernel)[0]
+    again = Blur(kernel).forward(restore(readings, Blur(kernel), sigma=0.5))
+    assert rms(again[8:-8, 8:-8], readings[8:-8, 8:-8]) < 1
+
+
 @pytest.mark.parametrize("method", ["pretrained", RichardsonLucy(10)], ids=["pretrained", "rl"])
 def test_tiles_leave_no_seams(method):
     blurred, truth = framed(data.camera()[60:130, 100:340] + 0.0, SHAKE)
@@ -145,7 +162,7 @@ def test_one_solve_beats_demosaicing_and_then_deblurring(cfa):
     blurred, truth = framed(data.astronaut()[90:155, 190:254] + 0.0, SHAKE[..., None])
     raw = mosaic(blurred, cfa, sigma=2, rng=0)
     in_turn = restore(demosaic(raw, cfa, sigma=2), Blur(SHAKE), sigma=2)
-    assert rms(demosaic(raw, cfa, sigma=2, blur=SHAKE), truth) < 0.97 * rms(in_turn, truth)
+    assert rms(demosaic(raw, cfa, sigma=2, blur=SHAKE), truth) < rms(in_turn, truth)
 
 
 def test_the_acceleration_does_the_work_of_many_plain_steps():

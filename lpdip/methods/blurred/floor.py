@@ -62,7 +62,7 @@ def mean_and_floor(tile: Tile, darkness: float | None) -> tuple[Array, Array]:
     mean = local_mean(kernels, values, weights, (WIDE, NARROW), rows)
     is_mixed = cfa is not None and np.count_nonzero(cfa.filters, axis=1).max() > 1
     if kernel.sum() < LEAST_LIGHT or is_mixed:  # The mean then says little of the image's level.
-        return mean, kernels.xp.full_like(mean, UNBOUNDED)
+        return mean * float(kernel.sum()), kernels.xp.full_like(mean, UNBOUNDED)
 
     # The most that each mean may truly be. At an edge or in a gap, it rests on fewer readings.
     cover, variance = (

@@ -66,6 +66,11 @@ class Likelihood:
             responses = Mosaic(operator.cfa).responses(kernels, tile.image_shape)
             self.responses = periodic.planes(responses)
 
+    def noise_passed(self, weight: float) -> float:
+        """ρ times the variance of x's noise, if ρ is `weight` times the readings' precision."""
+        ratio = abs(self.periodic.transfer) ** 2 / np.float32(weight)
+        return float((ratio / (1 + ratio) ** 2).mean())
+
     def __call__(
         self, prior: Array, rho: Array, nu: float, iterations: int, chroma: float = 1.0
     ) -> Array:

@@ -1,6 +1,5 @@
 """Richardson and Lucy's deconvolution, accelerated, and stopped by the noise."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -76,26 +75,26 @@ class RichardsonLucy:
     def prepare(
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
-        return functools.partial(self._restored, darkness_of(observation))
+        return Multiplying(self.steps, darkness_of(observation))
 
-    def _restored(
-        self,
-        darkness: float | None,
-        tile: Tile,
-        kernels: Kernels,
-        rng: np.random.Generator,
-        report: Report,
+
+@dataclass(frozen=True)
+class Multiplying:
+    """Restores a tile. `darkness` is the lowest that no light can read, if light is not signed."""
+
+    steps: int | None
+    darkness: float | None
+
+    def __call__(
+        self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
         assert tile.operator.kernel is not None
-        xp, kernel, total = (
-            kernels.xp,
-            tile.operator.kernel.clip(0),
-            float(tile.operator.kernel.sum()),
-        )
+        # A measured kernel's noise may be negative, and could then make a prediction so.
+        kernel, total = tile.operator.kernel.clip(0), float(tile.operator.kernel.sum())
         kernel /= kernel.sum()
         periodic = Periodic(kernels, kernel, tile.shape)
-        mean, floor = mean_and_floor(tile, darkness)
-        shift = periodic.planes(SHIFT * xp.sqrt(tile.variance(floor)) + TINY)
+        mean, floor = mean_and_floor(tile, self.darkness)
+        shift = periodic.planes(SHIFT * kernels.xp.sqrt(tile.variance(floor)) + TINY)
         base = periodic.convolved(periodic.planes(total * floor, "edge")) - shift
         counts = (periodic.planes(tile.readings) - base).clip(0, None)
         present = periodic.planes(tile.present)
@@ -114,7 +113,7 @@ class RichardsonLucy:
         def result() -> Array:
             return periodic.image(image) / total + floor
 
-        velocity, steps = xp.zeros_like(image), self.steps or MOST_STEPS
+        velocity, steps = kernels.xp.zeros_like(image), self.steps or MOST_STEPS
         for step in range(steps):
             ratios = periodic.convolved(image)
             kernels.each(_ratio, ratios.size, ratios, counts, shift, present)()

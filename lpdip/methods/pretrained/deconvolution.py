@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpdip.methods.blurred.floor import darkness_of, mean_and_floor, width_of
+from lpdip.methods.blurred.floor import UNBOUNDED, darkness_of, mean_and_floor, width_of
 from lpdip.methods.blurred.likelihood import Likelihood
 from lpdip.methods.pretrained.plain import Denoiser
 from lpdip.methods.pretrained.splitting import MODEL_ERROR, Rounds, plug_and_play
@@ -26,8 +26,9 @@ DARKEST = 0.06  # Of the mean reading: the light whose shot noise even black is 
 # ADMM's penalty, over the prior's precision for a mean reading. Bright pixels have far less than
 # that, and a larger penalty would keep them from converging.
 PENALTY = 0.07
+USUAL_COUPLING = 0.15  # The one at which the noise that a step lets in is worked out.
 MOST_GAIN = 0.25  # The largest share by which local sums may change the light.
-WIDEST = 12.0  # The deviation of the window of those sums, in pixels, is the blur's width or this.
+WIDEST = 12.0  # The deviation of those sums' window is the blur's width, up to so many pixels.
 
 
 class Annealing(NamedTuple):
@@ -39,17 +40,33 @@ class Annealing(NamedTuple):
     length: int  # In rounds.
     first: tuple[float, float]  # The factor and the power.
     last: tuple[float, float]
-    coupling: float  # As in `splitting`.
-    iterations: int  # Of the data step. The first has twice as many.
+    coupling: tuple[float, float]  # Its least value, and its slope in the noise let in.
+    iterations: int  # Of the data step. The first round has twice as many.
     rounds: Rounds
     chroma: float = 1.0  # The prior's precision in chrominance, over that in luminance.
 
 
 # These were chosen on training photographs, and on simulated cells and skies.
-PLANE = Annealing(8, (2.0, 0.8), (1.0, 0.2), 0.22, 5, Rounds(0.05, returns_light=True))
-VOLUME = Annealing(9, (5.0, 0.62), (2.5, 0.36), 0.1, 8, Rounds(0.6, 0.08, 3, returns_light=True))
-# A reading sees one colour of three. What it adds to the prior is most likely luminance.
-MOSAIC = Annealing(12, (5.0, 0.75), (1.5, 0.25), 0.12, 8, PLANE.rounds, chroma=10.0)
+PLANE = Annealing(
+    length=8,
+    first=(2.0, 0.8),
+    last=(1.0, 0.2),
+    coupling=(0.11, 0.75),
+    iterations=5,
+    rounds=Rounds(dual_weight=0.05, returns_light=True),
+)
+VOLUME = Annealing(
+    length=9,
+    first=(5.0, 0.62),
+    last=(2.5, 0.36),
+    coupling=(0.05, 2.0),
+    iterations=8,
+    rounds=Rounds(dual_weight=0.6, smoothing=0.08, averaged=3, returns_light=True),
+)
+# A reading sees one colour of three, and what it adds to the prior is most likely luminance.
+MOSAIC = PLANE._replace(
+    length=12, first=(5.0, 0.75), last=(1.5, 0.25), coupling=(0.12, 0.0), iterations=8, chroma=4.0
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +78,7 @@ class Deconvolution:
     black: float  # The variance of a reading of black.
     gain: float
     noise: float  # The variance of a mean reading.
-    darkness: float | None
+    darkness: float | None  # The lowest that no light can read, if light is not signed.
 
     @classmethod
     def of(
@@ -78,16 +95,17 @@ class Deconvolution:
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
         start, floor = mean_and_floor(tile, self.darkness)
-        return _with_all_light(self._rounds(tile, start, floor, report), floor, tile)
+        image = self._rounds(tile, start, floor, report)
+        return _with_all_light(image, floor, tile) if floor.max() > UNBOUNDED / 2 else image
 
     def _rounds(self, tile: Tile, start: Array, floor: Array, report: Report) -> Array:
         kernels, operator = tile.kernels, tile.operator
-        schedule = MOSAIC if operator.cfa else VOLUME if operator.axes == 3 else PLANE
+        plan = MOSAIC if operator.cfa else VOLUME if operator.axes == 3 else PLANE
         c = self.gain / self.black
         solve = Likelihood(tile, start, floor, self.noise, (MODEL_ERROR * self.contrast) ** 2)
         ratio = 1 + self.contrast**2 / self.noise
-        first, last = (factor * ratio**power for factor, power in (schedule.first, schedule.last))
-        variances = (self.black * np.geomspace(first, last, schedule.length)).tolist()
+        first, last = (factor * ratio**power for factor, power in (plan.first, plan.last))
+        variances = (self.black * np.geomspace(first, last, plan.length)).tolist()
 
         def stabilised(x: Array) -> Array:
             return 2 * x / (1 + kernels.xp.sqrt(1 + c * x.clip(0, None)))
@@ -98,24 +116,19 @@ class Deconvolution:
         def result(a: Array) -> Array:
             return kernels.xp.maximum(linear(a), floor)
 
-        def data_step(prior: Array, variance: float) -> Array:
-            precision = schedule.coupling / variance
+        def step(prior: Array, variance: float) -> Array:
+            # The step lets in noise of the variance `passed * s² / coupling`. The denoiser removes
+            # about s², so a blur that passes a broad band needs a firmer prior.
+            least, slope = plan.coupling
+            passed = solve.noise_passed(USUAL_COUPLING * self.black / variance)
+            precision = (least + slope * passed) / variance
             rho = precision / (1 + c / 2 * prior.clip(0, None)) ** 2
-            iterations = schedule.iterations * (1 + (variance == variances[0]))
+            iterations = plan.iterations * (2 if variance == variances[0] else 1)
             penalty = PENALTY * precision * self.black / self.noise
-            return stabilised(solve(linear(prior), rho, penalty, iterations, schedule.chroma))
+            return stabilised(solve(linear(prior), rho, penalty, iterations, plan.chroma))
 
-        start = stabilised(start)
-        return plug_and_play(
-            self.denoiser,
-            data_step,
-            start,
-            variances,
-            schedule.rounds,
-            kernels,
-            report,
-            result,
-        )
+        start, rounds = stabilised(start), plan.rounds
+        return plug_and_play(self.denoiser, step, start, variances, rounds, kernels, report, result)
 
 
 def _with_all_light(image: Array, floor: Array, tile: Tile) -> Array:

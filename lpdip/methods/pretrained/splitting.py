@@ -115,8 +115,6 @@ class Splitting:
         _, precision = _variance_and_precision(tile, signal, self.contrast)
         norm = tile.operator.norm(kernels, tile.image_shape)
         noise = float(tile.present.sum() / (precision.sum() + 1e-30)) / norm**2
-        last = noise + (LAST_DEVIATION * self.contrast) ** 2
-        first = max(last, (FIRST_DEVIATION * self.contrast) ** 2)
         precision *= np.float32(noise)
 
         def data_step(prior: Array, variance: float) -> Array:
@@ -126,9 +124,15 @@ class Splitting:
         flat = tile.predicted(kernels.xp.ones(1, np.float32))
         grey = float((flat * signal).sum()) / (float((flat * flat).sum()) + 1e-3)
         start = grey + tile.backprojected(signal - grey * flat) / norm**2
-        variances = np.geomspace(first, last, ROUNDS).tolist()
+        variances = self._variances(np.float32(noise), FIRST_DEVIATION)
         rounds = Rounds(DUAL_WEIGHT if tile.operator.reach == 0 else 0)
         return plug_and_play(self.denoiser, data_step, start, variances, rounds, kernels, report)
+
+    def _variances(self, noise: Array, first_deviation: float) -> list[Array]:
+        """The s² of each round, falling geometrically to a little above the variance `noise`."""
+        last = noise + (LAST_DEVIATION * self.contrast) ** 2
+        rise = ((first_deviation * self.contrast) ** 2 / last).clip(1, None)
+        return [last * rise**share for share in np.linspace(1, 0, ROUNDS).tolist()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,17 +148,13 @@ class Inpainting(Splitting):
     ) -> Array:
         tile = tile.plain()
         noise, precision = _variance_and_precision(tile, mean_reading(tile), self.contrast)
-        last = noise + (LAST_DEVIATION * self.contrast) ** 2
-        first = kernels.xp.maximum(last, np.float32(FILLING_DEVIATION * self.contrast) ** 2)
 
         def data_step(prior: Array, variance: Array) -> Array:
             weight = precision / (precision + FILLING_COUPLING / variance)
             return prior + weight * (tile.readings - prior)
 
         start = self.denoiser(tile, kernels, rng, report)
-        variances = [
-            first * (last / first) ** share for share in np.linspace(0, 1, ROUNDS).tolist()
-        ]
+        variances = self._variances(noise, FILLING_DEVIATION)
         return plug_and_play(self.denoiser, data_step, start, variances, Rounds(1), kernels, report)
 
 
