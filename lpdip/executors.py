@@ -14,8 +14,8 @@ def in_order(
     """Each item, with a call that waits for `work(*shared, item)` or raises what that raised.
 
     `executor` is a `concurrent.futures.Executor` or a Dask client. At most `window` items are
-    submitted and not yet taken, which bounds the memory. The order keeps the bits of whatever adds
-    the results up. Close the generator to cancel the work that has not begun.
+    submitted and not yet taken, which bounds the memory. The fixed order makes floating-point sums
+    of the results repeatable. Close the generator to cancel the work that has not begun.
     """
     waiting: collections.deque[tuple[Item, Any]] = collections.deque()
 

@@ -134,7 +134,7 @@ def _restore(
             for index in [n for n, plane in enumerate(raw) if is_empty(plane)]:
                 image[index], notes = np.nan, [*notes, EMPTY]
     # A value such as -9999 might be content after all, so it is put back.
-    if fill is not None and abs(fill) < checks.LEAST_FILL_VALUE and not job.of_errors:
+    if fill is not None and abs(fill) < checks.LEAST_FILL_VALUE and not job.computes_errors:
         missing = np.isnan(raw).repeat(operator.stride, -3).repeat(operator.stride, -2)
         image[missing] = fill
     return notes

@@ -29,7 +29,7 @@ from lpdip_kernels import Array
 PROBE = 0.3  # The added noise, in the readings' standard deviations.
 WINDOW = 2.0  # The pixels over which squared errors are averaged.
 OVERLAP = 0.75  # The two parts count some errors twice, so their sum is multiplied by this.
-UNSEEN = 0.06  # Times the square of the mean error: what may lie anywhere without a trace.
+VARIANCE_FLOOR = 0.06  # A floor under the variance, as a share of the squared mean error.
 DETAIL = 1.5  # Detail finer than so many pixels tells how much more a blur may have hidden.
 LEAST_COVER = 0.01  # Of `WINDOW`, by readings. With less, a value is a mere guess.
 
@@ -67,7 +67,9 @@ def standard_error(restore: Callable[[Tile], Array], tile: Tile, noise: Noise, s
         moved = _shifted(scene, axis, 1, tile)
         variance += _shifted(restored_with(tile.predicted(moved), 1) - moved, axis, -1, tile) ** 2
     variance = blurred(variance, WINDOW) * (OVERLAP / 2)
-    variance += UNSEEN * xp.sqrt(variance).mean() ** 2  # A few stars would dominate a mean square.
+    variance += (
+        VARIANCE_FLOOR * xp.sqrt(variance).mean() ** 2
+    )  # A few stars would dominate a mean square.
     if tile.operator.pointwise:
         is_guess = blurred(tile.present, WINDOW).reshape(*tile.shape, -1) < LEAST_COVER
         variance += is_guess * image.reshape(-1, image.shape[-1]).var(axis=0)

@@ -44,9 +44,9 @@ class Job:
     strength: Strength
     keep_defects: bool
     correct: bool = True
-    gains: np.ndarray | None = None  # The channels of the scene's grey, where they are known.
+    gains: np.ndarray | None = None  # What a neutral colour reads in each band, if known.
     spacing: tuple[float, ...] | None = None
-    of_errors: bool = False  # Whether the job gives its result's standard errors instead.
+    computes_errors: bool = False  # Whether it gives standard errors, and not the image.
     measures_each: bool = False  # Whether each frame of a stack gets its own noise estimate.
 
     @classmethod
@@ -83,8 +83,8 @@ class Job:
         noise = measured_noise(sample, operator, sigma)
         is_stack = sigma is None and is_image and operator.axes == 2
         job = dataclasses.replace(self, measures_each=is_stack and differ_in_noise(sample, noise))
-        again = dataclasses.replace(
-            job, rng=copy.deepcopy(self.rng), callback=None, executor=None, of_errors=True
+        error_job = dataclasses.replace(
+            job, rng=copy.deepcopy(self.rng), callback=None, executor=None, computes_errors=True
         )
         del sample
         operator = operator if job.measures_each else whole
@@ -93,14 +93,16 @@ class Job:
         if reason := why_no_error(self.method):
             return Info(self.strength.applied_to(noise), [*notes, reason], lambda: None)
 
-        def errors() -> Array:
-            room = empty_result(target.array.shape, source.array)
-            with checks.array_module(room):
-                room[...] = 0  # Opacity, which is carried over, has no error.
-            fill_blocks(dataclasses.replace(target, array=room), source, operator, noise, again)
-            return room
+        def measure_errors() -> Array:
+            errors = empty_result(target.array.shape, source.array)
+            with checks.array_module(errors):
+                errors[...] = 0  # Opacity, which is carried over, has no error.
+            fill_blocks(
+                dataclasses.replace(target, array=errors), source, operator, noise, error_job
+            )
+            return errors
 
-        return Info(self.strength.applied_to(noise), notes, errors)
+        return Info(self.strength.applied_to(noise), notes, measure_errors)
 
     @contextlib.contextmanager
     def listeners(self) -> Iterator[list[Listener]]:

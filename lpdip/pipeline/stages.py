@@ -27,12 +27,12 @@ def restore_into(
     image: Array, raw: Array, operator: Operator, noise: Noise, job: Job, tracker: Tracker
 ) -> list[str]:
     """Write the restoration of `raw` into `image`, in the same units, and return notes on it."""
-    home, kernels = checks.kernels_beside(raw), open_kernels(job.device, like=raw)
+    input_device, kernels = checks.kernels_beside(raw), open_kernels(job.device, like=raw)
     noise = job.strength.applied_to(noise)
     prepared = prepare(raw, operator, noise, job.gains, job.keep_defects, job.correct)
     spacing = job.spacing and job.spacing[-operator.axes :]
     observation = dataclasses.replace(prepared.observation, spacing=spacing)
-    units = prepared.units.of_errors() if job.of_errors else prepared.units
+    units = prepared.units.of_errors() if job.computes_errors else prepared.units
 
     layout, side = layout_for(observation, job)
     copied = 0 if observation.raw is raw else observation.raw.nbytes
@@ -45,8 +45,8 @@ def restore_into(
     first_seed, *seeds = job.rng.integers(2**63, size=1 + len(pieces)).tolist()
 
     def in_callers_units(preview: Array) -> Array:
-        with home:
-            return units.to_caller(home.asarray(preview).astype(image.dtype))
+        with input_device:
+            return units.to_caller(input_device.asarray(preview).astype(image.dtype))
 
     tracker.start(layout.preparation + sum(piece.pixels for piece in pieces), in_callers_units)
     with kernels:
@@ -57,7 +57,9 @@ def restore_into(
 
     finish = Finish(job.strength, job.correct, getattr(job.method, "is_learned", False))
     tasks = (
-        workers.TileTask(restorer, observation.crop(*piece.region), seed, finish, job.of_errors)
+        workers.TileTask(
+            restorer, observation.crop(*piece.region), seed, finish, job.computes_errors
+        )
         for piece, seed in zip(pieces, seeds, strict=True)
     )
     reports = (tracker.stage(piece.pixels, piece.region) for piece in pieces)
@@ -68,10 +70,10 @@ def restore_into(
         results = workers.run_on(job.executor, tasks, reports, job.device, largest)
     with contextlib.closing(results):
         for piece, result in zip(pieces, results, strict=True):
-            piece.paste(image, result, home)
+            piece.paste(image, result, input_device)
     units.to_caller(image)
-    if not job.of_errors:
-        prepared.show_kept_defects(image, raw, operator, home)
+    if not job.computes_errors:
+        prepared.show_kept_defects(image, raw, operator, input_device)
     return prepared.notes
 
 
@@ -83,7 +85,7 @@ def layout_for(observation: Observation, job: Job) -> tuple[Layout, int | None]:
             raise ValueError("tile does not apply: your own operator needs the whole image")
         return layout, max(observation.shape)
     # Readings that overlap tie pixels together, twice as far as each one looks. A tile with an
-    # overhang solves for what lies beyond it, so it needs only to be rid of that edge.
+    # overhang solves for the scene beyond its edges, so a margin of that overhang is enough.
     context = operator.overhang or (
         2 * operator.depth_reach,
         2 * operator.reach,

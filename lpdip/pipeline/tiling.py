@@ -11,14 +11,13 @@ from lpdip import checks
 from lpdip.methods.protocol import Layout
 from lpdip_kernels import Array, Kernels
 
-HANDLING_BYTES = 24  # a value of the image: the loaded tile, and the copies of its result
+HANDLING_BYTES = 24  # For each value of a tile: its loaded readings, and the copies of its result.
 MIB = 2**20
-# The interpreter and the compiler take about 200 MiB beside these.
-JOB_BYTES, LEAST_TILE_BYTES = (
-    1000 * MIB,
-    450 * MIB,
-)  # all arrays; unless a tile would get too little
-WORKING_BYTES, SMALL_TILE_BYTES = 750 * MIB, 150 * MIB  # all but the input and the result; likewise
+# Budgets of the host's memory. The interpreter and the compiler take about 200 MiB beside them.
+JOB_BYTES = 1000 * MIB  # For the input, the result, a corrected copy of the input, and a tile.
+MIN_TILE_BYTES_IN_JOB = 450 * MIB  # A tile gets this much, even if that exceeds `JOB_BYTES`.
+WORKING_BYTES = 750 * MIB  # For just the corrected copy and a tile.
+MIN_TILE_BYTES = 150 * MIB  # A tile gets this much, even if that exceeds `WORKING_BYTES`.
 GPU_SIDES = 3  # Times the method's side. Much more would take indices beyond 32 bits.
 SMALLEST_SIDE = 64  # below it, margins would be nearly all of the work
 
@@ -107,36 +106,43 @@ def cut_to_fit(
     layout: Layout,
     side: int | None,
     kernels: Kernels,
-    held: int,
-    copied: int = 0,
+    io_bytes: int,
+    copy_bytes: int = 0,
 ) -> list[Piece]:
     """Tiles of the caller's `side`, or else the largest that the method and the memory allow.
 
-    `shape` is the image's, with its channels. `held` is the size of the input and the result,
-    and `copied` that of the prepared readings, if they are not the input itself.
+    `shape` is the image's, with its channels. The input and the result take `io_bytes`.
+    The prepared readings take `copy_bytes`, which is 0 if they are the input itself.
     """
     sides, per_pixel = shape[:-1], layout.bytes_per_pixel + HANDLING_BYTES * shape[-1]
     for length, extra in zip(sides, layout.overhang, strict=False):  # A tile is widened by it.
         per_pixel += per_pixel * 2 * extra // min(length, layout.side // 2)
-    if held + math.prod(sides) * per_pixel < checks.SURELY_FREE:
+    if io_bytes + math.prod(sides) * per_pixel < checks.SURELY_FREE:
         return cut(sides, layout, side or layout.side)
-    reserved = held if kernels.device == "cpu" else 0  # The host counts memory only once written.
-    room = kernels.free_bytes() - reserved
+    reserved = (
+        io_bytes if kernels.device == "cpu" else 0
+    )  # The host counts memory only once written.
+    free_bytes = kernels.free_bytes() - reserved
     if side is not None:
         pieces = cut(sides, layout, side)
     elif layout.blend:
         side = min(layout.side, max(sides))
-        while side > SMALLEST_SIDE and _largest(cut(sides, layout, side)).pixels * per_pixel > room:
+        while (
+            side > SMALLEST_SIDE
+            and _largest(cut(sides, layout, side)).pixels * per_pixel > free_bytes
+        ):
             side = max(side * 7 // 8, SMALLEST_SIDE)
         pieces = cut(sides, layout, side)
     elif kernels.device != "cpu":
         # A card has no other work to leave room for, and the host waits for it after each tile.
         wider = dataclasses.replace(layout, side=GPU_SIDES * layout.side)
-        pieces = cut_alike(sides, wider, room // 2 // per_pixel)  # Its pool keeps freed blocks.
+        pieces = cut_alike(
+            sides, wider, free_bytes // 2 // per_pixel
+        )  # Its pool keeps freed blocks.
     else:  # Tiles that join exactly give the same result at any size, so they make room.
-        beside_all = max(JOB_BYTES - held - copied, LEAST_TILE_BYTES)
-        beside_copy = max(WORKING_BYTES - copied, SMALL_TILE_BYTES)
-        pieces = cut_alike(sides, layout, min(room, beside_all, beside_copy) // per_pixel)
+        within_job = max(JOB_BYTES - io_bytes - copy_bytes, MIN_TILE_BYTES_IN_JOB)
+        within_working = max(WORKING_BYTES - copy_bytes, MIN_TILE_BYTES)
+        pieces = cut_alike(sides, layout, min(free_bytes, within_job, within_working) // per_pixel)
     largest = _largest(pieces)
     what = f"a tile of {'×'.join(str(span.length) for span in largest.spans)} pixels"
     checks.require_memory(largest.pixels * per_pixel, what, kernels, reserved)
@@ -186,7 +192,7 @@ def _alike(length: int, read: int, margin: int, unit: int) -> list[Span]:
     """The first and the last span need only one margin, and the last starts early to be as long."""
     starts = range(0, max(length - 2 * margin, 1), read - 2 * margin)
     edges = [0, *(start + margin for start in starts[1:]), length]
-    last = max(-((read - length) // unit) * unit, 0)
+    last = _round_up(max(length - read, 0), unit)
     return [
         Span(slice(min(start, last), min(start + read, length)), slice(*write), None)
         for start, write in zip(starts, itertools.pairwise(edges), strict=True)
@@ -198,13 +204,17 @@ def _largest(pieces: list[Piece]) -> Piece:
 
 
 def _margin(layout: Layout) -> int:
-    return -(-layout.margin // layout.alignment) * layout.alignment
+    return _round_up(layout.margin, layout.alignment)
+
+
+def _round_up(length: int, unit: int) -> int:
+    return math.ceil(length / unit) * unit
 
 
 def _spans(length: int, layout: Layout, side: int) -> list[Span]:
     unit, margin = layout.alignment, _margin(layout)
-    units = -(-length // unit)
-    count = 1 if length <= side else -(-units // max(side // unit, 1))
+    units = math.ceil(length / unit)
+    count = 1 if length <= side else math.ceil(units / max(side // unit, 1))
     edges = [min(units * place // count * unit, length) for place in range(count + 1)]
     cores = list(itertools.starmap(slice, itertools.pairwise(edges)))
     reads = [slice(max(core.start - margin, 0), min(core.stop + margin, length)) for core in cores]

@@ -25,12 +25,12 @@ class TileTask:
     part: Observation
     seed: int
     finish: Finish
-    of_errors: bool = False
+    computes_errors: bool = False
 
     def run(self, kernels: Kernels, report: Report) -> Array:
         with kernels:
             tile, restore = self.part.load(kernels), functools.partial(self._restored, report)
-            if self.of_errors:
+            if self.computes_errors:
                 result = standard_error(restore, tile, self.part.noise, self.seed)
             else:
                 result = restore(tile)

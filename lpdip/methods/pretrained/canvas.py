@@ -59,7 +59,7 @@ class Canvas:
             kernels.each(_take_off, spots, planes, rgb, channels, *placement)()
 
 
-_kept: dict[Any, Canvas] = {}  # The last one that was used, unless it is in use again.
+_kept: dict[Any, Canvas] = {}  # A cache of one canvas, which is taken out while in use.
 
 
 @dataclass(frozen=True, eq=False)

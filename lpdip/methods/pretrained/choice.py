@@ -29,8 +29,10 @@ from lpdip.sensor import Noise
 from lpdip.sensor.opponent import opponent_basis
 from lpdip_kernels import Kernels
 
-SAMPLES = {2: (2**15, 48), 3: (2**18, 32)}  # By a frame's axes: their pixels, and a sample's side.
-TRIAL_PIXELS, TRIAL_VOXELS = 4 * 48**2, 2**15  # The most that a trial has in a plane, and in all.
+SAMPLED_PIXELS, SAMPLE_SIDE = 2**15, 48  # A plane is judged by so many pixels, in such squares.
+SAMPLED_VOXELS, CUBE_SIDE = 2**18, 32  # A volume is judged by so many voxels, in such cubes.
+TRIAL_PIXELS = 4 * SAMPLE_SIDE**2  # The most in each plane of the sample on which ways are tried.
+TRIAL_VOXELS = 2**15  # The most in all its planes.
 PARTS = 8  # The ways' weights are whole multiples of one over this.
 MOSTLY_WHOLE = 0.99  # The share of the readings below which colours fill in each other's gaps.
 MOST_SCATTERED = 0.02  # The share of the readings that one pass may fill in.
@@ -43,7 +45,8 @@ PRICE = 0.001  # Of using one more way, as a share of the noise's variance.
 def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> Restorer:
     """For readings that are no mosaic."""
     axes = observation.operator.axes
-    parts = observation.windows(*SAMPLES[axes])
+    sizes = (SAMPLED_PIXELS, SAMPLE_SIDE) if axes == 2 else (SAMPLED_VOXELS, CUBE_SIDE)
+    parts = observation.windows(*sizes)
     is_coloured = axes == 2 and observation.noise.autocorrelation is not None
     is_grey_plane = observation.is_plain and observation.image_shape[2:] == (1,)
     if (
@@ -54,7 +57,7 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
         return Denoiser(runner, {at_once: 1})  # There is nothing to choose, so nothing is loaded.
     samples = [part.load(kernels) for part in parts]
     if not observation.is_plain:
-        denoiser = Denoiser(runner, {_way_of_rounds(samples): 1})
+        denoiser = Denoiser(runner, {_way_for_splitting(samples): 1})
         if observation.operator.kernel is None:
             return Splitting(denoiser, _contrast(samples))
         return Deconvolution.of(observation, samples, denoiser, _contrast(samples))
@@ -73,8 +76,8 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
     return Coloured(denoiser, observation.noise.autocorrelation) if is_coloured else denoiser
 
 
-def _way_of_rounds(samples: Sequence[Tile]) -> Way:
-    """For the splitting loop, whose images have white noise."""
+def _way_for_splitting(samples: Sequence[Tile]) -> Way:
+    """How to show the network the channels of the splitting loop's images, whose noise is white."""
     operator, channels = samples[0].operator, samples[0].image_shape[-1]
     if channels == 1:
         return at_once
@@ -86,7 +89,7 @@ def _way_of_rounds(samples: Sequence[Tile]) -> Way:
 
 
 def _ways_of_a_plane(samples: Sequence[Tile], is_uneven: bool) -> list[Way]:
-    """The one that suits these channels, or else those to try."""
+    """The one way that suits these channels, or else the ways to try."""
     channels = samples[0].image_shape[-1]
     if channels == 1 or (channels == 3 and is_uneven):
         return [at_once]

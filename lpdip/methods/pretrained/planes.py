@@ -42,9 +42,9 @@ class Basis:
             )
         )
         channels = readings.shape[3]
-        seen = present.reshape(-1, channels)
-        noise = np.einsum("pc,pc->c", variance.reshape(seen.shape), seen).astype(float)
-        scales = np.sqrt(noise / np.einsum("pc->c", seen).clip(1))
+        by_pixel = present.reshape(-1, channels)
+        noise = np.einsum("pc,pc->c", variance.reshape(by_pixel.shape), by_pixel).astype(float)
+        scales = np.sqrt(noise / np.einsum("pc->c", by_pixel).clip(1))
         is_even = bool(MOST_UNEQUAL * scales.min() >= scales.max())
         scales = scales / scales.max() if scales.min() > 1e-3 * scales.max() else np.ones(channels)
 
@@ -53,19 +53,19 @@ class Basis:
             (readings, present),
             (readings.swapaxes(1, 2), present.swapaxes(1, 2)),
         ):
-            steps = (values[:, :, 2:] - values[:, :, :-2]) * read[:, :, 2:] * read[:, :, :-2]
-            # A row's steps times the next row's, in which the noise cancels.
-            covariance += (steps[:, 1:].mT @ steps[:, :-1]).sum(axis=(0, 1))
+            differences = (values[:, :, 2:] - values[:, :, :-2]) * read[:, :, 2:] * read[:, :, :-2]
+            # A row's differences times the next row's, in which the noise cancels.
+            covariance += (differences[:, 1:].mT @ differences[:, :-1]).sum(axis=(0, 1))
         cosines = opponent_basis(channels)
         prior = cosines.T * 0.5 ** np.arange(channels) @ cosines
         covariance = (covariance + covariance.T) / (2 * np.outer(scales, scales))
-        in_steps = 4 * noise.sum() / (scales @ scales)
-        covariance += PRIOR * in_steps * prior
+        noise_energy = 4 * noise.sum() / (scales @ scales)
+        covariance += PRIOR * noise_energy * prior
         sizes = np.sqrt(abs(np.diag(covariance)))
         covariance *= abs(covariance) > LEAST_CORRELATION * np.outer(sizes, sizes)
         energies, columns = np.linalg.eigh(covariance)
         rows = (columns * np.where(columns.sum(axis=0) < 0, -1, 1)).T[::-1]
-        snr = energies[-1] / (in_steps * samples[0].correlation[0] ** 2 + 1e-30)
+        snr = energies[-1] / (noise_energy * samples[0].correlation[0] ** 2 + 1e-30)
         return cls(rows, scales, is_even, float(snr))
 
     @property
