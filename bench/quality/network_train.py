@@ -54,6 +54,7 @@ def main():
     parser.add_argument("--patch", type=int, default=128)
     parser.add_argument("--rate", type=float, default=0.005)
     parser.add_argument("--start", help="go on from these weights, anchored to them on mosaics")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     if options.pack:
         pack(options.data, options.pack)
@@ -68,6 +69,7 @@ def main():
         rate=options.rate,
         start=options.start,
         anchor=options.start is not None,
+        rng=options.seed,
         device=options.device,
         report=report,
     )

@@ -57,7 +57,7 @@ def _photographs(folder: Path) -> list[np.ndarray]:
             console.say(f"lpdip: warning: left out: {console.describe(error)}")
             continue
         pixels = picture.pixels
-        white = depth.full_scale(picture) or float(np.nanmax(pixels))
+        white = depth.full_scale(picture) or float(np.nanmax(pixels)) or 1
         images.append(pixels if white == white_of(pixels.dtype) else pixels / np.float32(white))
     if not images:
         raise ValueError(f"{folder} holds no colour image")

@@ -85,7 +85,7 @@ class Finish:
         if not any(self.strength.kept):
             return image
         if tile.responses is None:
-            self.strength.give_back(image, _explaining(image, tile))
+            self.strength.give_back(image, _least_norm_change(image, tile))
             return image
         grain, colour = self.strength.kept
         if colour:
@@ -98,7 +98,7 @@ def _chrominance(image: Array) -> Array:
     return image - image.mean(axis=-1, keepdims=True)
 
 
-def _explaining(image: Array, tile: Tile) -> Array:
+def _least_norm_change(image: Array, tile: Tile) -> Array:
     """The least change that explains the readings. One round finds it, unless they overlap."""
     step = tile.operator.norm(tile.kernels, tile.image_shape) ** -2
     change = tile.kernels.xp.zeros_like(image)

@@ -30,8 +30,11 @@ def add_sources(recipes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     gain = sometimes(0.7, level / photons, 0, rng)
     read = level / np.sqrt(photons) * np.where(gain, rng.random(count) ** 2, 1)
     noise = np.sqrt(gain * level + read**2)
-    recipes["gain"], recipes["sigma"], recipes["colour_sigma"] = gain[:, None], read, 0
-    recipes["black"] = sometimes(0.2, -colour, 0, rng) * (gain == 0)[:, None]
+    # Users subtract a background, and the noise estimate may take most of one for an offset.
+    # Its shot noise then counts as read noise.
+    subtracted = sometimes(0.55, rng.uniform(0.75, 1, count), 0, rng)
+    recipes["black"], recipes["gain"] = -subtracted[:, None] * colour, gain[:, None]
+    recipes["sigma"], recipes["colour_sigma"] = np.sqrt(read**2 + subtracted * gain * level), 0
     recipes["tolerance"] = 0.05 * noise
 
     # Half the backgrounds vary, as an enlarged photograph does, by up to some times the noise.

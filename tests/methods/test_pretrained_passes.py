@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from lpdip import CFA
 from lpdip.methods.pretrained.guess import GUARD
-from lpdip.methods.pretrained.inputs import DEVIATION, SCALE
+from lpdip.methods.pretrained.inputs import DEVIATION_OFFSET, SCALE_OFFSET
 from lpdip.methods.pretrained.passes import Pass
 from lpdip.training import Design
 from lpdip_kernels import open_kernels
@@ -120,7 +120,11 @@ def test_the_gradient_is_that_of_the_loss(exact_kernels, cfa):
     def loss():
         error = restored(restoring, sites).astype(float) - truth
         guess = kernels.to_host(restoring.guess)
-        expected = (0.3 * guess[..., DEVIATION]) ** 2 + (0.05 * guess[..., SCALE]) ** 2 + 0.01**2
+        expected = (
+            (0.3 * guess[..., DEVIATION_OFFSET]) ** 2
+            + (0.05 * guess[..., SCALE_OFFSET]) ** 2
+            + 0.01**2
+        )
         return (
             np.log1p((error**2 * (emphasis / expected)[..., None]).mean(axis=(1, 2, 3))).sum() / 2
         )

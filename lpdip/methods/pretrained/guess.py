@@ -100,11 +100,11 @@ def fitted_colour(moments: Any, prior: Any, regularisation: Any) -> Any:
 
 @formula
 def gather_moments(
-    pixel: int, planes: Any, sites: Any, readings: int, height: int, width: int, plane_size: int
+    pixel: int, planes: Any, sites: Any, records: int, height: int, width: int, plane_size: int
 ) -> None:
-    """Write the moments of a pixel's `readings` records to `planes`."""
+    """Write the moments of a pixel's `records` readings to `planes`."""
     moments = NO_MOMENTS
-    for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
+    for at in range(SITE * records * pixel, SITE * records * (pixel + 1), SITE):
         reading, response, _ = normalised(sites, at)
         moments = with_reading(moments, reading, response, sites[at + WEIGHT])
     row = pixel // width

@@ -40,7 +40,7 @@ def mean_reading(tile: Tile) -> Array:
     return local_mean(tile.kernels, tile.readings, tile.present, windows, tile.operator.axes - 2)
 
 
-def without_gaps(tile: Tile) -> tuple[Array, Array]:
+def filled_with_variance(tile: Tile) -> tuple[Array, Array]:
     """A plain tile's readings with every gap filled, and their variance, for a linear transform."""
     if is_whole(tile) and not tile.gain.max():
         return tile.readings, tile.variance(tile.readings)

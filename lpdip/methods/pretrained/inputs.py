@@ -5,9 +5,9 @@ scaled by those differences or by the noise. So flat colour without noise gives 
 pixel's readings count as one, their weighted mean. What several readings tell beyond that, their
 chrominance, has inputs of its own.
 
-Pixels are counted over (batch, height, width). Each image has two `correlations`: how many times
-stronger than white noise its noise is at low frequencies, in luminance and in chrominance. In a
-grey image, which has no chrominance, the second is 0.
+Pixels are counted over (batch, height, width), and each has `records` of `sites`. An image has
+two `correlations`: how many times stronger than white noise its noise is at low frequencies, in
+luminance and in chrominance. In a grey image, which has no chrominance, the second is 0.
 """
 
 import math
@@ -23,20 +23,19 @@ from lpdip_kernels.jit import formula
 
 VERSION = 2  # Version 1 of these inputs had the first 24, and knew only mosaics.
 
-# Each pixel has a record of `GUESS` floats, for the output stage. It starts with the colour.
-GUESS = 6
-DEVIATION = 3  # The standard deviation of the noise in the mean of the pixel's readings.
-SCALE = 4  # The RMS of the detail around the pixel, with half of `DEVIATION` in quadrature.
-DETAIL_THRESHOLD = 5  # Until `neighbour_features` has run, the threshold of `consistency`.
-CONSISTENCY = 5  # After that, how closely the result is to reproduce the readings, from 0 to 1.
+# Each pixel has a record of `GUESS_SIZE` floats, for the output stage. It starts with the colour.
+GUESS_SIZE = 6
+DEVIATION_OFFSET = 3  # The standard deviation of the noise in the mean of the pixel's readings.
+SCALE_OFFSET = 4  # The RMS detail around the pixel, with half that deviation in quadrature.
+CONSISTENCY_OFFSET = 5  # How closely the result is to reproduce the readings, from 0 to 1.
 
 # The offsets of the network's inputs. A residual is a reading less the narrow guess's.
 FEATURES = 32
 RESIDUAL = 0  # The residual, times the response.
 DETAIL = 3  # The narrow guess less the middle one.
 SHADING = 6  # The middle guess less the wide one.
-FILTER = 9  # The response, times `SCALE`.
-COLOUR = 12  # The guess, compressed to the range ±`SCALE`.
+FILTER = 9  # The response, times the local scale.
+COLOUR = 12  # The guess, compressed to the range ± the local scale.
 NOISE = 15
 ACROSS, DOWN = 16, 19  # The sums of two neighbours' residuals, times the response.
 CORNERS_RED, CORNERS_BLUE = 22, 23  # The same of the four diagonal neighbours.
@@ -74,7 +73,7 @@ def pixel_features(
     sites: Any,
     correlations: Any,
     colours: Any,
-    readings: int,
+    records: int,
     height: int,
     width: int,
     plane_size: int,
@@ -94,7 +93,7 @@ def pixel_features(
     # Take weighted means over the pixel's readings.
     mean_response = backprojected = variances = (ZERO, ZERO, ZERO)
     residual = variance = trace = ZERO
-    for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
+    for at in range(SITE * records * pixel, SITE * records * (pixel + 1), SITE):
         reading, response, factor = normalised(sites, at)
         weight, sigma = sites[at + WEIGHT], sites[at + SIGMA] * factor
         # A few dark readings do not prove that no photons fall here.
@@ -127,7 +126,7 @@ def pixel_features(
     store(features, out + DETAIL, limited(times(detail, TWO), LARGEST_FEATURE))
     store(features, out + SHADING, limited(shading, LARGEST_FEATURE))
     store(features, out + FILTER, shown)
-    if readings > 1:  # Otherwise these stay 0.
+    if records > 1:  # Otherwise these stay 0.
         deviations = math.sqrt(variances[0]), math.sqrt(variances[1]), math.sqrt(variances[2])
         deviations = times(deviations, TWO * fullness * colour_correlation)
         store(features, out + CHANNEL_NOISE, limited(deviations, LARGEST_FEATURE))
@@ -138,11 +137,12 @@ def pixel_features(
     residuals[place] = residual
     colour_energy = dot(detail, detail) + dot(chrominance, chrominance)
     energy[place] = residual * residual + THIRD * colour_energy
-    store(guess, GUESS * pixel, plus(fine, (residual, residual, residual), HALF))
-    guess[GUESS * pixel + DEVIATION] = correlation * deviation
+    store(guess, GUESS_SIZE * pixel, plus(fine, (residual, residual, residual), HALF))
+    guess[GUESS_SIZE * pixel + DEVIATION_OFFSET] = correlation * deviation
     plain_contrast = COLOUR_CONTRAST if colour_correlation else GREY_CONTRAST
     contrast = blend(MOSAIC_CONTRAST, plain_contrast, fullness)
-    guess[GUESS * pixel + DETAIL_THRESHOLD] = contrast * correlation * deviation
+    # `neighbour_features` turns this threshold into the consistency, once it knows the detail.
+    guess[GUESS_SIZE * pixel + CONSISTENCY_OFFSET] = contrast * correlation * deviation
 
 
 @formula
@@ -157,11 +157,12 @@ def neighbour_features(
     """
     row = pixel // width
     place, at = place_in_plane(row, pixel - row * width, height, width), FEATURES * pixel
-    record = GUESS * pixel
-    deviation = guess[record + DEVIATION]
+    record = GUESS_SIZE * pixel
+    deviation = guess[record + DEVIATION_OFFSET]
     scale = math.sqrt(energy[place] + float32(0.25) * deviation * deviation)
-    guess[record + SCALE] = scale
-    guess[record + CONSISTENCY] = consistency(energy[place], guess[record + DETAIL_THRESHOLD])
+    guess[record + SCALE_OFFSET] = scale
+    threshold = guess[record + CONSISTENCY_OFFSET]
+    guess[record + CONSISTENCY_OFFSET] = consistency(energy[place], threshold)
 
     response, colour = triple(features, at + FILTER), triple(guess, record)
     is_present = response[0] + response[1] + response[2] > ZERO

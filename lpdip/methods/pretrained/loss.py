@@ -13,7 +13,7 @@ import numpy as np
 from numpy import float32
 
 from lpdip.methods.pretrained.guess import THIRD
-from lpdip.methods.pretrained.inputs import DEVIATION, GUESS, SCALE
+from lpdip.methods.pretrained.inputs import DEVIATION_OFFSET, GUESS_SIZE, SCALE_OFFSET
 from lpdip.sensor.triples import dot, plus, store, times, triple
 from lpdip_kernels import Array, Chain, Kernels, Launch
 from lpdip_kernels.formulas import ONE
@@ -61,8 +61,8 @@ def _weigh(
     emphasis: Any,
 ) -> None:
     """Write a pixel's weight, and its weighted mean squared error."""
-    noise = NOISE_FLOOR * guess[GUESS * pixel + DEVIATION]
-    detail = DETAIL_FLOOR * guess[GUESS * pixel + SCALE]
+    noise = NOISE_FLOOR * guess[GUESS_SIZE * pixel + DEVIATION_OFFSET]
+    detail = DETAIL_FLOOR * guess[GUESS_SIZE * pixel + SCALE_OFFSET]
     squared_floor = noise * noise + detail * detail + tolerance[pixel] * tolerance[pixel]
     weights[pixel] = emphasis[pixel] * THIRD / squared_floor
     error = plus(triple(rgb, 3 * pixel), triple(truth, 3 * pixel), -ONE)

@@ -29,10 +29,9 @@ VOLUME_MARGIN, DEPTH_MARGIN = 16, 8  # More context changes a volume by far less
 BYTES_PER_PIXEL, BYTES_PER_VALUE = 600, 80
 
 FEWEST_STEPS, MOST_STEPS = 40, 96  # A shorter fit has no time to settle, and does harm.
-MIN_SIGMA_TO_FIT = (
-    0.01  # Of white. With less noise the fit gains on average, but harms some images.
-)
-MOST_WHITE = 1.1  # Noise with a `correlation` up to this counts as white.
+# As a fraction of white. With less noise the fit gains on average, but harms some images.
+MIN_SIGMA_TO_FIT = 0.01
+MAX_CORRELATION_TO_FIT = 1.1  # Up to this `Noise.correlation`, the noise counts as white.
 PIXELS_A_STEP = 1600  # By default a small image gets fewer steps, having less to teach.
 
 
@@ -146,7 +145,9 @@ class Pretrained:
                 raise ValueError("the pre-trained method's steps are for mosaics and plain images")
             return self.steps
         # The fit simulates white noise, and a mosaic's is shown to the network as white.
-        is_white = observation.is_mosaic or max(observation.noise.correlation) <= MOST_WHITE
+        is_white = (
+            observation.is_mosaic or max(observation.noise.correlation) <= MAX_CORRELATION_TO_FIT
+        )
         sigma, gain = observation.typical_noise()
         if not (can_fit and is_white) or np.mean(gain / 4 + sigma**2) < MIN_SIGMA_TO_FIT**2:
             return 0

@@ -3,7 +3,7 @@
 The network gives a correction to the first guess. Three steps follow, at each pixel:
 
 1. The correction is clipped to a multiple of the local detail, so flat colour stays flat.
-2. The corrected colour is projected towards the pixel's readings, as far as `CONSISTENCY` says.
+2. The corrected colour is projected towards the pixel's readings, as far as its consistency says.
    Without noise it then reproduces them exactly.
 3. In a grey image, the three channels are averaged.
 """
@@ -14,7 +14,12 @@ from typing import Any
 from numpy import float32
 
 from lpdip.methods.pretrained.guess import THIRD
-from lpdip.methods.pretrained.inputs import CONSISTENCY, DEVIATION, GUESS, SCALE
+from lpdip.methods.pretrained.inputs import (
+    CONSISTENCY_OFFSET,
+    DEVIATION_OFFSET,
+    GUESS_SIZE,
+    SCALE_OFFSET,
+)
 from lpdip.sensor.sites import SITE, TINY, WEIGHT, normalised
 from lpdip.sensor.triples import dot, limited, plus, store, triple
 from lpdip_kernels.formulas import HALF, INFINITY, ONE, ZERO
@@ -26,25 +31,28 @@ LARGEST_CORRECTION = float32(16)  # In units of the readings' local RMS detail, 
 @formula
 def _correction_limit(guess: Any, pixel: int) -> Any:
     """Zero where the readings are flat. It also keeps a bright light out of distant shadows."""
-    # `SCALE` is the RMS detail and half the deviation in quadrature, so take the latter out again.
-    scale, noise = guess[GUESS * pixel + SCALE], HALF * guess[GUESS * pixel + DEVIATION]
+    # The scale is the RMS detail and half the deviation in quadrature, so subtract the latter.
+    scale, noise = (
+        guess[GUESS_SIZE * pixel + SCALE_OFFSET],
+        HALF * guess[GUESS_SIZE * pixel + DEVIATION_OFFSET],
+    )
     return LARGEST_CORRECTION * math.sqrt(max((scale - noise) * (scale + noise), ZERO))
 
 
 @formula
 def projected(
-    colour: Any, relaxation: Any, sites: Any, pixel: int, readings: int, is_linear: bool
+    colour: Any, relaxation: Any, sites: Any, pixel: int, records: int, is_linear: bool
 ) -> Any:
     """One relaxed Kaczmarz step for each reading `y`: `colour += r w (y - wᵀ colour) / wᵀw`.
 
     `is_linear` takes every `y` as 0. That leaves the linear part of the step, which is its own
     adjoint as long as the pixel's responses `w` are orthogonal.
     """
-    for at in range(SITE * readings * pixel, SITE * readings * (pixel + 1), SITE):
+    for at in range(SITE * records * pixel, SITE * records * (pixel + 1), SITE):
         reading, response, _ = normalised(sites, at)
         residual = (ZERO if is_linear else reading) - dot(response, colour)
         # A reading that is noisier than the pixel's others counts for less.
-        step = relaxation * min(float32(readings) * sites[at + WEIGHT], ONE)
+        step = relaxation * min(float32(records) * sites[at + WEIGHT], ONE)
         colour = plus(colour, response, step * residual / (dot(response, response) + TINY))
     return colour
 
@@ -64,7 +72,7 @@ def apply_correction(
     guess: Any,
     sites: Any,
     correlations: Any,
-    readings: int,
+    records: int,
     image_pixels: int,
 ) -> None:
     """Write `rgb`, by the three steps above."""
@@ -72,8 +80,10 @@ def apply_correction(
     if not dot(change, change) < INFINITY:  # The network's 16-bit activations overflowed.
         change = (ZERO, ZERO, ZERO)
     change = limited(change, _correction_limit(guess, pixel))
-    colour = plus(triple(guess, GUESS * pixel), change, ONE)
-    colour = projected(colour, guess[GUESS * pixel + CONSISTENCY], sites, pixel, readings, False)
+    colour = plus(triple(guess, GUESS_SIZE * pixel), change, ONE)
+    colour = projected(
+        colour, guess[GUESS_SIZE * pixel + CONSISTENCY_OFFSET], sites, pixel, records, False
+    )
     store(rgb, 3 * pixel, _averaged_if_grey(colour, correlations, pixel // image_pixels))
 
 
@@ -85,7 +95,7 @@ def correction_gradient(
     guess: Any,
     sites: Any,
     correlations: Any,
-    readings: int,
+    records: int,
     image_pixels: int,
 ) -> None:
     """Turn the `gradient` with respect to `rgb` into that with respect to `correction`, in place.
@@ -93,7 +103,9 @@ def correction_gradient(
     These are the adjoints of the three steps, from the last to the first.
     """
     slope = _averaged_if_grey(triple(gradient, 3 * pixel), correlations, pixel // image_pixels)
-    slope = projected(slope, guess[GUESS * pixel + CONSISTENCY], sites, pixel, readings, True)
+    slope = projected(
+        slope, guess[GUESS_SIZE * pixel + CONSISTENCY_OFFSET], sites, pixel, records, True
+    )
     store(gradient, 3 * pixel, slope)
     limit = _correction_limit(guess, pixel)
     for at in range(3 * pixel, 3 * pixel + 3):

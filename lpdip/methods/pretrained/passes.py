@@ -21,7 +21,7 @@ from lpdip_kernels import Array, Chain, Launch
 class Pass:
     """A network between its first guess and its result, for one shape of (batch, height, width).
 
-    Each pixel has `readings` records: one in a mosaic or a grey image, and three in colour.
+    `readings` counts those of a pixel: one in a mosaic or a grey image, and three in colour.
 
     Attributes
     ----------
@@ -45,7 +45,7 @@ class Pass:
         self.plan.input.fill(0)
         self.sites = xp.zeros((*shape, readings, SITE), np.float32)
         self.correlations = xp.ones((batch, 2), np.float32)
-        self.guess = xp.zeros((*shape, inputs.GUESS), np.float32)
+        self.guess = xp.zeros((*shape, inputs.GUESS_SIZE), np.float32)
         self.rgb = xp.zeros((*shape, 3), np.float32)
 
         # Arrays that are blurred are planes with guards, as `guess` describes them.

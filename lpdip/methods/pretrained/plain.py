@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
-from lpdip.methods.pretrained.holes import without_gaps, without_holes
+from lpdip.methods.pretrained.holes import filled_with_variance, without_holes
 from lpdip.methods.pretrained.planes import Basis
 from lpdip.methods.protocol import Evidence, Report, Tile
 from lpdip_kernels import Array, Kernels
@@ -87,7 +87,7 @@ class ByPlanes:
 
     def __call__(self, runner: Runner, tile: Tile, view: View) -> Array:
         kernels, basis, xp = tile.kernels, self.basis, tile.kernels.xp
-        readings, variance = without_gaps(tile)
+        readings, variance = filled_with_variance(tile)
         planes = basis.to_planes(readings, kernels)
         sigmas = xp.sqrt(basis.variances(variance, kernels))
         results, zeros = xp.zeros_like(planes), xp.zeros_like(planes[0])

@@ -10,7 +10,14 @@ from typing import Any
 
 from numpy import float32
 
-from lpdip.methods.pretrained.guess import NO_MOMENTS, TAPS, THIRD, fitted_colour, with_reading
+from lpdip.methods.pretrained.guess import (
+    NO_MOMENTS,
+    REGULARISATIONS,
+    TAPS,
+    THIRD,
+    fitted_colour,
+    with_reading,
+)
 from lpdip.methods.pretrained.inputs import MOSAIC_CONTRAST, consistency
 from lpdip.observation import Tile
 from lpdip.sensor.sites import TINY
@@ -27,7 +34,7 @@ FAR_LEAK = 0.001**2
 UNSEEN_NOISE = float32(0.3**2)
 UNSEEN_LEVEL = float32(0.003**2)
 WINDOW = tuple(map(float32, (1, 4, 6, 4, 1)))  # The local fit's, down and across.
-REGULARISATION = float32(0.004)  # This is that of the first guess's narrow window.
+REGULARISATION = float32(REGULARISATIONS[0])  # The local fit is like the narrowest first guess.
 FIT_ERROR = float32(0.1)  # The local fit's squared error, as a fraction of its squared residual.
 
 
@@ -69,7 +76,7 @@ def _local_fit(pixel: int, readings: Any, responses: Any, height: int, width: in
                 squares += weight * (readings[at] / white) * (readings[at] / white)
                 total += weight
     colour = fitted_colour(moments, (ZERO, ZERO, ZERO), REGULARISATION)
-    return colour, max(squares - dot(colour, moments[2]), ZERO) / total, total > ONE
+    return colour, max(squares - dot(colour, moments[2]), ZERO) / total, total >= ONE
 
 
 @formula
@@ -100,7 +107,8 @@ def _blend(
     )
     colour = plus(colour, response, step * (reading - dot(response, colour)))
 
-    # The network's squared error is what the fit's does not explain of their difference.
+    # The squared difference of two independent estimates is the sum of their squared errors. That
+    # gives the network's error, which cannot be more than the leak.
     difference, fit_error = plus(colour, result, -ONE), FIT_ERROR * misfit
     error = min(leak[pixel], THIRD * dot(difference, difference) - fit_error)
     if is_read and error > ZERO:

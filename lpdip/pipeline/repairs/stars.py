@@ -196,7 +196,9 @@ def _changes(
     # This keeps it invertible where a colour has no reading.
     covariance += (1e-12 * squared_flux + _TINY) * np.eye(image.shape[3])
     design, prior = moments(smooth), METHOD_ERROR**2 * squared_flux
-    # In noise, the method may also pass off a colour as a pattern. Without, the pattern is real.
+    # A method can fit a red star's readings with a grey star that is brighter at the red sites,
+    # which leaves no residual. So in noisy readings, whatever a smooth star of the method's colour
+    # does not explain counts as a residual too. Without noise, such a pattern is real.
     pattern = summed_by_filter(predicted - (responses * sky).sum(axis=3)) - design @ fluxes
     is_noisy = variances.any(axis=(1, 2), keepdims=True)
     innovation = summed_by_filter(readings - predicted) + is_noisy * pattern
