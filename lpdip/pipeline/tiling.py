@@ -180,8 +180,8 @@ def _in_depth(shape: tuple[int, ...], layout: Layout, slices: int) -> list[list[
     """The spans along a volume's depth, of at most so many `slices`; or nothing for a plane."""
     margin = layout.depth_margin
     exact = dataclasses.replace(layout, margin=margin, alignment=1, blend=False)
-    # A cut is of no use where the margins would make the tiles as deep as the volume.
-    return [_spans(n, exact, n if n <= slices + margin else slices) for n in shape[:-2]]
+    # A volume that is no deeper than one tile with its margins, as a block is, stays whole.
+    return [_spans(n, exact, n if n <= slices + 2 * margin else slices) for n in shape[:-2]]
 
 
 def _thickness(depth: list[list[Span]]) -> int:
