@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lpdip.checks import kernels_beside, real_number, require_finite, whole_number
+from lpdip.checks import LEAST_FILL_VALUE, kernels_beside, real_number, require_finite, whole_number
 from lpdip.sensor import Noise
 from lpdip.tv.batches import State, copy_into
 from lpdip.tv.checks import (
@@ -146,6 +146,9 @@ def denoise_tvp(
         images = channels if is_here else kernels.asarray(channels, dtype)
         weights = None if weights is None else kernels.asarray(weights, dtype)
         scaling = Scaling.of(kernels, images, dtype)
+        if not np.abs([scaling.low, scaling.high]).max() < LEAST_FILL_VALUE:
+            images = _without_fill_values(images, kernels)
+            scaling = Scaling.of(kernels, images, dtype)
         if has_holes := not np.isfinite([scaling.low, scaling.high]).all():
             given = channels[0] if channel_axis is None else np.moveaxis(channels, 0, channel_axis)
             require_finite(np.where(given == given, given, 0), "image")
@@ -259,3 +262,13 @@ def _state(kernels: Kernels, start: DenoiseInfo | None, colour: bool) -> State |
 def _scaled(alpha: Any, factor: float) -> Any:
     """As a float, or a tuple of them."""
     return tuple(factor * float(x) for x in alpha) if np.ndim(alpha) else factor * float(alpha)
+
+
+def _without_fill_values(images: Array, kernels: Kernels) -> Array:
+    """With NaN for huge values such as 9.97e36, if they dwarf the others beyond all precision."""
+    sizes = abs(images)
+    largest = float(kernels.xp.where(sizes < LEAST_FILL_VALUE, sizes, 0).max())
+    if not 0 < largest < LEAST_FILL_VALUE * np.finfo(np.float32).eps:
+        return images
+    is_fill = (sizes >= LEAST_FILL_VALUE) & (sizes < np.inf)
+    return kernels.xp.where(is_fill, images.dtype.type(np.nan), images)

@@ -5,7 +5,7 @@ import pytest
 
 import lpdip
 from lpdip import nn
-from lpdip.pipeline import job
+from lpdip.pipeline import stages
 from lpdip_kernels import formulas, open_kernels
 from lpdip_kernels.contract import Operand
 
@@ -48,7 +48,9 @@ def test_whole_vdip_steps(monkeypatch, make, float32, tolerance):
     Float16 puts one activation in 2000 across LeakyReLU's kink, which changes a gradient by 3%.
     Adam's first steps follow its signs, and reversing 1% of those changes a step by 20%.
     """
-    monkeypatch.setattr(job, "open_kernels", lambda name, like: open_kernels(name, like, float32))
+    monkeypatch.setattr(
+        stages, "open_kernels", lambda name, like: open_kernels(name, like, float32)
+    )
     raw = lpdip.mosaic(scene(24), "RGGB", 0.05, rng=0)
 
     def fit(device, rate):

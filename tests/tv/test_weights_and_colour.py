@@ -117,3 +117,11 @@ def test_a_warm_start_saves_iterations():
 def test_stopping_short_warns():
     with pytest.warns(ConvergenceWarning, match="after 5 iterations"):
         assert not denoise_tvp(holed((20, 20)), 1, max_iter=5, full_output=True)[1].converged
+
+
+@pytest.mark.parametrize("fill", [9.96921e36, -3.4e38])
+def test_a_huge_fill_value_is_a_missing_pixel(fill):
+    image = np.random.default_rng(0).normal(100, 10, (20, 24)).astype(np.float32)
+    is_gap = np.arange(20)[:, None] < 3
+    filled, missing = (np.where(is_gap, np.float32(value), image) for value in (fill, np.nan))
+    np.testing.assert_array_equal(denoise_tvp(filled, 10), denoise_tvp(missing, 10))
