@@ -78,17 +78,13 @@ class Calibration:
         level, pattern = _level(master.readings)
         # Siril saves masters from 0 to 1. A faint master in counts would not fit, once so scaled.
         is_fraction = lights[0].readings.dtype.kind in "iu" and np.nanmax(master.readings) <= 1
-        if (
-            is_fraction
-            and 0 < white * level < 2 * sky
-            and white * pattern <= 2 * deviation < white > 1
-        ):
+        would_fit = 0 < white * level < 2 * sky and white * pattern <= 2 * deviation
+        if is_fraction and white > 1 and would_fit:
             self.notes.append(f"the {kind} runs from 0 to 1, and was multiplied by {white:g}")
             master = dataclasses.replace(master, readings=master.readings * np.float32(white))
             level *= white
-        if level > sky + 3 * deviation and not _exposures_differ(
-            lights[0].exposure, master.exposure
-        ):
+        will_scale = _exposures_differ(lights[0].exposure, master.exposure)
+        if level > sky + 3 * deviation and not will_scale:
             message = f"the {kind} is brighter than the lights, at {level:.4g} against {sky:.4g}"
             raise ValueError(f"{message}: it is in other units, or it is no {kind}")
         return master

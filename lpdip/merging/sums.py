@@ -122,7 +122,7 @@ class Sums:
             total -= x * _filtered(u, SLOPE) + y * _filtered(u, SLOPE.T)
         return _filled(_ratio(totals, self.precision), self.precision > 0)
 
-    def alone(self) -> np.ndarray:
+    def reference_only(self) -> np.ndarray:
         """For each pixel, from 0 to 1: whether one frame is all that was accepted around it."""
         is_alone = (self.coverage < 2).astype(float32)
         return cv2.resize(guides.blurred(is_alone, 1), self.precision.shape[:0:-1])

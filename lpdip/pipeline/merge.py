@@ -28,9 +28,9 @@ if TYPE_CHECKING:  # Merging needs an extra, so it is imported on use.
     from lpdip.merging.frames import FrameSource
     from lpdip.merging.stack import Stacker, SummedFrames
 
-RESTORING = 20  # About as many frames are summed in the time that restoring takes.
-REFINING = 1.04  # What refining multiplies a scene's noise by, as measured on training photographs.
-MIN_ALONE = 0.005  # The fraction of a scene that is worth a pass over the reference alone.
+RESTORING_IN_FRAMES = 20  # For the progress bar: restoring takes as long as summing so many frames.
+REFINED_NOISE = 1.04  # Refined values' deviation over the predicted, on training photographs.
+MIN_REFERENCE_ONLY = 0.005  # The fraction of a scene that is worth a pass of its own.
 
 
 def merge(
@@ -126,11 +126,11 @@ def merge(
         raise TypeError(f"frames must be a list or an iterator of arrays, not {frames!r}")
     if getattr(frames, "ndim", 3) < 3:
         raise ValueError("frames must have an axis that counts them, then rows and columns")
-    is_late = reference == "best"
-    if not (is_late or reference is None):
+    needs_random_access = reference == "best"
+    if not (needs_random_access or reference is None):
         reference = checks.whole_number(reference, 'reference, unless it is "best",', least=0)
-        is_late = reference >= LOOK_AHEAD
-    sources = sources_of(frames, array, in_any_order=is_late)
+        needs_random_access = reference >= LOOK_AHEAD
+    sources = sources_of(frames, array, in_any_order=needs_random_access)
     stacker = Stacker((dark, flat, bias), sigma, is_noise_stated=sigma is not None)
     image, info, _ = merged(job, stacker, sources, reference)
     return (image, info) if full_output else image
@@ -152,7 +152,7 @@ def merged(
             """Report one more frame as summed."""
             nonlocal done, summed
             done += 1
-            summed = done / (max(count, done) + RESTORING)
+            summed = done / (max(count, done) + RESTORING_IN_FRAMES)
             tell(Step(done, max(count, done), summed, whole, lambda: None))
 
         def stage(number: int, stages: int) -> Job:
@@ -174,7 +174,8 @@ def merged(
             warnings.warn(note, stacklevel=3)
         if sensor.cfa:
             require_every_band(sensor.cfa, sensor.shape[:2])
-            gains = gains if first.balance is None else checked_gains(first.balance, sensor.cfa)
+            if gains is None and first.balance is not None:
+                gains = checked_gains(first.balance, sensor.cfa)
         image, info = (
             _of_sums(stack, stage) if stack.used > 1 else _of_reference(stack, stage(0, 1))
         )
@@ -242,7 +243,7 @@ def _of_sums(stack: SummedFrames, stage: Callable[[int, int], Job]) -> tuple[np.
         planes = (np.moveaxis(checks.on_host(image), 2, 0) - sensor.zero) / sensor.unit
         return np.ascontiguousarray(planes, np.float32), info.mapped(checks.on_host)
 
-    alone = np.zeros(1)
+    reference_only = np.zeros(1)  # From 0 to 1, where no other frame of a scene was accepted.
     if job.strength == Strength(0, 0):
         planes, info = plain, Info(noise_of(sums.precision), [], lambda: in_units(sums.error(), 0))
     elif stack.is_sky:
@@ -261,11 +262,18 @@ def _of_sums(stack: SummedFrames, stage: Callable[[int, int], Job]) -> tuple[np.
         # A first result tells how the scene varies within its pixels, which sharpens the readings.
         guessing = dataclasses.replace(stage(0, 4), strength=Strength(), correct=False)
         values, precision = sums.refined(restored(guessing, plain, sums.precision)[0])
-        planes, info = restored(stage(1, 4), values, precision := precision / REFINING**2)
+        planes, info = restored(stage(1, 4), values, precision := precision / REFINED_NOISE**2)
         # Transposed, the method's own errors differ, and partly cancel.
         across = restored(stage(2, 4), values.swapaxes(1, 2), precision.swapaxes(1, 2))[0]
-        planes, alone = (planes + across.swapaxes(1, 2)) / 2, sums.alone()[..., None]
-    image = in_units(planes) @ mixing
-    if cfa is not None and alone.mean() > MIN_ALONE:  # There the readings are just a mosaic.
-        image += alone * (checks.on_host(_of_reference(stack, stage(3, 4))[0]) - image)
-    return image, info.mapped(lambda error: np.sqrt(error**2 @ mixing**2))
+        planes = (planes + across.swapaxes(1, 2)) / 2
+        reference_only = sums.reference_only()[..., None]
+    image, info = in_units(planes) @ mixing, info.mapped(lambda e: np.sqrt(e**2 @ mixing**2))
+    if cfa is None or reference_only.mean() < MIN_REFERENCE_ONLY:
+        return image, info
+    # There the readings are just a mosaic, which methods restore better as one.
+    single, single_info = _of_reference(stack, stage(3, 4))
+
+    def blended(stacked: np.ndarray, single: Array) -> np.ndarray:
+        return stacked + reference_only * (checks.on_host(single) - stacked)
+
+    return blended(image, single), info.mapped(lambda error: blended(error, single_info.error))
