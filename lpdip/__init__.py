@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lpdip.sensor import CFA, Noise, estimate_noise, mosaic
     from lpdip.tv import denoise_tvp, learn_tvp, total_variation
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CFA",

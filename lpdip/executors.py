@@ -1,11 +1,35 @@
 """Mapping a function over an executor, in order and with a bound on the work that is waiting."""
 
 import collections
+import multiprocessing
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
+
+from lpdip_kernels import Kernels, open_kernels
+from lpdip_kernels.cuda import discovery
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def start(executor: Any) -> None:
+    """Check a caller's `executor`, and start its processes. Call this before opening any device.
+
+    A pool forks at its first task, and CUDA does not work in a fork of a process that has used it.
+    """
+    if executor is not None and not hasattr(executor, "submit"):
+        raise TypeError(f"executor must be an Executor or a Dask Client, not {executor!r}")
+    if isinstance(executor, ProcessPoolExecutor):
+        executor.submit(int)
+
+
+def open_on_worker(device: str, like: Any = None) -> Kernels:
+    """`open_kernels`, where a pool's processes take the machine's GPUs in turn."""
+    number = multiprocessing.current_process().name.rpartition("-")[2]  # As in "ForkProcess-3".
+    if device in ("auto", "cuda") and number.isdecimal() and (count := discovery.gpu_count()) > 1:
+        device = f"cuda:{int(number) % count}"
+    return open_kernels(device, like)
 
 
 def in_order(

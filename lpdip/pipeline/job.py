@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lpdip import checks
+from lpdip import checks, executors
 from lpdip.methods import as_method
 from lpdip.methods.protocol import Method
 from lpdip.operators import Operator
@@ -58,8 +58,7 @@ class Job:
         job = cls(method, rng, tile=tile, strength=strength, **others)
         if job.callback is not None and not callable(job.callback):
             raise TypeError(f"callback must be a function of one argument, not {job.callback!r}")
-        if job.executor is not None and not hasattr(job.executor, "submit"):
-            raise TypeError(f"executor must be an Executor or a Dask Client, not {job.executor!r}")
+        executors.start(job.executor)
         return job
 
     def restored(self, readings: Array, operator: Operator, sigma: Any) -> tuple[Array, Info]:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lpdip.executors import in_order
+from lpdip.executors import in_order, open_on_worker
 from lpdip.methods.protocol import Observation, Report, Restorer, Tile
 from lpdip.pipeline.errors import standard_error
 from lpdip.pipeline.finish import Finish
-from lpdip_kernels import Array, Kernels, export, open_kernels
+from lpdip_kernels import Array, Kernels, export
 
 PIXELS_IN_FLIGHT = 2**25  # On an executor, this bounds the results that wait for their turn.
 
@@ -81,7 +81,7 @@ class Worker:
     has_ended: bool = False
 
     def restore_tile(self, task: TileTask) -> Array:
-        return task.run(open_kernels(self.device, like=task.part.raw), self._stop_if_ended)
+        return task.run(open_on_worker(self.device, task.part.raw), self._stop_if_ended)
 
     def _stop_if_ended(self, step: int, total: int, image: object = None) -> None:
         if self.has_ended:

@@ -2,14 +2,18 @@
 
 import functools
 import importlib.machinery
+import multiprocessing
 import re
 import sys
 import types
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
 
+import lpdip
+from lpdip import executors
 from lpdip_kernels import describe_devices, export, is_device_array, open_kernels
 from lpdip_kernels.cuda import discovery
 from lpdip_kernels.cuda.runtime import driver
@@ -138,3 +142,30 @@ def test_a_path_that_the_windows_driver_cannot_open_is_explained(tmp_path, monke
 @pytest.mark.cuda
 def test_the_self_test_passes():
     discovery.self_test(open_kernels("cuda").runtime)
+
+
+def test_a_pools_processes_take_the_gpus_in_turn(machine, monkeypatch):
+    machine([90, 90, 90])
+    found = []
+    for name in ("MainProcess", "SpawnProcess-4", "SpawnProcess-5", "SpawnProcess-6"):
+        monkeypatch.setattr(multiprocessing.current_process(), "name", name)
+        found.append(executors.open_on_worker("auto").device)
+    assert found == ["cuda:0", "cuda:1", "cuda:2", "cuda:0"]
+    assert executors.open_on_worker("cuda:1").device == "cuda:1"
+
+
+def test_a_fork_of_a_process_that_has_started_cuda_is_told_so(machine, monkeypatch):
+    machine([90])
+    open_kernels("cuda")
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(ValueError, match="forked after CUDA had started"):
+        open_kernels("cuda")
+
+
+def test_a_job_starts_its_pool_before_it_looks_for_a_gpu(monkeypatch):
+    def search():
+        raise KeyboardInterrupt(len(multiprocessing.active_children()))
+
+    monkeypatch.setattr(discovery, "_search", search)
+    with ProcessPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt, match=r"[1-9]"):
+        lpdip.denoise(np.ones((8, 8)), sigma=1, executor=pool)

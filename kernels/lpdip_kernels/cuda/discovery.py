@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from lpdip_kernels.cuda.runtime.driver import Runtime
 
 OLDEST_ARCHITECTURE = 75
+FORKED = "this process was forked after CUDA had started; start processes with 'spawn'"
+
+_searched_in: int | None = None  # The process that started CUDA, if any has.
 
 
 class UnusableGPU(Exception):
@@ -23,8 +27,8 @@ class UnusableGPU(Exception):
 
 def open_runtime(index: int | None) -> Runtime:
     """The GPU with this index, or else the first that works. Raises `UnusableGPU`."""
-    reasons = []
-    for candidate in range(_count()) if index is None else [index]:
+    reasons, count = [], _count()
+    for candidate in range(count) if index is None else [index]:
         if not isinstance(found := _probe(candidate), str):
             return found
         reasons.append(found)
@@ -65,9 +69,21 @@ def to_device_of(result: Array, like: Any) -> Array:
     return open_runtime(device_of(like)).asarray(result, None)
 
 
+def gpu_count() -> int:
+    """How many GPUs there are, whether or not they work."""
+    try:
+        return _count()
+    except UnusableGPU:
+        return 0
+
+
 def _count() -> int:
+    global _searched_in
     if isinstance(found := _search(), str):
         raise UnusableGPU(found)
+    _searched_in = _searched_in or os.getpid()
+    if _searched_in != os.getpid():
+        raise UnusableGPU(FORKED)
     return found
 
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lpdip.executors import in_order
+from lpdip.executors import in_order, open_on_worker
 from lpdip.tv.learning.risk import Measure
 from lpdip.tv.learning.training_set import Stacks, TrainingSet
 from lpdip.tv.norms import axis_weights
 from lpdip.tv.rof.solver import solve
-from lpdip_kernels import Array, Kernels, open_kernels
+from lpdip_kernels import Array, Kernels
 
 PIXELS_AT_A_TIME = 1 << 24
 JOBS_AT_A_TIME = 8  # With or without an executor, so that the solver sees the same batches.
@@ -184,7 +184,7 @@ def _solve(kernels: Kernels, arrays: list[Array], settings: dict) -> tuple[Array
 
 
 def _solve_on_worker(device: str, job: _SolverJob) -> tuple[Array, Array, np.ndarray]:
-    with open_kernels(device) as kernels:
+    with open_on_worker(device) as kernels:
         # Arrays that came over a network may be read-only.
         arrays = [kernels.asarray(np.require(array, requirements="W")) for array in job[0]]
         u, dual, distance = _solve(kernels, arrays, job[1])

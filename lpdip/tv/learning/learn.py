@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lpdip import executors
 from lpdip.checks import generator, positive_number, require_memory
 from lpdip.sensor import Noise
 from lpdip.tv.checks import checked_p, checked_skew, checked_spacing
@@ -115,8 +116,7 @@ def learn_tvp(
         raise ValueError(f"{'epsilon' if epsilon else 'the grid search'} needs a clean image")
     if clean is not None and sigma is not None:
         raise ValueError("sigma is for learning without a clean image; give sigma or clean")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise TypeError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
+    executors.start(executor)
 
     from tqdm import tqdm  # It is slow to import, and `denoise_tvp` does not need it.
 
