@@ -10,7 +10,9 @@ from PIL import ExifTags, Image, TiffImagePlugin, TiffTags
 
 from lpdip.io.picture import Metadata
 
-MAIN_TAGS = ("Make", "Model", "DateTime", "Artist", "Copyright")  # all are text
+# TIFF keeps tags in *directories*. These tags, which are all text, are in a file's first directory.
+MAIN_TAGS = ("Make", "Model", "DateTime", "Artist", "Copyright")
+# These are in the EXIF directory, to which a tag of the first directory points.
 PHOTO_TAGS = (
     "ExposureTime",
     "FNumber",
@@ -29,20 +31,22 @@ PHOTO_TAGS = (
     "LensMake",
     "LensModel",
 )
-VERSION = b"0232"  # of the standard, which requires this tag; OffsetTimeOriginal came with 2.31
+VERSION = b"0232"  # EXIF requires its version to be stated. OffsetTimeOriginal came with 2.31.
 TAG: Any = ExifTags.Base
-HEADER = b"II*\0\x08\0\0\0"  # little-endian, with the first directory at byte 8
+HEADER = b"II*\0\x08\0\0\0"  # A little-endian TIFF header, with the first directory at byte 8.
+BIG_HEADER = b"II+\0\x08\0\0\0" + bytes(8)  # A little-endian BigTIFF header.
 
 
 def parse(exif: Image.Exif) -> Metadata:
+    """The metadata among tags that Pillow has read."""
     found = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
     return _metadata({ExifTags.TAGS.get(code): _from_pillow(found[code]) for code in found})
 
 
 def of_page(page: Any) -> Metadata:
-    """From a page that tifffile has open."""
+    """The metadata of a page that tifffile has open."""
     photo = page.tags.valueof("ExifTag")
-    # A raw file may keep any of them in its main directory.
+    # A raw file may keep any of the tags in its main directory.
     names = *MAIN_TAGS, *PHOTO_TAGS, "Orientation", "Software"
     main = {name: page.tags.valueof(TAG[name]) for name in names}
     found = main | (photo if isinstance(photo, dict) else {})
@@ -60,7 +64,10 @@ def of_tiff(path: Path) -> Metadata:
 
 
 def recorded_white(software: Any, level: Any) -> int | None:
-    """A WhiteLevel tag, if we wrote it. Other programs copy a raw file's to unrelated values."""
+    """The WhiteLevel tag `level`, if lpdip wrote the file.
+
+    Other programs copy that tag from a raw file into images to which it no longer applies.
+    """
     return level if str(software).startswith("lpdip") and isinstance(level, int) else None
 
 
@@ -94,27 +101,30 @@ def _plain(value: Any) -> str | int | float | None:
 
 
 def _encoded(metadata: Metadata, names: tuple[str, ...]) -> dict[int, Any]:
-    """Tags by number, for Pillow and tifffile."""
+    """The named tags that `metadata` has, by number and with text as UTF-8, ready to be written."""
     known = metadata.exif | metadata.colour
     tags = {TAG[name].value: known[name] for name in names if known.get(name) is not None}
-    return {
-        code: v.encode(errors="replace") if isinstance(v, str) else v for code, v in tags.items()
-    }
+    texts = {code: value for code, value in tags.items() if isinstance(value, str)}
+    return tags | {code: text.encode(errors="replace") for code, text in texts.items()}
 
 
 def _photo_tags(metadata: Metadata) -> dict[int, Any]:
+    """The tags of the EXIF directory, or none if it would hold nothing but its version."""
     tags = _encoded(metadata, (*PHOTO_TAGS, "ColorSpace"))
     return tags and tags | {TAG.ExifVersion: VERSION}
 
 
 def _directory(tags: dict[int, Any], header: bytes, offset: int) -> bytes:
-    """With the standard's types. `Image.Exif` guesses them, and writes "ƒ/1.8" as "?/1.8"."""
+    """`tags` as the bytes of a directory that will lie at `offset`, in a file with this `header`.
+
+    Each tag gets the type that the standard gives it. `Image.Exif` would guess the types, and write
+    "ƒ/1.8" as "?/1.8".
+    """
     directory = TiffImagePlugin.ImageFileDirectory_v2(header)
     for code, value in tags.items():
         if isinstance(value, bytes):
-            directory.tagtype[code] = (
-                TiffTags.UNDEFINED if code == TAG.ExifVersion else TiffTags.ASCII
-            )
+            is_text = code != TAG.ExifVersion
+            directory.tagtype[code] = TiffTags.ASCII if is_text else TiffTags.UNDEFINED
         elif isinstance(value, float):
             signed = code == TAG.ExposureBiasValue
             directory.tagtype[code] = TiffTags.SIGNED_RATIONAL if signed else TiffTags.RATIONAL
@@ -129,34 +139,41 @@ def block(metadata: Metadata, white: int | None = None) -> bytes:
         main[TAG.WhiteLevel] = white
     if not (photo := _photo_tags(metadata)):
         return b"Exif\0\0" + HEADER + _directory(main, HEADER, len(HEADER))
-    after = len(HEADER) + len(_directory(main | {ExifTags.IFD.Exif: 0}, HEADER, len(HEADER)))
-    first = _directory(main | {ExifTags.IFD.Exif: after}, HEADER, len(HEADER))
-    return b"Exif\0\0" + HEADER + first + _directory(photo, HEADER, after)
+    # The EXIF directory follows the first one, whose length a draft with a dummy pointer gives.
+    draft = _directory(main | {ExifTags.IFD.Exif: 0}, HEADER, len(HEADER))
+    photo_offset = len(HEADER) + len(draft)
+    first = _directory(main | {ExifTags.IFD.Exif: photo_offset}, HEADER, len(HEADER))
+    return b"Exif\0\0" + HEADER + first + _directory(photo, HEADER, photo_offset)
 
 
 def tiff_tags(metadata: Metadata) -> list[tuple]:
-    """The `extratags` of `tifffile.imwrite`. `append_to_tiff` completes the file."""
+    """The `extratags` of `tifffile.imwrite`. `finish_tiff` must then complete the file."""
     main = _encoded(metadata, MAIN_TAGS)
     tags: list[tuple] = [(code, "s", 0, text, True) for code, text in main.items()]
-    if _photo_tags(metadata):
-        # tifffile writes this pointer only by name, and finds it only if it is inside the file.
-        tags.append(("ExifTag", "I", 1, 8, True))
+    if photo := _photo_tags(metadata):
+        # tifffile cannot write the EXIF directory, so a tag of zeros reserves room for it, enough
+        # for BigTIFF's longer entries. The room precedes the pixels, so a 32-bit pointer reaches it
+        # in a file of any size. tifffile accepts this tag only by name, and not by number.
+        room = bytes(len(_directory(photo, BIG_HEADER, 0)))
+        tags.append(("ExifTag", "B", len(room), room, True))
     return tags
 
 
-def append_to_tiff(path: Path, metadata: Metadata) -> None:
-    """Add the EXIF directory, which tifffile does not write, and point to it."""
+def finish_tiff(path: Path, metadata: Metadata) -> None:
+    """Write the EXIF directory into the room that `tiff_tags` reserved, and point to it."""
     import tifffile
 
     if not (photo := _photo_tags(metadata)):
         return
     with tifffile.TiffFile(path, mode="r+") as tiff:
-        file = tiff.filehandle
+        file, tag = tiff.filehandle, tiff.pages.first.tags["ExifTag"]
         file.seek(0)
-        header, offset = file.read(16 if tiff.is_bigtiff else 8), file.size + file.size % 2
-        if offset < 2**32:  # the reach of the pointer
-            file.seek(offset)
-            file.write(_directory(photo, header, offset))
-            # Not by `overwrite`, which in some releases writes where the pointer points.
-            file.seek(tiff.pages.first.tags["ExifTag"].offset + 4 + tiff.tiff.offsetsize)
-            file.write(struct.pack(f"{tiff.byteorder}I", offset))
+        header = file.read(len(BIG_HEADER if tiff.is_bigtiff else HEADER))
+        file.seek(tag.valueoffset)
+        file.write(_directory(photo, header, tag.valueoffset))
+        # A tag's entry is its number, type, count and value. The value is already the offset of the
+        # room, so a type of LONG and a count of 1 make the tag a pointer. `tag.overwrite` would, in
+        # some releases, write at that offset instead.
+        layout = tiff.byteorder + ("HHQ" if tiff.is_bigtiff else "HHI")
+        file.seek(tag.offset)
+        file.write(struct.pack(layout, tag.code, TiffTags.LONG, 1))

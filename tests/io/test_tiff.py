@@ -1,15 +1,17 @@
 """Scientific TIFF: what was an axis, a size or a name is one still."""
 
+import os
 import re
 import struct
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image
 
-from lpdip.io import Metadata, imread, imwrite, read_picture, read_pictures, write_pictures
+from lpdip.io import Metadata, exif, imread, imwrite, read_picture, read_pictures, write_pictures
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -48,6 +50,20 @@ def test_a_bigtiff_that_we_write_has_its_exif_directory(tmp_path):
     with tifffile.TiffFile(tmp_path / "a.btf") as file:
         assert file.is_bigtiff and file.pages[0].tags["ExifTag"].value["ExposureTime"] == (1, 4)
     assert read_picture(tmp_path / "a.btf").metadata.exif == tags
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the file would not be sparse")
+@pytest.mark.parametrize("dialect", [{"bigtiff": True}, {"imagej": True}])
+def test_a_tiff_of_over_4_gib_has_its_exif_directory(path, dialect):
+    metadata = Metadata({"ExposureTime": 0.25, "LensModel": "ƒ/1.8"})
+    tifffile.imwrite(path, noise(5, 7), extratags=exif.tiff_tags(metadata), **dialect)
+    os.truncate(path, 2**32 + 1)  # A hole stands in for more pixels.
+    exif.finish_tiff(path, metadata)
+    picture = read_picture(path)
+    assert picture.metadata.exif == metadata.exif
+    np.testing.assert_array_equal(picture.pixels, noise(5, 7))
+    with Image.open(path) as image:
+        assert image.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.ExposureTime] == 0.25
 
 
 @pytest.mark.parametrize("dtype", [None, "float32"])
