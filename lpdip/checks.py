@@ -9,9 +9,9 @@ import numpy as np
 
 from lpdip_kernels import Array, Kernels, is_device_array, open_kernels
 
-MAX_PIXELS = 2**30  # over twice the largest single sensor
-SURELY_FREE = 2**25  # bytes; for less, asking how much memory is free costs more than the work
-LEAST_FILL_VALUE = 1e19  # a reading beyond this, and far beyond the typical one, marks a gap
+MAX_PIXELS = 2**30  # This is over twice the pixels of the largest single sensor.
+SURELY_FREE = 2**25  # For fewer bytes, asking how much memory is free costs more than the work.
+LEAST_FILL_VALUE = 1e19  # A reading beyond this, and far beyond the typical one, marks a gap.
 
 
 class TooLarge(MemoryError, ValueError):
@@ -25,7 +25,7 @@ def kernels_beside(array: Any) -> Kernels:
 
 @contextlib.contextmanager
 def array_module(array: Any) -> Iterator[Any]:
-    """NumPy or CuPy, set to work beside `array`. Unlike opening kernels, it imports no compiler."""
+    """NumPy, or CuPy on the device of `array`. Unlike `kernels_beside`, it loads no compiler."""
     if is_device_array(array):
         with kernels_beside(array) as kernels:
             yield kernels.xp
@@ -34,18 +34,22 @@ def array_module(array: Any) -> Iterator[Any]:
 
 
 def on_host(array: Array) -> np.ndarray:
+    """`array` as a NumPy array, copied from its GPU if it is on one."""
     return array.get() if is_device_array(array) else array
 
 
 def real_array(values: Any, name: str) -> Array:
-    """`values` as an array of real numbers, where it is and uncopied. Masked values become NaN."""
+    """`values` as an array of real numbers, on its own device. Masked values become NaN.
+
+    An array without masked values is not copied.
+    """
     if is_device_array(values):
         array = values if hasattr(values, "get") else kernels_beside(values).asarray(values)
     elif isinstance(values, str | bytes) or hasattr(values, "__fspath__"):
         raise TypeError(f"{name} must be an array, not a file name; see lpdip.io")
     else:
         try:
-            array = np.asanyarray(values)  # netCDF's variables and CCDData become masked arrays
+            array = np.asanyarray(values)  # netCDF's variables and CCDData become masked arrays.
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array") from error
     if array.dtype.kind not in "buif":
@@ -55,12 +59,13 @@ def real_array(values: Any, name: str) -> Array:
         raise ValueError(f"{name} is empty: its shape is {array.shape}")
     if np.ma.is_masked(array):
         return np.where(array.mask, np.float32("nan"), np.asarray(array))
-    if _lists_masks(values):  # NumPy has dropped them
+    if _lists_masks(values):  # NumPy has dropped the masks of the list's arrays.
         return np.stack([real_array(each, name) for each in values])
     return array if is_device_array(array) else np.asarray(array)
 
 
 def _lists_masks(values: Any) -> bool:
+    """Whether `values` is a list or tuple that holds masked values, at any depth."""
     is_list = isinstance(values, list | tuple)
     return is_list and any(np.ma.is_masked(each) or _lists_masks(each) for each in values)
 
@@ -79,7 +84,11 @@ def require_pixel_limit(shape: tuple[int, ...], name: str) -> None:
 
 
 def require_memory(needed: float, what: str, kernels: Kernels | None = None, held: int = 0) -> None:
-    """Raise unless `needed` bytes fit on a device, by default the host, beside `held` more."""
+    """Raise `TooLarge` unless `needed` bytes are free on a device, by default the host.
+
+    `held` is a further number of bytes that the caller will need at the same time, and so does not
+    count as free. `what` names the job in the message.
+    """
     if needed + held < SURELY_FREE:
         return
     kernels = kernels or open_kernels("cpu")

@@ -13,9 +13,9 @@ from lpdip_kernels.jit import formula
 # What lies beyond an edge, as `numpy.pad` names it. With None, the edges are left undefined.
 Edges = Literal["constant", "symmetric", "edge"] | None
 
-FALLBACK_WEIGHT = np.float32(1e-4)  # Of a wider window's mean, in a narrower one.
-RUN = 16  # neighbouring values that one call filters near an edge
-TAPS_A_PASS = 16  # the compiler unrolls this many, and only then vectorises over the values
+FALLBACK_WEIGHT = np.float32(1e-4)  # The weight of a wider window's mean in a narrower one's.
+RUN = 16  # Near an edge, one call filters this many neighbouring values.
+TAPS_A_PASS = 16  # The compiler unrolls up to this many taps, which lets it vectorise over pixels.
 
 
 def gaussian(deviation: float, truncate: float = 3.0) -> np.ndarray:
@@ -48,8 +48,9 @@ def local_mean(
     """The weighted mean of the finite `values` around each pixel, which fills any gap.
 
     This is normalised convolution (Knutsson and Westin, 1993). `windows` are the deviations of
-    Gaussians in pixels, widest first. Where one holds no weight it falls back on the one before,
-    and the first on the mean of all. Weights are of about 1, or 0 in a gap.
+    Gaussians in pixels, widest first. Where a window holds no weight, the mean from the previous
+    window is used, and for the first window, the mean of the whole image. `weights` should be about
+    1, and 0 in a gap.
     """
     weighted, space = values * weights, tuple(range(first_axis + 2))
     mean = weighted.sum(axis=space) / (weights.sum(axis=space) + np.float32(1e-30))
@@ -76,16 +77,16 @@ def bind_separable(
 ) -> Launch:
     """Correlate `values` with `taps[0]` down and `taps[1]` across, or apply that map's adjoint.
 
-    The three arrays are (height, width, ...), all float32 or all float64. `out` may be `values`.
-    Each list of taps is of odd length and centred, and its taps lie `spacing` pixels apart.
+    The three arrays are (height, width, ...), all float32 or all float64. `out` may be `values`,
+    and `spare` holds the result between the two passes. Each list of taps is of odd length and
+    centred, and its taps lie `spacing` pixels apart.
     """
     launches = []
     for axis, result, source in ((first_axis + 1, spare, values), (first_axis, out, spare)):
         line = np.asarray(taps[axis - first_axis], values.dtype)
         inner = math.prod(values.shape[axis + 1 :])
-        launches += _interior(
-            kernels, result, source, line[::-1] if adjoint else line, spacing * inner
-        )
+        oriented = line[::-1] if adjoint else line
+        launches += _interior(kernels, result, source, oriented, step=spacing * inner)
         if edges and len(line) > 1:
             rows = _edge_rows(values.shape[axis], tuple(line), line.dtype, spacing, edges, adjoint)
             runs = -(-inner // RUN)
@@ -99,16 +100,18 @@ def bind_separable(
 def _interior(
     kernels: Kernels, out: Array, values: Array, taps: np.ndarray, step: int
 ) -> list[Launch]:
-    """Filter the array as one long line, which is right but for the pixels near an edge."""
+    """Filter the array as one long line, with taps `step` values apart.
+
+    The result is right except near the edges, which `_near_edges` then overwrites.
+    """
     margin = len(taps) // 2 * step
     if (count := values.size - 2 * margin) <= 0:
         return []
     out, values, launches = out.reshape(-1)[margin:], values.reshape(-1), []
     for first in range(0, len(taps), TAPS_A_PASS):
-        some = taps[first : first + TAPS_A_PASS]
-        launches.append(
-            kernels.each(_add_taps, count, out, values[first * step :], step, first, *some)
-        )
+        group = taps[first : first + TAPS_A_PASS]
+        shifted = values[first * step :]
+        launches.append(kernels.each(_add_taps, count, out, shifted, step, first, *group))
     return launches
 
 
@@ -121,11 +124,14 @@ def _add_taps(i: int, out: Any, values: Any, step: int, taps_before: int, *taps:
 
 
 class _EdgeRows(NamedTuple):
-    """The rows of a filter's matrix that feel an edge. Each is zero but for a stretch."""
+    """The rows of a 1-D filter's matrix that an edge affects.
 
-    places: np.ndarray
-    firsts: np.ndarray  # the column at which each stretch starts
-    starts: np.ndarray  # of each stretch in `weights`, and the end of the last
+    Each row is zero outside one stretch of columns, and only that stretch is stored.
+    """
+
+    places: np.ndarray  # The index of each row.
+    firsts: np.ndarray  # The column at which each stretch starts.
+    starts: np.ndarray  # Where each stretch starts in `weights`, and then where the last one ends.
     weights: np.ndarray
 
 
@@ -136,6 +142,7 @@ def _edge_rows(
     radius = len(taps) // 2 * spacing
     distance = np.minimum(np.arange(length), np.arange(length)[::-1])
     places, near = np.flatnonzero(distance < radius), np.flatnonzero(distance < 2 * radius)
+    # The index of the pixel that each padded position repeats, or -1 where the padding is zero.
     extended = np.pad(np.arange(1, length + 1), radius, edges) - 1  # type: ignore[call-overload]
     rows, columns, weights = np.broadcast_arrays(
         near[:, None], extended[near[:, None] + spacing * np.arange(len(taps))], np.array(taps)
@@ -146,6 +153,7 @@ def _edge_rows(
     kept = inside & (distance[rows] < radius)
     firsts, ends = (places - radius).clip(0), (places + radius + 1).clip(max=length)
     starts, which = np.cumsum([0, *(ends - firsts)]), np.searchsorted(places, rows[kept])
+    # Taps that the padding folds onto the same pixel are added together.
     sums = np.bincount(starts[which] + columns[kept] - firsts[which], weights[kept], starts[-1])
     return _EdgeRows(places, firsts, starts, sums.astype(dtype))
 
@@ -176,7 +184,7 @@ def _near_edges(
                 for k in range(starts[row], starts[row + 1]):
                     total += weights[k] * values[source + k * inner + j]
                 out[target + j] = total
-        else:  # the same sums, side by side in vector registers
+        else:  # A whole run does the same sums side by side, in vector registers.
             for j in range(RUN):
                 out[target + j] = 0
             for k in range(starts[row], starts[row + 1]):

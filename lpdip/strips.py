@@ -7,7 +7,7 @@ from typing import TypeVar
 from lpdip_kernels import Array, is_device_array
 from lpdip_kernels.host import in_threads
 
-STRIP_VALUES = 2**17
+STRIP_VALUES = 2**17  # Half a MiB of float32.
 
 Result = TypeVar("Result")
 
@@ -26,9 +26,10 @@ def for_each_strip(
 
 
 def for_each_slab(work: Callable[[tuple[slice, slice]], Result], images: Array) -> list[Result]:
-    """`work(index)` for the same strip of every image of (count, *shape). A GPU takes them whole.
+    """`work(index)` for each *slab* of (count, *shape) `images`: the same strip of rows of each.
 
-    The strips do not depend on the count, so neither does the rounding of an image's sums.
+    On a GPU there is one slab, of all the rows. The strips do not depend on the count of images, so
+    neither does the rounding of an image's sums.
     """
     values = images.size if is_device_array(images) else STRIP_VALUES
     slabs = [(slice(None), rows) for rows in strips(images.shape[1:], values)]

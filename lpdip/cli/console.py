@@ -14,15 +14,16 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+# Errors of these kinds explain themselves. Any other is shown with the name of its type.
 MISTAKES = (ValueError, OSError, MemoryError, ImportError, ArithmeticError)
-# They log what their exceptions already say, or what does not matter.
+# These libraries log what their exceptions already say, or what does not matter.
 CHATTY_LIBRARIES = ("tifffile", "imagecodecs", "distributed")
 
 
 def describe(error: BaseException) -> str:
     """The cause, in one line."""
     if isinstance(error, OSError) and error.filename and error.errno:
-        return f"{error.filename}: {os.strerror(error.errno).lower()}"  # the same on every system
+        return f"{error.filename}: {os.strerror(error.errno).lower()}"  # Alike on every system.
     if isinstance(error, MemoryError) and not isinstance(error, ValueError):
         return f"out of memory. {error}".strip()
     text = " ".join(str(error).split())
@@ -30,8 +31,8 @@ def describe(error: BaseException) -> str:
 
 
 def is_closed_pipe(error: Exception) -> bool:
-    """Windows reports a write to one as an invalid argument."""
-    codes = errno.EPIPE, *[errno.EINVAL] * (sys.platform == "win32")
+    """Whether `error` came of writing to a closed pipe. Windows calls that an invalid argument."""
+    codes = (errno.EPIPE, errno.EINVAL) if sys.platform == "win32" else (errno.EPIPE,)
     return isinstance(error, OSError) and error.errno in codes and not error.filename
 
 
@@ -43,6 +44,7 @@ def say(line: str) -> None:
 
 
 def print_values(values: dict[str, Any], as_json: bool) -> None:
+    """Print named numbers, or lists of them, as a table or as one JSON object."""
     if as_json:
         print(json.dumps({name: _for_json(value) for name, value in values.items()}))
         return
@@ -54,15 +56,15 @@ def print_values(values: dict[str, Any], as_json: bool) -> None:
 
 
 def _for_json(value: Any) -> Any:
-    """JSON has no infinity. The text "Infinity" converts in Python and JavaScript alike."""
+    """JSON has no infinity, so it becomes the text "Infinity", which Python and JavaScript read."""
     if isinstance(value, list | tuple):
         return [_for_json(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def mend_streams() -> None:
-    """A closed stream, or a name that the terminal cannot spell, must not fail a job."""
-    for name in ("stdin", "stdout", "stderr"):  # in order, so that each gets its own descriptor
+    """Stop a closed stream, or a character that the terminal lacks, from failing a job."""
+    for name in ("stdin", "stdout", "stderr"):  # In this order, each gets its usual descriptor.
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "r+", errors="replace"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
@@ -71,13 +73,13 @@ def mend_streams() -> None:
 
 @contextlib.contextmanager
 def session() -> Iterator[None]:
-    """Warnings as single lines, and the same clean stop for `kill` as for Ctrl-C."""
+    """While a command runs, show warnings as single lines, and treat `kill` like Ctrl-C."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = _show_warning
         for logger in map(logging.getLogger, CHATTY_LIBRARIES):
-            logger.addFilter(_nothing)
-            stack.callback(logger.removeFilter, _nothing)
+            logger.addFilter(_drop_record)
+            stack.callback(logger.removeFilter, _drop_record)
         if _on_main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             stack.callback(signal.signal, signal.SIGTERM, before)
@@ -86,20 +88,23 @@ def session() -> Iterator[None]:
 
 @contextlib.contextmanager
 def native_errors_hidden() -> Iterator[None]:
-    """LibRaw prints a corrupt file's fault itself, and then raises it."""
-    if not _on_main_thread():  # on a cluster, where other threads share the descriptor
+    """Discard what C libraries print to stderr. Python's warnings are shown afterwards.
+
+    LibRaw prints the fault of a corrupt file, and then raises the same as an error.
+    """
+    if not _on_main_thread():  # On a cluster, other threads share the descriptor.
         yield
         return
-    kept = os.dup(2)
+    stderr = os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        with warnings.catch_warnings(record=True) as held:
+        with warnings.catch_warnings(record=True) as caught:
             yield
     finally:
-        os.dup2(kept, 2)
-        os.close(kept)
-    for warning in held:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+    for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
 
 
@@ -107,7 +112,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     say(f"lpdip: warning: {' '.join(str(message).split())}")
 
 
-def _nothing(record: logging.LogRecord) -> bool:
+def _drop_record(record: logging.LogRecord) -> bool:
     return False
 
 

@@ -1,4 +1,4 @@
-"""`lpdip demo`."""
+"""`lpdip demo`: mosaic an image, restore it, and write a sheet that compares the results."""
 
 import itertools
 import os
@@ -20,9 +20,9 @@ from lpdip.pipeline.demosaic import demosaic
 from lpdip.sensor import CFA, mosaic
 
 SCENE_SIDE = 256
-SMALLEST_SIDE, LARGEST_SIDE = 16, 768  # a larger photograph is cut to its centre
-NOISE = 0.06  # of white
-PANEL_WIDTH, CAPTION_HEIGHT = 512, 28  # a narrower image is enlarged
+SMALLEST_SIDE, LARGEST_SIDE = 16, 768  # A larger photograph is cropped to its centre.
+NOISE = 0.06  # The default standard deviation, as a fraction of white.
+PANEL_WIDTH, CAPTION_HEIGHT = 512, 28  # In pixels. A narrower image is enlarged.
 
 
 def run(options: Namespace) -> None:
@@ -57,9 +57,10 @@ def run(options: Namespace) -> None:
 def interpolate(raw: np.ndarray, cfa: CFA) -> np.ndarray:
     """The colour that best explains the readings nearby. It is bilinear for a Bayer array."""
     weights = cfa.weights(raw.shape).astype(float)
+    # Each pixel's term of the normal equations: w wᵀ beside w y, for its filter w and reading y.
     products = np.concatenate([weights, raw[..., None]], axis=-1)[..., None, :] * weights[..., None]
-    # Each reading far outweighs its neighbours, and they a wide window, which settles
-    # the colours that no nearest neighbour sees.
+    # A pixel's own reading far outweighs its neighbours'. Those far outweigh a wide window, which
+    # settles any colour that no neighbour sees.
     near, wide = np.array([0.02, 1, 0.02]), np.exp(-0.5 * (np.arange(-4, 5) / 2) ** 2)
     sums = _blurred(products, near) + 1e-6 * _blurred(products, wide / wide.sum())
     return np.linalg.solve(sums[..., :3] + 1e-12 * np.eye(3), sums[..., 3:])[..., 0]
@@ -72,12 +73,12 @@ def _blurred(image: np.ndarray, taps: np.ndarray) -> np.ndarray:
 
 
 def _free_name() -> Path:
-    names = (f"lpdip-demo{f'-{count}' * (count > 1)}.png" for count in itertools.count(1))
+    names = (f"lpdip-demo-{n}.png" if n > 1 else "lpdip-demo.png" for n in itertools.count(1))
     return Path(next(name for name in names if not os.path.lexists(name)))
 
 
 def _photograph(path: Path) -> tuple[np.ndarray, float]:
-    """Its centre, from 0 to 1, and the file's own white."""
+    """The centre of the photograph, scaled from 0 to 1, and the file's white."""
     picture = read_colour(path)
     if min(picture.size) < SMALLEST_SIDE:
         raise ValueError(f"{path} is too small: the demo needs {SMALLEST_SIDE} pixels a side")

@@ -1,4 +1,4 @@
-"""`lpdip learn`."""
+"""`lpdip learn`: learn the parameters of TV_p denoising from example images."""
 
 import contextlib
 from argparse import Namespace
@@ -56,29 +56,30 @@ def run(options: Namespace) -> None:
 def _examples(
     noisy_files: list[Path], clean_files: list[Path], options: Namespace
 ) -> tuple[list[np.ndarray], list[np.ndarray], Parts]:
-    """The planes or volumes that `lpdip denoise` would work on, in the first file's units."""
+    """The noisy and the clean examples, and how the first file was cut into them.
+
+    They are the planes or volumes that `lpdip denoise` would work on, in the first file's units.
+    """
     files = [[picture.opaque() for picture in read_images(path)] for path in noisy_files]
-    first, choices = files[0][0], (options.channel_axis, options.spacing, options.skew)
-    usual, noisy, clean = Parts.of(first, *choices), [], []
+    first = files[0][0]
+    choices = options.channel_axis, options.spacing, options.skew
+    first_parts = Parts.of(first, *choices)
+    noisy, clean = [], []
     for index, (path, pictures) in enumerate(zip(noisy_files, files, strict=True)):
-        partners = (
-            [each.opaque() for each in read_images(clean_files[index])] if clean_files else []
-        )
-        own, other = ([each.pixels.shape for each in group] for group in (pictures, partners))
-        if partners and own != other:
-            shapes = [", ".join(map(str, each)) for each in (own, other)]
-            raise ValueError(
-                f"{path} has the shape {shapes[0]}, but {clean_files[index]} has {shapes[1]}"
-            )
+        clean_path = clean_files[index] if clean_files else None
+        partners = [each.opaque() for each in read_images(clean_path)] if clean_path else []
+        shapes = [", ".join(str(x.pixels.shape) for x in group) for group in (pictures, partners)]
+        if partners and shapes[0] != shapes[1]:
+            raise ValueError(f"{path} has the shape {shapes[0]}, but {clean_path} has {shapes[1]}")
         for number, picture in enumerate(pictures):
             parts = Parts.of(picture, *choices)
-            if parts.channel_axis != usual.channel_axis:
+            if parts.channel_axis != first_parts.channel_axis:
                 raise ValueError(f"{options.noisy} mixes grey and colour images")
-            if not _same_spacing(parts, usual):
+            if not _same_spacing(parts, first_parts):
                 raise ValueError(f"{options.noisy} mixes shapes of voxel: give --spacing")
             noisy += parts.views(in_units_of(picture, first))
             clean += parts.views(in_units_of(partners[number], first)) if partners else []
-    return noisy, clean, usual
+    return noisy, clean, first_parts
 
 
 def _same_spacing(one: Parts, other: Parts) -> bool:

@@ -1,4 +1,4 @@
-"""`lpdip mosaic`."""
+"""`lpdip mosaic`: simulate what a sensor with a filter array would read of an image."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -13,7 +13,8 @@ from lpdip.sensor import mosaic
 
 
 def run(options: Namespace) -> None:
-    array, dtype = ArrayChoice.parse(options.cfa), DEPTHS[options.depth]
+    array = ArrayChoice.parse(options.cfa)
+    dtype = DEPTHS[options.depth]
     inputs = [options.input, *([Path(options.cfa)] if names_file(options.cfa) else [])]
     paths.check_target(options.output, inputs, options.overwrite)
     found = format_to_write(options.output, dtype)
@@ -30,15 +31,20 @@ def run(options: Namespace) -> None:
     exact = noise is None and (cfa.filters.max(axis=1) == 1).all() and cfa.filters.sum(1).max() == 1
     result = Picture(raw, white=depth.full_scale(picture))
     result = result.but(stored_as=picture.pixels.dtype if exact else None)
+    # A clear filter passes several bands, and so reads more than white of a white scene.
     headroom = float(cfa.filters.sum(axis=1).max())
-    if headroom > 1.001 and (dtype or (found.types or ["f"])[0]).startswith("uint"):
+    stored_type = dtype or (found.types[0] if found.types else "float32")
+    if headroom > 1.001 and stored_type.startswith("uint"):
         result, dtype = _with_headroom(result, headroom, dtype), None
     write_picture(options.output, result, dtype)
     print(options.output)
 
 
 def _with_headroom(readings: Picture, headroom: float, dtype: str | None) -> Picture:
-    """As integers, where filters read white as `headroom` times white. The file records white."""
+    """`readings` as 16-bit integers that may exceed their white, by up to `headroom` times.
+
+    The values keep their units, and the file records the true white.
+    """
     white = readings.white or 65535
     if white == 1 or dtype == "uint8" or readings.pixels.max() > 1.02 * 65535:
         raise ValueError(
@@ -49,11 +55,11 @@ def _with_headroom(readings: Picture, headroom: float, dtype: str | None) -> Pic
 
 
 def read_colour(path: Path, bands: int = 3) -> Picture:
-    """One upright image with that many bands, last. An alpha channel counts only if it must."""
+    """One upright image of (height, width, `bands`). Alpha is kept only to make up the bands."""
     picture = read_picture(path).upright().squeezed()
     pixels = (picture if picture.channels == bands else picture.opaque()).pixels
     if picture.axes in ("QYX", "IYX", "EYX") and pixels.shape[2] != bands:
-        pixels = np.moveaxis(pixels, 0, -1)  # a page, or a plane of a cube, for each band
+        pixels = np.moveaxis(pixels, 0, -1)  # Each band is a page, or a plane of a cube.
     if np.atleast_3d(pixels).shape[2:] != (bands,):
         wanted = "colour image" if bands == 3 else f"image with the array's {bands} bands"
         raise ValueError(f"{path} is not one {wanted}: its shape is {picture.pixels.shape}")

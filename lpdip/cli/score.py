@@ -1,4 +1,4 @@
-"""`lpdip score`."""
+"""`lpdip score`: compare an image with a reference."""
 
 from argparse import Namespace
 from typing import Any
@@ -10,7 +10,7 @@ from lpdip.cli import console
 from lpdip.cli.options import in_units_of
 from lpdip.io import depth, read_picture
 
-SMALLEST_SIDE = 11  # that holds the window of SSIM
+SMALLEST_SIDE = 11  # A smaller image cannot hold the window of SSIM.
 
 
 def run(options: Namespace) -> None:

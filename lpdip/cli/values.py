@@ -5,6 +5,7 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Sequence
 
+# These options take a list of numbers, which `join_lists` lets users separate with spaces.
 LIST_OPTIONS = (
     "--sigma",
     "--voxel",
@@ -16,7 +17,7 @@ LIST_OPTIONS = (
     "--strength",
     "--crop",
 )
-LARGEST = 1e18  # whose square float32 still holds
+LARGEST = 1e18  # float32 can still hold the square of this.
 DUMP_TYPES = {
     "uint8": "u1",
     "uint16": "<u2",
@@ -29,9 +30,9 @@ DUMP_TYPES = {
 
 def number(text: str) -> float:
     """A decimal or a fraction, such as 25/255."""
-    above, _, below = text.partition("/")
+    numerator, _, denominator = text.partition("/")
     try:
-        value = float(above) / float(below or 1)
+        value = float(numerator) / float(denominator or 1)
     except (ValueError, ZeroDivisionError):
         hint = " (decimals take a point)" if "," in text else ""
         raise ArgumentTypeError(f"{text!r} is not a number{hint}") from None
@@ -70,7 +71,10 @@ def whole(least: int) -> Callable[[str], int]:
 
 
 def several(one: Callable[[str], float], *counts: int) -> Callable[[str], float | list[float]]:
-    """A list such as 1,2,3, of one of these lengths if any are given."""
+    """A parser of a list such as 1,2,3, whose length must be among `counts`, if any are given.
+
+    `one` parses each item. A list of one item gives that item alone.
+    """
 
     def parse(text: str) -> float | list[float]:
         values = [one(part) for part in re.split(r"[,;\s]+", text.strip("()[], "))]
@@ -99,6 +103,7 @@ def factor(text: str) -> float:
 
 
 def strength(text: str) -> float | list[float]:
+    # "1,5" may be a decimal comma or two strengths. "1,0" and "0,1" are taken as two.
     if re.fullmatch(r"\d,(?![01]$)\d+", text.strip()):
         raise ArgumentTypeError(f"{text} is ambiguous: decimals take a point, as in 1.5 or 1,2.0")
     return several(factor, 1, 2)(text)
@@ -115,7 +120,7 @@ def join_lists(arguments: Sequence[str]) -> list[str]:
     """Let `--sigma 1 2 3` and `--sigma 1, 2, 3` mean `--sigma 1,2,3`."""
     joined: list[str] = []
     for word in arguments:
-        if joined[-2:-1] and joined[-2] in LIST_OPTIONS and re.fullmatch(r"\d*\.?\d+,?", word):
+        if len(joined) > 1 and joined[-2] in LIST_OPTIONS and re.fullmatch(r"\d*\.?\d+,?", word):
             joined[-1] += f",{word}"
         else:
             joined.append(word)

@@ -16,18 +16,19 @@ from lpdip_kernels.files import open_output
 def read(path: Path) -> Picture:
     npy = np.lib.format
     with open(path, "rb") as file:
-        old = npy.read_magic(file) == (1, 0)
-        header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-        shape, _, dtype = header(file)
+        is_version_1 = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file)
         if dtype.kind not in "buif" or not shape:
             raise Refused(f"holds {dtype} of shape {shape}, not an array of real numbers")
-        colour = len(shape) > 2 and shape[-1] in (1, 3, 4)
-        check_claim(shape[: len(shape) - colour], dtype.itemsize * (shape[-1] if colour else 1))
+        has_channels = len(shape) > 2 and shape[-1] in (1, 3, 4)
+        size, channels = (shape[:-1], shape[-1]) if has_channels else (shape, 1)
+        check_claim(size, channels * dtype.itemsize)
         file.seek(0)
         pixels = npy.read_array(file, allow_pickle=False)
         if file.read(len(npy.MAGIC_PREFIX)) == npy.MAGIC_PREFIX:
             warnings.warn(f"{path} holds several arrays; only the first is read", stacklevel=2)
-    return Picture(pixels, colour, white=white_of(dtype))
+    return Picture(pixels, has_channels, white=white_of(dtype))
 
 
 def write(path: Path, picture: Picture) -> None:
@@ -36,6 +37,7 @@ def write(path: Path, picture: Picture) -> None:
 
 
 def read_dump(path: Path, shape: tuple[int, int], dtype: DTypeLike) -> Picture:
+    """A file of nothing but pixels, row by row. Its length must match `shape` and `dtype`."""
     dtype = np.dtype(dtype)
     check_claim(shape, dtype.itemsize)
     found, needed = path.stat().st_size, math.prod(shape) * dtype.itemsize

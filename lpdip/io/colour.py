@@ -10,6 +10,7 @@ import numpy as np
 
 from lpdip.strips import for_each_strip
 
+# From linear sRGB to CIE XYZ, with a D65 white.
 SRGB_TO_XYZ = np.array(
     [
         [0.4124564, 0.3575761, 0.1804375],
@@ -17,8 +18,8 @@ SRGB_TO_XYZ = np.array(
         [0.0193339, 0.1191920, 0.9503041],
     ]
 )
-# Denoising leaves a saturated area a little below saturation. Between these fractions of it, a
-# value passes from being a measurement to being clipped.
+# Denoising leaves a saturated area a little below the saturation level. Between these two fractions
+# of that level, a value passes gradually from counting as measured to counting as clipped.
 NEARLY_CLIPPED, CLIPPED = 0.94, 0.98
 
 
@@ -29,16 +30,16 @@ class Camera:
     Attributes
     ----------
     white : float
-        The reading, less black, that is full scale.
+        The full-scale reading, after the black level is subtracted.
     saturation : float or ndarray
         The fraction of `white` at which the sensor clips, or at which each colour does.
     balance : ndarray
         The gains of red, green and blue that make the scene's light neutral. The least is 1.
     daylight : ndarray
-        The same for daylight.
+        The gains that make daylight neutral.
     to_srgb : ndarray
         The 3×3 matrix from balanced colours to linear sRGB. A monochrome camera has one colour,
-        so this and its gains are all a single 1.
+        so its matrix and its gains each hold a single 1.
     pixel_aspect : float
         A pixel's width over its height.
     crop : (slice, slice) or None
@@ -77,7 +78,7 @@ class Camera:
 
         With `linear`, there is no curve, and only what the sensor clipped is clipped.
         """
-        # A whole row of gains, since NumPy broadcasts slowly over an axis of three.
+        # The gains are repeated for a whole row, as NumPy broadcasts slowly over an axis of three.
         gains = np.tile((self.balance / self.white).astype(np.float32), (rgb.shape[1], 1))
         matrix = self.to_srgb.T.astype(np.float32)
         ceilings = self.saturation * self.balance
@@ -86,19 +87,20 @@ class Camera:
         def develop_strip(strip: np.ndarray) -> np.ndarray:
             balanced = strip * gains
             if balanced.max() > NEARLY_CLIPPED * ceiling:
-                shares = _clippedness(balanced / ceiling)
+                clipped = _clippedness(balanced / ceiling)
                 # Where one colour clips early, the other two still lead the highlight up to white.
                 level = (
                     np.median(balanced, -1, keepdims=True).clip(ceiling, 1) if ceiling < 1 else 1
                 )
-                change = shares * (level - balanced)
-                balanced += shares[..., first_to_clip, None] * change if linear else change
+                change = clipped * (level - balanced)
+                # A linear result is whitened only where the first colour to clip has clipped.
+                balanced += clipped[..., first_to_clip, None] * change if linear else change
             return balanced @ matrix if linear else srgb_curve((balanced @ matrix).clip(0, 1))
 
         return _by_strips(develop_strip, rgb, out)
 
     def normalise(self, rgb: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """Unbalanced colours over `white`, with what the sensor clipped at exactly 1.
+        """Unbalanced colours divided by `white`, with whatever the sensor clipped at exactly 1.
 
         A raw developer repairs a highlight only if it finds it at the white level.
         """
@@ -114,10 +116,12 @@ class Camera:
 def camera_name(exif: dict[str, Any]) -> str:
     """The make and the model, with the make said once."""
     make, model = (str(exif.get(name, "")) for name in ("Make", "Model"))
+    # Five letters of the make are enough to match "NIKON CORPORATION" with "NIKON D850".
     return model if model.lower().startswith(make.lower()[:5]) else f"{make} {model}".strip()
 
 
 def _clippedness(fraction: np.ndarray) -> np.ndarray:
+    """How surely a value at this `fraction` of saturation is clipped, from 0 to 1."""
     return ((fraction - NEARLY_CLIPPED) / (CLIPPED - NEARLY_CLIPPED)).clip(0, 1)
 
 
@@ -134,19 +138,19 @@ def _by_strips(
 
 
 def srgb_curve(linear: np.ndarray) -> np.ndarray:
-    """The sRGB encoding of values from 0 to 1."""
-    power = np.exp(np.log(np.maximum(linear, 0.0031308)) / 2.4)  # twice as fast as `**`
+    """The sRGB encoding of linear values from 0 to 1, with the constants of IEC 61966-2-1."""
+    power = np.exp(np.log(np.maximum(linear, 0.0031308)) / 2.4)  # Twice as fast as `**`.
     return np.minimum(12.92 * linear, 1.055 * power - 0.055)
 
 
 def square_pixels(image: np.ndarray, aspect: float) -> np.ndarray:
-    """`image` stretched, never shrunk, until its pixels are square."""
+    """`image` stretched by linear interpolation, and never shrunk, until its pixels are square."""
     if abs(aspect - 1) < 0.005:
         return image
     axis, stretch = (1, aspect) if aspect > 1 else (0, 1 / aspect)
     length = image.shape[axis]
-    places = np.arange(int(length * stretch + 0.5)) / stretch
-    before = places.astype(int)
-    share = np.expand_dims((places - before).astype(np.float32), (1 - axis, 2))
+    positions = np.arange(int(length * stretch + 0.5)) / stretch
+    before = positions.astype(int)
+    weight = np.expand_dims((positions - before).astype(np.float32), (1 - axis, 2))
     first, second = (image.take(before + step, axis, mode="clip") for step in (0, 1))
-    return first + share * (second - first)
+    return first + weight * (second - first)

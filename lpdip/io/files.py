@@ -10,6 +10,7 @@ from typing import Any
 
 FilePath = str | os.PathLike[str]
 
+# The extra of lpdip that installs each optional package.
 EXTRAS = {
     "bm3d": "bm3d",
     "rawpy": "raw",
@@ -25,7 +26,7 @@ EXTRAS = {
 
 
 class Refused(ValueError):
-    """A sound file that holds something we cannot use. The message follows the file's name."""
+    """An undamaged file that lpdip cannot use. `reading` puts the file's name before the text."""
 
 
 def require(module: str, purpose: str) -> Any:
@@ -39,19 +40,18 @@ def require(module: str, purpose: str) -> Any:
 
 
 def install_command(package: str) -> str:
-    return (
-        f'pip install "lpdip[{EXTRAS[package]}]"' if package in EXTRAS else f"pip install {package}"
-    )
+    extra = EXTRAS.get(package)
+    return f'pip install "lpdip[{extra}]"' if extra else f"pip install {package}"
 
 
 def suffix_of(path: Path) -> str:
-    """The suffix in lower case, with the one before it if this one is a compression's."""
+    """The suffix in lower case. For a compressed file it has two parts, as in ".fits.gz"."""
     count = 2 if path.suffix.lower() in (".gz", ".fz") else 1
     return "".join(path.suffixes[-count:]).lower()
 
 
 def is_store(path: Path) -> bool:
-    """Whether it is a Zarr folder, which counts as one file."""
+    """Whether `path` is a Zarr folder, which counts as one file."""
     return any(os.path.isfile(path / name) for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
@@ -59,7 +59,7 @@ def is_store(path: Path) -> bool:
 def reading(path: Path, kind: str, advice: str = "") -> Iterator[None]:
     """Turn whatever a codec raises on a bad file into one line that names the file."""
     if not is_store(path):
-        with open(path, "rb") as file:  # a missing or forbidden file keeps its usual OSError
+        with open(path, "rb") as file:  # A missing or forbidden file keeps its usual OSError.
             if not file.read(1):
                 raise ValueError(f"{path} is empty")
     try:
@@ -72,6 +72,5 @@ def reading(path: Path, kind: str, advice: str = "") -> Iterator[None]:
         cause = error.args[0] if len(error.args) == 1 else error
         text = cause.decode(errors="replace") if isinstance(cause, bytes) else str(cause)
         detail = textwrap.shorten(text, 90, placeholder="...")
-        raise ValueError(
-            f"{path} is truncated, corrupt or not a {kind} file ({detail}){advice}"
-        ) from error
+        message = f"{path} is truncated, corrupt or not a {kind} file ({detail}){advice}"
+        raise ValueError(message) from error

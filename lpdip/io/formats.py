@@ -22,12 +22,16 @@ CAMERA_SUFFIXES = {
 
 @dataclasses.dataclass(frozen=True)
 class Format:
+    """A file format, and the limits on what can be written in it."""
+
     name: str
-    module: str  # in this package, with read(path) and write(path, picture)
-    types: tuple[str, ...] | None = None  # None for any
-    channels: tuple[int, ...] | None = None  # of a 2-D image; None for any array
-    for_data: bool = False  # results stay floats, whatever the input's type was
-    package: str | None = None  # that writing needs
+    module: str  # The module of this package that has read(path) and write(path, picture).
+    types: tuple[str, ...] | None = None  # The types of pixel that it holds, or None for any.
+    channels: tuple[int, ...] | None = (
+        None  # The channel counts of a 2-D image; None for any array.
+    )
+    for_data: bool = False  # Whether results stay floats, whatever the input's type was.
+    package: str | None = None  # An optional package that writing needs.
     longest_side: int | None = None
     animates: bool = False
 
@@ -71,7 +75,7 @@ def format_to_read(path: Path) -> Format:
     if suffix in CAMERA_SUFFIXES:
         raise ValueError(f"{path} is a camera raw file: use `lpdip demosaic`, or read_camera")
     if suffix not in READABLE:
-        path.stat()  # a mistyped name is the likelier cause
+        path.stat()  # A mistyped name is the likelier cause, so report a missing file first.
         raise ValueError(f"{path} has no suffix that lpdip reads: {' '.join(READABLE)}, camera raw")
     return READABLE[suffix]
 
@@ -109,6 +113,7 @@ def check_pictures(path: Path, pictures: Sequence[Picture]) -> None:
     if found.channels and first.channels in (2, 4) and not first.has_alpha:
         raise ValueError(f"a {found.name} file would take the last channel for opacity: use TIFF")
     if found is ZARR:
-        found.codec.arranged(pictures[0])
+        found.codec.arranged(pictures[0])  # This raises if OME-Zarr cannot hold the axes.
     animated = found.animates and first.metadata.stack.durations is not None
-    check_shape(path, first.size[animated and len(first.size) == 3 :], first.channels)
+    frame_size = first.size[1:] if animated and len(first.size) == 3 else first.size
+    check_shape(path, frame_size, first.channels)

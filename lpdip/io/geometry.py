@@ -19,7 +19,7 @@ class Crop(NamedTuple):
     height: int
 
     def within(self, shape: tuple[int, ...], orientation: int = 1) -> tuple[slice, slice]:
-        """The rows and columns of pixels that are stored with this `shape` and `orientation`."""
+        """The rectangle's rows and columns in pixels stored with this `shape` and `orientation`."""
         transpose, down, across = TURNS.get(orientation, (False, 1, 1))
         height, width = shape[::-1] if transpose else shape
         below, right = height - self.y - self.height, width - self.x - self.width
@@ -28,7 +28,8 @@ class Crop(NamedTuple):
                 f"the crop {','.join(map(str, self))} does not lie within the picture, "
                 f"which is {width} wide and {height} high"
             )
-        top, left = self.y if down > 0 else below, self.x if across > 0 else right
+        top = self.y if down > 0 else below
+        left = self.x if across > 0 else right
         rows, columns = slice(top, top + self.height), slice(left, left + self.width)
         return (columns, rows) if transpose else (rows, columns)
 
@@ -41,7 +42,7 @@ def cropped(picture: Picture, crop: Crop) -> Picture:
 
 
 def plane_of(picture: Picture) -> tuple[int, ...]:
-    """The height and width, if they are the last axes but for the channels."""
+    """The height and width. Raises unless they are the last axes, apart from the channels."""
     if not picture.axes[: len(picture.size)].endswith("YX"):
         raise ValueError(f"the last axes must be rows and columns (YX), not {picture.axes}")
     return picture.size[-2:]
@@ -50,14 +51,16 @@ def plane_of(picture: Picture) -> tuple[int, ...]:
 def regridded(
     picture: Picture, pixels: np.ndarray, top: int = 0, left: int = 0, factor: int = 1
 ) -> Picture:
-    """With `pixels` that start at another place in the picture, or are `factor` times as dense."""
+    """`picture` with new `pixels`, and its metadata moved to their grid.
+
+    The new grid starts at (`top`, `left`) of the old one, and is `factor` times as dense.
+    """
     if pixels.shape == picture.pixels.shape:
         return picture.but(pixels=pixels)
     old, grid = picture.metadata, (top, left, factor)
     voxel = {axis: size / (factor if axis in "XY" else 1) for axis, size in old.stack.voxel.items()}
-    origin = dataclasses.replace(
-        picture.origin, shape=pixels.shape, description=_description(picture.origin, *grid)
-    )
+    description = _description(picture.origin, *grid)
+    origin = dataclasses.replace(picture.origin, shape=pixels.shape, description=description)
     dots = old.resolution
     metadata = old.but(
         header=old.header and wcs.regridded(old.header, *grid),
@@ -67,12 +70,12 @@ def regridded(
         geo=geotiff.regridded(old.geo, *grid),
     )
     if factor > 1 and old.header and wcs.is_per_pixel(old.header):
-        pixels = pixels / factor**2  # an old pixel's flux is divided among the new ones
+        pixels = pixels / factor**2  # An old pixel's flux is divided among the new ones.
     return picture.but(pixels=pixels, metadata=metadata)
 
 
 def _description(origin: Origin, top: int, left: int, factor: int) -> Any:
-    """Without the regions that were drawn on the old grid."""
+    """The source file's description for the new grid, without any regions drawn on the old."""
     if origin.kind == "ome":
         from lpdip.io import ome
 

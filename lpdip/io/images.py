@@ -28,10 +28,10 @@ def read_pictures(path: FilePath) -> list[Picture]:
     [(4, 6), (9, 9)]
     """
     path = Path(path)
-    found = format_to_read(path)
-    with reading(path, found.name):
-        held = found.codec.read(path)
-        if not (pictures := held if isinstance(held, list) else [held]):
+    file_format = format_to_read(path)
+    with reading(path, file_format.name):
+        contents = file_format.codec.read(path)
+        if not (pictures := contents if isinstance(contents, list) else [contents]):
             raise Refused("holds no image")
     return [picture.but(pixels=contiguous(picture.pixels)) for picture in pictures]
 
@@ -75,24 +75,27 @@ def write_pictures(
 ) -> None:
     """`write_picture` for all that `read_pictures` gives. Only TIFF holds more than one."""
     path = Path(path)
-    found = format_to_write(path, dtype)
+    file_format = format_to_write(path, dtype)
     check_pictures(path, pictures)
-    prepared = [_prepared(picture, found, dtype) for picture in pictures]
+    prepared = [_prepared(picture, file_format, dtype) for picture in pictures]
     if path.is_dir() and not is_store(path):
         raise IsADirectoryError(errno.EISDIR, "Is a directory", str(path))
     with writing(path) as draft:
-        found.codec.write(draft, *prepared)
+        file_format.codec.write(draft, *prepared)
 
 
 def _prepared(picture: Picture, found: Format, dtype: DTypeLike | None) -> Picture:
-    """As the format can hold it."""
-    colour, profile = picture.channels - picture.has_alpha == 3, picture.metadata.profile
+    """`picture` as the format can hold it: upright, with a suitable type, alpha and profile."""
+    colour = picture.channels - picture.has_alpha == 3
+    profile = picture.metadata.profile
     if found.name in ("TIFF", "JPEG", "WebP"):
         profile = profiles.outside_png(picture.metadata, colour)
+    # Bytes 16 to 19 of an ICC profile name its colour space, which must be that of the pixels.
     if profile and profile[16:20] != (b"RGB " if colour else b"GRAY"):
         profile = None
     picture = picture.but(metadata=picture.metadata.but(profile=profile))
-    if found.name != "TIFF" and not found.for_data:  # only TIFF can say that they are premultiplied
+    # Of the formats for viewing, only TIFF can say that colours are premultiplied.
+    if found.name != "TIFF" and not found.for_data:
         picture = picture.straight()
     if found.for_data:
         picture = picture.but(stored_as=None)
@@ -103,12 +106,15 @@ def _prepared(picture: Picture, found: Format, dtype: DTypeLike | None) -> Pictu
 
 
 def fitted(picture: Picture, found: Format, dtype: DTypeLike | None) -> Picture:
-    """With missing pixels marked. Only a photograph's formats keep what they were filled with."""
+    """`picture` in a type that the format holds, with its missing pixels marked.
+
+    Formats for photographs cannot mark pixels, and so keep the values that filled the gaps.
+    """
     missing = geotiff.gaps(picture) if picture.pixels.dtype.kind == "f" else None
     if missing is not None:
         picture = picture.but(pixels=np.where(missing, 0, picture.pixels))
     stored = depth.fit(picture, found.types, dtype)
-    # Zarr has no tag with which to name an integer for them.
+    # Zarr has no tag for a no-data value, so it can mark gaps only as NaN.
     can_mark = stored.pixels.dtype.kind == "f" if found is ZARR else not found.channels
     missing = picture.filled if missing is None and can_mark else missing
     return stored if missing is None else geotiff.with_gaps(stored, missing, found.for_data)
@@ -175,7 +181,7 @@ def imwrite(
     if white is not None and not 0 < white < np.inf:
         raise ValueError(f"white must be a positive number, not {white!r}")
     picture = Picture.of(pixels, metadata)
-    if format_to_write(Path(path)) is FITS:  # which tells colour from a cube by its three planes
+    if format_to_write(Path(path)) is FITS:  # In FITS, only three planes are taken for colour.
         picture = picture.but(has_channels=pixels.shape[2:] == (3,), has_alpha=False)
     elif pixels.shape[2:] == (1,) and format_to_write(Path(path)).channels:
         picture = picture.but(has_channels=True)

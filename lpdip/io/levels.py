@@ -7,7 +7,7 @@ from lpdip import checks
 
 
 def black_tile(black: ArrayLike) -> np.ndarray:
-    """One level, four for a 2×2 tile in reading order, or a 2-D tile, as a 2-D tile."""
+    """`black` as a 2-D tile. It may be one level, four in reading order for 2×2, or a tile."""
     tile = np.asarray(checks.real_array(black, "black"), float)
     if not np.isfinite(tile).all() or tile.ndim > 2 or (tile.ndim < 2 and tile.size not in (1, 4)):
         raise ValueError(f"black must be one level, or four for a 2×2 tile, not {black!r}")
@@ -15,11 +15,10 @@ def black_tile(black: ArrayLike) -> np.ndarray:
 
 
 def subtract_black(readings: np.ndarray, tile: np.ndarray) -> np.ndarray:
-    """A copy as floats, in which dark readings are negative as often as positive."""
+    """`readings` minus the repeating `tile`, as new floats. Negative results are kept."""
     result = np.empty(readings.shape, checks.result_type(readings))
     rows = tile.take(np.arange(result.shape[1]) % tile.shape[1], axis=1).astype(result.dtype)
     for row, levels in enumerate(rows):
-        np.subtract(
-            readings[row :: len(rows)], levels, result[row :: len(rows)], dtype=result.dtype
-        )
+        alike = slice(row, None, len(rows))  # These rows all meet the same row of the tile.
+        np.subtract(readings[alike], levels, out=result[alike], dtype=result.dtype)
     return result

@@ -40,11 +40,11 @@ class MosaicFile:
     white : float or None
         The value of full scale, where it is known.
     normalised : bool
-        Whether `write` divides by `white`, as it does if the caller gave one.
+        Whether `write` divides by `white`, as it does if `read_mosaic` was given a white.
     noise : Noise or None
         What a camera raw file says of its noise: the shading, the ceiling, and any profile.
     balance : ndarray or None
-        The caller's gains for a mosaic with no `camera`, which `write` applies.
+        The caller's gains for a mosaic with no `camera`, which `write` applies to the result.
     """
 
     raw: np.ndarray = field(repr=False)
@@ -91,13 +91,14 @@ class MosaicFile:
         return int(defects.sum())
 
     def cropped(self, crop: geometry.Crop) -> "MosaicFile":
-        """A part of the picture, with its own array, noise and coordinates."""
-        whole = self.camera and self.camera.crop
-        file = self._part(*whole) if whole else self
+        """A part of the picture, with the filter array, noise and coordinates of that part."""
+        camera_crop = self.camera and self.camera.crop
+        file = self._part(*camera_crop) if camera_crop else self
         return file._part(*crop.within(file.raw.shape[:2], self.metadata.orientation))
 
     def _part(self, rows: slice, columns: slice) -> "MosaicFile":
-        raw, whole = self.raw[rows, columns], Picture(self.raw, metadata=self.metadata)
+        raw = self.raw[rows, columns]
+        whole = Picture(self.raw, metadata=self.metadata)
         return dataclasses.replace(
             self,
             raw=raw,
@@ -110,9 +111,10 @@ class MosaicFile:
     def restore(self, demosaic: Callable[..., Any], **options: Any) -> Any:
         """`demosaic(self.raw, self.cfa, **options)`, told of the file's noise and white balance.
 
-        Those go as `sigma=` and `balance=`, to a function that takes them, and options win over
-        them. A number for `sigma` keeps the file's shading and ceiling. The result is still in the
-        sensor's own, unbalanced colours.
+        The noise is passed as `sigma=` and the balance as `balance=`, if the function takes those
+        keywords and `options` does not set them. If `options` gives a number for `sigma`, the file
+        still supplies the shading and the ceiling. The result is in the sensor's own, unbalanced
+        colours.
         """
         if not self.is_mosaic:
             raise ValueError(f"the file {NOT_A_MOSAIC}: give its raw to lpdip.denoise")
@@ -132,11 +134,11 @@ class MosaicFile:
     def check_output(self, path: FilePath, dtype: DTypeLike | None = None) -> None:
         """Raise now what `write` would raise after the work."""
         path = Path(path)
-        is_unusual = self.is_mosaic and self.bands != 3
-        if is_unusual and self.multipliers is not None:
+        is_not_rgb = self.is_mosaic and self.bands != 3
+        if is_not_rgb and self.multipliers is not None:
             raise ValueError(f"a white balance is for three bands, and the array has {self.bands}")
         if suffix_of(path) != ".dng":
-            if is_unusual and formats.format_to_write(path).channels:
+            if is_not_rgb and formats.format_to_write(path).channels:
                 raise ValueError(
                     f"{path.name} cannot hold {self.bands} bands: use TIFF, FITS or NPY"
                 )
@@ -186,7 +188,7 @@ class MosaicFile:
         """What `write` writes of `rgb`: a camera's developed colours, or else the file's units."""
         rgb, camera = np.atleast_3d(rgb), self.camera
         if camera is None:
-            return self._in_own_units(rgb, overwrite)
+            return self._in_file_units(rgb, overwrite)
         if "OpcodeList3" in camera.dng_tags:
             message = "the file's lens correction is not applied: a DNG output would carry it"
             warnings.warn(message, stacklevel=3)
@@ -196,8 +198,10 @@ class MosaicFile:
         rgb = colour.square_pixels(rgb, camera.pixel_aspect)
         return Picture(rgb, True, white=1, metadata=metadata).squeezed()
 
-    def _in_own_units(self, rgb: np.ndarray, overwrite: bool) -> Picture:
-        metadata, out = self.metadata, rgb if overwrite else None
+    def _in_file_units(self, rgb: np.ndarray, overwrite: bool) -> Picture:
+        """The result for a mosaic with no `camera`: balanced if asked, but not developed."""
+        metadata = self.metadata
+        out = rgb if overwrite else None
         if metadata.header is not None:
             metadata = metadata.but(header=fits.without_pattern(metadata.header))
         if self.bands != 3:
@@ -245,13 +249,14 @@ def read_mosaic(
     array([[-2.,  1.],
            [-1.,  0.]], dtype=float32)
     """
-    path, (tile, floor, gains) = Path(path), _checked_levels(black, white, balance)
+    path = Path(path)
+    tile, floor, gains = _checked_levels(black, white, balance)
     if shape is None and suffix_of(path) in formats.CAMERA_SUFFIXES:
         found = read_camera(path, black, white, balance=balance)
         if not found.is_mosaic:
             raise ValueError(f"{path} {NOT_A_MOSAIC}: use `lpdip denoise`, or read_camera")
     else:
-        found = _read_bare(path, shape, dtype, wants_cfa=cfa is None)
+        found = _read_other(path, shape, dtype, wants_cfa=cfa is None)
         found = dataclasses.replace(found, balance=gains)
         if tile is not None:
             found = dataclasses.replace(found, raw=subtract_black(found.raw, tile))
@@ -259,12 +264,12 @@ def read_mosaic(
             found = dataclasses.replace(found, white=white - floor, normalised=True)
     if cfa is None:
         return found
-    cfa = CFA(cfa)  # what the file says of each filter's noise is true only of its own array
+    cfa = CFA(cfa)  # The file's noise for each filter is true only of the file's own array.
     return dataclasses.replace(found, cfa=cfa, noise=found.noise if cfa == found.cfa else None)
 
 
 def _without_geometry(camera: colour.Camera) -> colour.Camera:
-    """For a part of the frame, to which the tags that span the whole frame do not apply."""
+    """`camera` for a part of the frame: without its crop, or tags that span the whole frame."""
     from lpdip.io.camera.tags import OVER_ACTIVE_AREA
 
     dropped = (*OVER_ACTIVE_AREA, "DefaultUserCrop")
@@ -286,7 +291,8 @@ def read_camera(
     """
     from lpdip.io import camera
 
-    path, (tile, _, gains) = Path(path), _checked_levels(black, white, balance)
+    path = Path(path)
+    tile, _, gains = _checked_levels(black, white, balance)
     advice = "; if it is a dump with no header, give --size" if suffix_of(path) == ".raw" else ""
     with reading(path, "known camera's raw", advice):
         raw, cfa, colours, metadata, noise = camera.read(path, tile, white, gains)
@@ -307,9 +313,10 @@ def _checked_levels(
     return tile, floor, gains
 
 
-def _read_bare(
+def _read_other(
     path: Path, shape: tuple[int, int] | None, dtype: DTypeLike, wants_cfa: bool
 ) -> MosaicFile:
+    """A mosaic that is not a camera raw file: an image, a FITS file or a sensor dump."""
     if shape is None:
         picture = images.read_picture(path).opaque().squeezed()
     else:
@@ -330,7 +337,7 @@ def _read_bare(
 
 
 def _takes(function: Callable[..., Any], keyword: str) -> bool:
-    """Whether `function` accepts this keyword, and has no value of its own for it."""
+    """Whether `function` accepts `keyword`, and has no default for it other than None."""
     parameters = inspect.signature(function).parameters
     if keyword in parameters:
         return any(parameters[keyword].default is none for none in (None, inspect.Parameter.empty))

@@ -12,41 +12,46 @@ from lpdip.io.picture import Metadata, Picture
 from lpdip.io.stacks import Stack
 from lpdip_kernels.files import open_output
 
+# The gap before the header of a further binary image.
 NEXT_IMAGE = re.compile(rb"\s*(?=P[4-7]\s)")
 
 
 def read(path: Path) -> Picture:
-    """A file may hold several images, each with its header. netpbmfile expects only one."""
+    """Read every image of the file. Each has its own header, and netpbmfile expects only one."""
     netpbm = require("netpbmfile", "reading PGM and PPM")
     with netpbm.NetpbmFile(path) as file:
         check_claim((file.frames, file.height, file.width), 3 * file.depth * file.dtype.itemsize)
     data = path.read_bytes()
-    images, levels, start = [], set(), 0
+    images, whites = [], set()
+    start = 0
     while start < len(data):
         header = netpbm.NetpbmFile(io.BytesIO(data[start : start + 4096]))
         bilevel = header.magicnumber in ("P1", "P4")
-        row = -(-header.width // 8) if bilevel else header.width * header.dtype.itemsize
-        following = NEXT_IMAGE.match(
-            data, start + header.dataoffset + header.height * row * header.depth
-        )
+        row_bytes = -(-header.width // 8) if bilevel else header.width * header.dtype.itemsize
+        length = header.dataoffset + header.height * row_bytes * header.depth
+        following = NEXT_IMAGE.match(data, start + length)
         end = following.end() if following else len(data)
         pixels = netpbm.imread(io.BytesIO(data[start:end]))
-        images.append(~pixels if bilevel else pixels)  # there, 1 is black
-        ours = re.search(r"# lpdip.*, white (\d+)", header.header)
-        levels.add(int(ours[1]) if ours else header.maxval)
+        images.append(~pixels if bilevel else pixels)  # In a bilevel file, 1 is black.
+        recorded = re.search(r"# lpdip.*, white (\d+)", header.header)
+        whites.add(int(recorded[1]) if recorded else header.maxval)
         start = end
-    if len({image.shape for image in images}) > 1 or len(levels) > 1:
+    if len({image.shape for image in images}) > 1 or len(whites) > 1:
         raise Refused(f"holds {len(images)} images of different sizes or depths: split it first")
-    pixels, colour = np.stack(images) if images[1:] else images[0], header.depth > 1
-    stack = Stack("TYXS"[: pixels.ndim], durations=()) if pixels.ndim > 2 + colour else Stack()
-    return Picture(pixels, colour, white=levels.pop() or None, metadata=Metadata(stack=stack))
+    pixels = np.stack(images) if len(images) > 1 else images[0]
+    colour = header.depth > 1
+    is_sequence = pixels.ndim > (3 if colour else 2)
+    stack = Stack("TYXS"[: pixels.ndim], durations=()) if is_sequence else Stack()
+    return Picture(pixels, colour, white=whites.pop() or None, metadata=Metadata(stack=stack))
 
 
 def write(path: Path, picture: Picture) -> None:
     pixels, comment = picture.pixels, picture.metadata.software
     top = np.iinfo(pixels.dtype).max
     maxval = picture.unusual_white or top
-    if maxval < 256 < top:  # readings through a clear filter, which go far above white
+    # Readings through a clear filter may need 16 bits although white is 255. A maxval below 256
+    # would mean 8 bits, so white is recorded in the comment instead.
+    if maxval < 256 < top:
         maxval, comment = top, f"{comment}, white {maxval}"
     with open_output(path) as file:
         for image in pixels if len(picture.size) == 3 else [pixels]:

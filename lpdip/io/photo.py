@@ -1,4 +1,7 @@
-"""PNG, JPEG, WebP, GIF and BMP through imageio, and HEIC through libheif, by their contents."""
+"""PNG, JPEG, WebP, GIF and BMP through imageio, and HEIC through libheif.
+
+When a file is read, its first bytes decide its format, whatever its suffix.
+"""
 
 import io
 import struct
@@ -20,16 +23,17 @@ from lpdip.io.stacks import Stack
 
 # The first bytes of PNG, JPEG, WebP, GIF and BMP. Pillow opens many more, and not all exactly.
 SIGNATURES = (png.SIGNATURE, jpeg.SIGNATURE, b"RIFF", b"GIF8", b"BM")
-HEIF_SIGNATURE = b"ftyp"  # after four bytes of length
-UNSPECIFIED = 2  # among the code points for colour of ITU-T H.273
-# PNG and WebP are written without loss. The usual effort takes six times as long, to save 4%.
+HEIF_SIGNATURE = b"ftyp"  # It follows four bytes of length.
+UNSPECIFIED = 2  # ITU-T H.273's code for unknown primaries, or an unknown transfer curve.
+# PNG and WebP are written without loss, and with little effort at compression. The usual effort
+# takes six times as long, to save 4%.
 OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"compress_level": 1, "compress_type": zlib.Z_RLE},
     ".webp": {"lossless": True, "exact": True, "quality": 0, "method": 1},
     **{suffix: {"quality": 95, "subsampling": 0} for suffix in (".jpg", ".jpeg")},
 }
-MOST_DPI = {".png": 5e7, ".jpg": 65535, ".jpeg": 65535}
-_PIXEL_LIMIT = threading.Lock()
+MAX_DPI = {".png": 5e7, ".jpg": 65535, ".jpeg": 65535}  # What each format's header can hold.
+_PIXEL_LIMIT_LOCK = threading.Lock()  # Pillow's limit on pixels is a global.
 
 
 def read(path: Path) -> Picture:
@@ -38,7 +42,7 @@ def read(path: Path) -> Picture:
             return _heif(path)
     with open(path, "rb") as stream, _opened(stream) as file:
         first, frames = file.properties(index=0), file.properties(index=...).n_images
-        check_claim((frames, *first.shape[:2]) if frames > 1 else first.shape[:2], 8)
+        check_claim((frames, *first.shape[:2]) if frames > 1 else first.shape[:2], 8)  # 16-bit RGBA
         data = path.read_bytes()
         chunks, stack = {}, Stack()
         if data.startswith(jpeg.SIGNATURE):
@@ -48,7 +52,7 @@ def read(path: Path) -> Picture:
             frames = 1
         info: dict[Any, Any] = {}
         if is_png := data.startswith(png.SIGNATURE):
-            # Not from imageio, which would decode the pixels to look for more.
+            # imageio would decode all the pixels in search of metadata, so Pillow is asked.
             chunks, info = png.notes(data), PngImagePlugin.PngImageFile(io.BytesIO(data)).info
             if "eXIf" in chunks:
                 info["exif"] = chunks.pop("eXIf")
@@ -77,21 +81,23 @@ def _heif(path: Path) -> Picture:
     check_claim(file.size[::-1], 8)
     metadata = _metadata(file.info, _tags(path, dict(file.info))).but(orientation=1)
     codes = file.info.get("nclx_profile", {})
-    space = (
-        codes.get("color_primaries", UNSPECIFIED),
-        codes.get("transfer_characteristics", UNSPECIFIED),
-    )
-    if UNSPECIFIED not in space:  # the same code points as PNG's, for RGB over its full range
-        metadata = metadata.but(colour=metadata.colour | {"cICP": bytes([*space, 0, 1])})
+    primaries = codes.get("color_primaries", UNSPECIFIED)
+    curve = codes.get("transfer_characteristics", UNSPECIFIED)
+    if UNSPECIFIED not in (primaries, curve):
+        # PNG's cICP chunk has the same two codes, followed by 0 for RGB and 1 for the full range.
+        metadata = metadata.but(colour=metadata.colour | {"cICP": bytes([primaries, curve, 0, 1])})
     return Picture.of(np.array(file), metadata).but(premultiplied=file.premultiplied_alpha)
 
 
 def _opened(stream: BinaryIO) -> Any:
-    """Without Pillow's limit on pixels, which real cameras exceed. `check_claim` applies ours."""
+    """Open `stream` without Pillow's limit on pixels, which real cameras exceed.
+
+    The caller applies lpdip's own limit, with `check_claim`.
+    """
     if not stream.read(len(png.SIGNATURE)).startswith(SIGNATURES):
         raise ValueError("it does not begin as one")
     stream.seek(0)
-    with _PIXEL_LIMIT:
+    with _PIXEL_LIMIT_LOCK:
         limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             return iio.imopen(stream, "r", plugin="pillow")
@@ -102,10 +108,10 @@ def _opened(stream: BinaryIO) -> Any:
 
 
 def _mode(info: dict[str, Any]) -> str | None:
-    """What to convert to, so that a palette becomes colours and a transparent colour alpha."""
+    """The Pillow mode that expands a palette to colours, and a transparent colour to alpha."""
     if info["mode"] == "CMYK":
         raise Refused("is CMYK: convert it to RGB first")
-    # Pillow notes a palette's opacity beside it, or from version 13 as its fourth column.
+    # A palette's opacity is a separate entry, or from Pillow 13 on, the palette's fourth column.
     if "transparency" in info or np.shape(info.get("palette", ()))[1:] == (4,):
         return "LA" if info["mode"] in ("1", "L") else "RGBA"
     return {"1": "L", "P": "RGB"}.get(info["mode"])
@@ -125,7 +131,7 @@ def _animation(
 
 def _tags(path: Path, info: dict[str, Any]) -> Image.Exif:
     holder: Any = Image.Image()
-    holder.info = info  # Pillow knows each place where EXIF and an orientation may be
+    holder.info = info  # An empty image lets Pillow search `info` for EXIF and an orientation.
     try:
         return holder.getexif()
     except (SyntaxError, struct.error):
@@ -136,7 +142,8 @@ def _tags(path: Path, info: dict[str, Any]) -> Image.Exif:
 def _metadata(info: dict[str, Any], tags: Image.Exif) -> Metadata:
     metadata, profile = exif.parse(tags), info.get("icc_profile")
     if not profile and metadata.colour.get("ColorSpace") == 0xFFFF:
-        # This is all that a camera says when it is set to Adobe RGB.
+        # A camera set to Adobe RGB embeds no profile. It says that its colour space is uncalibrated
+        # (0xFFFF), and gives "R03" as its InteropIndex (tag 1).
         interop = ExifTags.IFD.Interop
         if interop in tags.get_ifd(ExifTags.IFD.Exif) and tags.get_ifd(interop).get(1) == "R03":
             profile = profiles.adobe_rgb()
@@ -152,7 +159,7 @@ def write(path: Path, picture: Picture) -> None:
         "icc_profile": metadata.profile,
     }
     dpi = metadata.resolution and metadata.resolution.dpi
-    if dpi and max(dpi) <= MOST_DPI.get(suffix, 0):
+    if dpi and max(dpi) <= MAX_DPI.get(suffix, 0):
         options["dpi"] = dpi
     if suffix == ".png":
         options["pnginfo"] = chunks = PngImagePlugin.PngInfo()
@@ -169,6 +176,7 @@ def write(path: Path, picture: Picture) -> None:
         settings: dict[str, Any] = {"extension": suffix, "is_batch": animated, **options}
         return iio.imwrite("<bytes>", image, plugin="pillow", **settings)  # type: ignore[return-value]
 
+    # Pillow cannot write 16-bit colour, so it only encodes the metadata, around a single pixel.
     if pixels.dtype == np.uint16 and picture.has_channels:
         path.write_bytes(png.encode(pixels, template=encoded(np.zeros((1, 1, 3), np.uint8))))
     else:

@@ -11,7 +11,8 @@ import numpy as np
 from lpdip.io.stacks import Origin, Stack
 from lpdip.strips import strips
 
-# EXIF orientation: whether to transpose, and then the step along rows and along columns.
+# How to turn each EXIF orientation upright: whether to transpose first, and then the step down the
+# rows and across the columns, where -1 flips. Orientation 1 is upright already.
 TURNS = {
     2: (False, 1, -1),
     3: (False, -1, -1),
@@ -21,13 +22,14 @@ TURNS = {
     7: (True, -1, -1),
     8: (True, -1, 1),
 }
-
-
-RGB = 2  # as TIFF numbers the meanings of samples
+RGB = 2  # TIFF's PhotometricInterpretation for red, green and blue.
 
 
 class Resolution(NamedTuple):
-    """Pixels a unit, which is as TIFF numbers it: 1 for none, 2 for inches, 3 for centimetres."""
+    """The number of pixels per unit of length, along each axis.
+
+    `unit` is TIFF's ResolutionUnit: 1 for none, 2 for the inch and 3 for the centimetre.
+    """
 
     across: float
     down: float
@@ -35,8 +37,9 @@ class Resolution(NamedTuple):
 
     @property
     def dpi(self) -> tuple[float, float] | None:
-        inch = {2: 1, 3: 2.54}.get(self.unit)
-        return (self.across * inch, self.down * inch) if inch else None
+        """Pixels per inch, across and down, or None if there is no unit."""
+        per_inch = {2: 1, 3: 2.54}.get(self.unit)
+        return (self.across * per_inch, self.down * per_inch) if per_inch else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,15 +59,15 @@ class Metadata:
     orientation : int
         The EXIF orientation that makes the pixels upright.
     software : str
-        What the output names as its maker.
+        The program that an output file names as its maker.
     stack : Stack
         The axes, voxel size and channel names.
     colour : dict
-        What names the colour space besides a profile: PNG's chunks, and EXIF's ColorSpace.
+        Other statements of the colour space than a profile: PNG's chunks, and EXIF's ColorSpace.
     geo : dict
         A GeoTIFF's tags, by number.
     creator : str
-        The program that the source names as its maker; in FITS, only if that is lpdip.
+        The program that the input file names as its maker. For FITS it is set only if it is lpdip.
     tables : tuple
         The data and header of each FITS extension that the header's coordinates refer to.
     """
@@ -82,6 +85,7 @@ class Metadata:
     tables: tuple[Any, ...] = field(default=(), repr=False)
 
     def but(self, **changes: Any) -> Metadata:
+        """A copy with these fields changed."""
         return dataclasses.replace(self, **changes)
 
 
@@ -121,27 +125,34 @@ class Picture:
 
     @classmethod
     def of(cls, pixels: np.ndarray, metadata: Metadata | None = None) -> Picture:
-        """Unless `metadata` names the axes, a last one of 2 to 4 is grey and alpha, RGB or RGBA."""
-        metadata, last = metadata or Metadata(), pixels.shape[-1] if pixels.ndim > 2 else 0
-        channels, alpha = 2 <= last <= 4, last in (2, 4)
-        if len(metadata.stack.axes) == pixels.ndim:
-            channels, alpha = bool(metadata.stack.channel), alpha and metadata.stack.channel == "S"
-            if (origin := metadata.stack.origin).shape[-1:] == (last,):  # the same file's samples
-                alpha = alpha and any(origin.options.get("extrasamples", ())[-1:])
-        return cls(pixels, channels, alpha, white_of(pixels.dtype), None, metadata)
+        """A picture of `pixels`, with a guess at what their last axis means.
+
+        If `metadata` names the axes, it decides. Otherwise a last axis of length 2, 3 or 4, after
+        the rows and columns, is taken for grey with alpha, RGB or RGBA.
+        """
+        metadata = metadata or Metadata()
+        samples = pixels.shape[-1] if pixels.ndim > 2 else 0
+        has_channels, has_alpha = samples in (2, 3, 4), samples in (2, 4)
+        if len((stack := metadata.stack).axes) == pixels.ndim:
+            has_channels = bool(stack.channel)
+            has_alpha = has_alpha and stack.channel == "S"
+            if has_alpha and stack.origin.shape[-1:] == (samples,):
+                # These are the source file's samples. TIFF's ExtraSamples is 0 unless one is alpha.
+                extra_samples = stack.origin.options.get("extrasamples", ())
+                has_alpha = len(extra_samples) > 0 and extra_samples[-1] != 0
+        return cls(pixels, has_channels, has_alpha, white_of(pixels.dtype), metadata=metadata)
 
     @classmethod
     def of_stack(cls, pixels: np.ndarray, stack: Stack) -> Picture:
-        """From pixels whose axes are in the order that `stack` names, channels and all."""
+        """A picture of `pixels`, whose axes `stack` names in order. Channels are moved last."""
         if stack.channel:
             pixels = np.moveaxis(pixels, stack.axes.index(stack.channel), -1)
-        stack = dataclasses.replace(
-            stack, origin=dataclasses.replace(stack.origin, shape=pixels.shape)
-        )
-        white, metadata = white_of(pixels.dtype), Metadata(stack=stack)
-        return cls(pixels, bool(stack.channel), white=white, metadata=metadata)
+        origin = dataclasses.replace(stack.origin, shape=pixels.shape)
+        metadata = Metadata(stack=dataclasses.replace(stack, origin=origin))
+        return cls(pixels, bool(stack.channel), white=white_of(pixels.dtype), metadata=metadata)
 
     def but(self, **changes: Any) -> Picture:
+        """A copy with these fields changed. The pixels are not copied."""
         return dataclasses.replace(self, **changes)
 
     @property
@@ -155,15 +166,20 @@ class Picture:
 
     @property
     def axes(self) -> str:
-        """A letter for each axis of `pixels`, as `Stack` explains them."""
+        """A letter for each axis of `pixels`.
+
+        Y and X are the rows and columns, S is a pixel's samples (as in RGB), C is separate channels
+        (as from a microscope), and Q is an axis of unknown meaning. `Stack` has the rest.
+        """
         stack = self.metadata.stack
-        named, count = stack.axes.replace(stack.channel, "", 1), len(self.size)
-        letters = named if len(named) == count else ("Q" * count + "YX")[-count:]
-        return letters + (stack.channel or "S") * self.has_channels
+        letters = stack.axes.replace(stack.channel, "", 1)
+        if len(letters) != len(self.size):  # The file does not name these axes.
+            letters = "YX".rjust(len(self.size), "Q")[-len(self.size) :]
+        return letters + (stack.channel or "S") if self.has_channels else letters
 
     @property
     def is_rgb(self) -> bool:
-        """Three channels of a microscope or a satellite are not red, green and blue."""
+        """Whether the channels are red, green and blue. A microscope's or satellite's are not."""
         if self.channels - self.has_alpha != 3 or self.axes[-1] != "S":
             return False
         stack = self.metadata.stack
@@ -171,34 +187,32 @@ class Picture:
 
     @property
     def origin(self) -> Origin:
-        """The source's own description, unless the shape has changed since."""
+        """The source file's description, or an empty one if the shape has changed since."""
         origin = self.metadata.stack.origin
         return origin if origin.shape == self.pixels.shape else Origin()
 
     @property
     def unusual_white(self) -> int | None:
-        """White, where the type of the pixels would suggest another: 4095 in 16 bits."""
+        """`white` if it is below the top of the pixels' type, as 4095 is in 16 bits; else None."""
         top = white_of(self.pixels.dtype)
         return round(self.white) if top and self.white and 1 <= self.white < top else None
 
     def stored(self) -> tuple[np.ndarray, str]:
-        """The pixels and their axes, with an axis C back where the file had it."""
+        """The pixels and their axes, with any channel axis C moved back where the file had it."""
         if self.axes[-1] != "C" or len(self.metadata.stack.axes) != self.pixels.ndim:
             return self.pixels, self.axes
         axes = self.metadata.stack.axes
         return np.moveaxis(self.pixels, -1, axes.index("C")), axes
 
     def squeezed(self) -> Picture:
-        """This picture without a lone channel, or any other axis of length 1 but Y and X."""
+        """This picture without any axis of length 1, except rows and columns."""
         shape, axes = self.pixels.shape, self.axes
-        lone = tuple(
-            axis for axis, name in enumerate(axes) if shape[axis] == 1 and name not in "YX"
-        )
+        lone = [axis for axis, name in enumerate(axes) if shape[axis] == 1 and name not in "YX"]
         if not lone:
             return self
-        left = "".join(name for axis, name in enumerate(axes) if axis not in lone)
-        metadata = self.metadata.but(stack=dataclasses.replace(self.metadata.stack, axes=left))
-        pixels = self.pixels.squeeze(lone)
+        kept = "".join(name for axis, name in enumerate(axes) if axis not in lone)
+        metadata = self.metadata.but(stack=dataclasses.replace(self.metadata.stack, axes=kept))
+        pixels = self.pixels.squeeze(tuple(lone))
         return self.but(pixels=pixels, has_channels=self.channels > 1, metadata=metadata)
 
     def opaque(self) -> Picture:
@@ -210,10 +224,11 @@ class Picture:
         return self.but(pixels=pixels, has_channels=not grey, has_alpha=False)
 
     def straight(self) -> Picture:
-        """This picture with colours that do not depend on their opacity."""
+        """This picture with straight alpha: premultiplied colours are divided by their opacity."""
         if not (self.has_alpha and self.premultiplied):
             return self
-        pixels, white = self.pixels.astype(np.float32), self.white or 1
+        pixels = self.pixels.astype(np.float32)
+        white = self.white or 1
         colours, opacity = pixels[..., :-1], pixels[..., -1:] / white
         np.divide(colours, opacity, out=colours, where=opacity > 0).clip(0, white, out=colours)
         stored_as = self.stored_as or self.pixels.dtype
@@ -224,21 +239,25 @@ class Picture:
         if self.metadata.orientation not in TURNS:
             return self
         transpose, down, across = TURNS[self.metadata.orientation]
-        rows = len(self.size) - 2
-        pixels = self.pixels.swapaxes(rows, rows + 1) if transpose else self.pixels
-        steps = (*[slice(None)] * rows, slice(None, None, down), slice(None, None, across))
+        y_axis = len(self.size) - 2
+        pixels = self.pixels.swapaxes(y_axis, y_axis + 1) if transpose else self.pixels
+        steps = (*[slice(None)] * y_axis, slice(None, None, down), slice(None, None, across))
         stack, resolution = self.metadata.stack, self.metadata.resolution
         if transpose:
             swap = {"X": "Y", "Y": "X"}
             voxel = {swap.get(axis, axis): size for axis, size in stack.voxel.items()}
             stack = dataclasses.replace(stack, voxel=voxel, origin=Origin())
-            resolution = resolution and Resolution(*resolution[1::-1], resolution.unit)
+            if resolution:
+                resolution = Resolution(resolution.down, resolution.across, resolution.unit)
         metadata = self.metadata.but(orientation=1, stack=stack, resolution=resolution)
         return self.but(pixels=pixels[steps], metadata=metadata)
 
 
 def contiguous(pixels: np.ndarray) -> np.ndarray:
-    """In C order and the machine's byte order. NumPy alone is slow along a short last axis."""
+    """`pixels` in C order and the machine's byte order.
+
+    Up to four channels are copied one at a time, since NumPy is slow along a short last axis.
+    """
     dtype = pixels.dtype.newbyteorder("=")
     if pixels.flags.c_contiguous or pixels.ndim < 3 or pixels.shape[-1] > 4:
         return pixels.astype(dtype, order="C", copy=False)
@@ -250,5 +269,5 @@ def contiguous(pixels: np.ndarray) -> np.ndarray:
 
 
 def white_of(dtype: np.dtype) -> int | None:
-    """Full scale, for the types whose whole range images use."""
+    """Full scale for bool, uint8 and uint16, whose whole range images use; None for others."""
     return {"b1": 1, "u1": 255, "u2": 65535}.get(dtype.str[1:])

@@ -10,14 +10,14 @@ from lpdip.io.files import require
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 COLOUR_CHUNKS = ("gAMA", "cHRM", "sRGB", "cICP")
-HEADER_BYTES = 33  # the signature and the IHDR chunk
-DEPTH, COLOUR_TYPE = 24, 25  # their places in that header
+HEADER_BYTES = 33  # The length of the signature and the IHDR chunk.
+DEPTH, COLOUR_TYPE = 24, 25  # The offsets of those two fields in the file.
 
 
 def notes(data: bytes) -> dict[str, bytes]:
-    """The colour chunks and EXIF, before or after the pixels.
+    """The colour and EXIF chunks by name, whether they come before or after the pixels.
 
-    Raises if any chunk is damaged. Pillow does not check those that hold the pixels.
+    Raises if any chunk is damaged. Pillow does not check the chunks that hold the pixels.
     """
     return {name: body for name, body in _chunks(data) if name in (*COLOUR_CHUNKS, "eXIf")}
 
@@ -33,9 +33,12 @@ def _chunks(data: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def is_beyond_pillow(data: bytes, transparent: bool) -> bool:
-    """Pillow cuts 16-bit colour to 8 bits, and matches a transparent grey only at 8 bits."""
+    """Whether Pillow would misread this file.
+
+    It cuts 16-bit colour to 8 bits, and matches a `transparent` grey level only at 8 bits.
+    """
     grey = data[COLOUR_TYPE] == 0
-    return transparent and data[DEPTH] != 8 if grey else data[DEPTH] == 16
+    return (transparent and data[DEPTH] != 8) if grey else data[DEPTH] == 16
 
 
 def decode(data: bytes) -> np.ndarray:

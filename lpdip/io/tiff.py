@@ -22,15 +22,17 @@ from lpdip_kernels.host import thread_count
 
 __all__ = ["read", "write"]
 
-MICROSCOPES = ("ome", "imagej", "lsm", "stk")  # to these, a palette is only a way to show values
+# In these kinds of file, a palette only says how to display the values, which are measurements.
+MICROSCOPES = ("ome", "imagej", "lsm", "stk")
 
 
 def read(path: Path) -> list[Picture]:
-    """The file's images at full size. Those that are alike are one picture, along an axis R."""
-    # Micro-Manager's files are OME too. "Uniform" would judge every page by three of them.
+    """The file's full-size images. Those of one shape and kind are stacked along an axis R."""
+    # Micro-Manager's files are OME too, and are read as such. With `is_uniform`, tifffile would
+    # look at three pages and assume that all the others are like them.
     with tifffile.TiffFile(path, is_mmstack=False, is_uniform=False) as tiff:
         _check_chain(tiff)
-        if tiff.is_ome:  # before tifffile lists every plane that it claims
+        if tiff.is_ome:  # Check now, before tifffile lists every plane that the XML claims.
             ome.check_claims(tiff.ome_metadata or "")
         series = _full_size_series(tiff)
         _check_whole(tiff, series)
@@ -45,7 +47,10 @@ def read(path: Path) -> list[Picture]:
 
 
 def _with_gdal_masks(picture: Picture, tiff: tifffile.TiffFile, path: Path) -> Picture:
-    """GDAL keeps a mask in a page or a file of its own, and may keep a no-data value in XML."""
+    """`picture` with the missing pixels that GDAL records outside the image's own page.
+
+    A mask may be in a separate page or a ".msk" file, and a no-data value in an ".aux.xml" file.
+    """
     notes = Path(f"{path}.aux.xml")
     if notes.is_file() and (text := ElementTree.parse(notes).findtext("PAMRasterBand/NoDataValue")):
         geo = picture.metadata.geo | {geotiff.NO_DATA: text}
@@ -64,10 +69,10 @@ def _with_gdal_masks(picture: Picture, tiff: tifffile.TiffFile, path: Path) -> P
 
 
 def _full_size_series(tiff: tifffile.TiffFile) -> list[Any]:
-    """Without thumbnails, masks and the levels of a pyramid."""
+    """The file's series, without thumbnails, masks and the reduced levels of a pyramid."""
     series = []
     for part in tiff.series:
-        # Among plain pages, tifffile takes any image of half the size for a level.
+        # Among plain pages, tifffile takes any image of half the size for a pyramid's level.
         others = [x for x in part.levels[1:] if part.kind == "generic" and not x.keyframe.is_subifd]
         series += [each for each in (part, *others) if not each.keyframe.is_reduced]
     if not (series := [part for part in series or tiff.series if not part.keyframe.is_mask]):
@@ -76,7 +81,10 @@ def _full_size_series(tiff: tifffile.TiffFile) -> list[Any]:
 
 
 def _check_chain(tiff: tifffile.TiffFile) -> None:
-    """Each page points to the next. tifffile stops in silence where that fails, or goes round."""
+    """Raise unless the last page that tifffile found ends the chain of pages.
+
+    Each page points to the next. tifffile stops silently at a pointer that is invalid or loops.
+    """
     file = tiff.filehandle
     file.seek(tiff.pages.next_page_offset or file.size)
     if any(file.read(tiff.tiff.offsetsize)):
@@ -84,7 +92,7 @@ def _check_chain(tiff: tifffile.TiffFile) -> None:
 
 
 def _check_whole(tiff: tifffile.TiffFile, series: list[Any]) -> None:
-    """tifffile only logs the pages that a file has lost, and leaves them out or reads zeros."""
+    """Raise if pages or data are missing. tifffile would skip them, or read zeros."""
     file = tiff.filehandle
     for part in series:
         pages = list(part.pages) if part.kind == "ome" else [part.pages[-1]]
@@ -102,8 +110,9 @@ def _stacks(tiff: tifffile.TiffFile, series: list[Any]) -> list[Stack]:
     """What the file's description says of each series."""
     kind = series[0].kind
     fields: list[dict[str, Any]] = [{}] * len(series)
-    origins, axes = [Origin(kind)] * len(series), [part.axes.upper() for part in series]
-    axes = [letters.replace("YXQ", "YXS") for letters in axes]  # a last axis of length 1
+    origins = [Origin(kind)] * len(series)
+    # tifffile labels a last axis of length 1 as unknown (Q). It is a single sample (S).
+    axes = [part.axes.upper().replace("YXQ", "YXS") for part in series]
     if kind == "ome":
         xml = tiff.ome_metadata or ""
         found, absent = ome.describe(xml, series)
@@ -142,31 +151,33 @@ def _lsm_calibration(info: dict[str, Any]) -> dict[str, Any]:
 
 
 def _picture(parts: tuple[Any, ...], stacks: tuple[Stack, ...]) -> Picture:
+    """One picture from series that are alike, with any palette or inverted grey undone."""
     page, stack = parts[0].keyframe, stacks[0]
-    meaning, pixels = _photometric(page, stack), _pixels(parts, stack)
-    axes = "R" * (len(parts) > 1) + stack.axes
-    known = pixels.dtype.kind in "bu" and page.bitspersample <= 16
-    white = 2**page.bitspersample - 1 if known else None
+    photometric = _photometric(page, stack)
+    pixels = _pixels(parts, stack)
+    axes = f"R{stack.axes}" if len(parts) > 1 else stack.axes
+    has_white = pixels.dtype.kind in "bu" and page.bitspersample <= 16
+    white = 2**page.bitspersample - 1 if has_white else None
     extras = page.extrasamples if stack.channel == "S" else ()
     last = extras[-1] if extras else EXTRASAMPLE.UNSPECIFIED
     geo = geotiff.of_page(page)
     if page.compression == tifffile.COMPRESSION.LERC and np.isnan(pixels).any():
-        geo.setdefault(geotiff.NO_DATA, "nan")  # as its masks declare
+        geo.setdefault(geotiff.NO_DATA, "nan")  # LERC's masks declare those pixels missing.
     alpha, premultiplied = last != EXTRASAMPLE.UNSPECIFIED, last == EXTRASAMPLE.ASSOCALPHA
-    if meaning == PHOTOMETRIC.PALETTE:
+    if photometric == PHOTOMETRIC.PALETTE:
         if stack.channel:
             raise Refused("has a palette and further samples: convert it to RGB first")
-        pixels, axes, meaning = _expanded(pixels, parts), f"{axes}S", PHOTOMETRIC.RGB
+        pixels, axes, photometric = _expanded(pixels, parts), f"{axes}S", PHOTOMETRIC.RGB
         white = white_of(pixels.dtype)
-        geo.pop(geotiff.NO_DATA, None)  # it was an index
-    elif meaning == PHOTOMETRIC.MINISWHITE and white:
+        geo.pop(geotiff.NO_DATA, None)  # That value was an index into the palette.
+    elif photometric == PHOTOMETRIC.MINISWHITE and white:
         greys = pixels[..., : pixels.shape[-1] - len(extras)]
         greys ^= pixels.dtype.type(white)
-        meaning = PHOTOMETRIC.MINISBLACK
+        photometric = PHOTOMETRIC.MINISBLACK
     if white and (level := exif.recorded_white(page.software, page.tags.valueof("WhiteLevel"))):
         white = min(level, white)
 
-    options = _options(page, stack, meaning)
+    options = _options(page, stack, photometric)
     images = tuple(number for each in stacks for number in each.origin.images)
     origin = dataclasses.replace(
         stack.origin, shape=pixels.shape, white=white, images=images, options=options
@@ -179,7 +190,7 @@ def _picture(parts: tuple[Any, ...], stacks: tuple[Stack, ...]) -> Picture:
 
 
 def _pixels(parts: tuple[Any, ...], stack: Stack) -> np.ndarray:
-    """With the channels last, and an axis in front if there are several parts."""
+    """The pixels, with channels last, and with a new first axis if there are several `parts`."""
     first, several = parts[0], len(parts) > 1
     channel = stack.axes.index(stack.channel) if stack.channel else None
     size = tuple(length for axis, length in enumerate(first.shape) if axis != channel)
@@ -198,7 +209,7 @@ def _pixels(parts: tuple[Any, ...], stack: Stack) -> np.ndarray:
 
 
 def _restore_lerc_gaps(part: Any, array: np.ndarray) -> None:
-    """LERC keeps NaN as a mask inside each block, which tifffile drops."""
+    """Put NaN back in `array`. LERC keeps it as a mask in each block, which tifffile drops."""
     key = part.keyframe
     for page, planes in zip(part.pages, array.reshape(-1, *key.shaped), strict=True):
         blocks = page.parent.filehandle.read_segments(page.dataoffsets, page.databytecounts)
@@ -213,31 +224,32 @@ def _restore_lerc_gaps(part: Any, array: np.ndarray) -> None:
 
 
 def _expanded(indices: np.ndarray, parts: tuple[Any, ...]) -> np.ndarray:
-    """Each page through its own palette."""
+    """The RGB colours of `indices`, each page's from that page's own palette."""
     palettes = np.array([page.aspage().colormap.T for part in parts for page in part.pages])
-    if palettes.max() <= 255:  # as some old programs wrote them
+    if palettes.max() <= 255:  # TIFF's palettes have 16 bits, but some old programs wrote 8.
         palettes = palettes.astype(np.uint8)
     pages = indices.reshape(len(palettes), -1).astype(np.uint16)
     return palettes[np.arange(len(palettes))[:, None], pages].reshape(*indices.shape, 3)
 
 
 def _photometric(page: Any, stack: Stack) -> int:
-    meaning = page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
+    """The PhotometricInterpretation of the decoded pixels. Raises for CMYK, Lab and the like."""
+    photometric = page.tags.valueof("PhotometricInterpretation", PHOTOMETRIC.MINISBLACK)
     if stack.origin.kind in MICROSCOPES and stack.channel != "S":
-        return PHOTOMETRIC.MINISBLACK  # an inverted table of colours does not change the counts
-    if meaning == PHOTOMETRIC.YCBCR and page.compression == tifffile.COMPRESSION.JPEG:
-        return PHOTOMETRIC.RGB  # as it is decoded
-    if meaning == PHOTOMETRIC.CFA:
+        return PHOTOMETRIC.MINISBLACK  # An inverted palette does not change the values.
+    if photometric == PHOTOMETRIC.YCBCR and page.compression == tifffile.COMPRESSION.JPEG:
+        return PHOTOMETRIC.RGB  # The JPEG decoder converts it.
+    if photometric == PHOTOMETRIC.CFA:
         return PHOTOMETRIC.MINISBLACK
-    if meaning > PHOTOMETRIC.PALETTE:
-        name = "CMYK" if meaning == PHOTOMETRIC.SEPARATED else PHOTOMETRIC(meaning).name
+    if photometric > PHOTOMETRIC.PALETTE:
+        name = "CMYK" if photometric == PHOTOMETRIC.SEPARATED else PHOTOMETRIC(photometric).name
         raise Refused(f"is {name}: convert it to RGB first")
-    return meaning
+    return photometric
 
 
-def _options(page: Any, stack: Stack, meaning: int) -> dict[str, Any]:
-    """How to write a result so that it is shown and placed as this page is."""
-    options: dict[str, Any] = {"photometric": meaning}
+def _options(page: Any, stack: Stack, photometric: int) -> dict[str, Any]:
+    """The arguments of `TiffWriter.write` with which a result is displayed as this page is."""
+    options: dict[str, Any] = {"photometric": photometric}
     if stack.channel == "S" and page.extrasamples:
         options["extrasamples"] = page.extrasamples
     if stack.origin.kind == "imagej" and stack.channel != "S":
@@ -252,5 +264,5 @@ def _resolution(page: Any) -> Resolution | None:
     fractions = [page.tags.valueof(f"{axis}Resolution") for axis in "XY"]
     if not all(isinstance(each, tuple) and len(each) == 2 and min(each) > 0 for each in fractions):
         return None
-    across, down = (above / below for above, below in fractions)
+    across, down = (numerator / denominator for numerator, denominator in fractions)
     return Resolution(across, down, int(page.resolutionunit) or 1)

@@ -2,7 +2,7 @@
 
 Each takes `(image, reference, data_range=None)`, as NumPy or CuPy arrays of one shape. A missing
 `data_range` is the range of the type if either array holds integers, and 1 if not. Nothing is
-clipped. Channels come last, or first if only that axis is as short as 4.
+clipped. Channels are the last axis, unless that is longer than 4 and the first axis is not.
 """
 
 from lpdip.metrics.error import cpsnr, psnr

@@ -24,7 +24,7 @@ def psnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
     Returns
     -------
     ndarray or float
-        One value a channel if there are three axes, and otherwise one. Equal arrays give `inf`.
+        One value per channel if there are three axes, or else one float. Equal arrays give `inf`.
 
     Examples
     --------
@@ -54,7 +54,7 @@ def cpsnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = Non
 
 
 def _mean_squared_errors(pair: Pair, channels: int) -> list[float]:
-    """One for each place along the last axis, or with `channels` = 1 one for all."""
+    """The mean squared error of each channel. With `channels` = 1, that of the whole array."""
     image, reference = np.atleast_1d(pair.image, pair.reference)
 
     @np.errstate(all="ignore")

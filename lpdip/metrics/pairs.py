@@ -9,11 +9,11 @@ import numpy as np
 from lpdip import checks
 from lpdip_kernels import Array, is_device_array
 
-MOST_CHANNELS = 4  # a longer axis is taken for channels only if it is the last
+MAX_LEADING_CHANNELS = 4  # A longer axis is taken for channels only if it is the last.
 
 
 class Pair(NamedTuple):
-    """Two uncopied arrays on one device, and their range."""
+    """An image and its reference, on one device, and the range of their values."""
 
     image: Array
     reference: Array
@@ -23,22 +23,21 @@ class Pair(NamedTuple):
     def of(cls, image: Any, reference: Any, data_range: float | None) -> "Pair":
         arrays = [checks.real_array(image, "image"), checks.real_array(reference, "reference")]
         if arrays[0].shape != arrays[1].shape:
-            raise ValueError(
-                f"image and reference differ in shape: {arrays[0].shape} and {arrays[1].shape}"
-            )
+            shapes = f"{arrays[0].shape} and {arrays[1].shape}"
+            raise ValueError(f"image and reference differ in shape: {shapes}")
         if on_device := list(filter(is_device_array, arrays)):
             arrays = list(map(checks.kernels_beside(on_device[0]).asarray, arrays))
         return cls(arrays[0], arrays[1], _range(arrays, data_range))
 
     def with_channels(self) -> "Pair":
-        """The same, as (height, width, channels)."""
+        """Both arrays as (height, width, channels)."""
         shape = self.image.shape
         if len(shape) not in (2, 3):
             raise ValueError(f"image must have 2 axes, or 3 with its channels, not shape {shape}")
         arrays = [self.image, self.reference]
         if len(shape) == 2:
             arrays = [array[..., None] for array in arrays]
-        elif shape[0] <= MOST_CHANNELS < shape[2]:
+        elif shape[0] <= MAX_LEADING_CHANNELS < shape[2]:
             arrays = [array.transpose(1, 2, 0) for array in arrays]
         return Pair(arrays[0], arrays[1], self.data_range)
 
@@ -50,7 +49,10 @@ class Pair(NamedTuple):
         return np.dtype(np.float64 if wide else np.float32)
 
     def checked(self, result: float) -> float:
-        """`result`, unless a value spoilt it. Looking only then saves a pass over both arrays."""
+        """Return `result` if it is finite, and otherwise raise an error that names the cause.
+
+        Looking for NaN only after a bad result saves a pass over both arrays.
+        """
         if not math.isfinite(result):
             checks.require_finite(self.image, "image")
             checks.require_finite(self.reference, "reference")

@@ -1,4 +1,4 @@
-"""The structural similarity of Wang, Bovik, Sheikh and Simoncelli (2004)."""
+"""The structural similarity index (SSIM)."""
 
 import math
 
@@ -13,7 +13,7 @@ from lpdip_kernels import Array, Kernels
 
 TAPS = gaussian(1.5)
 WINDOW = len(TAPS)
-LUMINANCE_FLOOR, CONTRAST_FLOOR = 0.01**2, 0.03**2
+LUMINANCE_FLOOR, CONTRAST_FLOOR = 0.01**2, 0.03**2  # The paper's C1 and C2, for a range of 1.
 
 
 def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> float:
@@ -21,6 +21,11 @@ def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
 
     It uses an 11×11 Gaussian window with σ = 1.5 wherever that fits inside the image, and no
     downsampling. The arguments are those of `psnr`.
+
+    References
+    ----------
+    Z. Wang, A. C. Bovik, H. R. Sheikh and E. P. Simoncelli, "Image quality assessment: from error
+    visibility to structural similarity", IEEE Transactions on Image Processing 13(4), 2004.
 
     Examples
     --------
@@ -34,7 +39,8 @@ def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
         raise ValueError(f"image must be at least {WINDOW}×{WINDOW} for SSIM, not {height}×{width}")
     windows = (height - WINDOW + 1, width - WINDOW + 1, channels)
     # Neighbouring strips share ten rows, so each should have many more.
-    values, total = max(STRIP_VALUES // 4, 4 * WINDOW * width * channels), 0.0
+    values = max(STRIP_VALUES // 4, 4 * WINDOW * width * channels)
+    total = 0.0
     with checks.kernels_beside(pair.image) as kernels, np.errstate(all="ignore"):
         for rows in strips(windows, values):
             covered = slice(rows.start, rows.stop + WINDOW - 1)
@@ -52,7 +58,9 @@ def _similarity(kernels: Kernels, x: Array, y: Array) -> Array:
         return smoothed(kernels, values, TAPS, edges=None)[inside, inside]
 
     mean_x, mean_y = mean(x), mean(y)
-    product, squares = 2 * mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
-    covariance, variances = 2 * mean(x * y) - product, mean(x * x + y * y) - squares
+    product = 2 * mean_x * mean_y
+    squares = mean_x * mean_x + mean_y * mean_y
+    covariance = 2 * mean(x * y) - product  # Twice the covariance.
+    variances = mean(x * x + y * y) - squares  # The sum of the two variances.
     luminance = (product + LUMINANCE_FLOOR) / (squares + LUMINANCE_FLOOR)
     return luminance * (covariance + CONTRAST_FLOOR) / (variances + CONTRAST_FLOOR)

@@ -1,4 +1,10 @@
-"""Layers with hand-written backward passes, the U-Net, optimisers and weight files."""
+"""Layers with hand-written backward passes, the U-Net, optimisers and weight files.
+
+A `Layer` computes nothing itself. For one shape of input, it records on a `Tape` the kernels that
+its forward and backward passes need. The tape then places their buffers in memory, and gives a
+`Plan`: both passes, ready to be launched any number of times. A `Network` holds the layers, their
+parameters and the plan.
+"""
 
 from lpdip.nn.activation import BatchNorm, Bias, LeakyReLU
 from lpdip.nn.adam import Adam

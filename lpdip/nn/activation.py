@@ -1,7 +1,12 @@
-"""Batch normalisation, bias and LeakyReLU: maps that the next kernel applies as it reads."""
+"""Batch normalisation, bias and LeakyReLU.
+
+These layers store no new image. Each returns its input's buffer with a pending *map* (a scale, a
+shift and a LeakyReLU, held in an `Operand`), which the next kernel applies as it reads.
+"""
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from lpdip import checks
 from lpdip.nn.combine import add, stored
@@ -11,30 +16,30 @@ from lpdip_kernels.contract import Array, Norm, Operand
 
 
 def _mapped(tape: Tape, source: Source, operand: Operand) -> Tensor:
+    """The tensor that is `source.tensor` under `operand`'s map. Records the map's backward pass."""
     out = Tensor(source.tensor.shape, operand, source=source)
 
     def backward() -> None:
-        if out.gradient is None:  # a LeakyReLU has taken this map into its own
+        if out.gradient is None:  # A later LeakyReLU has merged this map with its own.
             return
         if source.is_done and source.bias_gradient is not None:
             raise ValueError("a tensor used both with and without LeakyReLU must be `stored` first")
         source.is_done = True
         kernel, arguments = tape.kernels.operand_gradient, (out.gradient, operand)
-        parameters = {
+        options: dict[str, Any] = {
             "norm": source.norm,
             "gain_gradient": source.gain_gradient,
             "bias_gradient": source.bias_gradient,
         }
         if source.is_frozen:
-            # The parameters' gradients are as ever, but the input's does not pass through the
-            # statistics, so the one that comes with them is thrown away.
-            tape.backward(kernel, tape.buffer(out.shape), *arguments, **parameters)
+            # Running statistics do not depend on the input. So the first launch is only for the
+            # parameters' gradients, and the second gives the input's gradient, with no term for the
+            # statistics.
+            tape.backward(kernel, tape.buffer(out.shape), *arguments, **options)
             tape.accumulate(source.tensor, kernel, *arguments, spare=out.gradient)
         else:
-            trains = source.bias_gradient is not None
-            tape.accumulate(
-                source.tensor, kernel, *arguments, spare=out.gradient, trains=trains, **parameters
-            )
+            options["trains"] = source.bias_gradient is not None
+            tape.accumulate(source.tensor, kernel, *arguments, spare=out.gradient, **options)
 
     tape.on_backward(backward)
     return out
@@ -53,9 +58,14 @@ class BatchNorm(Layer):
     ----------
     channels : int
     momentum : float, optional
-        Keep running statistics, which each training pass moves this share of the way to its
-        batch's, and which a pass without training uses. PyTorch has 0.1. By default there are
-        none, and every pass uses its own batch's, as a deep image prior needs.
+        Keep running statistics, which each training pass moves this fraction of the way to the
+        statistics of its batch, and which a pass without training uses. PyTorch has 0.1. By default
+        none are kept, and every pass uses the statistics of its batch, as a deep image prior needs.
+
+    References
+    ----------
+    S. Ioffe and C. Szegedy, "Batch normalization: accelerating deep network training by reducing
+    internal covariate shift", ICML 2015.
 
     Examples
     --------
@@ -87,7 +97,8 @@ class BatchNorm(Layer):
             x = stored(tape, x)
             tape.forward(recall, tape.kernels, norm, *self._running)
         else:
-            # The kernel that stores `x` gathers its statistics, unless another layer has asked.
+            # The kernel that stores `x` also gathers its statistics. If there is no such kernel, or
+            # it already serves another `BatchNorm`, one is added that copies `x`.
             if x.step is None or "norm" in x.step.options:
                 x = add(tape, x)
             assert x.step is not None
@@ -125,6 +136,7 @@ class LeakyReLU(Layer):
             raise ValueError(f"slope must be finite, not {slope}")
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
+        # Join the pending map of a `BatchNorm` or `Bias`, if that has no LeakyReLU yet.
         if x.source is None or x.operand.slope != 1:
             x = stored(tape, x)
             return _mapped(tape, Source(x), Operand(x.buffer, slope=self.slope))

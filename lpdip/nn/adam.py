@@ -1,4 +1,4 @@
-"""The optimiser for any network."""
+"""Adam, an optimiser that suits any network."""
 
 import numpy as np
 
@@ -14,21 +14,30 @@ class Adam(Optimiser):
     Parameters
     ----------
     network : Network
-    rate, betas, epsilon
-        As in their paper.
+    rate : float
+        The learning rate, α in the paper.
+    betas : (float, float)
+        The decay rates of the running means of the gradient and of its square.
+    epsilon : float
+        Added to the denominator of each step.
     clip : float, optional
         Limit each parameter's gradient to this many times its running root mean square. One freak
-        gradient otherwise throws the parameters, and then slows them for `1 / (1 - betas[1])`
-        steps or more.
+        gradient otherwise makes the parameters jump, and then shrinks their steps for
+        `1 / (1 - betas[1])` iterations or more.
 
     Attributes
     ----------
     rate : array of one float32
         On the device, so that a schedule can change it between replays: `adam.rate[0] = 1e-3`.
     moments, totals : array
-        The state: the running means of gradients and their squares, and the weight of each.
+        The state: the running means of gradients and their squares, and the total weight of the
+        terms in each mean, by which its bias is corrected.
     launch : Launch
         The step as a bound kernel, for a graph.
+
+    References
+    ----------
+    D. P. Kingma and J. Ba, "Adam: a method for stochastic optimization", ICLR 2015.
 
     Examples
     --------
@@ -54,7 +63,7 @@ class Adam(Optimiser):
         if np.shape(betas) != (2,) or not all(0 <= beta < 1 for beta in betas):
             raise ValueError(f"betas must be two numbers, at least 0 and below 1, not {betas}")
         self._betas = betas
-        self._epsilon = checks.positive_number(epsilon, "epsilon")  # or 0 / 0 would give NaN
+        self._epsilon = checks.positive_number(epsilon, "epsilon")  # Zero would allow 0 / 0.
         self._clip = np.inf if clip is None else checks.positive_number(clip, "clip")
         super().__init__(network, rate, moments=(2, network.parameters.size), totals=(2,))
 

@@ -1,4 +1,4 @@
-"""Convolutions, and the residual blocks that add in their last one."""
+"""Convolutions, and residual blocks, whose sum is fused into their last convolution."""
 
 from collections.abc import Sequence
 from typing import Literal, cast
@@ -25,10 +25,16 @@ class Conv(Layer):
     resample : {"same", "down", "up", "transposed"}
         Stride 1; stride 2; nearest upsampling first; or a stride-2 transposed convolution.
     edge : {"zero", "reflect"}
+        How the image is padded.
     spread : float or "he", optional
-        Weights start uniform in ±spread, by default 1 / sqrt(inputs * size**2) as in PyTorch.
-        That shrinks the signal at each layer, so a deep network with no `BatchNorm` or `Residual`
-        needs "he": He's start, which keeps the signal's size through a convolution and a ReLU.
+        The bound of the initial weights, which are drawn uniformly from -spread to +spread. The
+        default, 1 / sqrt(inputs * size**2), is PyTorch's. It shrinks the signal at each layer, so a
+        deep network with no `BatchNorm` or `Residual` needs "he": He's initialisation, which keeps
+        the signal's variance through a convolution and a ReLU.
+
+    References
+    ----------
+    K. He, X. Zhang, S. Ren and J. Sun, "Delving deep into rectifiers", ICCV 2015.
     """
 
     def __init__(
@@ -46,8 +52,9 @@ class Conv(Layer):
         if spread is None:
             spread = (inputs * size**2) ** -0.5
         elif spread == "he":
+            # With a stride of 2, each output of a transposed convolution sees 1 tap in 4.
             fan_in = inputs * size**2 / (4 if resample == "transposed" else 1)
-            spread = (6 / fan_in) ** 0.5  # a variance of 2 / fan_in
+            spread = (6 / fan_in) ** 0.5  # This gives the weights a variance of 2 / fan_in.
         spread = checks.non_negative_number(spread, "spread")
         self.weights = Parameter((size, size, inputs, outputs), spread=spread)
 
@@ -71,10 +78,13 @@ class Conv(Layer):
         tape.on_backward(lambda: tape.share(out, addend))
         return out
 
-    def bind_backward(self, tape: Tape, x: Tensor, above: Buffer) -> None:
+    def bind_backward(self, tape: Tape, x: Tensor, out_gradient: Buffer) -> None:
+        """Record the gradients of the weights and of `x`, given the gradient of the output."""
         kernels, weights, window = tape.kernels, self.weights, self.window
-        tape.backward(kernels.conv_weight_gradient, weights.gradient, x.operand, above, window)
-        tape.accumulate(x, kernels.conv_input_gradient, above, weights.values, window)
+        tape.backward(
+            kernels.conv_weight_gradient, weights.gradient, x.operand, out_gradient, window
+        )
+        tape.accumulate(x, kernels.conv_input_gradient, out_gradient, weights.values, window)
 
 
 class Residual(Sequential):
@@ -86,20 +96,22 @@ class Residual(Sequential):
         super().__init__(*layers)
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
-        x = stored(tape, x)  # the sum needs it so, and the layers may then begin with LeakyReLU
+        # The sum needs `x` with no pending map, and the layers may then begin with a LeakyReLU.
+        x = stored(tape, x)
+        # Inference keeps no activations, so one kernel may be able to do the last three layers.
         pair = None if tape.training else _as_pair(self.layers[-3:])
-        inner, last = Sequential(*self.layers[: -3 if pair else -1]).bind(tape, x), self.layers[-1]
+        inner = Sequential(*self.layers[: -3 if pair else -1]).bind(tape, x)
         if pair:
             shape = cast(Conv, self.layers[-3]).output_shape(inner)
             addend = as_addend(tape, x, shape)
             return tape.store(shape, tape.kernels.conv_pair, inner.operand, pair, addend=addend)
-        if isinstance(last, Conv):
+        if isinstance(last := self.layers[-1], Conv):
             return last.bind(tape, inner, addend=x)
         return add(tape, last.bind(tape, inner), x)
 
 
 def _as_pair(layers: Sequence[Layer]) -> Pair | None:
-    """The layers as one kernel's work, if they are what it does."""
+    """The arguments of `Kernels.conv_pair`, if `layers` are a 3×3, a LeakyReLU and a 1×1."""
     match layers:
         case (Conv(window=Window(3, "same")) as first, LeakyReLU(slope=slope), Conv() as second):
             width = first.weights.shape[3]

@@ -12,8 +12,8 @@ from lpdip_kernels.contract import Operand
 class ArrayLayer(Layer):
     """A layer written in NumPy, or on a GPU in CuPy. Subclass it with `forward` and `backward`.
 
-    Both get float32 (batch, height, width, channels) arrays of their own, on the network's device.
-    A `Parameter` attribute is trained with the rest.
+    Both methods get float32 (batch, height, width, channels) arrays on the network's device. The
+    arrays are copies, and may be changed. A `Parameter` attribute is trained with the network.
 
     Examples
     --------
@@ -33,10 +33,10 @@ class ArrayLayer(Layer):
 
     @abstractmethod
     def backward(self, x: Array, gradient: Array) -> Array:
-        """The gradient in `x`, from the `gradient` in the result.
+        """The loss's gradient with respect to `x`, given its `gradient` with respect to the result.
 
-        It also writes each parameter's, as in `self.slope.gradient[...] = ...`. The `gradient` is
-        scaled by a power of two, which the network takes out of both afterwards.
+        It must also write each parameter's gradient, as in `self.slope.gradient[...] = ...`. The
+        incoming `gradient` is scaled by a power of two, which the network divides out afterwards.
         """
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -57,10 +57,10 @@ class ArrayLayer(Layer):
 
             return launch
 
-        def backward(result: Array, values: Array, above: Array, addend: Array | None) -> Launch:
+        def backward(result: Array, values: Array, upstream: Array, addend: Array | None) -> Launch:
             def launch() -> None:
                 with kernels:
-                    found = self.backward(_unpadded(values, x.shape), _unpadded(above, shape))
+                    found = self.backward(_unpadded(values, x.shape), _unpadded(upstream, shape))
                     self._store(result, found, x.shape, "backward", addend)
 
             return launch
@@ -74,6 +74,7 @@ class ArrayLayer(Layer):
     def _store(
         self, out: Array, values: Array, shape: Shape, method: str, addend: Array | None = None
     ) -> None:
+        """Check what the user's `method` returned, and copy it to `out`, with zeros as padding."""
         if (found := getattr(values, "shape", None)) != shape:
             name = f"{type(self).__name__}.{method}"
             raise ValueError(f"{name} must return an array of shape {shape}, not {found}")
@@ -82,4 +83,5 @@ class ArrayLayer(Layer):
 
 
 def _unpadded(activations: Array, shape: Shape) -> Array:
+    """A float32 copy, without the channels that only pad the buffer."""
     return activations[..., : shape[3]].astype("float32")

@@ -17,7 +17,7 @@ class Head:
         self.sigmoid = sigmoid
 
     def bind(self, tape: Tape, x: Tensor, out: Array) -> None:
-        """Write the top left of the result into `out`."""
+        """Record the forward pass. `out` gets as much of the result's top left as it holds."""
         from lpdip_kernels.elementwise.output import (
             FEW_CHANNELS,
             emit,
@@ -42,24 +42,26 @@ class Head:
     def bind_backward(
         self, tape: Tape, x: Tensor, out: Array, gradient: Array, factor: Array
     ) -> None:
-        """Start the backward pass from the `gradient` in `out`.
+        """Start the backward pass, given the loss's `gradient` with respect to `out`.
 
         Every gradient from here on is multiplied by `factor[0]`, which is chosen at each step
-        so that float16 neither overflows nor flushes them to zero, whatever the loss's units.
+        so that float16 neither overflows nor flushes it to zero, whatever the loss's units.
         """
         from lpdip_kernels.elementwise.arithmetic import gradient_factor
         from lpdip_kernels.elementwise.output import sigmoid_gradient
 
         kernels = tape.kernels
         if self.sigmoid:
-            after, gradient = gradient, kernels.xp.empty_like(gradient)
-            tape.backward(sigmoid_gradient, kernels, gradient, after, out)
-        peak, above = kernels.xp.empty(1, "float32"), tape.buffer(self.conv.output_shape(x))
+            of_sigmoid, gradient = gradient, kernels.xp.empty_like(gradient)
+            tape.backward(sigmoid_gradient, kernels, gradient, of_sigmoid, out)
+        peak = kernels.xp.empty(1, "float32")
+        scaled = tape.buffer(self.conv.output_shape(x))
         tape.backward(kernels.reduce, peak, gradient, "peak")
         tape.backward(gradient_factor, kernels, factor, peak)
-        tape.backward(kernels.load, above, gradient, factor)
+        tape.backward(kernels.load, scaled, gradient, factor)
         if self.bias:
-            # The map is linear, so any finite values serve as its operand.
-            arguments = above, above, Operand(above, shift=self.bias.values)
+            # The gradient of a bias does not depend on the values that it was added to, so `scaled`
+            # stands in for them, besides being the kernel's result and its incoming gradient.
+            arguments = scaled, scaled, Operand(scaled, shift=self.bias.values)
             tape.backward(kernels.operand_gradient, *arguments, bias_gradient=self.bias.gradient)
-        self.conv.bind_backward(tape, x, above)
+        self.conv.bind_backward(tape, x, scaled)

@@ -18,10 +18,12 @@ Member = TypeVar("Member")
 
 @dataclass(eq=False)
 class Parameter:
-    """An array of a layer, which starts as `values` if given, or else uniform in `centre ± spread`.
+    """An array that belongs to a layer, such as its weights.
 
-    A `Network` moves it to its device. There `values` and `gradient` are views of the network's
-    flat buffers, unless the array is not `trained`, as running statistics are not.
+    It starts as `values` if they are given, and otherwise is drawn uniformly between `centre -
+    spread` and `centre + spread`. A `Network` moves it to the network's device. There, `values` and
+    `gradient` are views of the network's flat buffers. An array that is not `trained`, such as a
+    running mean, has its own memory and no gradient.
     """
 
     shape: tuple[int, ...]
@@ -38,7 +40,7 @@ class Parameter:
         return {**vars(self), "values": values, "gradient": None, "in_network": False}
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:
-        """The first values."""
+        """The initial values. `generator` is used only if `values` is not yet set."""
         if self.values is not None:
             return self.values
         values = np.full(self.shape, self.centre, np.float32)
@@ -67,6 +69,7 @@ def named_members(
         members = dict(enumerate(members))
     if isinstance(members, dict):
         for key, member in members.items():
+            # The layers of a `Sequential` are named "body.0", and not "body.layers.0".
             part = "" if key == "layers" else str(key)
             yield from named_members(member, kind, ".".join(filter(None, (name, part))))
 

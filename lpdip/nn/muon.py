@@ -18,18 +18,22 @@ class Muon(Optimiser):
     rate : float
         About the largest change that a step makes to a layer's gain.
     memory : float
-        The momentum's factor.
+        The fraction of the momentum that each step keeps, often called β.
     decay : float
-        Each step also shrinks the weights by the share `rate * decay`.
+        Weight decay: each step also shrinks the weights by the fraction `rate * decay`.
 
     Attributes
     ----------
     rate : array of one float32
         On the device, for a schedule to change.
     momentum : array
-        The state.
+        The optimiser's state: a decaying sum of past gradients.
     launch : Launch
         The step, for a graph.
+
+    References
+    ----------
+    K. Jordan and others, "Muon: an optimizer for hidden layers in neural networks", 2024.
 
     Examples
     --------
@@ -57,16 +61,16 @@ class Muon(Optimiser):
         from lpdip_kernels.elementwise.muon import descend, look_ahead
 
         network = self.network
+        # A convolution's weights are a matrix of (taps × inputs, outputs).
         shapes = [(math.prod(each.shape[:3]), each.shape[3]) for each in network.named.values()]
-        weights, gradients, count = network.parameters, network.gradients, network.parameters.size
+        weights, gradients = network.parameters, network.gradients
+        count = weights.size
         ahead, update, peak = (kernels.xp.empty(size, "float32") for size in (count, count, 1))
-        return Chain(
-            [
-                kernels.reduce(peak, gradients, "peak"),
-                kernels.each(
-                    look_ahead, count, ahead, self.momentum, gradients, peak, self._memory
-                ),
-                kernels.orthogonalise(update, ahead, shapes),
-                kernels.each(descend, count, weights, update, self.rate, self._decay),
-            ]
-        )
+        # Nesterov's momentum gives the direction `ahead`, which is orthogonalised into `update`.
+        launches = [
+            kernels.reduce(peak, gradients, "peak"),
+            kernels.each(look_ahead, count, ahead, self.momentum, gradients, peak, self._memory),
+            kernels.orthogonalise(update, ahead, shapes),
+            kernels.each(descend, count, weights, update, self.rate, self._decay),
+        ]
+        return Chain(launches)

@@ -17,15 +17,16 @@ from lpdip_kernels import Array, Kernels, Launch, export, open_kernels
 
 
 @dataclass(eq=False)
-class _Latest:
-    """The plan that `Network.forward` keeps, and the graphs of those passes that have run."""
+class _CachedPlan:
+    """The plan of the last `Network.forward`, kept for further calls with the same settings."""
 
-    settings: tuple[Any, ...]
+    settings: tuple[Any, ...]  # The input's shape, `training` and `frozen`.
     plan: Plan
     graphs: dict[Launch, Launch] = field(default_factory=dict)
-    has_activations: bool = False
+    has_activations: bool = False  # Whether a backward pass can follow.
 
     def run(self, kernels: Kernels, launch: Launch) -> None:
+        """Run one of the plan's passes, from a graph that is captured the first time."""
         if launch not in self.graphs:
             self.graphs[launch] = kernels.graph([launch])
         self.graphs[launch]()
@@ -44,18 +45,18 @@ class Network:
         Inputs are padded with zeros, at the bottom and right, to a multiple of this size, and
         results are cropped to match.
     rng : int or numpy.random.Generator, optional
-        Seeds the first weights.
+        Seeds the initial weights.
     device : str or Kernels
         "auto", "cpu" or "cuda[:n]".
     weights : mapping of arrays, optional
-        The first weights, as for `set_weights`, instead of random ones.
+        The initial weights, as for `set_weights`, instead of random ones.
 
     Attributes
     ----------
     parameters, gradients : array
         Flat float32 buffers on the device.
     named : dict of Parameter
-        Each layer's `values` and `gradient`, as views of those.
+        The trained parameters by name. Their `values` and `gradient` are views of those buffers.
     statistics : dict of Parameter
         The arrays that are not trained, such as `BatchNorm`'s running statistics.
 
@@ -82,15 +83,18 @@ class Network:
         members = [member for _, member in named_members(self.parts, Parameter)]
         if len(set(members)) < len(members) or any(member.in_network for member in members):
             raise ValueError("a layer with parameters can be used only once, in one network")
-        self._adopt_layers(weights, checks.generator(rng) if weights is None else None)
+        self._allocate(weights, generator=checks.generator(rng) if weights is None else None)
 
     @property
     def parts(self) -> dict[str, Any]:
-        """What holds the layers and parameters, under the names that theirs start with."""
+        """The holders of all parameters. Each key is a prefix of names, as in "body.0.weights"."""
         return {"body": self.body, "head": vars(self.head)}
 
-    def _adopt_layers(self, weights: Mapping[str, np.ndarray] | None, generator: Any) -> None:
-        """Move the layers' arrays to the device, the trained ones into the flat buffers."""
+    def _allocate(self, weights: Mapping[str, np.ndarray] | None, generator: Any) -> None:
+        """Move the layers' arrays to the device, the trained ones into the flat buffers.
+
+        Without `weights`, a parameter keeps the values that it has, or draws them from `generator`.
+        """
         members = dict(named_members(self.parts, Parameter))
         if weights is None:
             weights = {name: member.draw(generator) for name, member in members.items()}
@@ -110,26 +114,26 @@ class Network:
         for member in members.values():
             member.in_network = True
         self.set_weights(weights)
-        self._latest: _Latest | None = None
+        self._cached: _CachedPlan | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Each `Parameter` carries its own values. Plans hold addresses, and stay behind."""
+        """Leave out the flat parameters, which the layers carry, and the plan's raw addresses."""
         with self.kernels as kernels:
             gradients = kernels.to_host(self.gradients)
         device = {"device": kernels.device, "float32": kernels.storage == np.float32}
-        left = {"parameters": None, "_latest": None}
-        return {**vars(self), "kernels": device, "gradients": gradients, **left}
+        omitted = {"parameters": None, "_cached": None}
+        return {**vars(self), "kernels": device, "gradients": gradients, **omitted}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, kernels=open_kernels(**state["kernels"]))
-        self._adopt_layers(None, None)
+        self._allocate(weights=None, generator=None)  # Each `Parameter` has brought its values.
         with self.kernels as kernels:
             self.gradients[...] = kernels.asarray(state["gradients"])
 
     def __copy__(self) -> Self:
         """A shallow copy shares the weights and gradients, and makes its own plans."""
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _latest=None)
+        vars(twin).update(vars(self), _cached=None)
         return twin
 
     def get_weights(self) -> dict[str, np.ndarray]:
@@ -139,7 +143,7 @@ class Network:
             return {name: kernels.to_host(member.values) for name, member in members.items()}
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        """Take what `get_weights` gives from `weights`, which may hold other arrays too."""
+        """Copy in `weights`, named as by `get_weights`. Any other entries are ignored."""
         members = self.named | self.statistics
         _check_weights(weights, members)
         with self.kernels as kernels:
@@ -173,31 +177,31 @@ class Network:
         x : array
             (batch, height, width, channels).
         training : bool
-            Without, it takes far less memory, is `frozen`, and no `backward` can follow.
+            If false, the pass takes far less memory, it is `frozen`, and no `backward` can follow.
         frozen : bool
             Each `BatchNorm` that has running statistics uses them, and leaves them as they are.
         """
         with self.kernels as kernels:
             values = kernels.asarray(checks.real_array(x, "x"), np.float32)
             settings = values.shape, training, frozen
-            if self._latest is None or self._latest.settings != settings:
-                self._latest = None  # frees its memory first
+            if self._cached is None or self._cached.settings != settings:
+                self._cached = None  # The old plan's memory is freed before more is taken.
                 plan = self.plan(values.shape, training, frozen=frozen, to_input=training)
-                self._latest = _Latest(settings, plan)
-            latest = self._latest
-            latest.plan.input[...] = values
-            latest.run(kernels, latest.plan.forward)
-            latest.has_activations = training
-            return export(latest.plan.output.copy(), x, kernels)
+                self._cached = _CachedPlan(settings, plan)
+            cached = self._cached
+            cached.plan.input[...] = values
+            cached.run(kernels, cached.plan.forward)
+            cached.has_activations = training
+            return export(cached.plan.output.copy(), x, kernels)
 
     def backward(self, gradient: Any, *, to_input: bool = False) -> Array | None:
-        """Write `gradients`, given the loss's `gradient` in the result of the last `forward`.
+        """Write `gradients`, given the loss's `gradient` with respect to the last `forward` result.
 
-        With `to_input`, also return the gradient in that call's `x`.
+        With `to_input`, also return the loss's gradient with respect to the `x` of that call.
         """
-        if (latest := self._latest) is None or not latest.has_activations:
+        if (cached := self._cached) is None or not cached.has_activations:
             raise ValueError("call forward, with training, before each backward")
-        plan = latest.plan
+        plan = cached.plan
         assert plan.backward_to_input and plan.input_gradient is not None
         assert plan.output_gradient is not None
         with self.kernels as kernels:
@@ -205,8 +209,8 @@ class Network:
             if values.shape != plan.output.shape:
                 raise ValueError(f"gradient must be {plan.output.shape}, not {values.shape}")
             plan.output_gradient[...] = values
-            latest.has_activations = False
-            latest.run(kernels, plan.backward_to_input if to_input else plan.backward)
+            cached.has_activations = False
+            cached.run(kernels, plan.backward_to_input if to_input else plan.backward)
             return export(plan.input_gradient.copy(), gradient, kernels) if to_input else None
 
 

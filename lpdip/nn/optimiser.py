@@ -11,7 +11,10 @@ from lpdip_kernels import Array, Kernels, Launch, is_device_array
 
 
 class Optimiser(ABC):
-    """A copy or pickle holds the state and the `network`, and binds its own `launch`."""
+    """The base of the optimisers.
+
+    A copy or a pickle holds the state and the `network`, and binds a new `launch` to them.
+    """
 
     def __init__(self, network: Network, rate: float, **state: tuple[int, ...]) -> None:
         """`state` gives the shapes of arrays, which start at zero and become attributes."""

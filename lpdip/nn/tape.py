@@ -17,13 +17,17 @@ Shape = tuple[int, int, int, int]  # batch, height, width, channels
 
 @dataclass(eq=False)
 class Tensor:
-    """Stored activations, and the scale, shift and LeakyReLU that the next kernel applies."""
+    """Stored activations, and the *map* that is pending on them.
+
+    The map is the scale, shift and LeakyReLU in `operand`, which the next kernel applies as it
+    reads. A tensor's gradient is the loss's gradient with respect to it.
+    """
 
     shape: Shape
     operand: Operand
-    step: Step | None = None  # the kernel that stores it, if that can gather statistics
-    source: Source | None = None  # what the map was applied to
-    gradient: Buffer | None = None  # the sum so far, as the backward pass is planned
+    step: Step | None = None  # The kernel that stores it, if that can gather statistics.
+    source: Source | None = None  # The tensor under the map, if there is a map.
+    gradient: Buffer | None = None  # The sum so far, as the backward pass is planned.
 
     @property
     def buffer(self) -> Buffer:
@@ -39,14 +43,14 @@ class Tensor:
 
 @dataclass(eq=False)
 class Source:
-    """The plain tensor under a map, and the map's parameters."""
+    """The stored tensor to which a map applies, and where the map's gradients are written."""
 
     tensor: Tensor
     norm: Norm | None = None
     gain_gradient: Array | None = None
     bias_gradient: Array | None = None
-    is_frozen: bool = False  # whether `norm` holds running statistics, and not the batch's
-    is_done: bool = False  # whether those gradients are planned; a second kernel would erase them
+    is_frozen: bool = False  # Whether `norm` holds running statistics, and not the batch's.
+    is_done: bool = False  # Whether the gradients are planned. Another kernel would erase them.
 
 
 @dataclass(eq=False)
@@ -58,18 +62,20 @@ class Tape:
 
     kernels: Kernels
     training: bool
-    frozen: bool = False  # whether running statistics are used, where they are kept
-    to_input: bool = False  # whether to plan the gradient in `input`
+    frozen: bool = False  # Whether a `BatchNorm` that keeps running statistics uses them.
+    to_input: bool = False  # Whether to plan the gradient with respect to `input`.
     input: Tensor | None = None
     _forward: list[Step] = field(default_factory=list)
     _backward: list[Step] = field(default_factory=list)
-    _for_input: set[Step] = field(default_factory=set)  # what no parameter's gradient needs
-    _undo: list[Callable[[], None]] = field(default_factory=list)
+    _for_input: set[Step] = field(default_factory=set)  # Needed only for `to_input`.
+    _planners: list[Callable[[], None]] = field(default_factory=list)
 
     def buffer(self, shape: Shape, dtype: DTypeLike | None = None) -> Buffer:
+        """A placeholder for activations, with their channels padded as the kernels need."""
         return Buffer((*shape[:3], padded(shape[3])), np.dtype(dtype or self.kernels.storage))
 
     def forward(self, kernel: Callable[..., Launch], *arguments: Any) -> None:
+        """Append `kernel(*arguments)` to the forward pass."""
         self._forward.append(Step(kernel, arguments))
 
     def store(
@@ -79,20 +85,25 @@ class Tape:
         *arguments: Any,
         addend: Tensor | None = None,
     ) -> Tensor:
-        """The result of `kernel(out, *arguments, addend=...)`. The addend must have no map."""
+        """Record `kernel(out, *arguments, addend=...)`, and return `out`.
+
+        The addend must have no pending map.
+        """
         out, added = self.buffer(shape), addend.buffer if addend else None
         self._forward.append(Step(kernel, (out, *arguments), {"addend": added}, (added,)))
         return Tensor(shape, Operand(out), self._forward[-1])
 
     def on_backward(self, plan: Callable[[], None]) -> None:
-        """Call `plan` when the backward pass gets here."""
+        """Have `plan_backward` call `plan`, which records this layer's backward kernels."""
         if self.training:
-            self._undo.append(plan)
+            self._planners.append(plan)
 
     def backward(self, kernel: Callable[..., Launch], *arguments: Any, **options: Any) -> None:
+        """Append `kernel(*arguments, **options)` to the backward pass."""
         self._backward.append(Step(kernel, arguments, options))
 
     def backward_for_input(self, kernel: Callable[..., Launch], *arguments: Any) -> None:
+        """Append a kernel that runs only when the input's gradient is wanted."""
         self.backward(kernel, *arguments)
         self._for_input.add(self._backward[-1])
 
@@ -105,10 +116,10 @@ class Tape:
         trains: bool = False,
         **options: Any,
     ) -> None:
-        """Add to the gradient in `x` by `kernel(out, *arguments, addend=..., **options)`.
+        """Add to the gradient of `x`, by `kernel(out, *arguments, addend=..., **options)`.
 
-        `spare` is an argument that the kernel can overwrite. One that `trains` writes parameters'
-        gradients too, so it must run even if the gradient in `x` is not wanted.
+        `spare` is an argument that the kernel may overwrite. `trains` says that the kernel also
+        writes the gradients of parameters, and so must run even if the gradient of `x` is unwanted.
         """
         for_input = x is self.input and not trains
         if for_input and not self.to_input:
@@ -120,7 +131,7 @@ class Tape:
             self._for_input.add(self._backward[-1])
 
     def share(self, total: Tensor, *terms: Tensor | None) -> None:
-        """Add the gradient in a sum to those in its terms, uncopied where it is the first."""
+        """Add the gradient of a sum to that of each term. A term's first gradient is not copied."""
         for term in terms:
             if term and term.gradient is None:
                 term.gradient = total.whole_gradient
@@ -128,11 +139,16 @@ class Tape:
                 self.accumulate(term, self.kernels.combine, Operand(total.whole_gradient))
 
     def plan_backward(self) -> None:
-        while self._undo:
-            self._undo.pop()()
+        """Record the backward pass, from the last layer to the first."""
+        while self._planners:
+            self._planners.pop()()
 
     def finish(self) -> tuple[Chain, Chain, Chain]:
-        """The forward pass, and the backward pass without and with the gradient in the input."""
+        """Allocate the buffers and bind the kernels.
+
+        Returns the forward pass, the backward pass for the parameters alone, and the backward pass
+        that also gives the input's gradient.
+        """
         place(self._forward + self._backward, self.kernels)
         forward = Chain(map(Step.bind, self._forward))
         backward = {step: step.bind() for step in self._backward}

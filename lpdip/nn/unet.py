@@ -20,10 +20,14 @@ Upsampling = Literal["nearest", "transposed"]
 
 
 class Level(Layer):
-    """`block1×1(block3×3(batchnorm(concat(skip(x), upsample(deep(x))))))`.
+    """One level of the U-Net, with all the levels below it.
 
-    The concatenation is never built: each part is normalised and convolved, and the two are
-    added. Nor is the upsampled image, since repeating pixels does not change their statistics.
+    It computes `block1×1(block3×3(batchnorm(concat(skip(x), upsample(deep(x))))))`, where a block
+    is a convolution, a `BatchNorm` and a `LeakyReLU`.
+
+    The concatenation is never built: each part is normalised and convolved, and the two results are
+    added. The upsampled image is not built either: repeating pixels does not change their
+    statistics, so the small image is normalised, and the convolution upsamples as it reads.
     """
 
     def __init__(
@@ -41,18 +45,19 @@ class Level(Layer):
             conv = Conv(inputs, outputs, size, resample, "reflect")
             return Sequential(conv, norm(outputs), LeakyReLU(0.2))
 
-        spread = (9 * (width + skip)) ** -0.5
+        # `from_skip` and `from_deep` are two halves of one 3×3 convolution, so both have the bound
+        # on initial weights that the whole would have: 1 / sqrt(fan-in).
+        bound = (9 * (width + skip)) ** -0.5
         self.skip = self.from_skip = None
         if skip:
             self.skip = Sequential(block(inputs, skip, 1), norm(skip))
-            self.from_skip = Conv(skip, width, 3, "same", "reflect", spread)
+            self.from_skip = Conv(skip, width, 3, "same", "reflect", bound)
         self.down = Sequential(block(inputs, width, 3, "down"), block(width, width, 3))
-        self.below = (
-            Level(width, width, skip, levels - 1, upsample, momentum) if levels > 1 else None
-        )
+        deeper = levels - 1
+        self.below = Level(width, width, skip, deeper, upsample, momentum) if deeper > 0 else None
         learned = [Conv(width, width, 4, "transposed")] if upsample == "transposed" else []
         self.up = Sequential(*learned, norm(width))
-        self.from_deep = Conv(width, width, 3, "same" if learned else "up", "reflect", spread)
+        self.from_deep = Conv(width, width, 3, "same" if learned else "up", "reflect", bound)
         self.out = Sequential(norm(width), LeakyReLU(0.2), block(width, width, 1))
 
     def bind(self, tape: Tape, x: Tensor) -> Tensor:
@@ -83,6 +88,10 @@ class UNet(Network):
         As for `Network`.
     momentum : float, optional
         As for `BatchNorm`: keep running statistics, for passes without training.
+
+    References
+    ----------
+    D. Ulyanov, A. Vedaldi and V. Lempitsky, "Deep image prior", CVPR 2018.
 
     Examples
     --------

@@ -11,9 +11,9 @@ import numpy as np
 
 from lpdip_kernels.files import writing
 
-FORMAT = 1
-DESCRIPTION = "description"
-MOST_BYTES = 2**30  # once unpacked
+FORMAT = 1  # The version of this file format.
+DESCRIPTION = "description"  # The archive's member that holds the JSON.
+MAX_BYTES = 2**30  # A file that would unpack to more is refused.
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -41,7 +41,7 @@ def load_weights(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], d
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             assert archive.zip is not None
-            if sum(member.file_size for member in archive.zip.infolist()) > MOST_BYTES:
+            if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
                 raise ValueError("too large")
             arrays = {key: np.asarray(archive[key]) for key in archive.files}
         description = json.loads(str(arrays.pop(DESCRIPTION)))

@@ -13,7 +13,8 @@ from lpdip.io.files import Refused
 from lpdip.io.picture import Metadata
 from lpdip.sensor import CFA, Noise
 
-SHADING_POINTS = 65  # along each side of the noise model's map
+SHADING_POINTS = 65  # The points along each side of the noise model's map of shading.
+# Cameras write 0 for these tags when they do not know the value, as with a manual lens.
 UNSTATED_IF_ZERO = ("ISOSpeedRatings", "ExposureTime", "FNumber", "FocalLength")
 
 
@@ -33,31 +34,32 @@ def read(
         warnings.warn(message, stacklevel=2)
     daylight = frame.daylight / frame.daylight.min()
     gains = frame.as_shot if balance is None and frame.as_shot is not None else daylight
-    readings, shading = frame.readings, None
-    levels = np.ones(len(gains))
+    readings = frame.readings
+    clip_levels = np.ones(len(gains))  # Where each plane clips, as a fraction of white.
     if frame.planes is not None:
-        levels = saturation.measure(readings, frame.planes, frame.white, gains)
-    if frame.opcodes:
-        shading = _correct(frame, levels)
+        clip_levels = saturation.measure(readings, frame.planes, frame.white, gains)
+    shading = _correct(frame, clip_levels) if frame.opcodes else None
 
     from_srgb = frame.from_srgb / frame.from_srgb.sum(axis=1, keepdims=True)
     if len(gains) <= 3:
         cfa = None if frame.planes is None else CFA(np.eye(3)[frame.planes])
         to_srgb = np.linalg.inv(from_srgb)
         balance = gains if balance is None else balance / balance.min()
-    else:  # four filters are four mixtures of three primaries: here, of balanced sRGB itself
+    else:
+        # Four filters cannot each be a channel. Each is modelled as a mixture of balanced sRGB's
+        # three primaries, so demosaicing gives sRGB directly.
         cfa, to_srgb = CFA((from_srgb / gains[:, None])[frame.planes]), np.eye(3)
         balance = np.ones(3) if balance is None else balance / balance.min()
-        daylight, levels = np.ones(3), np.full(3, levels.min())
-        saturation.whiten_highlights(readings, cfa, levels[0] * frame.white, balance)
+        daylight, clip_levels = np.ones(3), np.full(3, clip_levels.min())
+        saturation.whiten_highlights(readings, cfa, clip_levels[0] * frame.white, balance)
 
     keeps_margins = any(name in frame.dng_tags for name in OVER_ACTIVE_AREA)
     kept = np.s_[:, :] if keeps_margins else frame.crop
-    noise = _noise(frame, cfa, kept, shading, levels.min())
+    noise = _noise(frame, cfa, kept, shading, clip_levels.min())
     readings, cfa = np.ascontiguousarray(readings[kept]), cfa and cfa[kept].shortest()
     camera = Camera(
         frame.white,
-        levels,
+        clip_levels,
         balance,
         daylight,
         to_srgb,
@@ -73,12 +75,12 @@ def read(
     return readings, cfa, camera, frame.metadata.but(exif=stated), noise
 
 
-def _correct(frame: Frame, levels: np.ndarray) -> np.ndarray | None:
+def _correct(frame: Frame, clip_levels: np.ndarray) -> np.ndarray | None:
     """Apply the opcodes, and return the gain that each reading was given."""
     readings = frame.readings
     shading = opcodes.apply(frame.opcodes, readings, frame.planes, frame.white)
-    if shading is not None and shading.min() < 1:  # a clipped reading must still look clipped
-        ceiling = np.float32(levels.min() * frame.white)
+    if shading is not None and shading.min() < 1:  # A dimmed reading must still look clipped.
+        ceiling = np.float32(clip_levels.min() * frame.white)
         np.maximum(readings, ceiling, out=readings, where=readings >= CLIPPED * ceiling * shading)
     return shading
 
@@ -94,6 +96,7 @@ def _noise(
     planes = list(range(len(frame.daylight)))
     if cfa is not None and frame.planes is not None:
         planes = [frame.planes[site] for site in _first_sites(cfa)]
+    # A DNG's noise profile gives variance = slope * signal + intercept, with white at 1.
     slope = intercept = np.zeros(len(planes))
     if frame.noise_profile is not None:
         slope, intercept = frame.noise_profile.take(planes, axis=0, mode="clip").T
@@ -112,11 +115,11 @@ def _noise(
 
 
 def _first_sites(cfa: CFA) -> list[tuple[int, ...]]:
+    """The (row, column) at which each filter first occurs in the tile."""
     return [tuple(np.argwhere(cfa.tile == index)[0]) for index in range(len(cfa.filters))]
 
 
 def _coarse(image: np.ndarray) -> np.ndarray:
-    places = (
-        np.linspace(0, side - 1, SHADING_POINTS).round().astype(int) for side in image.shape[:2]
-    )
-    return image[np.ix_(*places)]
+    """`image` sampled on an even grid of `SHADING_POINTS` a side, from edge to edge."""
+    grids = (np.linspace(0, side - 1, SHADING_POINTS) for side in image.shape[:2])
+    return image[np.ix_(*(grid.round().astype(int) for grid in grids))]

@@ -6,8 +6,8 @@ from lpdip.io.camera.frame import as_gains
 from lpdip.io.camera.tags import Tags
 from lpdip.io.colour import SRGB_TO_XYZ
 
-DAYLIGHT = 6500
-# The colour temperature of each of EXIF's light sources.
+DAYLIGHT = 6500  # Its colour temperature, in kelvins.
+# The colour temperature of each of EXIF's LightSource codes.
 KELVINS = {
     **{1: 5500, 2: 4150, 3: 2850, 4: 5500, 9: 5500, 10: 6500, 11: 7500, 12: 6400, 13: 5050},
     **{14: 4150, 15: 3525, 16: 2925, 17: 2850, 18: 5500, 19: 6500, 20: 5500, 21: 6500, 22: 7500},
@@ -28,26 +28,30 @@ def as_shot(tags: Tags, planes: int) -> np.ndarray | None:
     neutral, white = tags.numbers("AsShotNeutral"), tags.numbers("AsShotWhiteXY")
     if neutral.size != planes and white.size == 2 and (matrices := _matrices(tags, planes)):
         x, y = white
-        slope = (x - 0.3320) / (0.1858 - y)  # McCamy's formula, good to a few kelvins
+        slope = (x - 0.3320) / (0.1858 - y)  # McCamy's formula (1992) gives the colour temperature.
         kelvin = max(float(np.polyval([449, 3525, 6823.3, 5520.33], slope)), 1)
+        # DNG interpolates between the matrices, linearly in the inverse of the temperature.
         known = sorted(matrices, reverse=True)
-        shares = [np.interp(1 / kelvin, 1 / np.array(known), one) for one in np.eye(len(known))]
-        neutral = np.tensordot(shares, [matrices[k] for k in known], 1) @ (x, y, 1 - x - y)
+        weights = [np.interp(1 / kelvin, 1 / np.array(known), one) for one in np.eye(len(known))]
+        neutral = np.tensordot(weights, [matrices[k] for k in known], 1) @ (x, y, 1 - x - y)
     return as_gains(1 / neutral) if neutral.size == planes and neutral.min() > 0 else None
 
 
 def _matrices(tags: Tags, planes: int) -> dict[int, np.ndarray]:
-    """From XYZ to the planes, for each light's colour temperature."""
+    """The matrix from XYZ to the sensor's planes, by the colour temperature of its light.
+
+    Each is AnalogBalance × CameraCalibration × ColorMatrix. CameraCalibration, which corrects for
+    the individual camera, applies only if its signature is the profile's.
+    """
     analog = as_gains(tags.numbers("AnalogBalance"))
-    signed_alike = tags.data("CameraCalibrationSignature") == tags.data(
-        "ProfileCalibrationSignature"
-    )
+    signature = tags.data("CameraCalibrationSignature")
+    applies = signature == tags.data("ProfileCalibrationSignature")
     matrices = {}
     for number in (3, 2, 1):
         if (matrix := tags.numbers(f"ColorMatrix{number}")).any():
-            own = tags.numbers(f"CameraCalibration{number}")
-            own = own.reshape(planes, planes) if signed_alike and own.any() else np.eye(planes)
-            own = own if analog is None else analog[:, None] * own
+            unit = tags.numbers(f"CameraCalibration{number}")
+            unit = unit.reshape(planes, planes) if applies and unit.any() else np.eye(planes)
+            unit = unit if analog is None else analog[:, None] * unit
             light = int(tags.numbers(f"CalibrationIlluminant{number}", 0)[0])
-            matrices[KELVINS.get(light, 5000)] = own @ matrix.reshape(planes, 3)
+            matrices[KELVINS.get(light, 5000)] = unit @ matrix.reshape(planes, 3)
     return matrices

@@ -7,19 +7,26 @@ from typing import Any
 
 import numpy as np
 
+# The opcodes in the order of their numbers, from 1.
 NAMES = (
     *("WarpRectilinear", "WarpFisheye", "FixVignetteRadial", "FixBadPixelsConstant"),
     *("FixBadPixelsList", "TrimBounds", "MapTable", "MapPolynomial", "GainMap", "DeltaPerRow"),
     *("DeltaPerColumn", "ScalePerRow", "ScalePerColumn", "WarpRectilinear2"),
 )
-HEADER = struct.Struct(">4I")
+HEADER = struct.Struct(">4I")  # An opcode's number, DNG version, flags, and the size of its body.
+# How most bodies start: top, left, bottom and right, the first plane, the count of planes, and the
+# steps between rows and between columns.
 AREA = struct.Struct(">4i4I")
-TABLE_WHITE = 65535
+TABLE_WHITE = 65535  # A MapTable has this white, unless it applies to stored values.
 
 
 @dataclass(frozen=True)
 class Opcode:
-    """One correction. List 1 is of stored values, 2 of linear readings, and 3 of colours."""
+    """One correction.
+
+    `stage` is the number of its list: 1 applies to the stored values, 2 to the linear readings, and
+    3 to the demosaiced colours.
+    """
 
     stage: int
     number: int
@@ -37,18 +44,19 @@ class Opcode:
 
     @property
     def is_pointwise(self) -> bool:
-        """Whether `apply` can do it: whether it changes each value where it stands."""
+        """Whether it changes each value without moving it. `apply` can do only such opcodes."""
         return self.name in (*_GAINS, *_MAPPINGS, "FixBadPixelsList")
 
 
 def parse(data: bytes, stage: int) -> list[Opcode]:
-    opcodes, place = [], 4
+    """The opcodes of the tag OpcodeList`stage`, which holds a 4-byte count and then each one."""
+    opcodes, offset = [], 4
     for _ in range(int.from_bytes(data[:4], "big")):
-        number, version, flags, size = HEADER.unpack_from(data, place)
-        place += HEADER.size + size
-        if place > len(data):
+        number, version, flags, size = HEADER.unpack_from(data, offset)
+        offset += HEADER.size + size
+        if offset > len(data):
             raise EOFError(f"OpcodeList{stage} is cut short")
-        opcodes.append(Opcode(stage, number, version, flags, data[place - size : place]))
+        opcodes.append(Opcode(stage, number, version, flags, data[offset - size : offset]))
     return opcodes
 
 
@@ -60,7 +68,7 @@ def pack(opcodes: list[Opcode]) -> bytes:
 def apply(
     opcodes: list[Opcode], values: np.ndarray, planes: np.ndarray | None, white: float
 ) -> np.ndarray | None:
-    """Correct `values` in place, and return what each was multiplied by, if any was.
+    """Correct `values` in place. Returns the gain given to each, or None if no opcode has gains.
 
     Bad readings become NaN. Nothing is clipped. `planes` is the tile of a mosaic's colours, or None
     for values of (height, width, planes).
@@ -71,8 +79,8 @@ def apply(
         _apply(opcodes, values, shading, planes, white)
     else:
         for plane in range(values.shape[2]):
-            own = None if shading is None else shading[..., plane]
-            _apply(opcodes, values[..., plane], own, np.array([[plane]]), white)
+            gains = None if shading is None else shading[..., plane]
+            _apply(opcodes, values[..., plane], gains, np.array([[plane]]), white)
     return shading
 
 
@@ -95,6 +103,7 @@ def _apply(
 
 
 def _mark_listed(body: bytes, values: np.ndarray) -> None:
+    """Set to NaN the points and the rectangles that a FixBadPixelsList lists."""
     _, points, boxes = struct.unpack_from(">3I", body)
     places = np.frombuffer(body, ">u4", 2 * points, 12).reshape(-1, 2)
     values[tuple(places[(places < values.shape).all(axis=1)].T)] = np.nan
@@ -108,7 +117,7 @@ class _Area:
     """A lattice of sites that an opcode changes, and that all lie in one of its planes."""
 
     opcode: Opcode
-    shape: tuple[int, ...]  # of the whole image
+    shape: tuple[int, ...]  # The shape of the whole image.
     rows: range
     columns: range
     plane: int
@@ -122,62 +131,61 @@ class _Area:
         return self.opcode.body[AREA.size :]
 
     def listed(self, dtype: str, more: int = 0) -> np.ndarray:
-        """The values that follow their count."""
+        """The list in the parameters: a 4-byte count, and then that many values and `more`."""
         count = int.from_bytes(self.parameters[:4], "big")
         return np.frombuffer(self.parameters, dtype, count + more, 4)
 
     def along(self, axis: int) -> np.ndarray:
-        """The listed value of each row, or each column."""
+        """The listed value of each of the area's rows (`axis` 0) or columns (1), to broadcast."""
         bounds = AREA.unpack_from(self.opcode.body)
         places = np.array((self.rows, self.columns)[axis])
+        # The list starts at the top or left of the bounds, and has a value for each step.
         values = self.listed(">f4")[(places - bounds[axis]) // bounds[6 + axis]]
         return np.expand_dims(values, 1 - axis)
 
 
 def _areas(opcode: Opcode, shape: tuple[int, ...], planes: np.ndarray) -> list[_Area]:
+    """The sites that `opcode` changes, split into lattices that each lie in one plane."""
     whole = (0, 0, *shape, 0, planes.max() + 1, 1, 1)
     bounds = whole if opcode.name in _WITHOUT_AREA else AREA.unpack_from(opcode.body)
     top, left, bottom, right, first, count, down, across = bounds
-    if bottom <= top or right <= left:  # an empty area stands for the whole image
+    if bottom <= top or right <= left:  # An empty area stands for the whole image.
         top, left, bottom, right = whole[:4]
-    rows, columns = (
-        range(top, min(bottom, shape[0]), down),
-        range(left, min(right, shape[1]), across),
-    )
-    # A mosaic is one plane. After demosaicing, a reading belongs to that of its colour.
+    rows = range(top, min(bottom, shape[0]), down)
+    columns = range(left, min(right, shape[1]), across)
+    # To lists 1 and 2, a mosaic is a single plane. List 3 is meant for after demosaicing, so there
+    # each reading belongs to the plane of its colour.
     tile = planes if opcode.stage == 3 or planes.size == 1 else np.zeros((1, 1), int)
     areas = []
     for y, x in np.ndindex(tile.shape):
         ys, xs = rows[y :: len(tile)], columns[x :: tile.shape[1]]
-        if (
-            ys
-            and xs
-            and 0 <= (plane := tile[ys[0] % len(tile), xs[0] % tile.shape[1]] - first) < count
-        ):
-            areas.append(_Area(opcode, shape, ys, xs, plane))
+        if ys and xs:
+            plane = tile[ys[0] % len(tile), xs[0] % tile.shape[1]] - first
+            if 0 <= plane < count:
+                areas.append(_Area(opcode, shape, ys, xs, plane))
     return areas
 
 
 def _gain_map(area: _Area) -> np.ndarray:
+    """The gain of each site, by bilinear interpolation in a GainMap's coarse grid."""
     header = struct.Struct(">2I4dI")
+    # The grid's rows and columns, its spacing and origin as fractions of the image, and its planes.
     *points, down, across, top, left, depth = header.unpack_from(area.parameters)
     gains = np.frombuffer(area.parameters, ">f4", points[0] * points[1] * depth, header.size)
     gains = gains.reshape(*points, depth)[..., min(area.plane, depth - 1)].astype(np.float32)
-    for axis, sites, origin, spacing in (
-        (1, area.columns, left, across),
-        (0, area.rows, top, down),
-    ):
+    axes = (1, area.columns, left, across), (0, area.rows, top, down)
+    for axis, sites, origin, spacing in axes:
         centres = (np.array(sites) + 0.5) / area.shape[axis]
         places = ((centres - origin) / (spacing or 1)).clip(0, points[axis] - 1)
-        share = np.expand_dims(places % 1, 1 - axis).astype(np.float32)
-        before, after = (
-            gains.take(places.astype(int) + step, axis, mode="clip") for step in (0, 1)
-        )
-        gains = before + share * (after - before)
+        weight = np.expand_dims(places % 1, 1 - axis).astype(np.float32)
+        before = gains.take(places.astype(int), axis, mode="clip")
+        after = gains.take(places.astype(int) + 1, axis, mode="clip")
+        gains = before + weight * (after - before)
     return gains
 
 
 def _vignette(area: _Area) -> np.ndarray:
+    """The gain 1 + k0 r² + ... + k4 r¹⁰, with r = 1 at the corner farthest from the centre."""
     *terms, across, down = struct.unpack(">7d", area.opcode.body)
     last = np.subtract(area.shape, 1)
     centre = last * (down, across)
@@ -190,7 +198,8 @@ def _vignette(area: _Area) -> np.ndarray:
 
 
 def _table(area: _Area, values: np.ndarray, white: float) -> np.ndarray:
-    table, scale = area.listed(">u2"), 1 if area.opcode.stage == 1 else TABLE_WHITE / white
+    table = area.listed(">u2")
+    scale = 1 if area.opcode.stage == 1 else TABLE_WHITE / white
     return np.interp(values * scale, np.arange(len(table)), table) / scale
 
 
@@ -203,12 +212,14 @@ def _bad_constant(area: _Area, values: np.ndarray, white: float) -> np.ndarray:
 
 
 _WITHOUT_AREA = ("FixVignetteRadial", "FixBadPixelsConstant")
+# These opcodes multiply the readings, and so scale their noise too.
 _GAINS: dict[str, Callable[[_Area], np.ndarray]] = {
     "GainMap": _gain_map,
     "FixVignetteRadial": _vignette,
     "ScalePerRow": lambda area: area.along(0),
     "ScalePerColumn": lambda area: area.along(1),
 }
+# These opcodes replace each reading by a function of it.
 _MAPPINGS: dict[str, Callable[[_Area, np.ndarray, float], np.ndarray]] = {
     "FixBadPixelsConstant": _bad_constant,
     "MapTable": _table,

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 from tifffile import DATATYPE, TIFF
 
 FRACTIONS = (DATATYPE.RATIONAL, DATATYPE.SRATIONAL)
-DENOMINATOR = 1_000_000
+DENOMINATOR = 1_000_000  # Fractions are written in millionths.
 
-# These describe the sensor's planes, so they hold only while the result has those planes.
+# These tags describe the sensor's colour planes, so they hold only if the result has those planes.
 CALIBRATION = (
     *(
         f"{name}{number}"
@@ -20,6 +20,7 @@ CALIBRATION = (
     *("CameraCalibrationSignature", "ProfileCalibrationSignature", "AsShotICCProfile"),
     *("AsShotPreProfileMatrix", "CurrentICCProfile", "CurrentPreProfileMatrix"),
 )
+# These tags say how to develop the image, and hold for any result.
 RENDERING = (
     *("UniqueCameraModel", "LocalizedCameraModel", "LensInfo", "ColorimetricReference"),
     *("BaselineExposure", "BaselineExposureOffset", "BaselineNoise", "BaselineSharpness"),
@@ -31,9 +32,9 @@ RENDERING = (
     *("ProfileDynamicRange", "RGBTables", "TimeCodes", "FrameRate", "TStop", "ReelName"),
     *("DefaultUserCrop", "AntiAliasStrength", "ChromaBlurRadius"),
 )
-# These place things on the whole active area, so an image that has them keeps its margins.
+# These tags use coordinates over the whole active area, so an image that has them is not cropped.
 OVER_ACTIVE_AREA = ("OpcodeList3", "ProfileGainTableMap", "ProfileGainTableMap2")
-# These belong beside the pixels, and all others in the file's first directory.
+# These tags go in the directory of the pixels. All others go in the file's first directory.
 BESIDE_PIXELS = (
     *("WhiteLevel", "DefaultCropOrigin", "DefaultCropSize", "DefaultUserCrop", "OpcodeList3"),
     *("AntiAliasStrength", "ChromaBlurRadius", "ProfileGainTableMap", "NoiseReductionApplied"),
@@ -41,7 +42,7 @@ BESIDE_PIXELS = (
 
 
 class Tags:
-    """Those of the raw image, and then those of the file's first directory."""
+    """The tags of a raw image's `page`, by name. The file's first directory supplies the rest."""
 
     def __init__(self, page: Any) -> None:
         self._file = page.parent
@@ -51,19 +52,21 @@ class Tags:
         return code_of(name) in self._tags
 
     def numbers(self, name: str, default: ArrayLike = ()) -> np.ndarray:
+        """The tag's values as a 1-D array of floats. A fraction over zero counts as 0."""
         if name not in self:
             return np.array(default, float, ndmin=1)
         values = self._stored(name).astype(float)
         if self._tags[code_of(name)].dtype not in FRACTIONS:
             return values
-        above, below = values.reshape(-1, 2).T
-        return np.divide(above, below, out=np.zeros_like(above), where=below != 0)
+        numerator, denominator = values.reshape(-1, 2).T
+        return np.divide(numerator, denominator, np.zeros_like(numerator), where=denominator != 0)
 
     def data(self, name: str) -> bytes:
+        """The tag's bytes, which are empty if the file lacks it."""
         return self._stored(name).tobytes() if name in self else b""
 
     def entries(self, names: tuple[str, ...]) -> dict[str, tuple]:
-        """The type, count and value of those that are there, as tifffile writes them."""
+        """The (type, count, value) of each named tag that the file has, for tifffile to write."""
         entries = {}
         for name in filter(self.__contains__, names):
             tag, values = self._tags[code_of(name)], self._stored(name)
@@ -72,7 +75,7 @@ class Tags:
         return entries
 
     def _stored(self, name: str) -> np.ndarray:
-        """From the file, since the type of tifffile's own value depends on its count."""
+        """The tag's values, read from the file: tifffile's own vary in type with their count."""
         tag, file = self._tags[code_of(name)], self._file.filehandle
         kind = np.dtype(tag.dataformat[-1].replace("s", "B"))
         file.seek(tag.valueoffset)
@@ -80,10 +83,11 @@ class Tags:
 
 
 def code_of(name: str) -> int:
-    return 52535 if name == "IlluminantData3" else TIFF.TAGS[name]  # which tifffile does not name
+    """The number of a tag. tifffile knows all that are used here but IlluminantData3."""
+    return 52535 if name == "IlluminantData3" else TIFF.TAGS[name]
 
 
 def fractions(values: ArrayLike, signed: bool = False) -> tuple:
-    """The entry of a tag of rational numbers."""
+    """The (type, count, value) of a tag that holds `values` as rational numbers."""
     parts = [part for x in np.ravel(values) for part in (round(x * DENOMINATOR), DENOMINATOR)]
-    return FRACTIONS[signed], len(parts) // 2, parts
+    return DATATYPE.SRATIONAL if signed else DATATYPE.RATIONAL, len(parts) // 2, parts
