@@ -52,6 +52,7 @@ TIMINGS = {
     "tv.solve": 40,
     "tv.learn": 40,
     "methods.defaults": 60,
+    "methods.measuring": 40,
     "methods.methods": 90,
     "checks.large": 40,  # alone because it needs most of the memory
 }

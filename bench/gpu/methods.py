@@ -2,6 +2,9 @@
 
 from functools import partial
 
+import numpy as np
+from scipy import ndimage
+
 import lpdip
 from bench import common
 from bench.gpu.tools import SIGMA, carrying_on
@@ -40,6 +43,35 @@ def defaults(setting):
         if label.startswith("demosaic"):
             estimate = partial(lpdip.estimate_noise, open_kernels("cuda").asarray(readings), "RGGB")
             yield from carrying_on(label, _timed("its estimate_noise", name, estimate, None))
+
+
+def measuring(setting):
+    """Volumes, deconvolution under photon noise, coloured noise and standard errors."""
+    rng, network = np.random.default_rng(0), lpdip.Pretrained(setting.weights)
+    name, rgb = setting.photograph(setting.size((512, 768), (8, 8)))
+    cells = ndimage.gaussian_filter(rng.normal(size=setting.size((64, 256, 256), (3, 8, 8))), 2)
+    cells = ndimage.gaussian_filter(0.6 * (cells > 0), 0.6).astype(np.float32)
+    taps = np.array([0.25, 0.5, 0.25])
+    blur, kernel = lpdip.operators.Blur(np.einsum("z,y,x", taps, taps, taps)), np.outer(taps, taps)
+    counts = rng.poisson(100 * blur.forward(cells).clip(0)) / 100
+    photons, grain = lpdip.Noise(0, 0.01), lpdip.Noise(0.05, autocorrelation=[[0.5, 1, 0.5]])
+    white = rng.normal(0, 0.05, rgb.shape)
+    grainy = rgb + (white + np.roll(white, 1, axis=1)) / 2**0.5
+    soft = lpdip.mosaic(lpdip.operators.Blur(kernel).forward(rgb), "RGGB", 0.01, rng=0)
+
+    def errors(**options):
+        return lpdip.denoise(rgb + white, sigma=0.05, full_output=True, **options)[1].error
+
+    for label, (job, method, truth) in {
+        "restore, volume": (partial(lpdip.restore, counts, blur, sigma=photons), network, cells),
+        "the same by rl": (partial(lpdip.restore, counts, blur, sigma=photons), "rl", cells),
+        "denoise, volume": (partial(lpdip.denoise, counts, sigma=photons), network, cells),
+        "denoise, coloured noise": (partial(lpdip.denoise, grainy, sigma=grain), network, rgb),
+        "demosaic, blurred": (partial(lpdip.demosaic, soft, "RGGB", blur=kernel), network, rgb),
+        "denoise, with errors": (errors, network, None),
+    }.items():
+        call = partial(job, method=method, device="cuda")
+        yield from carrying_on(label, _timed(label, name if truth is rgb else None, call, truth))
 
 
 def _timed(label, photograph, call, truth):
