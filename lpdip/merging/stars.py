@@ -17,6 +17,7 @@ VOTERS = 50  # The brightest, which vote on those.
 MIN_ROUNDNESS = 0.5  # A round peak has 1, and a satellite's trail 0.
 BORDER = 3  # No star is sought so near to an edge.
 MATCH_DISTANCE = 1.5  # Within this, two stars are the same.
+CLOSE_MATCH = 0.3  # Three or four stars in a small frame are convincing only if they fit this well.
 FALSE_MATCH = 0.01  # The chance of accepting a frame whose stars match by accident.
 MIN_PLACE_ERROR = 0.02  # Sampling moves even a bright star's place by about this much.
 MIN_ASYMMETRY = 8  # A sky has this many times more pixels far above its background than far below.
@@ -105,12 +106,15 @@ def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> n
     turn, shift = 1 + 0j, targets[0] - sources[0]  # One or two stars can tell no more.
     if len(sources) > 2:
         turns, shifts = _proposals(sources[:PROPOSERS], targets[:PROPOSERS])
-        found = matches(turns[:, None] * sources[:VOTERS] + shifts[:, None], MATCH_DISTANCE)[0]
-        votes = found.sum(axis=1)
-        # The votes for a wrong motion follow a Poisson distribution with this mean.
-        accidents = (found.shape[1] - 2) * len(targets) * np.pi * MATCH_DISTANCE**2 / np.prod(shape)
-        most = votes.max(initial=0)
-        if most < 3 or len(votes) * special.gammainc(most - 2, accidents) > FALSE_MATCH:
+        voters = turns[:, None] * sources[:VOTERS] + shifts[:, None]
+        for radius in (MATCH_DISTANCE, CLOSE_MATCH):
+            votes = matches(voters, radius)[0].sum(axis=1)
+            # The votes for a wrong motion follow a Poisson distribution with this mean.
+            accidents = (voters.shape[1] - 2) * len(targets) * np.pi * radius**2 / np.prod(shape)
+            most = votes.max(initial=0)
+            if most > 2 and len(votes) * special.gammainc(most - 2, accidents) < FALSE_MATCH:
+                break
+        else:
             return None
         turn, shift = turns[votes.argmax()], shifts[votes.argmax()]
 

@@ -117,3 +117,15 @@ def test_stars_that_are_too_faint_one_by_one_show_a_change_of_exposure_together(
     ours, theirs = rng.normal(3, 1, 100), rng.normal(6, 1, 100)  # Each has a deviation of 1.
     assert matching.star_ratio(ours, theirs, variances) == pytest.approx(2, rel=0.1)
     assert matching.star_ratio(ours, rng.normal(3, 1, 100), variances) == 1
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_few_stars_in_a_small_frame_match_only_if_they_fit_closely(count):
+    def field(places):
+        return stars.Stars(places[:count], np.full(count, 1e-3), np.ones(count))
+
+    places = np.array([7 + 6j, 22 + 9j, 10 + 23j, 25 + 19j])
+    motion = stars.motion_by_stars(field(places), field(places + 1.2j), (32, 32))
+    assert motion[5, 5] == pytest.approx([5, 6.2], abs=1e-3)
+    others = places + np.array([0, 0, 1.3, 1.3j])
+    assert stars.motion_by_stars(field(places), field(others), (32, 32)) is None
