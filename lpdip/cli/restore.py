@@ -140,7 +140,7 @@ class Restore:
 
 def _overflows(result: Picture) -> bool:
     """Whether sharpened counts exceed the type that they came in. A photograph clips at white."""
-    dtype = np.dtype(result.stored_as)
+    dtype: np.dtype[Any] = np.dtype(result.stored_as)
     return (
         dtype.kind in "iu"
         and not result.is_rgb

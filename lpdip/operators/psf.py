@@ -128,8 +128,8 @@ def _centred_point(cut: np.ndarray) -> np.ndarray | None:
 def is_centred_on_corner(kernel: np.ndarray) -> bool:
     """Whether it wraps round its edges, as a kernel for a Fourier transform does."""
     corners = kernel[np.ix_(*[[0, -1]] * kernel.ndim)]
-    is_wrapped = corners.min() > 0 and kernel.flat[0] == kernel.max() and max(kernel.shape) > 4
-    return bool(is_wrapped and 4 * _inertia(np.fft.fftshift(kernel)) < _inertia(kernel))
+    middle = kernel[tuple(slice(side // 3, side - side // 3) for side in kernel.shape)]
+    return bool(kernel.flat[0] == kernel.max() and corners.min() > 2 * abs(middle).max())
 
 
 def background(kernel: np.ndarray) -> float:
@@ -176,10 +176,3 @@ def _ring(values: np.ndarray, inset: int) -> np.ndarray:
 def _deviation(values: np.ndarray) -> float:
     """A standard deviation that ignores outliers, from the median absolute deviation."""
     return 1.4826 * float(np.median(abs(values - np.median(values))))
-
-
-def _inertia(kernel: np.ndarray) -> float:
-    """The mean squared distance of the light from its centroid. Squaring it hides a background."""
-    weights = np.square(kernel - np.median(kernel)).ravel() + 1e-300
-    places = np.indices(kernel.shape).reshape(kernel.ndim, -1)
-    return float(np.trace(np.cov(places, aweights=weights, ddof=0)))
