@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import interpolate, ndimage, special
+import scipy  # Its modules are slow to import, and this way they load on first use.
 
 ANGLES = 256  # Samples of the aperture. The phase turns under a radian from each to the next.
 SUBPIXELS = 3  # Along each side of a pixel, over which its light is summed.
@@ -41,7 +41,7 @@ def widefield(
     radii = np.arange(0, distances.max() + wavelength, wavelength / na / 32)
     pupil = np.sqrt(cos) * sin * np.exp(1j * k * np.outer(z, cos))
     orders = [
-        abs(pupil * factor @ special.jv(order, k * np.outer(sin, radii))) ** 2
+        abs(pupil * factor @ scipy.special.jv(order, k * np.outer(sin, radii))) ** 2
         for order, factor in enumerate((1 + cos, math.sqrt(2) * sin, 1 - cos))
     ]
     profiles = np.sum(orders, axis=0)
@@ -77,17 +77,17 @@ def from_points(image: np.ndarray) -> np.ndarray:
     weights = 1 / (errors + np.quantile(errors, 0.25) + 1e-30)
     kernel = median + np.average(differences, axis=0, weights=weights).reshape(median.shape)
     # Beyond where the wings first sink into the noise, there is only noise.
-    smooth = ndimage.gaussian_filter(kernel, 1)
-    regions = ndimage.label(smooth > 2 * _deviation(_ring(_in_focus(smooth), 0)))[0]
+    smooth = scipy.ndimage.gaussian_filter(kernel, 1)
+    regions = scipy.ndimage.label(smooth > 2 * _deviation(_ring(_in_focus(smooth), 0)))[0]
     kernel = kernel.clip(0) * (regions == regions[tuple(radii)])
     return kernel / kernel.sum()
 
 
 def _points(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The places of the brightest peaks, and their full widths at half maximum along each axis."""
-    smooth = ndimage.gaussian_filter(image, 1)
-    heights = smooth - ndimage.uniform_filter(smooth, 15)
-    is_peak = smooth == ndimage.maximum_filter(smooth, 7)
+    smooth = scipy.ndimage.gaussian_filter(image, 1)
+    heights = smooth - scipy.ndimage.uniform_filter(smooth, 15)
+    is_peak = smooth == scipy.ndimage.maximum_filter(smooth, 7)
     is_peak &= heights > SIGNIFICANCE * _deviation(heights)
     places, widths = [], []
     for place in np.argwhere(is_peak)[np.argsort(-heights[is_peak])[: 16 * MOST_POINTS]]:
@@ -95,7 +95,7 @@ def _points(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for axis, (at, part) in enumerate(zip(place, near, strict=True)):
             line = image[(*place[:axis], part, *place[axis + 1 :])]
             line, middle = line - np.quantile(line, 0.25), at - part.start
-            runs = ndimage.label(line >= line[middle] / 2)[0]
+            runs = scipy.ndimage.label(line >= line[middle] / 2)[0]
             sides.append(np.count_nonzero(runs == runs[middle]))
             beside.append(line[max(middle - 1, 0) : middle + 2].sum() / (line[middle] or 1) - 1)
         if beside[-1] > 2 * HOT_PIXEL:
@@ -117,11 +117,13 @@ def _centred_point(cut: np.ndarray) -> np.ndarray | None:
     is_saturated = np.count_nonzero(cut[centre] == cut[centre].max()) >= FLAT_TOP
     if is_saturated or not SIGNIFICANCE * _deviation(rim) < height > point[centre].max() / 2:
         return None
-    regions = ndimage.label(point > height / 4)[0]
+    regions = scipy.ndimage.label(point > height / 4)[0]
     core = (point - height / 4) * (regions == regions[tuple(middle)])
     if core.sum() > core[(slice(1, -1),) * cut.ndim].sum() * 1.01:  # It runs on, as a line does.
         return None
-    point = ndimage.shift(point, middle - ndimage.center_of_mass(core), order=3, mode="nearest")
+    point = scipy.ndimage.shift(
+        point, middle - scipy.ndimage.center_of_mass(core), order=3, mode="nearest"
+    )
     return point / point[centre].sum()
 
 
@@ -157,7 +159,9 @@ def resampled(kernel: np.ndarray, coarseness: np.ndarray) -> np.ndarray:
             radius = round(length // 2 * factor)
             wanted = ((np.arange(-radius, radius + 2) - 0.5) / factor).clip(edges[0], edges[-1])
             sums = np.insert(kernel.cumsum(axis), 0, 0, axis)
-            kernel = np.diff(interpolate.PchipInterpolator(edges, sums, axis)(wanted), axis=axis)
+            kernel = np.diff(
+                scipy.interpolate.PchipInterpolator(edges, sums, axis)(wanted), axis=axis
+            )
     return kernel
 
 

@@ -310,3 +310,10 @@ def test_a_mistake_gets_one_line_and_changes_nothing(lpdip, night, line, cause):
     err = lpdip(line, status=2).err
     assert cause in err and err.count("\n") == 1
     assert everything() == before
+
+
+def test_the_default_method_loads_none_of_scipys_slow_modules():
+    code = "import sys, lpdip.cli.denoise, lpdip.methods.pretrained; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    slow = {f"scipy.{name}" for name in ("ndimage", "special", "interpolate", "fft")}
+    assert not slow & set(loaded)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+import scipy  # Its modules are slow to import, and this way they load on first use.
 
 from lpdip.methods.protocol import Observation, Tile
 from lpdip.operators import Mosaic
@@ -93,13 +93,13 @@ def _of_blocks(
     """The floor of each block of readings. `darkest` is an upper bound on its darkest place."""
     width, window = width_of(kernel), (*[1] * (kernel.ndim - 2), BLOCKS, BLOCKS, 1)
     background, variance = (
-        ndimage.percentile_filter(each, PERCENTILE, window) for each in (means, variances)
+        scipy.ndimage.percentile_filter(each, PERCENTILE, window) for each in (means, variances)
     )
     slack = SLACK * np.sqrt(variance)
     floor = background - DEPTH * width * (background - darkest).clip(0) - slack
     # A dark thing may lie as far from its dip as the kernel reaches.
     reaches = (2 * math.ceil(side / 2 / width) + 3 for side in kernel.shape[-2:])
-    floor = ndimage.minimum_filter(floor, (*kernel.shape[:-2], *reaches, 1))
+    floor = scipy.ndimage.minimum_filter(floor, (*kernel.shape[:-2], *reaches, 1))
     lowest = -slack if darkness is None else darkness
     is_light = (darkest >= lowest - slack / 2).all(axis=tuple(range(kernel.ndim)))
     return np.maximum(floor, np.where(is_light, lowest, UNBOUNDED))
