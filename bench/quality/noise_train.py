@@ -5,7 +5,7 @@
 It reads the photographs in DATA/train. Each scene has its own seed, below two million. The network
 for the spectrum learns from the levels that the one for cells finds, so it comes second.
 Simulating takes most of the time, so `--cache` keeps the examples for another run with the same
-features. The shipped weights are from the defaults.
+features.
 """
 
 import pickle
@@ -19,10 +19,22 @@ from lpdip.sensor.estimation import network
 from lpdip.training import noise, noise_examples
 
 CHUNK = 500  # Scenes in a file of the cache.
-# The maker of examples, the first seed, the objective, and the usual numbers of scenes and steps.
+# Each network's makers of examples with their seeds, its objective, and its steps.
 NETWORKS = {
-    "cells": (noise_examples.cell_examples, 0, noise.CELLS, 12000, 30000),
-    "spectrum": (noise_examples.spectrum_examples, 1_500_000, noise.SPECTRUM, 4000, 12000),
+    "cells": (
+        {
+            noise_examples.cell_examples: range(12_000),
+            noise_examples.rare_examples: range(500_000, 502_500),
+            noise_examples.photon_examples: range(600_000, 601_000),
+        },
+        noise.CELLS,
+        20_000,
+    ),
+    "spectrum": (
+        {noise_examples.spectrum_examples: range(1_500_000, 1_503_500)},
+        noise.SPECTRUM,
+        9000,
+    ),
 }
 
 
@@ -45,7 +57,7 @@ def simulated(make, seeds, pictures, cache):
 def main():
     parser = common.parser(__doc__, device=False)
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--scenes", type=int)
+    parser.add_argument("--scenes", type=int, help="at most this many from each maker")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
@@ -53,9 +65,10 @@ def main():
     pictures = [(255 * photograph).round().astype(np.uint8) for photograph in photographs]
     del photographs
     for name in options.networks:
-        make, first, objective, scenes, steps = NETWORKS[name]
-        seeds, steps = range(first, first + (options.scenes or scenes)), options.steps or steps
-        examples, rng = simulated(make, seeds, pictures, options.cache), np.random.default_rng(0)
+        makers, objective, steps = NETWORKS[name]
+        examples, steps, rng = [], options.steps or steps, np.random.default_rng(0)
+        for make, seeds in makers.items():
+            examples += simulated(make, seeds[: options.scenes], pictures, options.cache)
         with tqdm(total=steps, desc=f"Training on {len(examples)} examples") as bar:
             weights = noise.train(examples, objective, steps, rng, lambda _, bar=bar: bar.update())
         halves = {layer: array.astype(np.float16) for layer, array in weights.items()}

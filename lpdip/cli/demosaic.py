@@ -1,5 +1,6 @@
 """`lpdip demosaic`."""
 
+import functools
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -124,9 +125,8 @@ class Demosaic:
         self._part(file).check_output(target, self.dtype)
         check_units("--sigma", self.noise.sigma, file.white)
         # From the whole frame, so that a crop is a true preview.
-        noise, remark = self.noise.completed(
-            file.cfa or file.bands, file.estimate_noise, file.noise
-        )
+        estimate = functools.partial(file.estimate_noise, assume_noise=self.blur is not None)
+        noise, remark = self.noise.completed(file.cfa or file.bands, estimate, file.noise)
         is_kept = self.settings.keep_defects or not self.settings.correct
         if file.camera and not (is_kept or np.any(noise.variance(file.white))):
             file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them

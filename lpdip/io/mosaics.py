@@ -74,11 +74,19 @@ class MosaicFile:
         """The white balance, whether the camera's or the caller's, as `balance=` takes it."""
         return self.camera.balance if self.camera else self.balance
 
-    def estimate_noise(self, *, sigma: Any = None, gain: Any = None) -> Noise:
+    def estimate_noise(
+        self, *, sigma: Any = None, gain: Any = None, assume_noise: bool = False
+    ) -> Noise:
         """`lpdip.estimate_noise` of the readings, starting from what the file says."""
         axis = -1 if self.raw.ndim == 3 else None
         return estimate_noise(
-            self.raw, self.cfa, channel_axis=axis, sigma=sigma, gain=gain, known=self.noise
+            self.raw,
+            self.cfa,
+            channel_axis=axis,
+            sigma=sigma,
+            gain=gain,
+            known=self.noise,
+            assume_noise=assume_noise,
         )
 
     def mark_hot_pixels(self) -> int:

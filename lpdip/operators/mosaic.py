@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lpdip.operators.protocol import Operator, Shape
 from lpdip.sensor import CFA, as_cfa
-from lpdip.sensor.reading import bind_read, bind_spread
+from lpdip.sensor.reading import bind_backproject, bind_read
 from lpdip_kernels import Array, Kernels, Launch
 
 
@@ -39,7 +39,9 @@ class Mosaic(Operator):
         return bind_read(kernels, out, self.responses(kernels, image.shape, image.dtype), image)
 
     def bind_adjoint(self, kernels: Kernels, out: Array, readings: Array) -> Launch:
-        return bind_spread(kernels, out, self.responses(kernels, out.shape, out.dtype), readings)
+        return bind_backproject(
+            kernels, out, self.responses(kernels, out.shape, out.dtype), readings
+        )
 
     def crop(self, shape: Shape, rows: slice, columns: slice) -> Mosaic:
         return Mosaic(self.cfa.for_shape(shape[:2])[rows, columns])

@@ -63,7 +63,9 @@ def measured_noise(frames: Array, operator: Operator, sigma: Any) -> Noise:
     cfa, axis = operator.cfa, operator.colour_axis
     colours = cfa or (1 if axis is None else frames.shape[1:][axis])
     if sigma is None:
-        sigma = estimate_noise(frames[0] if len(frames) == 1 else frames, cfa, channel_axis=axis)
+        readings = frames[0] if len(frames) == 1 else frames
+        is_blurred = operator.kernel is not None
+        sigma = estimate_noise(readings, cfa, channel_axis=axis, assume_noise=is_blurred)
     return as_noise(sigma, colours)
 
 
@@ -148,7 +150,7 @@ def _hide_defects(
     # With no noise to judge by, every reading is kept. But a defect would make a mosaic ring, so it
     # is hidden from the method all the same.
     is_kept = keep_defects or noise.is_zero
-    if cfa is None and is_kept:
+    if is_kept and (cfa is None or not operator.pointwise):
         return NOWHERE
     if noise.is_zero:
         white = white_level(raw, operator.normalised()[0], noise.offset, home)
@@ -159,14 +161,17 @@ def _hide_defects(
         return NOWHERE
     places = tuple(map(home.asarray, defects))
     values = frame.writable()
-    suspects, values[places] = values[places], np.nan
+    suspects = values[places]
+    values[places] = np.nan
     if cfa is None and not is_blurred_by_optics(values, noise):
         values[places] = suspects
         frame.notes.append(IN_DOUBT.format("Lone pixels that stand far out"))
         return NOWHERE
     if not is_kept:
         frame.notes.append("Hot, cold or dead pixels were filled in.")
-    return defects[:, is_kept & (abs(home.to_host(raw[places]).astype(float)) < fill_value(white))]
+        return NOWHERE
+    is_reading = abs(home.to_host(suspects).astype(float)) < fill_value(white)
+    return defects[:, is_reading]
 
 
 def _balanced(

@@ -32,10 +32,9 @@ def differ_in_noise(planes: Array, noise: Noise) -> bool:
         return False
     planes = planes[:: 1 + len(planes) * SAMPLED_SIDE**2 // SAMPLED_VALUES]
     down, across = (1 + length // (2 * SAMPLED_SIDE) for length in planes.shape[1:3])
-    corners = [
-        planes[:, y : y - 1 or None : down, x : x - 1 or None : across] for y, x in np.ndindex(2, 2)
-    ]
-    a, b, c, d = (checks.on_host(each).astype(float) for each in corners)
+    # The four corners of some squares of 2×2 pixels.
+    corners = planes[:, :-1, :-1], planes[:, :-1, 1:], planes[:, 1:, :-1], planes[:, 1:, 1:]
+    a, b, c, d = (checks.on_host(each[:, ::down, ::across]).astype(float) for each in corners)
     is_read = abs(a + b + c + d) < checks.LEAST_FILL_VALUE
     if len(live := np.flatnonzero((is_read & (a != d)).any(axis=(1, 2, 3)))) < 2:
         return False

@@ -24,7 +24,7 @@ def reading(responses: Any, image: Any, pixel: int, bands: int) -> Any:
 
 
 @formula
-def spread(image: Any, responses: Any, value: Any, pixel: int, bands: int) -> None:
+def backproject(image: Any, responses: Any, value: Any, pixel: int, bands: int) -> None:
     """Write `value` times the pixel's response into `image`."""
     for band in range(bands):
         image[bands * pixel + band] = value * responses[bands * pixel + band]
@@ -36,13 +36,13 @@ def _read(pixel: int, out: Any, responses: Any, image: Any, *bands: int) -> None
 
 
 @formula
-def _spread(pixel: int, out: Any, responses: Any, readings: Any, *bands: int) -> None:
-    spread(out, responses, readings[pixel], pixel, len(bands))
+def _backproject(pixel: int, out: Any, responses: Any, readings: Any, *bands: int) -> None:
+    backproject(out, responses, readings[pixel], pixel, len(bands))
 
 
 def bind_read(kernels: Kernels, out: Array, responses: Array, image: Array) -> Launch:
     return kernels.each(_read, out.size, out, responses, image, *bands_of(responses))
 
 
-def bind_spread(kernels: Kernels, out: Array, responses: Array, readings: Array) -> Launch:
-    return kernels.each(_spread, readings.size, out, responses, readings, *bands_of(responses))
+def bind_backproject(kernels: Kernels, out: Array, responses: Array, readings: Array) -> Launch:
+    return kernels.each(_backproject, readings.size, out, responses, readings, *bands_of(responses))

@@ -30,11 +30,13 @@ def faint(scene: np.ndarray, rng: np.random.Generator) -> NoisyScene:
     return white(scene, rng, log_uniform(0.001, 0.01, rng))
 
 
-def white(scene: np.ndarray, rng: np.random.Generator, level: float | None = None) -> NoisyScene:
+def white(
+    scene: np.ndarray, rng: np.random.Generator, level: float | None = None, kind: str = ""
+) -> NoisyScene:
     """It may include shot noise, follow a tone curve, or change abruptly with place."""
     level = level or log_uniform(0.006, 0.3, rng)
     sigma = level * rng.lognormal(0, 0.25 * (rng.random() < 0.3), scene.shape[2])
-    kind = rng.choice(["even", "gain", "tone", "edges"], p=(0.66, 0.16, 0.08, 0.1))
+    kind = kind or rng.choice(["even", "gain", "tone", "edges"], p=(0.66, 0.16, 0.08, 0.1))
     noise = Noise(sigma)
     if kind == "gain":
         noise = Noise(sigma * rng.uniform(0.1, 0.6), level**2 * rng.uniform(1, 3))
@@ -63,24 +65,33 @@ def developed(scene: np.ndarray, rng: np.random.Generator) -> NoisyScene:
     )
 
 
-def scanned(scene: np.ndarray, rng: np.random.Generator) -> NoisyScene:
-    """A photomultiplier gives each photon a random height, and smears it along the scan line."""
+def scanned(scene: np.ndarray, rng: np.random.Generator, most: float = 200) -> NoisyScene:
+    """A photomultiplier gives each photon a random height, and smears it along the scan line.
+
+    The brightest pixel gets up to `most` photons.
+    """
     scene = blurred(scene, rng.uniform(0.5, 2)) ** rng.uniform(1, 2)
     scene = scene - rng.random() * scene.min()
-    photons = log_uniform(0.3, 200, rng) * scene / (scene.max() or 1) + log_uniform(0.02, 1, rng)
-    spikiness, axis = log_uniform(0.1, 1.5, rng), int(rng.random() < 0.75)
-    is_smeared, tail = rng.random() < 0.8, rng.uniform(0.12, 0.6)
+    photons = log_uniform(0.3, most, rng) * scene / (scene.max() or 1) + log_uniform(0.02, 1, rng)
+    spikiness, axis = log_uniform(0.03, 1.5, rng), int(rng.random() < 0.75)
+    is_smeared, tail = rng.random() < 0.7, log_uniform(0.08, 0.6, rng)
     taps = tail ** np.arange(6) if rng.random() < 0.5 else np.array([tail, 1, tail])
     taps = taps / taps.sum() if is_smeared else np.ones(1)
-    read, step = log_uniform(0.01, 0.4, rng) * (rng.random() < 0.6), log_uniform(0.01, 0.3, rng)
-    offset = rng.normal(0, 0.15) * (rng.random() < 0.5)
+    read = log_uniform(0.005, 0.4, rng) * (rng.random() < 0.75)
+    step = log_uniform(0.001, 0.3, rng)
+    # The baseline is near zero, and clipped there, or else on a pedestal.
+    offset = rng.choice([0, rng.normal(0, 0.15), rng.uniform(3, 8) * read], p=(0.25, 0.2, 0.55))
+    compression = log_uniform(0.03, 0.6, rng) / (photons.mean() + 1) * (rng.random() < 0.4)
     ceiling = (photons.max() + 1) * rng.uniform(1, 2.5) if rng.random() < 0.4 else np.inf
 
     def shoot(random: np.random.Generator | None) -> np.ndarray:
-        if random is None:
-            return ndimage.convolve1d(photons, taps, axis) + offset
-        pulses = random.gamma(random.poisson(photons) / spikiness, spikiness)
-        signal = ndimage.convolve1d(pulses, taps, axis) + random.normal(offset, read, scene.shape)
+        if random is None:  # The amplifier's saturation leaves no formula for the mean.
+            shots = [shoot(np.random.default_rng(seed)) for seed in range(64 * bool(compression))]
+            return np.mean(shots, 0) if shots else ndimage.convolve1d(photons, taps, axis) + offset
+        pulses = ndimage.convolve1d(
+            random.gamma(random.poisson(photons) / spikiness, spikiness), taps, axis
+        )
+        signal = pulses / (1 + compression * pulses) + random.normal(offset, read, scene.shape)
         return (step * (signal / step).round()).clip(0, ceiling)
 
     return NoisyScene(shoot, None, _facts("gain", "coloured" * is_smeared))

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from lpdip.sensor import CFA, Noise, as_noise
+from lpdip.sensor import CFA, Noise, as_noise, mosaic
 from lpdip.sensor.clipping import mean_before_clipping
 from lpdip.sensor.estimation import spectrum
 from lpdip.sensor.estimation.blocks import SIDE, safe_log
@@ -63,6 +64,43 @@ def cell_examples(pictures: Sequence[np.ndarray], rng: np.random.Generator) -> I
             planes = find_planes(images, frame.cfa)
             for index in rng.permutation(len(planes))[: rng.integers(1, 3)]:
                 yield _labelled(planes[index], frame, rng)
+
+
+def rare_examples(pictures: Sequence[np.ndarray], rng: np.random.Generator) -> Iterator[Example]:
+    """More of what is seldom drawn and costly to miss: few photons, a floor, and a stack's rim."""
+    scene = random_scene(pictures, rng, least=2 * WINDOW)[0]
+    for _ in range(3):
+        cfa = CFA(ARRAYS[rng.integers(len(ARRAYS))]) if rng.random() < 0.6 else None
+        seen = scene if cfa else _maybe_grey(scene, 0.8, rng)
+        if cfa is None and rng.random() < 0.45:
+            shoot, noise, facts = noises.white(seen, rng, kind="edges")
+            frame = SimulatedFrame(shoot(rng), None, _over_blocks(noise or Noise()), facts)
+        else:
+            frames = (_raw(seen, cfa, rng) for _ in itertools.count())
+            frame = next(each for each in frames if _has_few_photons_or_a_floor(each.noise))
+        readings = frame.readings.astype(np.float32)
+        for plane in find_planes([readings] if cfa else list(np.moveaxis(readings, 2, 0)), cfa)[:1]:
+            yield _labelled(plane, frame, rng)
+
+
+def photon_examples(pictures: Sequence[np.ndarray], rng: np.random.Generator) -> Iterator[Example]:
+    """Single photons over a quiet baseline, which look much like sparse content on blank paper."""
+    scene = random_scene(pictures, rng, least=2 * WINDOW)[0][:256, :256]
+    for _ in range(2):
+        shoot, _, facts = noises.scanned(_maybe_grey(scene, 1, rng), rng, most=6)
+        first, second = (shoot(rng).astype(np.float32) for _ in range(2))
+        noise = _over_blocks(Noise(1, shading=abs(first - second) / np.sqrt(2)))
+        for plane in find_planes([first[..., 0]], None):
+            yield _labelled(plane, SimulatedFrame(first, None, noise, facts), rng)
+    cfa, gain = CFA(ARRAYS[rng.integers(len(ARRAYS))]), log_uniform(0.2, 10, rng)
+    noise = Noise(gain * log_uniform(0.003, 0.15, rng), gain)
+    frame = SimulatedFrame(mosaic(scene, cfa, noise, rng), cfa, noise, _white_facts(noise, False))
+    for plane in find_planes([frame.readings], cfa):
+        yield _labelled(plane, frame, rng)
+
+
+def _has_few_photons_or_a_floor(noise: Noise) -> bool:
+    return bool(np.min(noise.gain) > 0.1 or noise.limits[0] > -np.inf)
 
 
 def spectrum_examples(
@@ -123,7 +161,8 @@ def _labelled(plane: Plane, frame: SimulatedFrame, rng: np.random.Generator) -> 
     cells, facts = plane.cells, dict.fromkeys(Odds._fields, np.nan) | frame.facts
     values = np.full((len(cells.levels), 3), np.nan)
     if not facts["absent"]:
-        facts["floor"], facts["ceiling"] = np.isclose(cells.extremes, frame.noise.limits, 1e-6, 0)
+        is_clipped = np.isclose(cells.extremes, frame.noise.limits, rtol=1e-6, atol=0)
+        facts["floor"], facts["ceiling"] = is_clipped.tolist()
         whole, shading = frame.noise.scaled(1 / cells.unit), plane.shading(frame.noise)
         noise = Noise(*map(plane.part, (whole.sigma, whole.gain)), offset=plane.part(whole.offset))
         levels, shading = cells.levels, np.ones((1, 1)) if shading is None else shading

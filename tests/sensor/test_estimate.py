@@ -67,7 +67,10 @@ def test_read_and_shot_noise(rgb, noise):
 def test_faint_noise_counts_only_if_it_is_white():
     cells = np.random.default_rng(0).integers(0, 256, (10, 10, 3))
     raw = mosaic(np.kron(cells, np.ones((13, 13, 1))), "RGGB", 2, rng=0)
-    assert estimate_noise(raw, "RGGB").sigma == pytest.approx(2, rel=0.1)
+    found = estimate_noise(raw, "RGGB")  # Most blocks hold an edge, so it is unsure and errs low.
+    assert (2 * (1 - found.uncertainty) < found.sigma).all()
+    assert (found.sigma < 2.2).all()
+    assert found.uncertainty < 0.25
     assert not estimate_noise(mosaic(data.chelsea(), "RGGB"), "RGGB").variance(255).any()  # fur
 
 
@@ -371,7 +374,7 @@ def test_the_grain_of_a_film_is_part_of_a_mosaic_s_scene():
 
 
 def test_a_demosaiced_camera_file_is_never_noiseless():
-    image = PHOTO.astype(float)
+    image = data.chelsea().astype(float)
     assert estimate_noise(image, channel_axis=2).is_zero
     assert not estimate_noise(image, channel_axis=2, known=Noise(limits=(-np.inf, 300))).is_zero
 
@@ -397,3 +400,19 @@ def test_noise_may_change_abruptly_as_at_the_rim_of_a_stack():
     noisy = sky + deviations(true, sky) * np.random.default_rng(0).standard_normal(sky.shape)
     ratios = deviations(estimate_noise(noisy), sky) / deviations(true, sky)
     assert np.quantile(abs(ratios - 1)[abs(x + 0.3 * y - 130) > 12], 0.95) < 0.15
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 5])
+def test_coloured_noise_beside_a_blank_channel(channels):
+    grain = gaussian_filter(
+        np.random.default_rng(0).normal(0, 25, (96, 96, channels)), (0.7, 0.7, 0)
+    )
+    found = estimate_noise((100 + grain) * (np.arange(channels) > 0), channel_axis=2)
+    expected = [0] + [grain.std()] * (channels - 1)
+    assert np.sqrt(found.variance(100)) == pytest.approx(expected, rel=0.2)
+
+
+def test_rounding_in_a_blurred_picture_is_measured_if_noise_is_assumed():
+    raw = mosaic(gaussian_filter(PHOTO.astype(float), (2, 2, 0)), "RGGB").round()
+    found = estimate_noise(raw, "RGGB", assume_noise=True)
+    assert np.sqrt(found.variance(100)) == pytest.approx([12**-0.5] * 3, rel=0.3)

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
-from lpdip.methods.pretrained.coloured import Coloured
+from lpdip.methods.pretrained.coloured import ColouredNoiseDenoiser
 from lpdip.methods.pretrained.deconvolution import Deconvolution
 from lpdip.methods.pretrained.holes import is_whole, mean_reading, without_holes
 from lpdip.methods.pretrained.plain import ByPlanes, Denoiser, Way, apart, at_once, in_threes
@@ -73,7 +73,11 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
         return Inpainting(denoiser, _contrast(samples))
     if axes == 3 and list(weights) != choices[:1]:
         return VolumeDenoiser(denoiser, ways[0])
-    return Coloured(denoiser, observation.noise.autocorrelation) if is_coloured else denoiser
+    return (
+        ColouredNoiseDenoiser(denoiser, observation.noise.autocorrelation)
+        if is_coloured
+        else denoiser
+    )
 
 
 def _way_for_splitting(samples: Sequence[Tile]) -> Way:

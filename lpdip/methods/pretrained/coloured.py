@@ -35,7 +35,7 @@ TINY_VARIANCE = 1e-14  # In working units. It stands in for none, as a divisor.
 
 
 @dataclass(frozen=True, eq=False)
-class Coloured:
+class ColouredNoiseDenoiser:
     """Restores a plain tile of two axes."""
 
     denoiser: Denoiser

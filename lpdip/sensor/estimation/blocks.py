@@ -15,7 +15,7 @@ SIDE = 8  # Pixels along a block's side, in two dimensions.
 MOST_BLOCKS = 4096  # A quarter of a megapixel measures a variance to well under 1%.
 MOST_IRREGULAR_BLOCKS = 768  # These cost more, as each has its own filters and so its own bands.
 FEWEST_READINGS = 12  # If a typical block has fewer, the image is packed first.
-MOST_OUTLIERS = 6  # More extreme readings than this in one block are a feature of the scene.
+MOST_OUTLIERS = 0.1  # If more of a block's readings are extreme, they are a feature of the scene.
 LONGEST_PERIOD = 16  # Pixels. A filter array with a longer period is treated as irregular.
 LEAST_WHOLE = 0.25  # If this fraction of the blocks lacks no reading, the others are not needed.
 LARGEST = 1e6  # Times a typical reading. Fourth powers of this stay finite in float32.
@@ -159,7 +159,7 @@ def _replace_outliers(values: np.ndarray) -> None:
     if high > low and not least <= values.min() <= values.max() <= most:
         outliers = np.flatnonzero((values < least) | (values > most))
         blocks, readings = np.divmod(outliers, values.shape[1])
-        few = np.bincount(blocks)[blocks] <= MOST_OUTLIERS
+        few = np.bincount(blocks)[blocks] <= MOST_OUTLIERS * values.shape[1]
         blocks, readings = blocks[few], readings[few]
         others = values[blocks - 1, readings]
         values[blocks, readings] = np.where((least <= others) & (others <= most), others, high)

@@ -70,6 +70,7 @@ def estimate_noise(
     sigma: ArrayLike | None = None,
     gain: ArrayLike | None = None,
     known: Noise | None = None,
+    assume_noise: bool = False,
 ) -> Noise:
     """Estimate the noise of a mosaic, or of a plain image, from the image alone.
 
@@ -89,6 +90,9 @@ def estimate_noise(
     known : Noise, optional
         What a file or a calibration says. Its offset, shading, limits and spectrum are kept
         where it has them. Its sigma and gain are used unless the image contradicts them.
+    assume_noise : bool
+        Measure noise even if the image may have none. That suits a blurred image, whose finest
+        detail cannot be content, and whose faintest noise deblurring would amplify.
 
     Returns
     -------
@@ -121,13 +125,14 @@ def estimate_noise(
     planes = find_planes(images, cfa)
     is_profile_used = _confirms(planes, known)
     # A demosaiced camera file, which states its ceiling, has noise however clean it looks.
-    is_of_camera = cfa is None and known.limits[1] < np.inf
-    if not (is_profile_used or is_of_camera) and mean_odds(planes, "absent") > -SURE_OF_NOISE:
+    is_noisy = assume_noise or is_profile_used or (cfa is None and known.limits[1] < np.inf)
+    if not is_noisy and mean_odds(planes, "absent") > -SURE_OF_NOISE:
         planes = []
     noise = dataclasses.replace(known, limits=_limits(planes, known.limits))
     if not is_profile_used:
         noise = fitted(planes, noise, count, sigma, gain, known.limits[0] > -np.inf)
     if cfa is None and known.correlation == (1, 1) and mean_odds(planes, "coloured") > 0:
+        planes = planes if count == 3 else planes[:2]  # Other channels are taken to be alike.
         windows = sample_windows([plane.image for plane in planes], spectrum.MOST_WINDOWS)
         if windows and not noise.is_zero:
             coloured = spectrum.with_spectrum(noise, windows, [plane.index for plane in planes])
