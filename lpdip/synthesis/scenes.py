@@ -15,7 +15,7 @@ EIGHT_BIT_TOLERANCE = 0.005
 LINEAR = 0.2  # This fraction of the patches is linear in light, as raw data are.
 # The fractions of the mosaics, and of the plain images, that show each subject.
 SUBJECTS = {
-    "photograph": (0.835, 0.72),
+    "photograph": (0.775, 0.7),
     "edges": (0.03, 0.025),
     "stripes": (0.045, 0.035),
     "grids": (0.015, 0.01),
@@ -24,6 +24,7 @@ SUBJECTS = {
     "shadows": (0.005, 0.005),
     "drawing": (0.005, 0.05),
     "sources": (0.03, 0.13),
+    "dim": (0.06, 0.02),
 }
 
 
@@ -91,12 +92,15 @@ class Scenes:
         if self.first_drawing < len(self.shapes):
             recipes[drawn] = self._as_drawings(recipes[drawn], is_mosaic[drawn], rng)
         linear = (rng.random(count) < LINEAR) | np.isin(kind, ("stars", "shadows"))
-        linear &= ~sources
+        linear &= ~sources & (kind != "dim")
         recipes[linear] = _as_raw(recipes[linear], kind[linear], rng)
         _add_faults(recipes, is_mosaic, self.side, rng)
-        is_new = np.isin(kind, ("shadows", "drawing", "sources")) | recipes["hole"].any(axis=1)
+        is_new = np.isin(kind, ("shadows", "drawing", "sources", "dim")) | recipes["hole"].any(
+            axis=1
+        )
         recipes["anchored"] = is_mosaic & ~is_new & (recipes["untold"] == 0)
         recipes[sources] = add_sources(recipes[sources], rng)
+        recipes[kind == "dim"] = _as_dim(recipes[kind == "dim"], rng)
         if plain:
             # Microscopes and telescopes mostly record one channel at a time.
             is_grey = sources & (images == "colour") & (rng.random(count) < 0.5)
@@ -246,6 +250,16 @@ def _add_faults(
     # The noise of a mosaic is white, and so is estimated well more often.
     is_untold = rng.random(count) < np.where(is_mosaic, 0.02, 0.05)
     recipes["untold"] = is_untold * rng.uniform(0.05, 0.15, count)
+
+
+def _as_dim(recipes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Flat colour at a few photons a pixel. Such skewed noise biases a network's mean downwards."""
+    count, level = len(recipes), 0.2
+    colours = level * sometimes(0.5, rng.lognormal(0, 0.3, (count, 3)), 1, rng)
+    paint(recipes["layers"][:, 0], np.full(count, True), colours)
+    recipes["gain"] = level / log_uniform(0.4, 5, count, rng)[:, None]
+    recipes["sigma"] = recipes["colour_sigma"] = 0
+    return recipes
 
 
 def _as_raw(recipes: np.ndarray, kind: np.ndarray, rng: np.random.Generator) -> np.ndarray:

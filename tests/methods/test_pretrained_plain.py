@@ -129,6 +129,25 @@ def test_shot_noise_falls_evenly_and_a_spot_keeps_its_flux():
     )
 
 
+def test_faint_spots_keep_most_of_their_flux_and_noise_alone_shows_hardly_any():
+    rng, centres = np.random.default_rng(0), 16 * np.indices((8, 8)).reshape(2, -1)
+    spots = np.zeros((128, 128))
+    spots[tuple(centres := centres + rng.integers(4, 12, centres.shape))] = 110
+    spots = ndimage.gaussian_filter(spots, 1.6)  # A matched filter sees them at 4.3 deviations.
+    field, empty = (
+        denoise(rng.poisson(20 + s), sigma=Noise(0, 1)) - 20 for s in (spots, 0 * spots)
+    )
+    kept, true = (ndimage.uniform_filter(x, 5)[tuple(centres)].sum() for x in (field, spots))
+    assert 0.6 < kept / true < 1.05
+    assert (empty > 0.3 * spots.max()).mean() < 0.001
+
+
+def test_noise_that_is_told_a_tenth_too_low_costs_little():
+    clean = data.camera()[60:188, 150:278] / np.float32(255)
+    exact, low = (cpsnr(denoise(noisy(clean), sigma=s), clean) for s in (0.1, 0.09))
+    assert low > exact - 0.3
+
+
 def test_flat_stays_flat_missing_values_are_filled_and_exposure_does_not_matter():
     flat = np.full((9, 14, 3), (500.0, 1000, 600))
     holed = flat.copy()
