@@ -5,7 +5,7 @@ An error has two parts, and each is measured twice and averaged over a few pixel
 - *Noise* that the method let through: how far the result moves when the readings get a little more.
 - *Detail* that the method lost. The result, moved by a pixel, stands in for the scene.
   It is read afresh and restored, and what goes missing then is like what went missing before.
-  A blur hides the finest texture altogether, so some is added wherever the result has detail.
+  A blur or coloured noise hides some texture altogether, so some is added where there is detail.
 
 References
 ----------
@@ -30,7 +30,7 @@ PROBE = 0.3  # The added noise, in the readings' standard deviations.
 WINDOW = 2.0  # The pixels over which squared errors are averaged.
 OVERLAP = 0.75  # The two parts count some errors twice, so their sum is multiplied by this.
 VARIANCE_FLOOR = 0.06  # A floor under the variance, as a share of the squared mean error.
-DETAIL = 1.5  # Detail finer than so many pixels tells how much more a blur may have hidden.
+DETAIL = 1.5  # Detail finer than so many pixels tells how much more may be hidden.
 LEAST_COVER = 0.01  # Of `WINDOW`, by readings. With less, a value is a mere guess.
 
 
@@ -58,7 +58,7 @@ def standard_error(restore: Callable[[Tile], Array], tile: Tile, noise: Noise, s
         return restore(dataclasses.replace(tile, readings=readings + amount * fresh))
 
     scene = image
-    if not tile.operator.pointwise:
+    if not tile.operator.pointwise or noise.autocorrelation is not None:
         grain = kernels.asarray(rng.standard_normal((*tile.shape, 1), np.float32))
         scene = image + grain * xp.sqrt(blurred((image - blurred(image, DETAIL)) ** 2, WINDOW))
     variance = xp.zeros(image.shape, np.float32)
