@@ -28,7 +28,9 @@ from lpdip_kernels.windows import Window
 
 VARIANCE_FLOOR = 1e-5  # batch normalisation's epsilon
 
-# Five rounds of this odd quintic take every singular value above 0.002 to between 0.68 and 1.21.
+# The coefficients of x, x³ and x⁵ in Muon's Newton-Schulz iteration, from K. Jordan and others,
+# "Muon: an optimizer for hidden layers in neural networks", 2024. Five rounds take every singular
+# value above 0.002 to between 0.68 and 1.21.
 QUINTIC, ROUNDS = (3.4445, -4.7750, 2.0315), 5
 
 

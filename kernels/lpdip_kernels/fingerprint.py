@@ -35,13 +35,13 @@ class _Untraceable(Exception):
 def fingerprint(*values: Any) -> str | None:
     """A digest of some functions and constants, or None if code made from them must not be kept."""
     try:
-        text = _Walk().describe(values)
+        text = _CodeWalk().describe(values)
     except _Untraceable:
         return None
     return hashlib.sha256((_toolchain() + text).encode()).hexdigest()[:24]
 
 
-class _Walk:
+class _CodeWalk:
     def __init__(self) -> None:
         self._met: dict[FunctionType, int] = {}
         self._waiting: list[FunctionType] = []

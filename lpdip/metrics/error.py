@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.metrics.pairs import Pair
+from lpdip.metrics.pairs import ImagePair
 from lpdip.strips import for_each_strip
 
 
@@ -31,7 +31,7 @@ def psnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
     >>> psnr(np.full((8, 8, 3), (0.1, 0.01, 0)), np.zeros((8, 8, 3))).round()
     array([20., 40., inf])
     """
-    pair = Pair.of(image, reference, data_range)
+    pair = ImagePair.of(image, reference, data_range)
     if pair.image.ndim != 3:
         return cpsnr(*pair)
     pair = pair.with_channels()
@@ -49,11 +49,11 @@ def cpsnr(image: ArrayLike, reference: ArrayLike, data_range: float | None = Non
     >>> round(cpsnr(np.full((8, 8, 3), 130, np.uint8), np.full((8, 8, 3), 128.0)), 2)
     42.11
     """
-    pair = Pair.of(image, reference, data_range)
+    pair = ImagePair.of(image, reference, data_range)
     return _decibels(_mean_squared_errors(pair, 1)[0], pair.data_range)
 
 
-def _mean_squared_errors(pair: Pair, channels: int) -> list[float]:
+def _mean_squared_errors(pair: ImagePair, channels: int) -> list[float]:
     """The mean squared error of each channel. With `channels` = 1, that of the whole array."""
     image, reference = np.atleast_1d(pair.image, pair.reference)
 

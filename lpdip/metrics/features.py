@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.metrics.pairs import Pair
+from lpdip.metrics.pairs import ImagePair
 from lpdip_kernels import Array
 from lpdip_kernels.host import in_threads
 
@@ -52,7 +52,7 @@ def fsim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
     >>> fsim(image, image), fsim(image / 2, image) < 0.95
     (1.0, True)
     """
-    return _feature_similarity(Pair.of(image, reference, data_range).with_channels(), False)
+    return _feature_similarity(ImagePair.of(image, reference, data_range).with_channels(), False)
 
 
 def fsimc(image: ArrayLike, reference: ArrayLike, data_range: float | None = None) -> float:
@@ -64,10 +64,10 @@ def fsimc(image: ArrayLike, reference: ArrayLike, data_range: float | None = Non
     >>> fsimc(image[..., ::-1], image) < fsim(image[..., ::-1], image)
     True
     """
-    return _feature_similarity(Pair.of(image, reference, data_range).with_channels(), True)
+    return _feature_similarity(ImagePair.of(image, reference, data_range).with_channels(), True)
 
 
-def _feature_similarity(pair: Pair, chromatic: bool) -> float:
+def _feature_similarity(pair: ImagePair, chromatic: bool) -> float:
     shape = pair.image.shape
     if shape[2] not in (1, 3) or min(shape[:2]) < SMALLEST_SIDE:
         raise ValueError(f"image must be grey or RGB, and at least 2×2, for FSIM, not {shape}")

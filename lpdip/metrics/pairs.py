@@ -12,7 +12,7 @@ from lpdip_kernels import Array, is_device_array
 MAX_LEADING_CHANNELS = 4  # A longer axis is taken for channels only if it is the last.
 
 
-class Pair(NamedTuple):
+class ImagePair(NamedTuple):
     """An image and its reference, on one device, and the range of their values."""
 
     image: Array
@@ -20,7 +20,7 @@ class Pair(NamedTuple):
     data_range: float
 
     @classmethod
-    def of(cls, image: Any, reference: Any, data_range: float | None) -> "Pair":
+    def of(cls, image: Any, reference: Any, data_range: float | None) -> "ImagePair":
         arrays = [checks.real_array(image, "image"), checks.real_array(reference, "reference")]
         if arrays[0].shape != arrays[1].shape:
             shapes = f"{arrays[0].shape} and {arrays[1].shape}"
@@ -29,7 +29,7 @@ class Pair(NamedTuple):
             arrays = list(map(checks.kernels_beside(on_device[0]).asarray, arrays))
         return cls(arrays[0], arrays[1], _range(arrays, data_range))
 
-    def with_channels(self) -> "Pair":
+    def with_channels(self) -> "ImagePair":
         """Both arrays as (height, width, channels)."""
         shape = self.image.shape
         if len(shape) not in (2, 3):
@@ -39,7 +39,7 @@ class Pair(NamedTuple):
             arrays = [array[..., None] for array in arrays]
         elif shape[0] <= MAX_LEADING_CHANNELS < shape[2]:
             arrays = [array.transpose(1, 2, 0) for array in arrays]
-        return Pair(arrays[0], arrays[1], self.data_range)
+        return ImagePair(arrays[0], arrays[1], self.data_range)
 
     @property
     def precision(self) -> np.dtype:

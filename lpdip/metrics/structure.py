@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lpdip import checks
-from lpdip.metrics.pairs import Pair
+from lpdip.metrics.pairs import ImagePair
 from lpdip.smoothing import gaussian, smoothed
 from lpdip.strips import STRIP_VALUES, strips
 from lpdip_kernels import Array, Kernels
@@ -33,7 +33,7 @@ def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
     >>> ssim(image, image), round(ssim(image / 2 + 0.25, image), 1)
     (1.0, 0.8)
     """
-    pair = Pair.of(image, reference, data_range).with_channels()
+    pair = ImagePair.of(image, reference, data_range).with_channels()
     height, width, channels = pair.image.shape
     if min(height, width) < WINDOW:
         raise ValueError(f"image must be at least {WINDOW}×{WINDOW} for SSIM, not {height}×{width}")

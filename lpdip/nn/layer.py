@@ -20,8 +20,8 @@ Member = TypeVar("Member")
 class Parameter:
     """An array that belongs to a layer, such as its weights.
 
-    It starts as `values` if they are given, and otherwise is drawn uniformly between `centre -
-    spread` and `centre + spread`. A `Network` moves it to the network's device. There, `values` and
+    It starts as `values` if they are given. Otherwise each entry is drawn uniformly from the
+    interval `centre ± spread`. A `Network` moves it to the network's device. There, `values` and
     `gradient` are views of the network's flat buffers. An array that is not `trained`, such as a
     running mean, has its own memory and no gradient.
     """

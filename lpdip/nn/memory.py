@@ -27,7 +27,7 @@ class Buffer:
 
 
 @dataclass(eq=False)
-class Step:
+class KernelCall:
     """A call of `kernel(*arguments, **options)`, recorded before its arrays exist.
 
     A `Buffer` may stand in for an argument, or for the values of an `Operand`. The first argument
@@ -75,7 +75,7 @@ class _Region:
         return other.first <= self.last and self.first <= other.last
 
 
-def place(steps: Sequence[Step], kernels: Kernels) -> None:
+def place(steps: Sequence[KernelCall], kernels: Kernels) -> None:
     """Give an array to each buffer of `steps`, which run in this order."""
     regions = _regions(steps)
     placed: list[_Region] = []
@@ -95,7 +95,7 @@ def place(steps: Sequence[Step], kernels: Kernels) -> None:
         buffer.array = memory.view(buffer.dtype).reshape(buffer.shape)
 
 
-def _regions(steps: Sequence[Step]) -> dict[Buffer, _Region]:
+def _regions(steps: Sequence[KernelCall]) -> dict[Buffer, _Region]:
     """Each buffer's region, with its size and lifetime but no offset yet."""
     last_use = {buffer: time for time, step in enumerate(steps) for buffer in step.buffers()}
     regions: dict[Buffer, _Region] = {}

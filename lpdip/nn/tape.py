@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lpdip.nn.memory import Buffer, Step, place
+from lpdip.nn.memory import Buffer, KernelCall, place
 from lpdip_kernels.contract import Array, Chain, Kernels, Launch, Norm, Operand, padded
 
 Shape = tuple[int, int, int, int]  # batch, height, width, channels
@@ -25,7 +25,7 @@ class Tensor:
 
     shape: Shape
     operand: Operand
-    step: Step | None = None  # The kernel that stores it, if that can gather statistics.
+    step: KernelCall | None = None  # The kernel that stores it, if that can gather statistics.
     source: Source | None = None  # The tensor under the map, if there is a map.
     gradient: Buffer | None = None  # The sum so far, as the backward pass is planned.
 
@@ -65,9 +65,9 @@ class Tape:
     frozen: bool = False  # Whether a `BatchNorm` that keeps running statistics uses them.
     to_input: bool = False  # Whether to plan the gradient with respect to `input`.
     input: Tensor | None = None
-    _forward: list[Step] = field(default_factory=list)
-    _backward: list[Step] = field(default_factory=list)
-    _for_input: set[Step] = field(default_factory=set)  # Needed only for `to_input`.
+    _forward: list[KernelCall] = field(default_factory=list)
+    _backward: list[KernelCall] = field(default_factory=list)
+    _for_input: set[KernelCall] = field(default_factory=set)  # Needed only for `to_input`.
     _planners: list[Callable[[], None]] = field(default_factory=list)
 
     def buffer(self, shape: Shape, dtype: DTypeLike | None = None) -> Buffer:
@@ -76,7 +76,7 @@ class Tape:
 
     def forward(self, kernel: Callable[..., Launch], *arguments: Any) -> None:
         """Append `kernel(*arguments)` to the forward pass."""
-        self._forward.append(Step(kernel, arguments))
+        self._forward.append(KernelCall(kernel, arguments))
 
     def store(
         self,
@@ -90,7 +90,7 @@ class Tape:
         The addend must have no pending map.
         """
         out, added = self.buffer(shape), addend.buffer if addend else None
-        self._forward.append(Step(kernel, (out, *arguments), {"addend": added}, (added,)))
+        self._forward.append(KernelCall(kernel, (out, *arguments), {"addend": added}, (added,)))
         return Tensor(shape, Operand(out), self._forward[-1])
 
     def on_backward(self, plan: Callable[[], None]) -> None:
@@ -100,7 +100,7 @@ class Tape:
 
     def backward(self, kernel: Callable[..., Launch], *arguments: Any, **options: Any) -> None:
         """Append `kernel(*arguments, **options)` to the backward pass."""
-        self._backward.append(Step(kernel, arguments, options))
+        self._backward.append(KernelCall(kernel, arguments, options))
 
     def backward_for_input(self, kernel: Callable[..., Launch], *arguments: Any) -> None:
         """Append a kernel that runs only when the input's gradient is wanted."""
@@ -126,9 +126,10 @@ class Tape:
             return
         earlier, x.gradient = x.gradient, self.buffer(x.shape)
         options["addend"] = earlier
-        self._backward.append(Step(kernel, (x.gradient, *arguments), options, (earlier, spare)))
+        call = KernelCall(kernel, (x.gradient, *arguments), options, spare=(earlier, spare))
+        self._backward.append(call)
         if for_input:
-            self._for_input.add(self._backward[-1])
+            self._for_input.add(call)
 
     def share(self, total: Tensor, *terms: Tensor | None) -> None:
         """Add the gradient of a sum to that of each term. A term's first gradient is not copied."""
@@ -150,7 +151,7 @@ class Tape:
         that also gives the input's gradient.
         """
         place(self._forward + self._backward, self.kernels)
-        forward = Chain(map(Step.bind, self._forward))
+        forward = Chain(map(KernelCall.bind, self._forward))
         backward = {step: step.bind() for step in self._backward}
         for_parameters = (launch for s, launch in backward.items() if s not in self._for_input)
         return forward, Chain(for_parameters), Chain(backward.values())

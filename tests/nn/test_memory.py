@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lpdip import nn
-from lpdip.nn.memory import Buffer, Step, place
+from lpdip.nn.memory import Buffer, KernelCall, place
 from lpdip_kernels import open_kernels
 
 
@@ -17,7 +17,7 @@ def test_every_step_reads_what_was_written(seed):
         spare = read[: rng.integers(2)]
         shape = spare[0].shape if spare else (int(rng.integers(1, 300)),)
         buffers.append(Buffer(shape, np.dtype(np.float32)))
-        steps.append(Step(None, (buffers[-1], *read), spare=tuple(spare)))
+        steps.append(KernelCall(None, (buffers[-1], *read), spare=tuple(spare)))
     place(steps, open_kernels("cpu"))
     for step in steps:
         out, *read = step.arguments

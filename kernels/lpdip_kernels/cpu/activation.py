@@ -8,7 +8,7 @@ import numpy as np
 from lpdip_kernels.contract import Array, Launch, Norm, Operand
 from lpdip_kernels.cpu import batchnorm, rows
 from lpdip_kernels.cpu.batchnorm import Correction, Totals, add, clear, tally
-from lpdip_kernels.cpu.rows import Source, Target, pixel_at, read, write
+from lpdip_kernels.cpu.rows import Input, Target, pixel_at, read, write
 from lpdip_kernels.cpu.runtime import simd, threads
 from lpdip_kernels.cpu.runtime.compiler import native
 from lpdip_kernels.cpu.runtime.scratch import Scratch
@@ -58,7 +58,7 @@ def _combine(
     part: int,
     parts: int,
     out: Target,
-    x: Source,
+    x: Input,
     totals: Totals,
     batch: int,
     run: int,
@@ -108,7 +108,7 @@ def _operand_gradient(
     parts: int,
     out: Target,
     gradient: Any,
-    x: Source,
+    x: Input,
     correction: Correction,
     pixels: int,
     run: int,

@@ -16,7 +16,7 @@ from lpdip_kernels.formulas import leaky_relu
 INSETS = {"zero": -1, "repeat": 0, "reflect": 1}
 
 
-class Source(NamedTuple):
+class Input(NamedTuple):
     """An `Operand`, with its edge."""
 
     values: Any
@@ -75,12 +75,12 @@ def _geometry(image: Array) -> tuple[Any, int, int, int, int]:
     return Pointer(image), height, width, channels, pitch
 
 
-def source(x: Operand, setup: list[Launch], edge: str = "zero") -> Source:
+def source(x: Operand, setup: list[Launch], edge: str = "zero") -> Input:
     channels = x.values.shape[-1]
     scale = whole_vectors(x.scale, channels, 1, setup)
     shift = whole_vectors(x.shift, channels, 0, setup)
     mapping = (not x.is_plain, scale, shift, np.float32(x.slope))
-    return Source(*_geometry(x.values), INSETS[edge], *mapping)
+    return Input(*_geometry(x.values), INSETS[edge], *mapping)
 
 
 def target(out: Array, addend: Array | None = None, ring: Array | None = None) -> Target:
@@ -91,17 +91,17 @@ def target(out: Array, addend: Array | None = None, ring: Array | None = None) -
 
 
 @routine
-def offset_of(image: Source | Target, n: int, y: int, x: int) -> int:
+def offset_of(image: Input | Target, n: int, y: int, x: int) -> int:
     return ((n * image.height + y) * image.width + x) * image.pitch
 
 
 @routine
-def pixel_at(image: Source | Target, n: int, y: int, x: int) -> Any:
+def pixel_at(image: Input | Target, n: int, y: int, x: int) -> Any:
     return image.values + offset_of(image, n, y, x)
 
 
 @routine
-def is_inside(image: Source | Target, y: int, x: int, height: int, width: int) -> bool:
+def is_inside(image: Input | Target, y: int, x: int, height: int, width: int) -> bool:
     return 0 <= y <= image.height - height and 0 <= x <= image.width - width
 
 
@@ -137,7 +137,7 @@ def _inner(x: int, step: int, count: int, width: int) -> tuple[int, int]:
 
 
 @routine
-def _copy_pixels(out: Any, pitch: int, image: Source, pixels: Any, stride: int, count: int) -> None:
+def _copy_pixels(out: Any, pitch: int, image: Input, pixels: Any, stride: int, count: int) -> None:
     channels, slope = image.channels, splat(image.slope)
     if image.mapped:
         for index in range(count):
@@ -153,9 +153,7 @@ def _copy_pixels(out: Any, pitch: int, image: Source, pixels: Any, stride: int, 
 
 
 @routine
-def read(
-    out: Any, pitch: int, image: Source, n: int, y: int, x: int, step: int, count: int
-) -> None:
+def read(out: Any, pitch: int, image: Input, n: int, y: int, x: int, step: int, count: int) -> None:
     """Copy `count` pixels of a row, `step` apart, to `out`, `pitch` floats apart."""
     y = inside(y, image.height, image.inset)
     first, end = _inner(x, step, count, image.width)

@@ -8,8 +8,9 @@ from lpdip_kernels.contract import Array, Chain, Launch
 from lpdip_kernels.cuda.runtime.launcher import Launcher, blocks_for
 from lpdip_kernels.cuda.runtime.programs import CppProgram
 
-THREADS = 256
-WORTH_A_BLOCK = 16 * THREADS
+THREADS = 256  # Per block, as in reduce.cu.
+WORTH_A_BLOCK = 16 * THREADS  # A row gets one block for about this many values.
+SHARED_BYTES = THREADS // 32 * 8  # Each warp of 32 threads leaves one result, at most a float64.
 
 
 def reduce(
@@ -18,8 +19,9 @@ def reduce(
     program = CppProgram("reduce.cu", "reduce", (("FLOAT64", int(out.dtype == np.float64)),))
 
     def one_pass(result: Array, source: Array) -> Launch:
+        # These are the kernel's `length`, `parts` and `peak`.
         sizes = np.int64(source.size // out.size), result.size // out.size, int(kind == "peak")
-        return gpu.call(program, (result.size,), THREADS, (result,), (source, *sizes), THREADS // 4)
+        return gpu.call(program, (result.size,), THREADS, (result,), (source, *sizes), SHARED_BYTES)
 
     enough = blocks_for(8 * gpu.runtime.multiprocessors, out.size)
     parts = min(blocks_for(values.size // out.size, WORTH_A_BLOCK), enough)

@@ -15,7 +15,7 @@ from lpdip_kernels.cpu import batchnorm, rows
 from lpdip_kernels.cpu.conv import blocks, panels
 from lpdip_kernels.cpu.conv.blocks import Mixing, Workspace
 from lpdip_kernels.cpu.conv.panels import Panels
-from lpdip_kernels.cpu.conv.plans import Convolution, Tiling, channel_shares, plan, row_sums
+from lpdip_kernels.cpu.conv.plans import BlockPlan, Convolution, channel_shares, plan, row_sums
 from lpdip_kernels.cpu.conv.transforms import NO_MATRIX
 from lpdip_kernels.cpu.runtime import threads
 from lpdip_kernels.cpu.runtime.scratch import COMMON, Scratch, aligned_array
@@ -36,7 +36,7 @@ def conv(
     setup: list[Launch] = []
     source = rows.source(dataclasses.replace(x, values=values), setup, window.stencil().edge)
 
-    def bind(tiling: Tiling, thread: int, own: slice) -> list[Launch]:
+    def bind(tiling: BlockPlan, thread: int, own: slice) -> list[Launch]:
         target = rows.target(out[..., own], None if addend is None else addend[..., own])
         totals = batchnorm.totals(norm is not None, tiling.parts, target.channels)
         launches = _convolve(scratch, tiling, thread, target, source, weights[..., own], totals)
@@ -81,7 +81,7 @@ def input_gradient(
         # A stride of two never reads past an even length.
         height, width = (n + (n % 2 if window.resample == "down" else 1) for n in (height, width))
 
-    def bind(tiling: Tiling, thread: int, own: slice) -> list[Launch]:
+    def bind(tiling: BlockPlan, thread: int, own: slice) -> list[Launch]:
         ring = (
             np.empty((batch, perimeter, own.stop - own.start), np.float32)
             if convolution.ring
@@ -107,7 +107,7 @@ def weight_gradient(
     setup: list[Launch] = []
     source = rows.source(dataclasses.replace(x, values=values), setup, window.stencil().edge)
 
-    def bind(tiling: Tiling, thread: int, own: slice) -> list[Launch]:
+    def bind(tiling: BlockPlan, thread: int, own: slice) -> list[Launch]:
         images = source, rows.source(Operand(gradient[..., own]), setup)
         sums, workspace = _allot(scratch, tiling, thread, out[..., own], common_panels=False)
         result = panels.weights(out[..., own])
@@ -123,7 +123,7 @@ def weight_gradient(
 
 
 def _shared(
-    convolution: Convolution, bind: Callable[[Tiling, int, slice], list[Launch]]
+    convolution: Convolution, bind: Callable[[BlockPlan, int, slice], list[Launch]]
 ) -> list[Launch]:
     """The launches of `bind(plan, first thread, output channels)`, for all of the channels."""
     shares = channel_shares(convolution, threads.count())
@@ -140,10 +140,10 @@ def _shared(
 
 def _convolve(
     scratch: Scratch,
-    tiling: Tiling,
+    tiling: BlockPlan,
     thread: int,
     out: rows.Target,
-    x: rows.Source,
+    x: rows.Input,
     weights: Array,
     totals: batchnorm.Totals,
     mixing: Mixing | None = None,
@@ -159,7 +159,7 @@ def _convolve(
 
 
 def _allot(
-    scratch: Scratch, tiling: Tiling, thread: int, weights: Array, common_panels: bool
+    scratch: Scratch, tiling: BlockPlan, thread: int, weights: Array, common_panels: bool
 ) -> tuple[Panels, Workspace]:
     sides = (tiling.layout.inputs, tiling.layout.outputs)
     sizes = [tiling.lead + sides[0].points ** 2 * sides[0].slot]

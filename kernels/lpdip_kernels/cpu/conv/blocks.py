@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lpdip_kernels.cpu.batchnorm import Totals, clear, tally
-from lpdip_kernels.cpu.conv.matmul import Sums, multiply_tile, panel_width, terms_of, tile_height
+from lpdip_kernels.cpu.conv.matmul import SumPlan, multiply_tile, panel_width, terms_of, tile_height
 from lpdip_kernels.cpu.conv.panels import Panels
 from lpdip_kernels.cpu.conv.tiles import (
     Prefetch,
@@ -19,17 +19,17 @@ from lpdip_kernels.cpu.conv.tiles import (
     transform_rows,
 )
 from lpdip_kernels.cpu.conv.transforms import transform_and_activate
-from lpdip_kernels.cpu.rows import Source, Target, inside, offset_of, pixel_at, ring_place, write
+from lpdip_kernels.cpu.rows import Input, Target, inside, offset_of, pixel_at, ring_place, write
 from lpdip_kernels.cpu.runtime.compiler import native, routine
 from lpdip_kernels.cpu.runtime.simd import STEP, load, store
 from lpdip_kernels.jit import formula
 
 
-class Layout(NamedTuple):
+class BlockLayout(NamedTuple):
     grid: TileGrid
     inputs: Side
     outputs: Side
-    sums: Sums
+    sums: SumPlan
 
 
 class Workspace(NamedTuple):
@@ -56,18 +56,18 @@ class Mixing(NamedTuple):
 
     slope: np.float32
     weights: Panels
-    rows: Sums  # one for each row of the strip, or none if the convolution stands alone
+    rows: SumPlan  # one for each row of the strip, or none if the convolution stands alone
 
 
 @routine
-def _is_already_a_matrix(image: Source | Target, side: Side, grid: TileGrid) -> bool:
+def _is_already_a_matrix(image: Input | Target, side: Side, grid: TileGrid) -> bool:
     """Whether each tile is one pixel, so that the image can be multiplied where it lies."""
     return side.span == 1 and image.height == grid.rows and image.width == grid.columns
 
 
 @routine
 def _multiply(
-    out: Matrices, x: Any, x_pitch: int, weights: Panels, sums: Sums, tiles: int, upcoming: Prefetch
+    out: Matrices, x: Any, x_pitch: int, weights: Panels, sums: SumPlan, tiles: int, ahead: Prefetch
 ) -> None:
     """Each output slot: the sum of (tiles, inputs) matrices of `x` times (inputs, outputs) weights.
 
@@ -85,7 +85,7 @@ def _multiply(
                 place = index * out.slot + tile * out.pitch + column
                 result, addend = (out.values + place, out.pitch), (out.adds, out.addend + place)
                 left = (x + tile * x_pitch, x_pitch, 1)
-                upcoming = fetch(upcoming)
+                ahead = fetch(ahead)
                 multiply_tile((height, width), result, addend, left, right, weights.depth, terms)
                 tile += height
             column += width
@@ -107,7 +107,7 @@ def _in_image(image: Target, n: int, y: int, x: int) -> Matrices:
 
 @routine
 def _mix(
-    image: Target, mixing: Mixing, slots: Any, strip: Any, layout: Layout, tile: int, end: int
+    image: Target, mixing: Mixing, slots: Any, strip: Any, layout: BlockLayout, tile: int, end: int
 ) -> None:
     """`scatter`, with a LeakyReLU and a 1×1 convolution of each run while it is in the strip."""
     grid, _, side, _ = layout
@@ -120,11 +120,11 @@ def _mix(
         transform_and_activate(side.matrix, strip, row, pixels * channels, mixing.slope)
         if x + pixels <= image.width:
             out = _in_image(image, n, y, x)
-            _multiply(out, strip, channels, weights, Sums(rows, starts, terms), pixels, nothing)
+            _multiply(out, strip, channels, weights, SumPlan(rows, starts, terms), pixels, nothing)
         else:
             spare = _in_scratch(strip + side.span * row, channels, 0)
             for i in range(rows):
-                one = Sums(1, starts + i, terms)
+                one = SumPlan(1, starts + i, terms)
                 _multiply(spare, strip, channels, weights, one, pixels, nothing)
                 write(image, n, y + i, x, 1, pixels, spare.values, channels)
         slots += run * side.pitch
@@ -136,11 +136,11 @@ def convolve(
     part: int,
     parts: int,
     out: Target,
-    x: Source,
+    x: Input,
     weights: Panels,
     mixing: Mixing,
     totals: Totals,
-    layout: Layout,
+    layout: BlockLayout,
     workspace: Workspace,
 ) -> None:
     """Each output slot is a sum of input slots times weights."""
@@ -178,9 +178,9 @@ def correlate(
     part: int,
     parts: int,
     out: Panels,
-    x: Source,
-    gradient: Source,
-    layout: Layout,
+    x: Input,
+    gradient: Input,
+    layout: BlockLayout,
     workspace: Workspace,
 ) -> None:
     """Each weight's gradient is a sum of transposed input slots times output slots."""

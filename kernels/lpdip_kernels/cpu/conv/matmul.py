@@ -35,7 +35,7 @@ WIDEST = REGISTER_LANES * REGISTERS // 8
 WIDTHS = [width for width in (64, 32, 16, STEP) if width <= WIDEST]
 
 
-class Sums(NamedTuple):
+class SumPlan(NamedTuple):
     """Sum `i` is that of the terms from `starts[i]` to `starts[i + 1]`.
 
     A term is two numbers in `terms`: the offsets of its left and right matrices.
@@ -47,7 +47,7 @@ class Sums(NamedTuple):
 
 
 @formula
-def terms_of(sums: Sums, index: int) -> tuple[Any, int]:
+def terms_of(sums: SumPlan, index: int) -> tuple[Any, int]:
     return sums.terms + 2 * sums.starts[index], sums.starts[index + 1] - sums.starts[index]
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip_kernels.contract import padded
-from lpdip_kernels.cpu.conv.blocks import Layout
-from lpdip_kernels.cpu.conv.matmul import TALL, WIDEST, Sums
+from lpdip_kernels.cpu.conv.blocks import BlockLayout
+from lpdip_kernels.cpu.conv.matmul import TALL, WIDEST, SumPlan
 from lpdip_kernels.cpu.conv.tiles import Side, TileGrid
 from lpdip_kernels.cpu.conv.transforms import NO_MATRIX, number
 from lpdip_kernels.cpu.conv.winograd import ALGORITHMS, Algorithm, Role
@@ -64,10 +64,10 @@ class Scheme(NamedTuple):
     products: list[tuple[int, int, int]]
 
 
-class Tiling(NamedTuple):
+class BlockPlan(NamedTuple):
     parts: int
     packers: int  # the parts that transform the weights
-    layout: Layout
+    layout: BlockLayout
     lead: int  # floats from the first output slot to the first input slot
     weight_points: int
     weight_matrix: int
@@ -124,7 +124,7 @@ def _pitch(channels: int) -> int:
     return skewed(channels) if channels % (4 * LINE) == 0 else channels
 
 
-def _sums(scheme: Scheme, role: Role, slots: tuple[int, int, int]) -> Sums:
+def _sums(scheme: Scheme, role: Role, slots: tuple[int, int, int]) -> SumPlan:
     """The products of both axes, grouped by the slot that they are summed into."""
     points = (scheme.inputs.points, scheme.weight_points, scheme.outputs.points)
     right, result = (2, 1) if role == "weight gradient" else (1, 2)
@@ -134,13 +134,13 @@ def _sums(scheme: Scheme, role: Role, slots: tuple[int, int, int]) -> Sums:
         groups[index[result]] += [index[0] * slots[0], index[right] * slots[right]]
     starts = np.cumsum([0] + [len(group) // 2 for group in groups], dtype=np.int64)
     terms = np.array([offset for group in groups for offset in group], np.int64)
-    return Sums(len(groups), pointer(starts), pointer(terms))
+    return SumPlan(len(groups), pointer(starts), pointer(terms))
 
 
-def row_sums(side: Side, rows: int) -> Sums:
+def row_sums(side: Side, rows: int) -> SumPlan:
     """Each of the strip's first rows times one matrix of weights."""
     terms = np.array([(row * side.strip, 0) for row in range(rows)], np.int64)
-    return Sums(rows, pointer(np.arange(rows + 1, dtype=np.int64)), pointer(terms))
+    return SumPlan(rows, pointer(np.arange(rows + 1, dtype=np.int64)), pointer(terms))
 
 
 def _parts(convolution: Convolution, scheme: Scheme, most: int) -> int:
@@ -167,7 +167,7 @@ def channel_shares(convolution: Convolution, threads: int) -> list[slice]:
 
 
 @functools.lru_cache(maxsize=1024)
-def plan(convolution: Convolution, threads: int) -> Tiling:
+def plan(convolution: Convolution, threads: int) -> BlockPlan:
     scheme = _cheapest(convolution)
     axes, widths = scheme[:2], [padded(convolution.inputs), padded(convolution.outputs)]
     tiles, rows, columns = _tiles(scheme, convolution.shape)
@@ -200,7 +200,7 @@ def plan(convolution: Convolution, threads: int) -> Tiling:
     left = convolution.inputs if convolution.role == "weight gradient" else block
     shares = sums.size * -(-left // TALL) * -(-widths[1] // WIDEST)
     is_large = tiles * sum(a.step**2 * n for a, n in zip(axes, widths, strict=True)) > CACHED_FLOATS
-    layout = Layout(
+    layout = BlockLayout(
         TileGrid(tiles, rows, columns, block, run, shares * is_large), inputs, outputs, sums
     )
     packers = max(1, min(parts, scheme.weight_points**2 * weight_slot // WEIGHTS_WORTH_A_THREAD))
@@ -210,4 +210,4 @@ def plan(convolution: Convolution, threads: int) -> Tiling:
         # which are still in the cache.
         lead -= (outputs.points**2 - 1) * min(inputs.slot, outputs.slot)
     weights = scheme.weight_points, scheme.weight_matrix, weight_slot
-    return Tiling(parts, packers, layout, lead, *weights)
+    return BlockPlan(parts, packers, layout, lead, *weights)

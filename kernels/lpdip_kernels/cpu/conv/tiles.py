@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lpdip_kernels.cpu.batchnorm import Totals, tally
 from lpdip_kernels.cpu.conv.transforms import NO_MATRIX, transform, transform_operand
-from lpdip_kernels.cpu.rows import Source, Target, is_inside, pixel_at, read, write
+from lpdip_kernels.cpu.rows import Input, Target, is_inside, pixel_at, read, write
 from lpdip_kernels.cpu.runtime.compiler import routine
 from lpdip_kernels.cpu.runtime.simd import LINE, prefetch
 from lpdip_kernels.jit import formula
@@ -57,7 +57,7 @@ def next_run(grid: TileGrid, side: Side, tile: int, end: int) -> tuple[int, int,
 
 
 @routine
-def plan_prefetch(image: Source, side: Side, grid: TileGrid, tile: int) -> Prefetch:
+def plan_prefetch(image: Input, side: Side, grid: TileGrid, tile: int) -> Prefetch:
     """Roughly, the pixels of the block that starts at `tile`."""
     n, y, x, _ = next_run(grid, side, tile, tile)
     floats = side.span * grid.block * side.step * image.pitch
@@ -77,7 +77,7 @@ def fetch(upcoming: Prefetch) -> Prefetch:
 
 @routine
 def gather(
-    slots: Any, strip: Any, image: Source, side: Side, grid: TileGrid, tile: int, end: int
+    slots: Any, strip: Any, image: Input, side: Side, grid: TileGrid, tile: int, end: int
 ) -> None:
     """Fill `slots` with the tiles from `tile` to `end`: Bᵀ d B for Winograd, and else im2col."""
     step, _, span, points, matrix, pitch, slot, row = side

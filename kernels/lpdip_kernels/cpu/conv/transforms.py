@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from lpdip_kernels.cpu.conv.winograd import ALGORITHMS
-from lpdip_kernels.cpu.rows import Source
+from lpdip_kernels.cpu.rows import Input
 from lpdip_kernels.cpu.runtime.compiler import routine
 from lpdip_kernels.cpu.runtime.simd import (
     INT32,
@@ -161,7 +161,7 @@ def transform(
 
 @routine
 def transform_operand(
-    matrix: int, out: Any, out_stride: int, image: Source, corner: Any, pixels: int
+    matrix: int, out: Any, out_stride: int, image: Input, corner: Any, pixels: int
 ) -> None:
     """`transform` down so many columns of an image, from a `corner` on, through its map."""
     channels, pitch = image.channels, image.pitch

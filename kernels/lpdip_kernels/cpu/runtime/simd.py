@@ -82,7 +82,9 @@ def emit_loop(builder: Any, start: Any, stop: Any, step: int = 1) -> Iterator[An
         latch = builder.cbranch(builder.icmp_signed("<", following, stop), body, after)
         rolled = builder.module.add_metadata(["llvm.loop.unroll.disable"])
         loop = builder.module.add_metadata([body.name])
-        loop.operands = (loop, rolled)  # LLVM knows a loop's notes by their naming themselves
+        # LLVM requires a loop's metadata to have itself as its first operand, which makes it
+        # unique. The hint that follows stops the loop from being unrolled.
+        loop.operands = (loop, rolled)
         latch.set_metadata("llvm.loop", loop)
         builder.position_at_end(after)
 

@@ -37,8 +37,8 @@ VARIANTS = (
 )
 
 
-class Split(NamedTuple):
-    """How the work is cut up."""
+class GradientSplit(NamedTuple):
+    """How the work of a weight gradient is cut up."""
 
     variant: Variant
     x_patch: Patch
@@ -78,7 +78,7 @@ def conv_weight_gradient(
     return Chain([multiply, gather])
 
 
-def splits(gpu: Launcher, tiling: Tiling) -> Iterator[Split]:
+def splits(gpu: Launcher, tiling: Tiling) -> Iterator[GradientSplit]:
     """Every way that fits."""
     inputs, outputs = tiling.in_shape[3], tiling.out_shape[3]
     variants = [v for v in VARIANTS if (v.SLOTS == 1) == (max(tiling.taps) <= 4)]
@@ -100,10 +100,10 @@ def splits(gpu: Launcher, tiling: Tiling) -> Iterator[Split]:
             parts = blocks_for(inputs, channels), blocks_for(outputs, variant.WIDTH)
             others = len(tiling.taps) * parts[0] * parts[1]
             blocks = gpu.even_blocks(tiling.grid(rows)[2], resident, others)
-            yield Split(variant, x_patch, patch, *parts, shared, blocks)
+            yield GradientSplit(variant, x_patch, patch, *parts, shared, blocks)
 
 
-def cycles(gpu: Launcher, tiling: Tiling, split: Split) -> float:
+def cycles(gpu: Launcher, tiling: Tiling, split: GradientSplit) -> float:
     """An estimate of the time, checked against an H100's."""
     x_patch, patch = split.x_patch, split.patch
     rounds = blocks_for(tiling.grid(patch.rows)[2], split.blocks)
