@@ -22,7 +22,7 @@ from lpdip.merging.registration import (
 MIN_DETAIL = 1.5  # A square counts if its detail has this many times the power of a frame's noise.
 MIN_SHARPNESS = 0.75  # Of the typical. Stars that are 40% wider have about this.
 SHARPNESS_POWER = 4  # A softer frame's weight falls by this power: to a third at that limit.
-MIN_EVENNESS = 0.6  # Of the typical. Less means that cloud or a tree hides part of the stars.
+MIN_EVENNESS = 0.6  # Of the typical. Less means that cloud or a tree hides part of the frame.
 MIN_WEIGHT = 0.1  # Of the typical. A frame that adds less is more likely to do harm.
 MIN_REFERENCE_WEIGHT = 0.3  # Of the typical. The others are aligned less well with a poorer frame.
 BRACKET_STEP = 1.8  # The least ratio of exposures in a bracket: a stop, with room for error.
@@ -54,13 +54,15 @@ class Standard:
             is_graded or np.median(bounds) > bounds[0] + MUCH_SATURATION
         )
 
-        # The result takes the reference's glow or shadow, so that should not be its alone.
+        # The result takes the reference's glow, shadow or tear, so none should be its alone.
         greys = (reference.sensor.grey_of(each.guide + frame.levels) for frame, each in frames)
         blocks = [guides.background(guides.filled(grey - reference.grey)) for grey in greys]
         blocks = [each[:: self.side, :: self.side] - guides.median(each) for each in blocks]
         departures = abs(blocks - guides.median_of(blocks))
         usual = ODD * guides.median_of(departures) + guides.median(reference.variance) ** 0.5 / 2
-        self.is_odd = len(frames) > 3 and bool(np.mean(departures[0] > usual) > MAX_ODD_AREA)
+        is_patchy = evennesses[0] < MIN_EVENNESS * self.evenness
+        is_odd = is_patchy or np.mean(departures[0] > usual) > MAX_ODD_AREA
+        self.is_odd = len(frames) > 3 and bool(is_odd)
 
     def _compared(self, detail: np.ndarray) -> tuple[float, float]:
         """The contrast of a frame's detail over the standard's, and how even that is, up to 1."""
@@ -94,4 +96,5 @@ class Standard:
     def suits_as_reference(self, record: FrameRecord) -> bool:
         """Whether the reference, whose `judged` record this is, is a good one."""
         is_usual = record.weight >= MIN_REFERENCE_WEIGHT and not self.is_odd
-        return not record.reason and (is_usual or self.is_bracket)
+        is_short = self.is_bracket and self.variance < 1 / BRACKET_STEP
+        return not record.reason and (is_usual or is_short)

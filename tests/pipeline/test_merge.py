@@ -206,6 +206,13 @@ def test_a_first_frame_in_a_passing_glare_is_used_but_is_not_the_reference():
     assert image[:12, :12].mean() == pytest.approx(SKY, abs=1.5)
 
 
+def test_a_first_frame_of_a_burst_that_is_half_veiled_is_not_the_reference():
+    frames = burst()[0]
+    veiled = frames[3].copy()
+    veiled[:, :64] = np.random.default_rng(0).normal(0.4 + 0.2 * veiled[:, :64], 0.03)
+    assert quietly([veiled, *frames], "RGGB")[1].frames[1].status == "reference"
+
+
 def test_the_best_reference_of_an_iterator_is_the_sharpest_and_shifts_are_reported():
     rng, seeings = np.random.default_rng(0), [1.5] * 8 + [1.2, 1.5]
     frames = (rng.normal(sky(1, n, s)[..., 1] + SKY, SIGMA) for n, s in enumerate(seeings))
