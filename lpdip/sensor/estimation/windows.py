@@ -52,7 +52,8 @@ def sample_windows(planes: Sequence[Array], most: int) -> Windows | None:
     if not usable.any():
         return None
     values, taper = values[:, usable], _taper()
-    means = np.vecdot(values, taper / taper.sum())
+    first = values[..., 0]  # It is taken out first, lest a large offset cost precision.
+    means = first + np.vecdot(values - first[..., None], taper / taper.sum())
     tapered = ((values - means[..., None]) * taper).astype(np.float32)
     waves = np.fft.rfft2(tapered.reshape(*means.shape, WINDOW, WINDOW), norm="ortho")
     centres = centres_of(corners[:, usable], tuple(shape), size)
