@@ -84,7 +84,7 @@ class Pretrained:
 
     @classmethod
     def best(cls, **changes: Any) -> Pretrained:
-        """The fit and up to eight views: about 0.2 dB better, in 20 times the time."""
+        """The fit and up to eight views: 0.1 to 0.2 dB better, in 20 times the time."""
         return cls(**{"steps": None} | changes)
 
     def layout(self, observation: Observation) -> Layout:
