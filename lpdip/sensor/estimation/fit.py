@@ -56,8 +56,11 @@ def fit_noise(cells: Cells, given: Given, terms: dict[str, Callable[[], list[Ter
     if given.gain is None:
         # Where a tone curve cannot be mapped, as in a stack, a gain is the nearest thing to one.
         odds["gain"] = max(facts.gain, -np.inf if "tone" in terms else facts.tone)
-    odds = {name: value - PARSIMONY for name, value in odds.items()}
-    in_doubt = [name for name in odds if abs(odds[name]) < DECISIVE]
+    # A false smooth shading is harmless, and a missed one leaves noisy corners. So the network's
+    # word is enough for that part. The others must earn their place.
+    others = [name for name in odds if name != "place"]
+    odds |= {name: odds[name] - PARSIMONY for name in others}
+    in_doubt = [name for name in others if abs(odds[name]) < DECISIVE]
     if given.levels.shape[1] > 1:  # The network cannot see whether cells agree on the colours.
         odds["colours"] = facts.colours
         in_doubt.append("colours")

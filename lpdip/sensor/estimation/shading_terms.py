@@ -43,10 +43,13 @@ def by_place(cells: Cells) -> Term:
         seen = columns @ coefficients
         logs = functions(np.indices((GRID, GRID)).reshape(2, -1).T / (GRID - 1)) @ coefficients
         margin = np.ptp(seen) / 2
-        return logs.clip(seen.min() - margin, seen.max() + margin).reshape(GRID, GRID)
+        logs = logs.clip(seen.min() - margin, seen.max() + margin) - seen.mean()
+        return logs.reshape(GRID, GRID)
 
     columns = functions(cells.elements.places[:, :2])
-    return Term(columns, render)
+    # The network hedges against there being no shading, so its cells show only this much of one.
+    probability = (1 + np.tanh(cells.judged.odds.place / 2)) / 2
+    return Term(probability * (columns - columns.mean(axis=0)), render)
 
 
 def by_tone(cells: Cells, brightness: np.ndarray) -> Term:
