@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lpdip import learn_tvp
+from lpdip import executors, learn_tvp
 from lpdip.tv.learning import assessment
 from lpdip_kernels import open_kernels
 from tests.tv.examples import COUNTEREXAMPLE, error_at, shape_of_norm, with_noise
@@ -188,8 +188,10 @@ def test_an_executor_gives_the_same_bits(executor, monkeypatch):
 
 
 def test_each_worker_chooses_its_own_device(monkeypatch):
-    asked, opening = set(), assessment.open_kernels
-    monkeypatch.setattr(assessment, "open_kernels", lambda name: asked.add(name) or opening("cpu"))
+    asked, opening = set(), executors.open_kernels
+    monkeypatch.setattr(
+        executors, "open_kernels", lambda name, _: asked.add(name) or opening("cpu")
+    )
     with ThreadPoolExecutor(1) as pool:
         learn_tvp(*COUNTEREXAMPLE, executor=pool)
     assert asked == {"auto"}
