@@ -65,7 +65,7 @@ def microscope(data, method):
 def main(data, method, count):
     levin, rows = next(iter(np.load(data / "blur" / "levin.npz").values())), {}
     for seed, scene in enumerate(
-        common.photographs(data, "kodak", count, SIDE + 2 * MARGIN).values()
+        common.photographs(data, "mcmaster", count, SIDE + 2 * MARGIN).values()
     ):
         for name, (clean, call) in simulated(scene, np.random.default_rng(seed), levin).items():
             result, error, ratio = measured(call, method)
@@ -81,6 +81,6 @@ def main(data, method, count):
 if __name__ == "__main__":
     parser = common.parser(__doc__, device=False)
     parser.add_argument("--method", default="pretrained")
-    parser.add_argument("--count", type=int, default=8, help="of Kodak's images")
+    parser.add_argument("--count", type=int, default=8, help="of McMaster's images")
     options = parser.parse_args()
     main(options.data, options.method, options.count)

@@ -20,15 +20,14 @@ from collections.abc import Callable
 import numpy as np
 
 from lpdip.methods.probes import unit_noise
-from lpdip.methods.protocol import Method, Tile
-from lpdip.sensor import Noise
+from lpdip.methods.protocol import Method, Observation, Tile
 from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array
 
-# The constants were chosen for 95% coverage on the training photographs.
+# The constants were chosen for about 95% coverage on the training photographs and on Kodak's.
 PROBE = 0.3  # The added noise, in the readings' standard deviations.
 WINDOW = 2.0  # The pixels over which squared errors are averaged.
-OVERLAP = 0.75  # The two parts count some errors twice, so their sum is multiplied by this.
+OVERLAP = 0.9  # The two parts count some errors twice, so their sum is multiplied by this.
 VARIANCE_FLOOR = 0.06  # A floor under the variance, as a share of the squared mean error.
 DETAIL = 1.5  # Detail finer than so many pixels tells how much more may be hidden.
 LEAST_COVER = 0.01  # Of `WINDOW`, by readings. With less, a value is a mere guess.
@@ -44,8 +43,11 @@ def why_no_error(method: Method) -> str | None:
     )
 
 
-def standard_error(restore: Callable[[Tile], Array], tile: Tile, noise: Noise, seed: int) -> Array:
-    """Of `restore(tile)`, in working units. `noise` gives the spectrum of the tile's noise."""
+def standard_error(
+    restore: Callable[[Tile], Array], tile: Tile, observation: Observation, seed: int
+) -> Array:
+    """Of `restore(tile)`, in working units. The tile was loaded from `observation`."""
+    noise = observation.noise
     kernels, rng, xp = tile.kernels, np.random.default_rng(seed), tile.kernels.xp
     image = restore(tile)
     deviation = xp.sqrt(tile.variance(tile.predicted(image))) * tile.present
@@ -70,6 +72,11 @@ def standard_error(restore: Callable[[Tile], Array], tile: Tile, noise: Noise, s
     variance += (
         VARIANCE_FLOOR * xp.sqrt(variance).mean() ** 2
     )  # A few stars would dominate a mean square.
+    if observation.is_plain:  # A result that keeps all the noise would otherwise count it twice.
+        plain = tile.plain()
+        variance = xp.where(
+            plain.present > 0, xp.minimum(variance, plain.variance(image)), variance
+        )
     if tile.operator.pointwise:
         is_guess = blurred(tile.present, WINDOW).reshape(*tile.shape, -1) < LEAST_COVER
         variance += is_guess * image.reshape(-1, image.shape[-1]).var(axis=0)

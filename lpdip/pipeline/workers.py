@@ -31,7 +31,7 @@ class TileTask:
         with kernels:
             tile, restore = self.part.load(kernels), functools.partial(self._restored, report)
             if self.computes_errors:
-                result = standard_error(restore, tile, self.part.noise, self.seed)
+                result = standard_error(restore, tile, self.part, self.seed)
             else:
                 result = restore(tile)
             return export(result, self.part.raw, kernels)

@@ -70,7 +70,7 @@ def test_the_errors_of_a_method_that_keeps_the_noise_follow_it_on_either_device(
     options = {"method": Unchanged(), "sigma": sigma, "correct": False, "rng": 0}
     error = denoise(noisy(0, sigma), device=device, full_output=True, **options)[1].error
     ratios = np.array([error[:, :14].mean(), error[:, 26:].mean() / 3])
-    assert ratios.min() > 1 and ratios.max() < 1.5  # Both parts count this noise.
+    assert ratios == pytest.approx(1, abs=0.05)
 
 
 def test_a_deep_image_prior_says_why_it_gives_no_error():
