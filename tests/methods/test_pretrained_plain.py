@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 from skimage import data
 
-from lpdip import Noise, Pretrained, denoise, restore
+from lpdip import CFA, Noise, Pretrained, denoise, restore
 from lpdip.methods.pretrained import choice
 from lpdip.metrics import cpsnr
 from lpdip.operators import Blur, Downsample
@@ -43,6 +43,12 @@ def test_scattered_gaps_take_rounds_that_gain_and_a_blank_border_takes_one_pass(
     by_rounds = denoise(scattered, sigma=0.01)
     monkeypatch.setattr(choice, "MOST_SCATTERED", 1)
     assert cpsnr(by_rounds, COLOUR) > cpsnr(denoise(scattered, sigma=0.01), COLOUR) + 0.5
+
+
+def test_gaps_like_a_mosaics_take_one_pass():
+    is_read, steps = CFA("xtrans").weights((64, 64)) > 0, []
+    denoise(np.where(is_read, noisy(COLOUR, 0.01), np.nan), sigma=0.01, callback=steps.append)
+    assert len(steps) == 1
 
 
 def test_a_users_operator_is_restored_like_ours():

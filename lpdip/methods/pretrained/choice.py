@@ -36,6 +36,7 @@ TRIAL_VOXELS = 2**15  # The most in all its planes.
 PARTS = 8  # The ways' weights are whole multiples of one over this.
 MOSTLY_WHOLE = 0.99  # The share of the readings below which colours fill in each other's gaps.
 MOST_SCATTERED = 0.02  # The share of the readings that one pass may fill in.
+MOSAIC_LIKE = 0.7  # With fewer of its readings, random gaps would leave many pixels with none.
 MOST_UNEVEN = 0.1  # The relative variation of the channels' noises that their planes can ignore.
 MIN_SNR_FOR_PLANES = 20  # From here on, three passes keep faint colour detail better than one.
 PROBE = 0.1  # In deviations of the noise, to see how far a result follows the readings.
@@ -127,10 +128,21 @@ def _is_uneven(samples: Sequence[Tile]) -> bool:
 
 
 def _is_scattered(samples: Sequence[Tile]) -> bool:
-    """Whether many missing readings lie among others. A blank border or a wide hole does not."""
-    xp, gapped = samples[0].kernels.xp, [tile for tile in samples if not is_whole(tile)]
-    edges = sum(float(abs(xp.diff(t.present, axis=a)).sum()) for t in gapped for a in (-3, -2))
-    return edges / 4 > MOST_SCATTERED * sum(t.present.size for t in samples)  # A lone gap has four.
+    """Whether many gaps lie among readings. A blank border or a wide hole does not count.
+
+    Nor does a sparse image with some reading at every pixel, as a few merged mosaics are. One pass
+    of the network demosaics that.
+    """
+    edges = size = 0.0
+    for tile in samples:
+        size += tile.present[..., 0].size
+        if is_whole(tile):
+            continue
+        is_sparse = float(tile.present.mean()) < MOSAIC_LIKE
+        present = tile.present.max(axis=-1, keepdims=True) if is_sparse else tile.present
+        steps = (tile.kernels.xp.diff(present, axis=axis) for axis in (-3, -2))
+        edges += sum(float(abs(step).sum()) for step in steps) / present.shape[-1]
+    return edges / 4 > MOST_SCATTERED * size  # A lone gap has four edges.
 
 
 def _contrast(samples: Sequence[Tile]) -> float:
