@@ -4,10 +4,13 @@ A mosaic is known to be a sensor's. A plain image may as well be a drawing, a pl
 events, whose lone pixels and straight lines are its content.
 """
 
+import functools
+
 import numpy as np
 
 from lpdip import checks
 from lpdip.sensor.noise import Noise
+from lpdip.strips import for_each_strip
 from lpdip_kernels import Array
 
 STUDIED_SIDE = 1024  # Pixels along a side of the middle part, which gives the evidence.
@@ -27,17 +30,24 @@ def is_blurred_by_optics(image: Array, noise: Noise) -> bool:
     rows, columns = (slice(start, start + STUDIED_SIDE) for start in starts)
     middle = checks.on_host(image[rows, columns]).astype(float)
     sigma, gain, offset = noise.crop(image.shape, rows, columns).maps(middle, channel_axis=2)
-    count, energies = 0, np.zeros(2)
-    with np.errstate(all="ignore"):
+    with np.errstate(invalid="ignore"):  # An infinite reading is a missing one.
         variance = sigma**2 + gain * (middle - offset).clip(0)
-        for values, variances in (
-            (middle, variance),
-            (middle.swapaxes(0, 1), variance.swapaxes(0, 1)),
-        ):
-            pairs = values[1:-3] + values[3:-1], values[:-4] + values[4:]
-            squares = np.square(pairs - 2 * values[2:-2])
-            expected = variances[:-4] + 4 * variances[2:-2] + variances[4:]
-            is_feature = squares.max(axis=0) > SIGNIFICANT**2 * expected
-            count += int(is_feature.sum())
-            energies += (squares - expected)[:, is_feature].sum(axis=1)
-    return bool(count >= FEWEST_FEATURES and energies[1] > LEAST_GROWTH * energies[0])
+    totals = np.zeros(3)
+    for turn in ((0, 1), (1, 0)):
+        values, variances = (each.transpose(*turn, 2) for each in (middle, variance))
+        totals += sum(for_each_strip(functools.partial(_curvatures, values, variances), values))
+    count, near, far = totals
+    return bool(count >= FEWEST_FEATURES and far > LEAST_GROWTH * near)
+
+
+def _curvatures(values: np.ndarray, variances: np.ndarray, rows: slice) -> np.ndarray:
+    """Along some rows: how many are significant, and their energies at steps of 1 and 2 pixels."""
+    values, variances = values[rows].copy(), variances[rows].copy()
+    with np.errstate(all="ignore"):
+        twice = 2 * values[:, 2:-2]
+        near = (values[:, 1:-3] + values[:, 3:-1] - twice) ** 2
+        far = (values[:, :-4] + values[:, 4:] - twice) ** 2
+        expected = variances[:, :-4] + 4 * variances[:, 2:-2] + variances[:, 4:]
+        is_feature = np.maximum(near, far) > SIGNIFICANT**2 * expected
+        energies = (each[is_feature].sum() - expected[is_feature].sum() for each in (near, far))
+        return np.array([is_feature.sum(), *energies])
