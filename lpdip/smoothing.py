@@ -45,7 +45,7 @@ def smoothed(
 def local_mean(
     kernels: Kernels, values: Array, weights: Array, windows: Sequence[float], first_axis: int = 0
 ) -> Array:
-    """The weighted mean of the finite `values` around each pixel, which fills any gap.
+    """The weighted mean of `values` around each pixel. They must be finite, even in a gap.
 
     This is normalised convolution (Knutsson and Westin, 1993). `windows` are the deviations of
     Gaussians in pixels, widest first. Where a window holds no weight, the mean from the previous

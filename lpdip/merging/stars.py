@@ -1,4 +1,8 @@
-"""Aligning a sky by its stars, at any angle. Places are complex: x + iy, in a guide's pixels."""
+"""Aligning a sky by its stars, at any angle.
+
+Stars are found in a frame's *guide*, the small image that `guides` makes for alignment. Places are
+complex numbers, x + iy, in its pixels.
+"""
 
 from typing import NamedTuple
 

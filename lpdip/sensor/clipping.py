@@ -13,7 +13,7 @@ from lpdip_kernels import Array
 from lpdip_kernels.jit import formula
 
 REACH = 7  # Pixels on each side, which hold about 50 readings of a Bayer array's rarer colours.
-# Noise alone clips at most half of the readings, give or take the window's chance. Beyond that the
+# Noise alone clips at most half of the readings, give or take sampling error. Beyond that the
 # region is blank or saturated, and the correction fades out.
 MOST_BY_NOISE = 0.62
 TABLE_STEPS = 256  # In the table of depths.
@@ -86,7 +86,7 @@ def _lifts() -> tuple[np.ndarray, np.ndarray]:
 def _surroundings(
     heights: Array, places: tuple[Array, ...], cfa: CFA | None, channel_axis: int | None
 ) -> tuple[Array, Array]:
-    """Around some `places`, in their colour: the fraction of zero heights, and the least other."""
+    """Near `places`, in their colour: the fraction clipped, and the least height that is not 0."""
     axes = list(range(heights.ndim))
     if channel_axis is not None:
         axes.insert(0, axes.pop(channel_axis))

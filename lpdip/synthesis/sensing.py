@@ -1,4 +1,10 @@
-"""Training patches, read by a simulated sensor as their recipes say."""
+"""Simulating a sensor's readings of clean training patches, on the device.
+
+Each patch has a *recipe*: a row of floats whose fields, named in capitals, `recipes` describes. It
+says whether the patch is read as a mosaic, as grey, as colour or as merged frames, and with what
+noise and gaps. `arrays` is an atlas of filter arrays, and `grains` one of correlated noise.
+A field of several floats is read at its offset plus 0, 1, 2 and so on.
+"""
 
 import math
 from typing import Any
@@ -63,7 +69,7 @@ def _tiled(recipes: Any, at: Any, point: Any, extents: Any, image: Any) -> Any:
 @formula
 def _coverage(frames: Any, point: Any, seed: Any, key: Any) -> Any:
     """How many red, green and blue readings fall in a pixel, of shifted and turned Bayer frames."""
-    y, x, _ = point
+    y, x, _ = point  # Adding 64 below keeps places positive, so that `int64` rounds them down.
     red = blue = ZERO
     for frame in range(int64(frames)):
         turn = LARGEST_TURN * (uniform(seed + 1, key, 3 * frame) - HALF)
@@ -140,6 +146,7 @@ def _sense(
     at, point = place_of(pixel, side)
     key, channels, frames = int64(recipes[at + KEY]), recipes[at + CHANNELS], recipes[at + MERGED]
     source = site.SITE * _tiled(recipes, at, point, array_extents, recipes[at + ARRAY])
+    # The pixel may lie outside the frame, be dead, or be beyond the rim where all frames overlap.
     top, left, bottom = triple(recipes, at + FRAME)
     inside = top <= point[0] < bottom and left <= point[1] < recipes[at + FRAME + 3]
     alive = uniform(seed, key, DRAWS * pixel + 6) > recipes[at + DEAD]
@@ -150,6 +157,7 @@ def _sense(
     red, green, blue = triple(recipes, at + COLOUR_SIGMA)
 
     for channel in range(readings):
+        # Write one record: zeros if nothing is read, or else a response, its noise and a reading.
         out = site.SITE * (readings * pixel + channel)
         if not (inside and alive and (channel == 0 or channels > ONE)) or (
             frames > ZERO and counts[channel] == ZERO
@@ -181,9 +189,11 @@ def _sense(
                 noise += gain * _shot_noise(signal / gain, seed, key, index + 1)
         if recipes[at + ROWS]:
             noise += sigma * recipes[at + ROWS] * normal(seed + 2, key, int64(point[0]))
+        # The noise is stronger than the network is told, by the fraction `UNTOLD`.
         sites[out + site.READING] = signal + noise * (ONE + recipes[at + UNTOLD])
         store(sites, out + site.RESPONSE, w)
         sites[out + site.SIGMA], sites[out + site.GAIN] = sigma, gain
     site.set_weights(sites, site.SITE * readings * pixel, readings)
+    # The loss ignores what is outside the frame, and forgives more where a reading is missing.
     leeway = float32(1e9) if not inside else ONE if alive else float32(3)
     tolerance[pixel] = leeway * recipes[at + TOLERANCE]

@@ -19,8 +19,8 @@ from lpdip.tv.planes import as_channels, as_planes
 from lpdip.tv.pyramid import filled
 from lpdip_kernels import Array, Kernels
 
-# A step is given as τ c: how far a pixel can move in an iteration, where white is 1. These were
-# chosen by experiment, for speed.
+# A step is the primal step τ times the weight c: how far a pixel can move in an iteration, where
+# white is 1. These were chosen by experiment, for speed.
 MOSAIC_STEPS = 0.056, 0.028, 0.017, 0.008  # Of a mosaic's opening rounds.
 STEP_RATIO = 2.4  # Between the longer ones that come first if the first guess is far out.
 FIRST_STEP = 0.17  # Those start at this fraction of the first guess's worst misfit.
@@ -30,7 +30,7 @@ LAST_STEP = 0.026  # Of the round after recolouring.
 
 @dataclass(frozen=True)
 class TileSolver:
-    """The settings of `TVp`, with the defaults filled in. Its three solves are restorers."""
+    """The settings of `TVp`, with the defaults filled in. Each public method restores one tile."""
 
     regulariser: Regulariser
     max_iter: int

@@ -1,9 +1,10 @@
 """The inequalities behind the certificate. Norms and TV_p are means over pixels.
 
-For any image u, and any field φ with `|φ|_q ≤ 1`, let `push = (α/2) div φ` and `v = f + push`.
-The duality gap puts the exact minimiser in a ball:
+For any image u, and any field φ with `|φ|_q ≤ 1`, let `correction = (α/2) div φ`, which is what φ
+adds to the noisy image f, and `v = f + correction`. The duality gap puts the exact minimiser
+in a ball:
 
-    ‖u* − (u + v)/2‖²  ≤  ‖u − v‖²/4 + α TV_p(u)/2 + ⟨u, push⟩.
+    ‖u* − (u + v)/2‖²  ≤  ‖u − v‖²/4 + α TV_p(u)/2 + ⟨u, correction⟩.
 
 Blending the pairs at the corners of a cell of parameters gives a pair for every point in it, and
 a radius that shrinks in proportion to the cell. It asks nothing of the solver: an inexact pair
@@ -52,7 +53,7 @@ def rounding_allowance(pixels: int, size: float, penalty: float = 0, flow: float
     """The most by which float64 can have moved a squared distance or a squared radius.
 
     Each combines inner products of images with norms up to `size`, whose coefficients add up to
-    at most 7, and a `penalty` α TV_p. All are sums over `pixels`, in any order. A push is a
+    at most 7, and a `penalty` α TV_p. All are sums over `pixels`, in any order. A correction is a
     difference of terms as large as `flow` in all, so its error is relative to those.
     """
     return ROUNDOFF * ((pixels + 100) * (8 * size**2 + penalty) + 100 * flow * size)
@@ -68,16 +69,16 @@ class Balls:
 
     @classmethod
     def of(cls, gram: np.ndarray, penalties: np.ndarray, loss: float, rounding: float) -> Self:
-        """From the inner products of `f, clean, u_1 … u_K, push_1 … push_K`.
+        """From the inner products of `f, clean, u_1 … u_K, correction_1 … correction_K`.
 
         `penalties[k, l]` is `α_k TV_pk(u_l)`. By convexity in u and in 1/p, its blend is at least
         the blended image's penalty. The blended field is feasible once divided by `loss`.
         """
         basis = np.eye(len(gram))
-        noisy, clean, (u, push) = basis[0], basis[1], np.split(basis[2:], 2)
-        push = push / loss
-        offset, half = (u + noisy + push) / 2 - clean, (u - noisy - push) / 2
-        radius = half @ gram @ half.T + penalties / 2 + push @ gram @ u.T
+        noisy, clean, (u, correction) = basis[0], basis[1], np.split(basis[2:], 2)
+        correction = correction / loss
+        offset, half = (u + noisy + correction) / 2 - clean, (u - noisy - correction) / 2
+        radius = half @ gram @ half.T + penalties / 2 + correction @ gram @ u.T
         return cls(offset @ gram @ offset.T, (radius + radius.T) / 2, rounding)
 
     def around(self, corner: int) -> tuple[float, float]:

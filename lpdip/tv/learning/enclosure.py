@@ -1,6 +1,11 @@
-"""Measuring the solver's arrays for `bounds`, afresh and in float64.
+"""Enclosing the exact TV_p minimisers in balls, from the solver's inexact results.
 
-A proof therefore does not rest on the solver's arithmetic, nor on its having converged.
+The search solves at *candidates* (alpha, p). Four of those are the *corners* of a *cell* of
+parameters. From the corners' images u and dual fields φ, `bounds` finds balls that must hold the
+exact minimiser at every point of the cell, and so bounds the error that any of them could have.
+
+This file measures the inner products and variations that `bounds` needs, afresh and in float64. A
+proof therefore does not rest on the solver's arithmetic, nor on its having converged.
 """
 
 import math
@@ -27,7 +32,7 @@ class Corner:
 
     candidate: Candidate
     iterate: Iterate
-    push: Array  # `(α/2) div φ`, flattened
+    correction: Array  # `(α/2) div φ`, flattened: what the dual field adds to the noisy image
     variations: dict[float, Array] = field(default_factory=dict)  # of u, by p
     error: float = math.nan
     radius: float = math.nan
@@ -42,7 +47,7 @@ class Enclosure:
         self.pair = [self._flat(self.images.noisy), self._flat(self.images.clean)]
 
     def corners(self, found: Sequence[tuple[Candidate, Iterate]]) -> list[Corner]:
-        corners = self._each(lambda pair: Corner(pair[0], pair[1], self._push(*pair)), found)
+        corners = self._each(lambda pair: Corner(pair[0], pair[1], self._correction(*pair)), found)
         if not corners:
             return []
         rows = self.images.read(self._each(lambda corner: self._moments([corner]), corners))
@@ -51,7 +56,7 @@ class Enclosure:
         return corners
 
     def cells(self, cells: Sequence[Sequence[Corner]]) -> list[tuple[Balls, Balls]]:
-        """Each cell's balls, and what they would be if blending along p lost nothing.
+        """The balls that hold each cell's minimisers; and the same if blending p lost nothing.
 
         A cell is four corners, by alpha and then by p. Two corners stand for the tail of all
         larger alphas, where their fields stay feasible.
@@ -73,7 +78,7 @@ class Enclosure:
             return list(map(work, items))
         return in_threads(work, items, like=self.pair[0])
 
-    def _push(self, candidate: Candidate, iterate: Iterate) -> Array:
+    def _correction(self, candidate: Candidate, iterate: Iterate) -> Array:
         """`(α/2) div φ`, after shrinking φ to be surely feasible."""
         weights = candidate.alpha / 2 * self.weights(candidate)
         q, margin = float(conjugate(candidate.p)), 1 + 100 * self.images.ndim * ROUNDOFF
@@ -85,7 +90,8 @@ class Enclosure:
     def _moments(self, corners: Sequence[Corner], is_tail: bool = False) -> Array:
         """The inner products and variations that `Balls` needs, as one row on the device.
 
-        A tail pairs its fields with the mean, which has no variation for alpha to multiply.
+        A tail pairs its fields with the mean image, which has no variation for alpha to multiply.
+        The images are centred, so that mean is zero.
         """
         xp = self.xp
         if is_tail:
@@ -96,7 +102,7 @@ class Enclosure:
             variations = xp.stack(
                 [self._variation(corner, norm.candidate) for norm in corners for corner in corners]
             )
-        rows = xp.stack(self.pair + images + [corner.push for corner in corners])
+        rows = xp.stack(self.pair + images + [corner.correction for corner in corners])
         return xp.concatenate([(rows @ rows.T).ravel() / self.images.pixels, variations])
 
     def _variation(self, corner: Corner, norm: Candidate) -> Array:
