@@ -32,8 +32,7 @@ class Mosaic(Operator):
 
     def responses(self, kernels: Kernels, shape: Shape, dtype: DTypeLike = np.float32) -> Array:
         """(height, width, bands), on the device."""
-        which = kernels.asarray(self.cfa.indices(shape[:2]))
-        return kernels.asarray(self.cfa.filters, dtype).take(which, axis=0)
+        return self.cfa.per_pixel(kernels.asarray(self.cfa.filters, dtype), (shape[0], shape[1]))
 
     def bind_forward(self, kernels: Kernels, out: Array, image: Array) -> Launch:
         return bind_read(kernels, out, self.responses(kernels, image.shape, image.dtype), image)

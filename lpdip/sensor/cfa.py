@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.sensor import patterns
+from lpdip_kernels import Array
 
 LETTER_OF = {response: letter for letter, response in patterns.LETTERS.items()}
 
@@ -111,13 +112,18 @@ class CFA:
         return self.per_pixel(self.filters.astype(np.float32), _checked_shape(shape))
 
     def per_pixel(
-        self, values: np.ndarray, shape: tuple[int, int], top: int = 0, left: int = 0
-    ) -> np.ndarray:
-        """From `values` for each of `filters`, those of each pixel from `top` and `left` on."""
+        self, values: Array, shape: tuple[int, int], top: int = 0, left: int = 0
+    ) -> Array:
+        """From `values` for each of `filters`, those of each pixel from `top` and `left` on.
+
+        They are made on the device of `values`.
+        """
         (height, width), (down, across) = shape, self.tile.shape
         rows = self.tile[np.arange(top, top + min(height, down)) % down]
-        period = values.take(rows.take(np.arange(left, left + width) % across, axis=1), axis=0)
-        return period if height <= down else period.take(np.arange(height) % down, axis=0)
+        rows = rows.take(np.arange(left, left + width) % across, axis=1)
+        with checks.array_module(values) as xp:
+            period = values.take(xp.asarray(rows), axis=0)
+            return period if height <= down else period.take(xp.arange(height) % down, axis=0)
 
     def for_shape(self, shape: tuple[int, ...]) -> CFA:
         """This array on an image of a known size, which a flip or a negative index needs."""

@@ -12,7 +12,7 @@ import numpy as np
 from lpdip import checks
 from lpdip.sensor.autocorrelation import as_autocorrelation, power_spectrum, white_equivalent
 from lpdip.sensor.cfa import CFA
-from lpdip.sensor.shading import as_shading, stretch
+from lpdip.sensor.shading import as_shading, part_of, stretch
 from lpdip_kernels import Array
 
 UNLIMITED = (-np.inf, np.inf)
@@ -124,7 +124,7 @@ class Noise:
         """The noise of ``frame[rows, columns]``, for a frame whose height and width are `shape`."""
         if self.shading is None:
             return self
-        return dataclasses.replace(self, shading=stretch(self.shading, shape, rows, columns))
+        return dataclasses.replace(self, shading=part_of(self.shading, shape, rows, columns))
 
     def scaled(self, factor: float) -> Noise:
         """The noise of the same readings, multiplied by a positive `factor`."""
@@ -163,23 +163,27 @@ class Noise:
         colours = 1 if channel_axis is None else shape.pop(channel_axis)
         self._require_colours(colours if cfa is None else len(cfa.filters))
         frame = (1, *shape)[-2], shape[-1]
-        shading = np.ones(1, dtype) if self.shading is None else stretch(self.shading, frame)
 
-        def per_reading(values: np.ndarray) -> Array:
-            """From (colours,) or (rows, columns, colours), where an axis may have length 1."""
-            values = values.astype(dtype, copy=False)
-            if cfa is not None and values.ndim == 1:
-                values = cfa.per_pixel(values, frame)[..., None] if np.ptp(values) else values[:1]
-            elif cfa is not None and values.shape[2] > 1:
-                values = np.take_along_axis(values, cfa.indices(frame)[..., None], axis=2)
-            full = xp.broadcast_to(xp.asarray(values), (1, *shape, colours))[0]
+        def of_pixels(levels: Any) -> Array:
+            """From a value for each colour, one that broadcasts to (rows, columns, channels)."""
+            values = xp.asarray(np.atleast_1d(levels), dtype)
+            if cfa is None:
+                return values
+            return cfa.per_pixel(values, frame)[..., None] if np.ptp(levels) else values[:1]
+
+        def per_reading(values: Array) -> Array:
+            full = xp.broadcast_to(values, (1, *shape, colours))[0]
             return full[..., 0] if channel_axis is None else xp.moveaxis(full, -1, channel_axis)
 
         with checks.array_module(readings) as xp:
-            sigma, gain = (
-                per_reading(shading * np.asarray(v, dtype)) for v in (self.sigma, self.gain)
-            )
-            return sigma, gain, per_reading(np.atleast_1d(self.offset))
+            sigma, gain, offset = map(of_pixels, (self.sigma, self.gain, self.offset))
+            if self.shading is not None:
+                shading = stretch(xp.asarray(self.shading, dtype), frame)
+                if cfa is not None and shading.shape[2] > 1:
+                    which = cfa.per_pixel(xp.arange(shading.shape[2]), frame)
+                    shading = xp.take_along_axis(shading, which[..., None], axis=2)
+                sigma, gain = shading * sigma, shading * gain
+            return per_reading(sigma), per_reading(gain), per_reading(offset)
 
     def _counts(self) -> dict[str, int]:
         names = *BY_COLOUR, "shading", "autocorrelation"

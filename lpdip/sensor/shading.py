@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from lpdip import checks
+from lpdip_kernels import Array
 
-WHOLE = slice(None)
+SAMPLES_PER_CELL = 64  # Resampled so finely, a map moves by at most 1/256 of its second difference.
 
 
 def as_shading(values: Any, name: str = "shading") -> np.ndarray:
@@ -27,21 +28,25 @@ def as_shading(values: Any, name: str = "shading") -> np.ndarray:
     return shading
 
 
-def stretch(
-    shading: np.ndarray, shape: tuple[int, ...], rows: slice = WHOLE, columns: slice = WHOLE
-) -> np.ndarray:
-    """A map at some pixels of the frame that it spans, by linear interpolation."""
+def stretch(shading: Array, shape: tuple[int, ...]) -> Array:
+    """A map at each pixel of the frame that it spans, by linear interpolation on its device."""
+    for axis, length in enumerate(shape[:2]):
+        if shading.shape[axis] not in (1, length):
+            shading = _interpolated(shading, axis, np.arange(length), length)
+    return shading
+
+
+def part_of(shading: np.ndarray, shape: tuple[int, ...], rows: slice, columns: slice) -> np.ndarray:
+    """The map that spans a part of the frame. A coarse one stays coarse, and so cheap to send."""
     for axis, part in enumerate((rows, columns)):
-        if shading.shape[axis] == shape[axis]:
-            shading = shading[(WHOLE,) * axis + (part,)]
-        elif shading.shape[axis] > 1:
-            below, weight = _neighbours(
-                np.arange(shape[axis])[part], shape[axis], shading.shape[axis]
-            )
-            weight = weight.astype(shading.dtype).reshape(-1, *(1,) * (2 - axis))
-            shading = (
-                shading.take(below, axis) * (1 - weight) + shading.take(below + 1, axis) * weight
-            )
+        samples, length = shading.shape[axis], shape[axis]
+        pixels = np.arange(length)[part]
+        if samples == length:
+            shading = shading[(slice(None),) * axis + (part,)]
+        elif samples > 1 and range(length)[part] != range(length):
+            count = 2 + int(SAMPLES_PER_CELL * (samples - 1) * len(pixels) / length)
+            pixels = np.linspace(pixels[0], pixels[-1], count) if count < len(pixels) else pixels
+            shading = _interpolated(shading, axis, pixels, length)
     return shading
 
 
@@ -57,8 +62,12 @@ def shading_at(shading: np.ndarray, places: np.ndarray) -> np.ndarray:
     return np.sum(corners, axis=0)
 
 
-def _neighbours(pixels: np.ndarray, length: int, samples: int) -> tuple[np.ndarray, np.ndarray]:
-    """Along one axis, the sample before each pixel, and the weight of the one after it."""
+def _interpolated(shading: Array, axis: int, pixels: np.ndarray, length: int) -> Array:
+    """At some `pixels` along one axis of a frame of this `length`."""
+    samples = shading.shape[axis]
     places = pixels * ((samples - 1) / max(length - 1, 1))
     below = np.minimum(places.astype(int), samples - 2)
-    return below, places - below
+    with checks.array_module(shading) as xp:
+        weight = xp.asarray((places - below).reshape(-1, *(1,) * (2 - axis)), shading.dtype)
+        before, after = (shading.take(xp.asarray(each), axis) for each in (below, below + 1))
+        return before * (1 - weight) + after * weight

@@ -88,3 +88,13 @@ def test_mosaic_simulates_the_offset_the_shading_and_the_limits():
     scene = np.ones((3000, 2, 3)) * 108
     assert mosaic(scene, "RGGB", noise, rng=0).var(axis=0) == pytest.approx([25, 129], rel=0.1)
     assert mosaic(scene + 140, "RGGB", noise, rng=0).max() == 250
+
+
+def test_a_part_of_a_large_frame_keeps_a_coarse_map():
+    noise, shape, part = Noise(1, shading=GRID), (1500, 2000), np.s_[200:1100, 950:]
+    cropped = noise.crop(shape, *part)
+    assert cropped.shading.size < 900 * 1050 / 10
+    whole = noise.maps(np.empty((*shape, 3), np.float32), channel_axis=2)[0][part]
+    found = cropped.maps(whole, channel_axis=2)[0]
+    bound = sum(abs(np.diff(GRID, 2, axis)).max() for axis in (0, 1)) / 256
+    assert abs(found - whole).max() < bound
