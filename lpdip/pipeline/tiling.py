@@ -18,7 +18,7 @@ JOB_BYTES = 1000 * MIB  # For the input, the result, a corrected copy of the inp
 MIN_TILE_BYTES_IN_JOB = 450 * MIB  # A tile gets this much, even if that exceeds `JOB_BYTES`.
 WORKING_BYTES = 750 * MIB  # For just the corrected copy and a tile.
 MIN_TILE_BYTES = 150 * MIB  # A tile gets this much, even if that exceeds `WORKING_BYTES`.
-GPU_SIDES = 3  # Times the method's side. Much more would take indices beyond 32 bits.
+GPU_SIDES = 4  # Times the method's side. Much more would take indices beyond 32 bits.
 SMALLEST_SIDE = 64  # below it, margins would be nearly all of the work
 
 
@@ -119,9 +119,8 @@ def cut_to_fit(
         per_pixel += per_pixel * 2 * extra // min(length, layout.side // 2)
     if io_bytes + math.prod(sides) * per_pixel < checks.SURELY_FREE:
         return cut(sides, layout, side or layout.side)
-    reserved = (
-        io_bytes if kernels.device == "cpu" else 0
-    )  # The host counts memory only once written.
+    # The host counts memory only once it is written.
+    reserved = io_bytes if kernels.device == "cpu" else 0
     free_bytes = kernels.free_bytes() - reserved
     if side is not None:
         pieces = cut(sides, layout, side)
@@ -136,9 +135,8 @@ def cut_to_fit(
     elif kernels.device != "cpu":
         # A card has no other work to leave room for, and the host waits for it after each tile.
         wider = dataclasses.replace(layout, side=GPU_SIDES * layout.side)
-        pieces = cut_alike(
-            sides, wider, free_bytes // 2 // per_pixel
-        )  # Its pool keeps freed blocks.
+        usable_bytes = free_bytes // 2  # Its pool keeps freed blocks.
+        pieces = cut_alike(sides, wider, usable_bytes // per_pixel)
     else:  # Tiles that join exactly give the same result at any size, so they make room.
         within_job = max(JOB_BYTES - io_bytes - copy_bytes, MIN_TILE_BYTES_IN_JOB)
         within_working = max(WORKING_BYTES - copy_bytes, MIN_TILE_BYTES)

@@ -53,6 +53,7 @@ def _of_local_colour(tile: Tile) -> Array:
     kernels, responses = tile.kernels, tile.responses.reshape(-1, 3).astype(float)
     sums = responses.T @ responses, responses.T @ tile.readings.ravel()
     mean = np.linalg.lstsq(*map(kernels.to_host, sums))[0]  # type: ignore[call-overload]
-    prior = kernels.asarray(np.broadcast_to(mean, tile.image_shape), np.float32)
+    mean = kernels.asarray(mean, np.float32)
+    prior = kernels.asarray(kernels.xp.broadcast_to(mean, tile.image_shape))
     colour = local_colour(kernels, tile.readings, tile.responses, gaussian(WIDE), prior)
     return sample(colour, tile.operator.responses(kernels, tile.image_shape))

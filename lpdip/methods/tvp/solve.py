@@ -41,7 +41,7 @@ class TileSolver:
     def denoise(self, tile: Tile, kernels: Kernels, rng: object, report: Report) -> Array:
         """Where each reading is of one channel of one pixel."""
         tile, tv = tile.plain(), self.regulariser
-        if tv.even_noise and tile.present.all():  # The fused solver then serves.
+        if tv.even_noise and tile.present.min():  # The fused solver then serves.
             return denoise_tvp(
                 tile.readings,
                 tv.even_noise * tv.alphas(tile.image_shape[-1]),
@@ -115,7 +115,7 @@ class TileSolver:
         """`variance` is a view of the data term's, in the shape of the tile's readings."""
         kernels, solver = tile.kernels, self._solver(tile.kernels, data, start)
         solver.open(self.max_iter)
-        if tile.gain.any():
+        if tile.gain.max():
             signal = tile.predicted(self._image(kernels, solver.u))
             variance[...] = self.regulariser.misfit_scale(tile, signal)
         self._converge(solver, self.max_iter, report, lambda: self._image(kernels, solver.u))

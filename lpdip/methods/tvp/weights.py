@@ -68,7 +68,7 @@ class Regulariser:
         """
         xp, operator = tile.kernels.xp, tile.operator
         scale = xp.sqrt(tile.variance(signal)).clip(self.noise_floor, None)
-        if self.by_density and not tile.present.all():
+        if self.by_density and not tile.present.min():
             density, taps = tile.present.mean(), gaussian(DENSITY_WINDOW)
             if operator.reach is not None:  # Otherwise the readings may lie on no grid.
                 density = smoothed(tile.kernels, tile.present, taps, "symmetric", operator.axes - 2)
