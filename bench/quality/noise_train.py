@@ -23,17 +23,17 @@ CHUNK = 500  # Scenes in a file of the cache.
 NETWORKS = {
     "cells": (
         {
-            noise_examples.cell_examples: range(12_000),
-            noise_examples.rare_examples: range(500_000, 502_500),
-            noise_examples.photon_examples: range(600_000, 601_000),
+            noise_examples.cell_examples: range(40_000),
+            noise_examples.rare_examples: range(500_000, 506_000),
+            noise_examples.photon_examples: range(600_000, 604_000),
         },
         noise.CELLS,
-        20_000,
+        80_000,
     ),
     "spectrum": (
-        {noise_examples.spectrum_examples: range(1_500_000, 1_503_500)},
+        {noise_examples.spectrum_examples: range(1_500_000, 1_509_000)},
         noise.SPECTRUM,
-        9000,
+        27_000,
     ),
 }
 

@@ -3,11 +3,15 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from lpdip_kernels.files import writing
 
 CHECKSUM_BYTES = 32
+
+# Each is told True when a kernel has to be compiled, and False when it has been.
+watchers: list[Callable[[bool], object]] = []
 
 
 def folder() -> Path:
@@ -24,16 +28,20 @@ def key_of(name: str, digest: str | None) -> str:
 
 def load(key: str) -> bytes | None:
     """What was saved under `key`, unless it is absent or damaged."""
-    try:
+    with contextlib.suppress(OSError, RuntimeError):
         entry = (folder() / key).read_bytes()
-    except (OSError, RuntimeError):
-        return None
-    checksum, code = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
-    return code if checksum == _checksum(key, code) else None
+        checksum, code = entry[:CHECKSUM_BYTES], entry[CHECKSUM_BYTES:]
+        if checksum == _checksum(key, code):
+            return code
+    for watcher in watchers:
+        watcher(True)
+    return None
 
 
 def save(key: str, code: bytes) -> None:
     """Keep `code`, if there is anywhere to keep it."""
+    for watcher in watchers:
+        watcher(False)
     with contextlib.suppress(OSError, RuntimeError):
         folder().mkdir(parents=True, exist_ok=True)
         with writing(folder() / key) as draft:

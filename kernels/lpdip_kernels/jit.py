@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from numba.extending import register_jitable
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,7 +26,34 @@ def jitable(function: Function, **options: Any) -> Function:
     """Let kernels call `function`, which Numba compiles with these options beside the usual."""
     function.jit_options = OPTIONS | options  # type: ignore[attr-defined]  # for its fingerprint
     register_jitable(**OPTIONS | options)(function)
+    on_cpu = OPTIONS | options | {"pipeline_class": _HelperCompiler}  # Numba prefers this one.
+    overload(function, on_cpu, strict=False, target="cpu")(lambda *_, **__: function)
     return function
+
+
+class _HelperLibrary(JITCodeLibrary):
+    """A helper's code, which is only ever linked into a kernel, and is optimised there.
+
+    Numba would optimise each helper and generate machine code for it, and again for each helper
+    that calls it. That is half the time of a first run.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for shared in self._shared_module.functions:
+            if not shared.is_declaration:
+                shared.linkage = "linkonce_odr"
+                self._final_module.get_function(shared.name).linkage = "internal"
+        super()._optimize_final_module()  # It finds nothing that is used, and so leaves no code.
+
+
+class _HelperCompiler(Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = _HelperLibrary(self.state.targetctx.codegen(), "helper")
 
 
 def typed(argument: Any) -> Any:

@@ -18,7 +18,7 @@ from lpdip.cli.options import DEPTHS, names_file
 from lpdip.cli.task import FileJob, FileTask, Outcomes, digest, mentions
 from lpdip.io.files import is_store, suffix_of
 from lpdip.io.formats import FORMATS, format_to_write
-from lpdip.pipeline.progress import BAR
+from lpdip.pipeline.progress import drawn_bar
 from lpdip_kernels import open_kernels
 
 # Options that leave a result as it is.
@@ -73,9 +73,7 @@ def _finish(
     for source, reason in refused.items():
         console.say(f"lpdip: error: {source}: {reason}")
     tally = Counter(failed=len(refused))
-    with tqdm(
-        total=len(tasks), bar_format=BAR, disable=None, leave=False, smoothing=0, miniters=0
-    ) as bar:
+    with drawn_bar(total=len(tasks), leave=False, smoothing=0) as bar:
         # A store's task stays here, and spreads its own blocks.
         is_far = [options.scheduler and not isinstance(x.job, stores.Piecewise) for x in tasks]
         outcomes = _local_outcomes(

@@ -1,13 +1,15 @@
 """Turning a method's reports into the caller's callback and a progress bar."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from lpdip.methods.protocol import Report
-from lpdip_kernels import Array
+from lpdip_kernels import Array, cache
 
-BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
+BAR = "{desc} {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left{postfix}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +86,24 @@ class Tracker:
 
 @contextlib.contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[Step], object]]:
-    """A listener that draws a bar on stderr, if that is a terminal."""
+    """A listener that draws a bar."""
+    with drawn_bar(total=1.0, desc=label, smoothing=0.1) as bar:
+        yield lambda step: bar.update(min(step.fraction, 1 - 1e-9) - bar.n)
+
+
+@contextlib.contextmanager
+def drawn_bar(**options: Any) -> Iterator[Any]:
+    """A bar of tqdm's on stderr, if that is a terminal. It also counts the kernels that compile."""
     from tqdm import tqdm
 
-    with tqdm(
-        total=1.0, desc=label, bar_format=BAR, disable=None, miniters=0, smoothing=0.1
-    ) as bar:
-        yield lambda step: bar.update(min(step.fraction, 1 - 1e-9) - bar.n)
+    numbers = itertools.count(1)
+
+    def show(is_compiling: bool) -> None:
+        bar.set_postfix_str(f"compiling kernel {next(numbers)}" if is_compiling else "")
+
+    with tqdm(bar_format=BAR, disable=None, miniters=0, **options) as bar:
+        cache.watchers.append(show)
+        try:
+            yield bar
+        finally:
+            cache.watchers.remove(show)

@@ -16,6 +16,7 @@ REACH = 7  # Pixels on each side, which hold about 50 readings of a Bayer array'
 # Noise alone clips at most half of the readings, give or take sampling error. Beyond that the
 # region is blank or saturated, and the correction fades out.
 MOST_BY_NOISE = 0.62
+LIFT_DECAY = 1.5  # With this, the exponential is within 0.012 of the exact Gaussian integral.
 TABLE_STEPS = 256  # In the table of depths.
 INFINITE_SIZE = np.float32(np.inf).view(np.int32)
 
@@ -70,17 +71,20 @@ def unclip(
     return result
 
 
-def mean_before_clipping(mean: np.ndarray, deviation: np.ndarray, floor: float) -> np.ndarray:
-    """The mean of a Gaussian that has this `mean` once it is clipped. Light is never negative."""
-    height = np.interp((mean - floor) / deviation, *_lifts(), right=np.inf)
-    return np.minimum(floor + deviation * height, mean)
+def height_before_clipping(height: np.ndarray, sigma: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """The signal's mean height over black, if readings that were clipped there have this `height`.
 
-
-@functools.cache
-def _lifts() -> tuple[np.ndarray, np.ndarray]:
-    """A unit Gaussian's mean height over a floor, after it is clipped there and before."""
-    normal, before = NormalDist(), np.linspace(0, 4, 41)
-    return np.array([normal.pdf(height) + height * normal.cdf(height) for height in before]), before
+    Clipping lifts a reading of `t` standard deviations of read noise by nearly
+    `sigma exp(-LIFT_DECAY t) / √(2π)`. Its mean over a Poisson count of photons has a closed form,
+    which Newton's method inverts. That holds below one photon too, where the noise is far from
+    Gaussian. Light is never negative.
+    """
+    sigma, gain = np.maximum(sigma, 1e-9 * gain + 1e-30), np.maximum(gain, 1e-9 * sigma + 1e-30)
+    decay, signal = -np.expm1(-LIFT_DECAY * gain / sigma) / gain, np.maximum(height, 0)
+    for _ in range(3):
+        lift = sigma / np.sqrt(2 * np.pi) * np.exp(-decay * signal)
+        signal = np.maximum(signal - (signal + lift - height) / (1 - decay * lift), 0)
+    return signal
 
 
 def _surroundings(

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from lpdip.sensor import CFA, Noise, as_noise, mosaic
-from lpdip.sensor.clipping import mean_before_clipping
+from lpdip.sensor.clipping import height_before_clipping
 from lpdip.sensor.estimation import spectrum
 from lpdip.sensor.estimation.blocks import SIDE, safe_log
 from lpdip.sensor.estimation.cells import Odds, log_photon
@@ -52,7 +52,7 @@ def cell_examples(pictures: Sequence[np.ndarray], rng: np.random.Generator) -> I
     scene, is_drawn = random_scene(pictures, rng)
     for _ in range(3):
         is_mosaic = rng.random() < (0.2 if is_drawn else 0.45)
-        frame = _mosaic(scene, rng) if is_mosaic else _plain(scene, is_drawn, rng)
+        frame = (_mosaic if is_mosaic else _plain)(scene, is_drawn, rng)
         readings = frame.readings.astype(np.float32)
         is_white = not frame.facts.get("coloured")
         if is_white and rng.random() < 0.05:
@@ -92,11 +92,13 @@ def photon_examples(pictures: Sequence[np.ndarray], rng: np.random.Generator) ->
         noise = _over_blocks(Noise(1, shading=abs(first - second) / np.sqrt(2)))
         for plane in find_planes([first[..., 0]], None):
             yield _labelled(plane, SimulatedFrame(first, None, noise, facts), rng)
-    cfa, gain = CFA(ARRAYS[rng.integers(len(ARRAYS))]), log_uniform(0.2, 10, rng)
-    noise = Noise(gain * log_uniform(0.003, 0.15, rng), gain)
-    frame = SimulatedFrame(mosaic(scene, cfa, noise, rng), cfa, noise, _white_facts(noise, False))
-    for plane in find_planes([frame.readings], cfa):
-        yield _labelled(plane, frame, rng)
+    for read, floor in ((0.003, 0.5), -np.inf), ((0.1, 1), 0):  # In electrons.
+        cfa, gain = CFA(ARRAYS[rng.integers(len(ARRAYS))]), log_uniform(0.05, 10, rng)
+        noise = Noise(gain * log_uniform(*read, rng), gain, limits=(floor, np.inf))
+        readings = mosaic(scene, cfa, noise, rng).clip(floor)
+        frame = SimulatedFrame(readings, cfa, noise, _white_facts(noise, False))
+        for plane in find_planes([readings], cfa):
+            yield _labelled(plane, frame, rng)
 
 
 def _has_few_photons_or_a_floor(noise: Noise) -> bool:
@@ -166,9 +168,9 @@ def _labelled(plane: Plane, frame: SimulatedFrame, rng: np.random.Generator) -> 
         whole, shading = frame.noise.scaled(1 / cells.unit), plane.shading(frame.noise)
         noise = Noise(*map(plane.part, (whole.sigma, whole.gain)), offset=plane.part(whole.offset))
         levels, shading = cells.levels, np.ones((1, 1)) if shading is None else shading
-        if whole.limits[0] > -np.inf:
-            deviation = np.sqrt(noise.variance(levels, shading))
-            levels = mean_before_clipping(levels, deviation, whole.limits[0])
+        if (floor := whole.limits[0]) > -np.inf:
+            sigma, gain = shading * noise.sigma, shading * noise.gain
+            levels = floor + height_before_clipping(levels - floor, sigma, gain)
         quiet = cells.expected(noise.variance(levels, shading)).clip(1e-30)
         ratio = quiet.sum(axis=1) / cells.quiet.sum(axis=1)
         values[:, 0] = np.log(ratio).clip(-12, 10)
@@ -243,25 +245,25 @@ def _plain(scene: np.ndarray, is_drawn: bool, rng: np.random.Generator) -> Simul
     return SimulatedFrame(readings, None, _over_blocks(noise), facts)
 
 
-def _mosaic(scene: np.ndarray, rng: np.random.Generator) -> SimulatedFrame:
+def _mosaic(scene: np.ndarray, is_drawn: bool, rng: np.random.Generator) -> SimulatedFrame:
     kind = rng.random()
     cfa = CFA(ARRAYS[rng.integers(len(ARRAYS))]) if kind > 0.035 else invented_array(rng)
     cfa = CFA.random(scene.shape, rng=rng) if kind > 0.965 else cfa
     if (kind := rng.random()) > 0.45:
         return _raw(scene, cfa, rng)
     # The rest are pictures, with white noise or none. In a mosaic, only what is white is noise.
-    if rng.random() < 0.5:
+    if is_filmed := rng.random() < 0.5:
         scene = _filmed(scene, rng)
     if rng.random() < 0.6:
         scene = (255 * scene).round().clip(0, 255) / np.float32(255)
     readings = (scene * cfa.weights(scene.shape).astype(np.float32)).sum(axis=2)
     if kind < 0.17:
         return SimulatedFrame(readings, cfa, Noise(), {"absent": True})
-    level = log_uniform(0.008, 0.3, rng)
+    level = log_uniform(0.003 if is_drawn and not is_filmed else 0.008, 0.3, rng)
     noise = Noise(level * rng.lognormal(0, 0.25 * (rng.random() < 0.4), len(cfa.filters)))
-    if is_toned := kind > 0.42:
+    if is_toned := kind > 0.4:
         noise = Noise(min(level, 0.05), shading=noises.toned(scene, rng))
-    elif kind > 0.36:
+    elif kind > 0.35:
         noise = Noise(level * rng.uniform(0.1, 0.6), level**2 * rng.uniform(1, 3))
     noise = as_noise(noise, cfa)
     sigma, gain, _ = noise.maps(readings, cfa)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lpdip_kernels.contract import Array, Launch
 from lpdip_kernels.cpu.runtime import threads
-from lpdip_kernels.cpu.runtime.compiler import compiled
+from lpdip_kernels.cpu.runtime.compiler import native
 from lpdip_kernels.cpu.runtime.tasks import pointer
 
 VALUES_WORTH_A_THREAD = 16384
@@ -33,7 +33,7 @@ def _reduce_rows(
             out[index] = total
 
 
-_kernel = compiled(_reduce_rows, fastmath={"reassoc"}, no_cpython_wrapper=True)
+_kernel = native(_reduce_rows, fastmath={"reassoc"})
 
 
 def reduce(out: Array, values: Array, kind: str = "sum") -> Launch:

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from lpdip import checks
 from lpdip.sensor.cfa import CFA, as_cfa
-from lpdip.sensor.clipping import mean_before_clipping
 from lpdip.sensor.estimation import shading_terms, spectrum
 from lpdip.sensor.estimation.blocks import quantiles
 from lpdip.sensor.estimation.cells import Cells, find_cells
@@ -41,13 +40,6 @@ class Plane:
         values = np.atleast_1d(values)
         values = values[..., self.colours] if values.shape[-1] > 1 else values
         return values if self.cells.levels.shape[1] > 1 else values.mean(axis=-1, keepdims=True)
-
-    def unclipped_levels(self, floor: float) -> np.ndarray:
-        """The cells' levels before a floor lifted them, lest read noise pass for shot noise."""
-        cells, deviation = self.cells, np.sqrt(self.cells.judged.variance)[:, None]
-        if floor == -np.inf:
-            return cells.levels
-        return mean_before_clipping(cells.levels, deviation, floor / cells.unit)
 
     def shading(self, noise: Noise) -> np.ndarray | None:
         """(cells, colours or 1): the root mean square of a noise's shading."""
@@ -240,7 +232,7 @@ def fitted(
         unit, shading = plane.cells.unit, plane.shading(known)
         read, shot = (None if each is None else plane.part(each) / unit for each in (sigma, gain))
         offset = plane.part(levels[2]) / unit
-        given = Given(read, shot, offset, is_offset_known, shading, plane.unclipped_levels(floor))
+        given = Given(read, shot, offset, is_offset_known, shading, floor / unit)
         found = fit_noise(plane.cells, given, _terms(plane, planes) if shading is None else {})
         levels[:, plane.colours] = unit * np.array(np.broadcast_arrays(*found[:3]))
         if found.shading is not None:

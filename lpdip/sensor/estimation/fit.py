@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lpdip.sensor.clipping import height_before_clipping
 from lpdip.sensor.estimation.blocks import quantiles
 from lpdip.sensor.estimation.cells import Cells, log_photon
 from lpdip.sensor.estimation.shading_terms import Term
@@ -39,7 +40,7 @@ class Given(NamedTuple):
     offset: np.ndarray
     is_offset_known: bool  # or else it is only the likeliest
     shading: np.ndarray | None  # (cells, colours or 1)
-    levels: np.ndarray  # (cells, colours), as they were before any clipping
+    floor: float  # where the readings were clipped
 
 
 class Fitted(NamedTuple):
@@ -61,7 +62,7 @@ def fit_noise(cells: Cells, given: Given, terms: dict[str, Callable[[], list[Ter
     others = [name for name in odds if name != "place"]
     odds |= {name: odds[name] - PARSIMONY for name in others}
     in_doubt = [name for name in others if abs(odds[name]) < DECISIVE]
-    if given.levels.shape[1] > 1:  # The network cannot see whether cells agree on the colours.
+    if cells.levels.shape[1] > 1:  # The network cannot see whether cells agree on the colours.
         odds["colours"] = facts.colours
         in_doubt.append("colours")
     terms = {name: functools.cache(make) for name, make in terms.items()}
@@ -83,7 +84,7 @@ def _fit(
     cells: Cells, given: Given, parts: set[str], terms: Sequence[Term]
 ) -> tuple[float, Callable[[], Fitted]]:
     """The χ² against the model with these parts, and a function that gives the model."""
-    found, levels = cells.judged, given.levels - given.offset
+    found, levels = cells.judged, cells.levels - given.offset
     colours, known = levels.shape[1], np.ones((1, 1)) if given.shading is None else given.shading
     mixing = cells.mixing / cells.mixing.sum(axis=(1, 2), keepdims=True)
     even = mixing.sum(axis=2)  # Each colour's fraction of the quiet band, under even noise.
@@ -124,7 +125,11 @@ def _fit(
         """(trials, equations), in the widths of Cauchy's loss, from (trials, unknowns)."""
         read, gain, offset = parameters(unknowns[:, None])
         shading = known * np.exp(unknowns[:, first:] @ columns.T)[..., None]
-        each = shading * (shading * read + gain * np.maximum(levels - offset, 0)) + 1e-30
+        signal = levels - offset
+        if given.floor > -np.inf:  # Or else the read noise that it lifts would pass for light.
+            height, lifted = cells.levels - given.floor, (shading * np.sqrt(read), shading * gain)
+            signal = signal + height_before_clipping(height, *lifted) - height
+        each = shading * (shading * read + gain * np.maximum(signal, 0)) + 1e-30
         variance, gain = (each * even).sum(axis=2), (shading * gain * even).sum(axis=2)
         quiet = (mixing @ each.transpose(1, 2, 0)).transpose(2, 0, 1) / variance[..., None]
         rows = [

@@ -1,12 +1,14 @@
 """The cache of compiled kernels."""
 
 import errno
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 from numba.core.codegen import CPUCodegen
 
+from lpdip.pipeline.progress import progress_bar
 from lpdip_kernels import cache
 from lpdip_kernels.cpu.runtime.compiler import compiled
 
@@ -82,3 +84,12 @@ def test_reordered_fields_are_compiled_afresh():
     for fields, expected in [("ab", 1), ("ba", 2)]:
         pair = NamedTuple("Pair", [(name, int) for name in fields])
         assert compiled(lambda pair: pair.a)(pair(1, 2)) == expected
+
+
+def test_a_progress_bar_counts_the_kernels_that_compile(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    with progress_bar("A job"):
+        assert [_loads(), _loads(0.5), _loads()] == [False, False, True]
+    drawn = capsys.readouterr().err
+    assert re.findall(r"compiling kernel (\d+)", drawn) == ["1", "2"]
+    assert "compiling" not in drawn.split("\r")[-1]

@@ -105,7 +105,7 @@ def gather(
         tile += run
 
 
-@formula
+@routine
 def transform_rows(strip: Any, slots: Any, side: Side, run: int, channels: int) -> None:
     """The first half of Aᵀ m A. It leaves `points` rows of whole pixels in the strip."""
     step, _, _, points, matrix, pitch, slot, row = side

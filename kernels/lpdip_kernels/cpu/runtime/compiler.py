@@ -28,24 +28,29 @@ class UnsupportedNumba(RuntimeError):
         )
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     """Compile an entry point, which Python calls without the GIL. Its helpers are `@formula`s."""
+    return _cached_kernel(function, nogil=True)
+
+
+def native(function: Callable[..., None], **options: Any) -> Any:
+    """`compiled`, for a kernel that only `threads.spread` calls, and that may take pointers."""
+    # These are a `routine`'s options too. Numba compiles a helper anew for each caller's options.
+    return _cached_kernel(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """A helper of CPU kernels alone, which LLVM need not inline."""
+    return jitable(function)
+
+
+def _cached_kernel(function: Callable[..., Any], **options: Any) -> Any:
     function.jit_options = OPTIONS | options  # type: ignore[attr-defined]  # for its fingerprint
-    kernel = njit(nogil=True, **OPTIONS | options)(function)
+    kernel = njit(**OPTIONS | options)(function)
     if not isinstance(getattr(kernel, "_cache", None), NullCache):
         raise UnsupportedNumba("cache")
     kernel._cache = KernelCache(function, function)
     return kernel
-
-
-def native(function: Callable[..., None]) -> Any:
-    """`compiled`, for a kernel that only `threads.spread` calls, and that may take pointers."""
-    return compiled(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-
-
-def routine(function: Callable[..., Any], **options: Any) -> Any:
-    """A helper of CPU kernels alone, which LLVM need not inline."""
-    return jitable(function, no_cfunc_wrapper=True, **options)
 
 
 class KernelCache(NullCache):
