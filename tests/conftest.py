@@ -22,6 +22,7 @@ settings.register_profile(
     "wide", settings.get_profile("seeded"), derandomize=False, max_examples=500, print_blob=True
 )
 settings.load_profile("seeded")
+os.environ["MPLBACKEND"] = "agg"  # No test opens a window.
 
 
 def pytest_addoption(parser):

@@ -145,9 +145,11 @@ def readings_of(problem):
 
 @functools.cache
 def score(method, problem, tile=None, operator=None):
-    options = {"method": METHODS[method], "sigma": SIGMA, "rng": 0, "device": "cpu", "tile": tile}
-    image = lpdip.restore(readings_of(problem), operator or PROBLEMS[problem][0], **options)
-    return cpsnr(image, CLEAN)
+    options = {"method": METHODS[method], "sigma": SIGMA, "device": "cpu", "tile": tile}
+    given = readings_of(problem), operator or PROBLEMS[problem][0]
+    # The plain prior's score scatters by half a decibel, with its seed or a processor's rounding.
+    seeds = range(3 if method == "dip" else 1)
+    return np.mean([cpsnr(lpdip.restore(*given, rng=seed, **options), CLEAN) for seed in seeds])
 
 
 @each_problem
