@@ -12,6 +12,7 @@ from lpdip_kernels import Array
 SCATTERED = 2**14  # readings; enough to find a quantile of 99.9%
 WINDOWS = 8  # along each side of a plane that is too large to read whole
 HUGE = 2**30  # beyond any sensor's counts, and below the top of int32
+MOST_STUCK = 0.01  # The fraction of a usable sensor's pixels that may be stuck at its ceiling.
 FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")  # as netCDF and rioxarray name it
 
 
@@ -60,19 +61,20 @@ def finite_values(readings: Array) -> Array:
 def fill_of(array: Array, sample: Array) -> float | None:
     """The value that stands for a missing reading, if the array names one or the sample shows it.
 
-    It shows as one repeated value, further from all others than twice their range. Only negative
-    and huge values count, since dead and saturated pixels look like that too.
+    It shows as one repeated value, further from all others than twice their range. Dead and stuck
+    pixels look like that too, so it must be negative, or huge, or high and too common for those.
     """
     attributes = getattr(array, "attrs", {})
     for name in FILL_ATTRIBUTES:
         if (value := np.asarray(attributes.get(name))).dtype.kind in "iuf":
             return float(value.flat[0])
     with checks.array_module(sample) as xp:
-        found = xp.stack(xp.unique(finite_values(sample), return_counts=True))
+        found = xp.stack(xp.unique(readings := finite_values(sample), return_counts=True))
         if found.shape[1] < 3:
             return None
         values, counts = checks.on_host(found[:, xp.asarray([0, 1, -2, -1])])
-    for end, other, is_possible in ((0, 1, values[0] < 0), (-1, -2, values[-1] > HUGE)):
+    may_be_high = values[-1] > HUGE or counts[-1] > MOST_STUCK * len(readings)
+    for end, other, is_possible in ((0, 1, values[0] < 0), (-1, -2, may_be_high)):
         gap = abs(values[end] - values[other])
         if is_possible and counts[end] > 1 and gap > 2 * np.ptp(np.delete(values, end)):
             return float(values[end])

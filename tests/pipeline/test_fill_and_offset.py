@@ -14,7 +14,7 @@ GAPS = {"scattered": np.random.default_rng(1).random(NOISY.shape) < 0.03, "most"
 
 
 @pytest.mark.parametrize("gap", GAPS)
-@pytest.mark.parametrize("fill", [9.96921e36, -3.4028235e38, 2147483647, -9999])
+@pytest.mark.parametrize("fill", [9.96921e36, -3.4028235e38, 2147483647, -9999, 65535])
 def test_a_fill_value_is_as_good_as_nan(fill, gap):
     found, expected = (lpdip.denoise(np.where(GAPS[gap], x, NOISY)) for x in (fill, np.nan))
     if abs(fill) < 1e19:
@@ -35,8 +35,8 @@ def test_a_fill_value_that_an_array_names_comes_back_even_when_enlarged():
 
 
 @pytest.mark.parametrize("extreme", [0, 65535])
-def test_dead_and_saturated_pixels_are_no_fill_values(extreme):
-    image = np.where(GAPS["scattered"], extreme, NOISY + 3000)
+def test_dead_and_stuck_pixels_are_no_fill_values(extreme):
+    image = np.where(GAPS["scattered"] & (ROWS < (10 if extreme else 48)), extreme, NOISY + 3000)
     assert sampling.fill_of(image, image) is None
 
 
