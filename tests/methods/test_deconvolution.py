@@ -138,6 +138,17 @@ def test_a_blur_that_passes_a_broad_band_does_not_fill_a_smooth_body_with_noise(
     assert rms(result, truth) < 0.2 * rms(counts, truth)
 
 
+def test_a_dense_body_of_few_photons_gets_no_structure_from_the_noise():
+    kernel = Blur.widefield(na=1.4, wavelength=0.52, index=1.515, voxel=(0.3, 0.1, 0.1)).kernel
+    kernel = kernel[tuple(slice(n // 2 - 6, n // 2 + 7) for n in kernel.shape)]
+    scene = 0.2 + ndimage.gaussian_filter(np.pad(np.full((10, 28, 28), 12.0), 11), 0.7)
+    blurred, truth = framed(scene, kernel / kernel.sum())
+    counts = np.random.default_rng(0).poisson(blurred)
+    result = restore(counts, Blur(kernel / kernel.sum()), sigma=Noise(0, 1))
+    core = np.s_[7:13, 9:29, 9:29]
+    assert rms(result[core], truth[core]) < 0.5 * rms(counts[core], truth[core])
+
+
 @pytest.mark.parametrize("kernel", [np.array([[1.0, -1.0]]), -SHAKE], ids=["slope", "negative"])
 def test_the_readings_of_a_signed_kernel_are_explained(kernel):
     readings = framed(PHOTO[:48, :48], kernel)[0]

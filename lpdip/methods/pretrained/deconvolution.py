@@ -57,11 +57,11 @@ PLANE = Annealing(
 )
 VOLUME = Annealing(
     length=9,
-    first=(5.0, 0.62),
-    last=(2.5, 0.36),
+    first=(2.0, 0.8),
+    last=(1.0, 0.55),
     coupling=(0.05, 2.0),
     iterations=8,
-    rounds=Rounds(dual_weight=0.6, smoothing=0.08, averaged=3, returns_light=True),
+    rounds=Rounds(dual_weight=0.2, smoothing=0.08, averaged=3, returns_light=True),
 )
 # A reading sees one colour of three, and what it adds to the prior is most likely luminance.
 MOSAIC = PLANE._replace(
