@@ -58,7 +58,8 @@ def restore(
         ``forward(image)`` and its ``adjoint(readings)``. By default the readings are the image's
         own pixels.
     method : str or method
-        "pretrained", "tvp", "vdip" or "dip"; or a `Pretrained`, `TVp`, `VDIP` or `DIP`.
+        "pretrained", "tvp", "vdip", "dip" or, through a blur, "rl"; or a `Pretrained`, `TVp`,
+        `VDIP`, `DIP` or `RichardsonLucy`.
     sigma : float, array_like or Noise, optional
         The readings' noise: a standard deviation, one for each channel, a map of them, or a
         `Noise`. By default, `estimate_noise` finds it.

@@ -16,6 +16,7 @@ from lpdip.pipeline import tiling, workers
 from lpdip.pipeline.finish import Finish
 from lpdip.pipeline.prepare import prepare
 from lpdip.pipeline.progress import Tracker
+from lpdip.pipeline.slices import is_empty
 from lpdip.sensor import Noise
 from lpdip_kernels import Array, open_kernels
 
@@ -39,6 +40,7 @@ def restore_into(
     pieces = tiling.cut_to_fit(
         image.shape, layout, side, kernels, raw.nbytes + image.nbytes, copied
     )
+    pieces, blank = _split_off_blank(pieces, observation)
     if layout.blend:
         image[...] = 0
     # A seed for each tile, so that the result does not depend on where or when tiles run.
@@ -68,13 +70,32 @@ def restore_into(
     else:
         largest = max(piece.pixels for piece in pieces)
         results = workers.run_on(job.executor, tasks, reports, job.device, largest)
+    means = []
     with contextlib.closing(results):
         for piece, result in zip(pieces, results, strict=True):
             piece.paste(image, result, input_device)
+            if blank:
+                means.append(result.mean(axis=tuple(range(operator.axes))))
+    if blank:  # They get what a wide hole in one tile would: the mean colour.
+        mean = sum(means) / len(means)
+        for piece in blank:
+            shape = *(span.length for span in piece.spans), image.shape[-1]
+            piece.paste(image, input_device.xp.broadcast_to(mean, shape), input_device)
     units.to_caller(image)
     if not job.computes_errors:
         prepared.show_kept_defects(image, raw, operator, input_device)
     return prepared.notes
+
+
+def _split_off_blank(
+    pieces: list[tiling.Piece], observation: Observation
+) -> tuple[list[tiling.Piece], list[tiling.Piece]]:
+    """The tiles that hold some reading, and those that hold none."""
+    if len(pieces) == 1:
+        return pieces, []
+    stride = observation.operator.stride
+    blank = [piece for piece in pieces if is_empty(observation.raw[piece.readings(stride)])]
+    return [piece for piece in pieces if piece not in blank], blank
 
 
 def layout_for(observation: Observation, job: Job) -> tuple[Layout, int | None]:

@@ -36,7 +36,7 @@ def test_a_fill_value_that_an_array_names_comes_back_even_when_enlarged():
 
 @pytest.mark.parametrize("extreme", [0, 65535])
 def test_dead_and_stuck_pixels_are_no_fill_values(extreme):
-    image = np.where(GAPS["scattered"] & (ROWS < (10 if extreme else 48)), extreme, NOISY + 3000)
+    image = np.where(GAPS["scattered"] & ((10 if extreme else 48) > ROWS), extreme, NOISY + 3000)
     assert sampling.fill_of(image, image) is None
 
 
@@ -65,3 +65,11 @@ def test_a_huge_plane_is_never_read_whole_and_may_have_empty_blocks(monkeypatch)
     assert store.most <= 2**16 and info.noise.sigma == pytest.approx(10, rel=0.1)
     expected = lpdip.denoise(store.pixels[:, :330], sigma=info.noise, correct=False)
     assert np.abs(found[:, :260] - expected[:, :260]).max() < 0.05 and np.isnan(found[0, -1])
+
+
+@pytest.mark.parametrize("method", ["pretrained", "tvp", lpdip.VDIP(width=8, steps=150)], ids=str)
+def test_a_tile_with_no_readings_gets_the_mean_of_the_others(method):
+    noisy = np.random.default_rng(0).normal(100, 5, (16, 640))
+    noisy[:, :400] = np.nan
+    image = lpdip.denoise(noisy, method=method, sigma=5, tile=160, rng=0)
+    assert image[:, :100] == pytest.approx(image[:, 400:].mean(), rel=0.1)
