@@ -14,6 +14,12 @@ def full_size(layer: Any) -> Any:
     return layer.data[0] if layer.multiscale else layer.data
 
 
+def pixel_ratios(psf: Any, layer: Any) -> np.ndarray:
+    """The size of a PSF layer's pixels over another's. A scale of all ones is no calibration."""
+    own, other = np.abs(psf.scale), np.abs([*psf.scale, *layer.scale][-psf.ndim :])
+    return np.ones(psf.ndim) if (own == 1).all() or (other == 1).all() else own / other
+
+
 def visible(viewer: Any, layer: Any, depth_reach: int) -> tuple[slice, ...]:
     """The part of the layer around the middle of the view, with so many slices on either side."""
     if viewer.dims.displayed != tuple(range(viewer.dims.ndim))[-2:]:

@@ -50,8 +50,9 @@ class Panel(widgets.Container):
         return [(layer.name, layer) for layer in images if layer.name != PREVIEW]
 
     def _operator(self) -> Any:
-        if self.kernel.value is not None:
-            return lpdip.operators.Blur.measured(layers.full_size(self.kernel.value))
+        if (psf := self.kernel.value) is not None:
+            ratios = layers.pixel_ratios(psf, self.layer.value)
+            return lpdip.operators.Blur.measured(layers.full_size(psf), ratios)
         return lpdip.operators.Blur.gaussian(self.blur.value) if self.blur.value else None
 
     def _start_preview(self, *_: Any) -> None:

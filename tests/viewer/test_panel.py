@@ -66,6 +66,17 @@ def test_a_layer_is_deconvolved_by_another(viewer, panel, finish):
     np.testing.assert_allclose(viewer.layers["soft restored"].data, expected, atol=0.1)
 
 
+def test_a_psf_of_finer_pixels_is_resampled(viewer, panel, finish):
+    fine = lpdip.operators.Blur.gaussian(3)
+    source = viewer.add_image(noisy(40, 48), name="soft", scale=(0.1, 0.1))
+    panel.kernel.value = viewer.add_image(fine.kernel, scale=(0.05, 0.05))
+    panel.layer.value = source
+    panel.run.native.click()
+    finish()
+    expected = lpdip.restore(source.data, fine.measured(fine.kernel, 0.5), rng=0)
+    np.testing.assert_allclose(viewer.layers["soft restored"].data, expected, atol=0.1)
+
+
 @pytest.mark.parametrize("is_pyramid", [False, True])
 def test_the_preview_follows_the_view_and_the_strength(viewer, panel, finish, is_pyramid):
     stack = noisy(3, 700, 900)
