@@ -46,15 +46,16 @@ CHECKS = {
     "network.warm_torch": 170,
 }
 TIMINGS = {
+    "methods.defaults": 60,
+    "methods.measuring": 40,
     "network.kernels": 40,
     "network.step": 80,
     "tv.bandwidth": 30,
     "tv.solve": 40,
     "tv.learn": 40,
-    "methods.defaults": 60,
-    "methods.measuring": 40,
-    "methods.methods": 90,
+    "methods.methods": 60,
     "checks.large": 40,  # alone because it needs most of the memory
+    "methods.paper": TOTAL_SECONDS,  # It takes whatever is left.
 }
 
 

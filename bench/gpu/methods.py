@@ -1,5 +1,6 @@
 """The sections of gpu.py that time whole calls."""
 
+import time
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import ndimage
 import lpdip
 from bench import common
 from bench.gpu.tools import SIGMA, carrying_on
+from bench.quality.vdip_published import ARRAYS, BY_ARRAY
 from lpdip_kernels import open_kernels
 
 
@@ -25,10 +27,29 @@ def methods(setting):
             weights=setting.weights, **setting.size({}, {"steps": 1})
         ),
         "DIP()": lpdip.DIP(**tiny),
-        "VDIP.paper()": lpdip.VDIP.paper(**tiny),
     }.items():
         call = partial(lpdip.demosaic, raw, cfa, method, SIGMA, rng=0, device="cuda")
         yield from carrying_on(label, _timed(label, name, call, rgb))
+
+
+def paper(setting):
+    """`VDIP.paper()` at its published width on whole photographs, for as long as time allows."""
+    method = lpdip.VDIP.paper(**setting.size({"width": 128}, {"width": 8, "skip": 4, "steps": 2}))
+    published = BY_ARRAY["middle"]["CPSNR"][ARRAYS.index("random2")]
+    for name, rgb in setting.photographs(setting.size(None, 1)).items():
+        rgb = setting.size(rgb, rgb[:16, :16])
+        cfa = lpdip.CFA.random(rgb.shape[:2], ratio=(1, 2, 1), rng=0)
+        raw = lpdip.mosaic(rgb, cfa, SIGMA, rng=0)
+        call = partial(lpdip.demosaic, raw, cfa, method, SIGMA, rng=0, device="cuda")
+        image, seconds = common.timed(call)
+        yield {
+            "photograph": name,
+            "seconds": seconds,
+            "CPSNR, dB": lpdip.metrics.cpsnr(image.clip(0, 1), rgb),
+            "the paper's mean on Kodak": published,
+        }
+        if time.monotonic() + 1.2 * seconds > setting.deadline:
+            return
 
 
 def defaults(setting):

@@ -42,10 +42,13 @@ class Setting:
         lpdip.nn.save_weights(path, arrays, Weights.load().description | {"design": design})
         return path
 
+    def photographs(self, count):
+        kodak = "kodak" if self.data and (self.data / "kodak").is_dir() else ""
+        return common.photographs(self.data, kodak, count)
+
     def photograph(self, shape):
         """A name, and a photograph that is cut or mirrored to `shape`."""
-        kodak = "kodak" if self.data and (self.data / "kodak").is_dir() else ""
-        ((name, image),) = common.photographs(self.data, kodak, count=1).items()
+        ((name, image),) = self.photographs(1).items()
         return name, common.mirrored(image, shape)
 
     def noisy_mosaic(self, shape):

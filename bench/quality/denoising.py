@@ -24,14 +24,17 @@ def noisy(image, sigma, seed):
 
 def white(data):
     print(common.table(["Set", "σ = 25, given", "Estimated", "σ = 5, given", "σ = 50, given"], []))
-    for subset in ("set12", "kodak", "mcmaster"):
+    # Other papers score Kodak on its central 500×500.
+    for subset, crop in ("set12", None), ("kodak", None), ("kodak", 500), ("mcmaster", None):
         scores = []
-        for seed, image in enumerate(common.photographs(data, subset).values()):
+        for seed, image in enumerate(common.photographs(data, subset, crop=crop).values()):
             clean = image[..., 0] if subset == "set12" else image
             cases = (SIGMA, SIGMA), (SIGMA, None), (SIGMA / 5, SIGMA / 5), (2 * SIGMA, 2 * SIGMA)
             results = (lpdip.denoise(noisy(clean, s, seed), sigma=told) for s, told in cases)
             scores.append([cpsnr(result.clip(0, 1), clean) for result in results])
-        print(common.line([subset, *np.mean(scores, axis=0)]), flush=True)
+        print(
+            common.line([subset + ", cropped" * bool(crop), *np.mean(scores, axis=0)]), flush=True
+        )
 
 
 def real(data):
