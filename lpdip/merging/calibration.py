@@ -2,8 +2,9 @@
 
     calibrated = (light - pedestal) * mean(flat) / flat
 
-The pedestal is the dark, which includes the bias, or else the bias alone. Only the thermal signal
-grows with the exposure, so a dark can be scaled to another exposure only if the bias is known.
+A *light* is a frame of the subject. The pedestal is the dark, which includes the bias, or else the
+bias alone. Only the thermal signal grows with the exposure, so a dark can be scaled to another
+exposure only if the bias is known.
 """
 
 import dataclasses
@@ -46,8 +47,8 @@ class Calibration:
         indices = cfa.indices(shape)[..., None] if cfa else np.arange((*shape, 1)[2])
         self.colours = np.broadcast_to(indices, (*shape, 1)[:3]).astype(np.int16)
         self.shape, self.notes = shape, list[str]()
-        self.bias = None if bias is None else self._under(lights, bias, "bias").readings
-        self.dark = None if dark is None else self._under(lights, dark, "dark")
+        self.bias = None if bias is None else self._pedestal_master(lights, bias, "bias").readings
+        self.dark = None if dark is None else self._pedestal_master(lights, dark, "dark")
         self.gains = None if flat is None else self._gains(self._master(flat, "flat").readings)
 
     def less_pedestal(self, frame: InputFrame) -> Array:
@@ -67,15 +68,17 @@ class Calibration:
         mismatch = f"it was exposed for {exposure:g} s and the dark for {dark.exposure:g} s"
         if (scale := exposure / dark.exposure) > MAX_DARK_SCALE:  # type: ignore[operator]
             raise ValueError(f"{mismatch}, which is too short to scale: take longer darks")
-        if self.bias is None or _level(dark.readings).sum() < _level(self.bias)[0]:
+        # A dark that is more than its own scatter below the bias has had that subtracted already.
+        bias = self.bias
+        if bias is None or _level_and_sigma(dark.readings).sum() < _level_and_sigma(bias)[0]:
             raise ValueError(f"{mismatch}: scaling needs a bias, and a dark that still holds it")
-        return self.bias + np.float32(scale) * (dark.readings - self.bias)
+        return bias + np.float32(scale) * (dark.readings - bias)
 
-    def _under(self, lights: Sequence[InputFrame], given: Any, kind: str) -> InputFrame:
+    def _pedestal_master(self, lights: Sequence[InputFrame], given: Any, kind: str) -> InputFrame:
         """A master dark or bias, in the lights' units. It cannot be brighter than they are."""
         master, white = self._master(given, kind), getattr(lights[0].file, "white", None) or 1
-        sky, deviation = np.max([_level(checks.on_host(each.readings)) for each in lights], axis=0)
-        level, pattern = _level(master.readings)
+        sky, deviation = np.max([_level_and_sigma(checks.on_host(x.readings)) for x in lights], 0)
+        level, pattern = _level_and_sigma(master.readings)
         # Siril saves masters from 0 to 1. A faint master in counts would not fit, once so scaled.
         is_fraction = lights[0].readings.dtype.kind in "iu" and np.nanmax(master.readings) <= 1
         would_fit = 0 < white * level < 2 * sky and white * pattern <= 2 * deviation
@@ -101,9 +104,8 @@ class Calibration:
 
     def _frame(self, given: Any, kind: str) -> InputFrame:
         """One calibration frame, as floats of the lights' shape."""
-        frame = (
-            given if isinstance(given, InputFrame) else InputFrame(checks.real_array(given, kind))
-        )
+        is_frame = isinstance(given, InputFrame)
+        frame = given if is_frame else InputFrame(checks.real_array(given, kind))
         values, shape = checks.on_host(frame.readings), self.shape
         if values.shape not in (shape, shape[:2]):
             raise ValueError(f"{kind} has the shape {values.shape}, and the frames have {shape}")
@@ -158,7 +160,7 @@ def _exposures_differ(first: float | None, second: float | None) -> bool:
     return bool(first and second and not math.isclose(first, second, rel_tol=SAME_EXPOSURE))
 
 
-def _level(values: np.ndarray) -> np.ndarray:
+def _level_and_sigma(values: np.ndarray) -> np.ndarray:
     """The median of a frame, and the robust standard deviation about it."""
     median = guides.median(values)
     return np.array([median, guides.robust_deviation(values[::3, ::3] - median)])

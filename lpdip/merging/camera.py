@@ -1,7 +1,14 @@
-"""The camera's motion through a scene, to a few hundredths of a pixel.
+"""Refining the camera's global motion between two frames, to a few hundredths of a pixel.
 
-Each block of the guide measures its own shift, as well as its gradients allow. The motion is the
-simplest shift, rotation or polynomial that those bear out. Places are x + iy, in a guide's pixels.
+`flow` calls this with a motion that is already within a pixel. The images are grey and of half the
+frames' size, and a motion is a (rows, columns, 2) map of x and y, as in `guides`. Each iteration
+
+1. warps the other image, and sets up Lucas and Kanade's equations for each block's remaining shift
+   d: `(Σ w ∇I ∇Iᵀ) d = Σ w ∇I (I − warped)`, where I is the reference;
+2. fits a shift, a rigid motion and polynomials to all blocks, and keeps the one with the least
+   `χ² + PENALTY × parameters`.
+
+Places are complex numbers, x + iy, in pixels.
 
 References
 ----------
@@ -37,15 +44,16 @@ class CameraMotion:
         side = max(MIN_BLOCK, max(reference.shape) // MAX_BLOCKS)
         # A long thin frame still needs enough rows of blocks to fix the polynomial.
         self.blocks = [max(length // side, DEGREE + 1) for length in reference.shape[::-1]]
-        x, y = self._means(guides.no_motion(reference.shape)).T
+        x, y = self._block_means(guides.no_motion(reference.shape)).T
         self.places, self.area = x + 1j * y, reference.size / len(x)
 
     def refined(self, start: np.ndarray, other: np.ndarray, is_still: np.ndarray) -> np.ndarray:
-        """From a motion that is within a pixel, by the places that move with the camera."""
-        x, y = self._means(start).T
+        """A better motion than `start`, from the mask `is_still` of what moves with the camera."""
+        x, y = self._block_means(start).T
         motion, found = start, x + 1j * y
         for _ in range(MAX_ITERATIONS):
-            if (surface := self._fitted(found, *self._shifts(motion, other, is_still))) is None:
+            equations = self._normal_equations(motion, other, is_still)
+            if (surface := self._best_model(found, *equations)) is None:
                 break
             found, before = surface.at(self.places), found
             motion = surface.everywhere()
@@ -53,7 +61,7 @@ class CameraMotion:
                 break
         return motion
 
-    def _shifts(
+    def _normal_equations(
         self, motion: np.ndarray, other: np.ndarray, is_still: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each block's normal equations for a further shift: (count, 2, 2) and (count, 2)."""
@@ -61,25 +69,28 @@ class CameraMotion:
         is_used = is_still & (~guides.dilated(np.isnan(moved), 2))
         is_used[:2] = is_used[-2:] = is_used[:, :2] = is_used[:, -2:] = False
         (mean, deviation), (other_mean, other_deviation) = (
-            cv2.meanStdDev(guides.blurred(np.where(is_used, each, 0), 1), mask=_inner(is_used))
+            cv2.meanStdDev(guides.blurred(np.where(is_used, each, 0), 1), mask=_eroded(is_used))
             for each in (self.reference, moved)
         )
         gain = deviation.item() / (other_deviation.item() or 1)  # The exposure may have changed.
         residuals = np.where(is_used, self.reference - gain * moved, 0)
         residuals = is_used * (residuals - (mean - gain * other_mean).item())
+        # Inverse variances: a difference has two frames' noise, or more where it fits badly.
         weights = is_used / np.maximum(2 * self.noise, guides.blurred(residuals**2, 3) / 2)
         x, y = self.gradients
         xx, xy, yy, *right_sides = (
-            self.area * self._means(weights * a * b)[:, 0]
+            self.area * self._block_means(weights * a * b)[:, 0]
             for a, b in ((x, x), (x, y), (y, y), (x, residuals), (y, residuals))
         )
         return np.stack([xx, xy, xy, yy], axis=1).reshape(-1, 2, 2), np.stack(right_sides, axis=1)
 
-    def _fitted(
+    def _best_model(
         self, found: np.ndarray, tensors: np.ndarray, right_sides: np.ndarray
     ) -> Surface | None:
-        """The simplest surface that explains the blocks, which `found` has moved so far."""
-        # Each block measures its shift along the two eigenvectors of its structure tensor.
+        """The motion that best explains the equations. `found` is where each block now maps to."""
+        # Each block measures its shift along the two eigenvectors v of its structure tensor.
+        # With the eigenvalue λ, `√λ v·d = score` is then an equation with unit variance. `normals`
+        # holds `√λ conj(v)`, so that its left side is the real part of `normal * d`.
         eigenvalues, axes = np.linalg.eigh(tensors)
         if not (roots := np.sqrt(eigenvalues.clip(0))).any():
             return None
@@ -106,13 +117,13 @@ class CameraMotion:
                 best, least = start + terms @ change, cost
         return Surface.fitted(self.places, best, ones, shape, DEGREE)
 
-    def _means(self, planes: np.ndarray) -> np.ndarray:
+    def _block_means(self, planes: np.ndarray) -> np.ndarray:
         """Over each block, as (count, channels)."""
         means = cv2.resize(planes, self.blocks, interpolation=cv2.INTER_AREA)
         return means.reshape(self.blocks[0] * self.blocks[1], -1).astype(float)
 
 
-def _inner(mask: np.ndarray) -> np.ndarray:
+def _eroded(mask: np.ndarray) -> np.ndarray:
     return cv2.erode(mask.view(np.uint8), np.ones((7, 7), np.uint8))
 
 

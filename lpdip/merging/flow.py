@@ -1,6 +1,10 @@
-"""Aligning a scene: the camera's motion, and OpenCV's optical flow where things move in it.
+"""Registering frames that are not star fields, for `registration`. The entry is `motion_by_flow`.
 
-The camera's motion is far more exact than any local estimate, so it stands wherever it fits.
+Dense optical flow (OpenCV's DIS) and a RANSAC homography find the camera's motion to within a
+pixel, and `camera` refines it. That is far more exact than any local estimate, so the flow itself
+is used only where something moves in the scene.
+
+Images are grey *guides*, of half the frames' size. A motion is (rows, columns, 2), as in `guides`.
 
 References
 ----------
@@ -16,32 +20,32 @@ from lpdip.merging.camera import CameraMotion
 
 # Lengths are in a guide's pixels.
 MIN_SIDE = 16  # The flow's patches need this much.
-VOTES = 4000  # The flow's vectors to which a homography is fitted.
+HOMOGRAPHY_POINTS = 4000  # The flow's vectors to which a homography is fitted.
 INLIER_DISTANCE = 0.7  # Within this, a vector agrees with the homography.
 MIN_CORRELATION = 0.4  # Of the detail in two frames that show the same scene.
-MIN_AREA = 0.1  # Of the correlation by area. With less, the flow has followed mostly noise.
-MAX_LOCAL_ERROR = 0.5  # Local motion is believed if it leaves this fraction of the squared error,
-MIN_LOCAL_GAIN = 3.0  # and if it removes this many times the usual squared error.
+MIN_DIRECTION_CORRELATION = 0.1  # With less, the flow has followed mostly noise.
+MAX_LOCAL_ERROR = 0.5  # Local flow is used only if it leaves at most this share of the error.
+MIN_LOCAL_GAIN = 3.0  # It must also remove this many times the median squared error.
 MAX_FLOW_RANGE = 1.0  # Where the flow changes by more within a few pixels, one thing hides another.
 WINDOW = 3.0  # The deviation of the Gaussian over which squared errors are averaged.
 
 
 def has_detail(grey: np.ndarray, variance: np.ndarray) -> bool:
     """Whether there is clearly more to align by than noise. `variance` is that of a reading."""
-    squares = _detail(grey) ** 2 / (variance * guides.noise_gain(1.5))
+    squares = _band_pass(grey) ** 2 / (variance * guides.noise_gain(1.5))
     return min(grey.shape) >= MIN_SIDE and bool(squares.mean() > 2)
 
 
 def motion_by_flow(camera: CameraMotion, grey: np.ndarray) -> np.ndarray | None:
-    """Of another frame's grey guide; or None if it shows a different scene."""
+    """The motion from the reference in `camera` to `grey`; or None if that is another scene."""
     if min(grey.shape) < MIN_SIDE:
         return None
-    reference, other = _toned(camera.reference), _toned(grey)
+    reference, other = _tone_mapped(camera.reference), _tone_mapped(grey)
     still, everywhere = guides.no_motion(grey.shape), np.ones(grey.shape, bool)
-    shifted = still + _best_shift(_directions(reference), _directions(other))
+    shifted = still + _best_shift(_gradient_directions(reference), _gradient_directions(other))
     for start in (still, shifted):  # The second may be further than the flow can reach.
         flow = start + _flow(reference, guides.warped(other, start))
-        step = 1 + int((reference.size / VOTES) ** 0.5)
+        step = 1 + int((reference.size / HOMOGRAPHY_POINTS) ** 0.5)
         pairs = (each[::step, ::step].reshape(-1, 2) for each in (still, flow))
         if (matrix := cv2.findHomography(*pairs, cv2.RANSAC, INLIER_DISTANCE)[0]) is None:  # type: ignore[call-overload]
             continue
@@ -53,10 +57,11 @@ def motion_by_flow(camera: CameraMotion, grey: np.ndarray) -> np.ndarray | None:
         moved = [guides.warped(other, motion) for motion in motions]
         correlations = [_correlations(reference, each) for each in moved]
         best = int(np.argmax([by_area for by_area, _ in correlations]))
-        if max(correlations[best]) > MIN_CORRELATION and correlations[best][0] > MIN_AREA:
+        by_area, by_contrast = correlations[best]
+        if max(by_area, by_contrast) > MIN_CORRELATION and by_area > MIN_DIRECTION_CORRELATION:
             return _with_local_motion(motions[best], reference, other, moved[best])
     # A small subject on a blank ground, such as a planet, is all that there is to follow.
-    start = still + _best_shift(_detail(camera.reference), _detail(grey))
+    start = still + _best_shift(_band_pass(camera.reference), _band_pass(grey))
     motion = camera.refined(start, grey, everywhere)
     is_same = _correlations(camera.reference, guides.warped(grey, motion))[1] > MIN_CORRELATION
     return motion if is_same else None
@@ -77,7 +82,10 @@ def _best_shift(reference: np.ndarray, other: np.ndarray) -> np.ndarray:
 def _with_local_motion(
     motion: np.ndarray, reference: np.ndarray, other: np.ndarray, moved: np.ndarray
 ) -> np.ndarray:
-    """`moved` is `other` after the camera's `motion`."""
+    """The camera's `motion`, plus the flow where that fits much better, with NaN at occlusions.
+
+    `moved` is `other`, warped by `motion`.
+    """
     flow = guides.blurred(_flow(reference, moved), WINDOW / 2)
     middle = motion[len(motion) // 2]
     x, y = (middle[-1] - middle[0]) / (len(middle) - 1)
@@ -86,9 +94,8 @@ def _with_local_motion(
     squares = np.nan_to_num((np.stack([moved, local]) - reference) ** 2)
     squares[:, np.isnan(moved + local)] = 0
     before, after = (guides.blurred(each, WINDOW) for each in squares)
-    is_better = after < np.minimum(
-        MAX_LOCAL_ERROR * before, before - MIN_LOCAL_GAIN * guides.median(after)
-    )
+    least_gain = MIN_LOCAL_GAIN * guides.median(after)
+    is_better = after < np.minimum(MAX_LOCAL_ERROR * before, before - least_gain)
     flow *= guides.blurred(is_better.astype(np.float32), WINDOW / 2)[..., None]
     # Around a subject's outline the flow is a blend of two motions. The camera's may still fit.
     flow[guides.local_range(flow, 3).max(axis=2) > MAX_FLOW_RANGE] = 0
@@ -97,6 +104,7 @@ def _with_local_motion(
 
 
 def _flow(reference: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """DIS flow between tone-mapped images. It takes bytes, and 220 leaves room for highlights."""
     other = np.where(np.isnan(other), reference, other)
     pair = [np.uint8((each * 220).clip(0, 255)) for each in (reference, other)]
     search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
@@ -104,26 +112,29 @@ def _flow(reference: np.ndarray, other: np.ndarray) -> np.ndarray:
     return search.calc(*pair, None)  # type: ignore[call-overload]
 
 
-def _toned(grey: np.ndarray) -> np.ndarray:
+def _tone_mapped(grey: np.ndarray) -> np.ndarray:
     """From 0 to about 1 whatever the exposure, with the shadows lifted."""
     smooth = guides.blurred(grey, 0.7)
     black, white = np.quantile(smooth[::3, ::3], (0.01, 0.995)).astype(np.float32)
     return np.sqrt(((smooth - black) / (white - black or 1) + 0.1).clip(0)) - np.float32(0.2)
 
 
-def _directions(toned: np.ndarray) -> np.ndarray:
-    """Those of the gradient, as complex numbers. A bright subject then counts only by its area."""
+def _gradient_directions(toned: np.ndarray) -> np.ndarray:
+    """As complex numbers of up to unit length, so that a bright subject counts only by its area."""
     smooth = guides.blurred(toned, 1.5)
     slopes = cv2.Sobel(smooth, -1, 1, 0) + 1j * cv2.Sobel(smooth, -1, 0, 1)
     return slopes / (abs(slopes) + guides.median(abs(slopes)) + np.float32(1e-9))
 
 
-def _detail(grey: np.ndarray) -> np.ndarray:
+def _band_pass(grey: np.ndarray) -> np.ndarray:
     return guides.blurred(grey, 1.5) - guides.blurred(grey, 6)
 
 
 def _correlations(reference: np.ndarray, moved: np.ndarray) -> tuple[float, float]:
-    """Those of two frames' detail: with every place counting alike, and each by its contrast."""
+    """That of the gradients' directions, times the overlap; and that of the band-passed images.
+
+    In the first every place counts alike, and in the second each counts by its contrast.
+    """
     is_seen = ~np.isnan(moved)
     if is_seen.mean() < 0.2:
         return 0.0, 0.0
@@ -134,4 +145,5 @@ def _correlations(reference: np.ndarray, moved: np.ndarray) -> tuple[float, floa
         norms = np.linalg.norm(first) * np.linalg.norm(second)
         return float(np.vdot(first, second).real / (norms + 1e-30))
 
-    return is_seen.mean() * correlation(*map(_directions, pair)), correlation(*map(_detail, pair))
+    by_area = is_seen.mean() * correlation(*map(_gradient_directions, pair))
+    return by_area, correlation(*map(_band_pass, pair))

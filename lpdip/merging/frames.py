@@ -136,9 +136,8 @@ class Spool(Sequence[FrameSource]):
 
 
 def _source(number: int, values: Any, cfa: CFA | None) -> FrameSource:
-    return FrameSource(
-        FrameRecord(number, f"frame {number}"), functools.partial(_frame_of, values, cfa)
-    )
+    load = functools.partial(_frame_of, values, cfa)
+    return FrameSource(FrameRecord(number, f"frame {number}"), load)
 
 
 def _frame_of(values: Any, cfa: CFA | None) -> InputFrame:

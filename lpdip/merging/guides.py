@@ -16,7 +16,11 @@ BACKGROUND_BLOCK = 4  # In a guide's pixels. The background is the median of 5×
 
 
 def noise_gain(sigma: float) -> float:
-    """The fraction of a reading's variance that is left in a guide blurred by `sigma`."""
+    """The fraction of a reading's variance that is left in a guide blurred by `sigma`.
+
+    A Gaussian of s pixels leaves `1 / (4π s²)`. The guide's own window has s = 1 in the frame's
+    pixels, in which the blur is `2 sigma`.
+    """
     return 1 / (4 * math.pi * (4 * sigma**2 + 1))
 
 
@@ -42,7 +46,7 @@ def median(plane: np.ndarray) -> np.float32:
 
 
 def median_of(planes: Sequence[np.ndarray]) -> np.ndarray:
-    """At each pixel, of those that are not NaN. Of two it is the lower: what passes is bright."""
+    """The median at each pixel, without NaN. Of two it is the lower, as transients are bright."""
     ordered = np.sort(np.dstack(planes))
     count = (~np.isnan(ordered)).sum(axis=2, keepdims=True)
     middle = np.dstack([count - 1, np.where(count > 2, count, 0)]) // 2
@@ -50,7 +54,7 @@ def median_of(planes: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def robust_deviation(plane: np.ndarray) -> float:
-    """The standard deviation of noise about 0, which a minority of sources does not change."""
+    """The standard deviation of Gaussian noise about 0, from the median absolute value."""
     return 1.4826 * float(median(abs(plane)))
 
 

@@ -1,7 +1,11 @@
-"""How a frame's brightness, sky level and noise compare with the reference's.
+"""Photometric matching: a frame's brightness, background and noise against the reference frame's.
 
-A difference that noise could explain is taken as none. Otherwise the reference's own noise would
-be copied into every frame, and no number of frames would average it away.
+`registration` calls these on aligned half-size images (*guides*), with NaN for what is unknown.
+Brightness comes from `star_ratio` or `scene_ratio`, the background from `level_difference`, and the
+noise from `noise_power`.
+
+A difference that noise could explain is taken as none. Otherwise the reference's own noise would be
+copied into every frame, and no number of frames would average it away.
 """
 
 import cv2
@@ -31,8 +35,12 @@ def fluxes(grey: np.ndarray, places: tuple[np.ndarray, ...]) -> np.ndarray:
 
 
 def star_ratio(reference: np.ndarray, other: np.ndarray, variances: np.ndarray) -> float:
-    """The other frame's `fluxes` over the reference's. `variances` are its readings' there."""
+    """The other frame's `fluxes` over the reference's, as a weighted mean clipped at 3σ; or 1.
+
+    `variances` are those of one reading of the reference, at each star.
+    """
     is_seen = np.isfinite(reference + other)
+    # The rows are the two fluxes and their variance. An aperture is 2 APERTURE readings wide.
     stars = np.stack([reference, other, variances / (2 * APERTURE) ** 2])[:, is_seen]
     is_clear = stars[0] > MIN_FLUX_SNR * np.sqrt(stars[2])
     # The faint stars count together, as one more.
@@ -70,6 +78,7 @@ def scene_ratio(reference: np.ndarray, other: np.ndarray) -> float:
     if errors[0] <= MIN_IMPROVEMENT * errors.min():
         return 1.0
     near = residuals[errors.argmin()] <= 4 * errors.min()
+    # Both axes are noisy, so the inliers' slope is that of the reduced major axis.
     return float(y[near].std() / x[near].std()) if np.ptp(x[near]) * np.ptp(y[near]) else 1.0
 
 
@@ -80,7 +89,8 @@ def _block_side(plane: np.ndarray) -> int:
 def level_difference(difference: np.ndarray, degree: int, photon: float) -> np.ndarray:
     """The smooth part of one colour's difference from the reference, which is NaN where unknown.
 
-    `photon` is what one adds to the sum over a guide.
+    It is a polynomial of up to `degree`, fitted robustly to the means of blocks, or zeros if that
+    is not significant. `photon` is what one photon adds to the sum over a guide.
     """
     is_known, side = ~np.isnan(difference), _block_side(difference)
     known = guides.block_means(is_known.astype(np.float32), side)
@@ -91,7 +101,7 @@ def level_difference(difference: np.ndarray, degree: int, photon: float) -> np.n
     places, levels = (across + 1j * down) * side + (1 + 1j) * (side - 1) / 2, blocks[down, across]
     residuals = abs(levels - np.median(levels))
     for _ in range(2):
-        # That is three deviations, and some photons more for the long tail of a few.
+        # 4.5 median residuals are 3σ. The six photons allow for the long tail of low counts.
         near = residuals <= 4.5 * np.median(residuals) + 6 * photon / side**2
         weights = np.ones(near.sum())
         surface = Surface.fitted(places[near], levels[near], weights, difference.shape, degree)

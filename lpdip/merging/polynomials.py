@@ -1,4 +1,7 @@
-"""Polynomials over a guide, of as low a degree as explains some samples. Places are x + iy."""
+"""Fitting a 2-D polynomial to scattered samples, for a frame's distortion or its background.
+
+Places are complex numbers, x + iy, in the pixels of an image whose (rows, columns) are `shape`.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +13,7 @@ PENALTY = 3  # A further term must remove this many times the squared error that
 
 
 class Surface(NamedTuple):
-    """Its values are real, or complex like a motion."""
+    """A polynomial over an image. Its values are real, or complex for a motion in x and y."""
 
     coefficients: np.ndarray  # Those of Legendre's polynomials, down and across.
     shape: tuple[int, ...]
@@ -24,7 +27,10 @@ class Surface(NamedTuple):
         shape: tuple[int, ...],
         max_degree: int,
     ) -> "Surface":
-        """By least squares, with the degree chosen by an information criterion like Akaike's."""
+        """By weighted least squares, with the degree chosen by a criterion like Akaike's.
+
+        For n samples it minimises `n log(squared error) + PENALTY × terms`.
+        """
         roots, degrees = np.sqrt(weights), _degrees(max_degree)
         best, least = np.zeros(degrees.shape, values.dtype), np.inf
         for degree in range(max_degree + 1):

@@ -1,6 +1,11 @@
-"""Judging a frame against the night's or the burst's typical one.
+"""Grading a registered frame: its sharpness, its weight in the stack, and whether to leave it out.
 
-The standard is the median of the first few frames, so the reference is judged like any other.
+`stack` builds a `Standard` from the medians of the first few frames, so the reference frame is
+graded like any other. Each measure is relative to that standard:
+
+- *Sharpness* is the slope of a frame's fine detail against the standard's, in the median block.
+- *Evenness* is the ratio of the low slopes to the high ones. Patchy cloud lowers it.
+- The *weight* is `min(sharpness, 1) ** SHARPNESS_POWER / variance`.
 """
 
 import math
@@ -50,9 +55,8 @@ class Standard:
         signals = [frame.signal for frame, _ in frames[1:]]
         bounds = [aligned.is_bound.mean() for _, aligned in frames]
         is_graded = len(signals) < 2 or max(signals) > BRACKET_STEP * statistics.median_low(signals)
-        self.is_bracket = not self.is_sky and (
-            is_graded or np.median(bounds) > bounds[0] + MUCH_SATURATION
-        )
+        saturates_more = np.median(bounds) > bounds[0] + MUCH_SATURATION
+        self.is_bracket = not self.is_sky and (is_graded or saturates_more)
 
         # The result takes the reference's glow, shadow or tear, so none should be its alone.
         greys = (reference.sensor.grey_of(each.guide + frame.levels) for frame, each in frames)
@@ -65,7 +69,7 @@ class Standard:
         self.is_odd = len(frames) > 3 and bool(is_odd)
 
     def _compared(self, detail: np.ndarray) -> tuple[float, float]:
-        """The contrast of a frame's detail over the standard's, and how even that is, up to 1."""
+        """A frame's sharpness and evenness, before they are divided by the typical frame's."""
         slopes = guides.block_means(detail * self.detail, self.side) / self.power
         if len(slopes := slopes[np.isfinite(slopes)]) < 4:
             return 1.0, 1.0
@@ -79,6 +83,7 @@ class Standard:
         contrast, evenness = self._compared(aligned.detail)
         sharpness = contrast / self.contrast
         weight = min(sharpness, 1) ** SHARPNESS_POWER * self.variance / frame.variance
+        # The shift and the rotation are only for the record. A guide's pixel is two of a frame's.
         moves = frame.motion[::4, ::4] - 4 * guides.no_motion(frame.motion[::4, ::4].shape[:2])
         x, y = (2 * float(guides.median(moves[..., axis])) for axis in (0, 1))
         along = np.diff(frame.motion[::16], axis=1)

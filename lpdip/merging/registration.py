@@ -1,4 +1,12 @@
-"""Registering a frame: its motion, brightness, sky level and noise against the reference's."""
+"""Registering a frame: its motion, brightness, sky level and noise against the reference's.
+
+`stack` makes one `Reference`, and gives each frame to `Reference.registered`. That fits
+
+    frame(motion(place)) = signal × (reference(place) + levels(place)) + noise
+
+on the frames' half-size *guides*: the motion by `stars` for a star field and by `flow` for anything
+else, and the rest by `matching`. `guides` describes the arrays.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -20,7 +28,7 @@ FINE_BAND = (0.5, 1.5)  # The blurs, in a guide's pixels, whose difference is th
 
 
 class WorkingFrame:
-    """A frame's working values and saturated readings; its guide; and its motion, once found."""
+    """A calibrated frame, as `Sensor.working` gives it, with its guide and later its motion."""
 
     def __init__(self, sensor: Sensor, values: np.ndarray, is_saturated: np.ndarray) -> None:
         self.values, self.is_saturated, self.guide = values, is_saturated, sensor.guide_of(values)
@@ -37,8 +45,8 @@ class Registered:
     values: np.ndarray
     is_saturated: np.ndarray
     motion: np.ndarray
-    signal: float
-    levels: np.ndarray  # A guide.
+    signal: float  # Its brightness over the reference's.
+    levels: np.ndarray  # Its background less the reference's, in the shape of a guide.
     variance: float  # That of `values / signal`, over the reference's.
 
 
@@ -71,6 +79,7 @@ class Reference:
         self.is_blank = not self.is_sky and not flow.has_detail(self.grey, self.variance)
         self.is_bound = frame.is_bound
 
+        # Aperture photometry of the reference's stars, with which to match each frame's brightness.
         places = np.rint([self.stars.places.imag, self.stars.places.real]).astype(int)
         self.places = tuple(places.clip(0, np.subtract(self.grey.shape, 1)[:, None]))
         self.fluxes = matching.fluxes(sensor.grey_of(self.guide), self.places)
@@ -87,7 +96,7 @@ class Reference:
         return CameraMotion(self.grey, self.variance)
 
     def registered(self, frame: WorkingFrame) -> tuple[Registered, AlignedGuide]:
-        """It raises `Unfit` if the frame does not show what the reference does."""
+        """Fit the module's model. It raises `Unfit` if the frame shows something else."""
         motion = self._motion(frame) if frame.motion is None else frame.motion
         guide, is_bound = self._warped(frame, motion)
         unsaturated = np.where(is_bound | self.is_bound, np.nan, guide)
@@ -115,6 +124,7 @@ class Reference:
         return guides.warped(frame.guide, motion), is_bound
 
     def _signal(self, guide: np.ndarray) -> float:
+        """The brightness of an aligned guide, over the reference's."""
         grey = self.sensor.grey_of(guide)
         if not self.is_sky:
             return 1.0 if self.is_blank else matching.scene_ratio(self.grey, grey)
@@ -148,6 +158,7 @@ class Reference:
         return stars.motion_by_stars(self.stars, found, grey.shape)
 
     def _motion(self, frame: WorkingFrame) -> np.ndarray:
+        """By optical flow, or else by stars, or else no motion. It raises `Unfit` if none fits."""
         grey, motion = frame.grey, None
         if not (self.is_sky or self.is_blank):
             motion = flow.motion_by_flow(self.camera, grey)

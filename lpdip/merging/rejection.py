@@ -1,10 +1,13 @@
-"""Finding where a frame shows something that the result should not.
+"""Outlier rejection for a stack: masking satellites, passers-by and misaligned parts of a frame.
 
-A sky is compared with the median of some frames, so that a satellite is rejected from the
-reference too. Any other scene is compared with the reference, which keeps its moving subjects.
+`stack` builds one `Template`, and asks it which parts of each registered frame are `accepted`. A
+star field's (a *sky's*) template is the median of some frames, so that a satellite is rejected from
+the reference frame too. Any other *scene's* is the reference, which keeps its moving subjects. All
+images are half-size *guides*, as in `guides`.
 
-A difference d is an outlier if d² > THRESHOLD² (variance + quantum d / 3). That is Bernstein's
-inequality: the usual test for strong noise, which also allows for the long tail of a few photons.
+A difference d is an outlier if d² > THRESHOLD² (variance + quantum d / 3), where `quantum` is the
+value of one photon. That is Bernstein's inequality: the usual sigma clipping in strong noise, which
+also allows for the long tail of a few photons.
 """
 
 from collections.abc import Sequence
@@ -51,7 +54,7 @@ class Template:
         self.is_sky, self.is_bound = reference.is_sky, reference.is_bound
         self.is_median = self.is_sky and len(frames) > 2
         aligned = [each.guide for _, each in frames[: None if self.is_median else 1]]
-        self.variance = min(1.5 / len(aligned), 1)  # A median's, over that of one frame.
+        self.variance = min(1.5 / len(aligned), 1)  # A median of n has about 1.5 / n of a frame's.
         self.guide = np.stack([guides.median_of(planes) for planes in zip(*aligned, strict=True)])
         self.expected = guides.denoised(self.guide, sensor.variances)
         self.variances = sensor.variances(self.expected)
@@ -83,11 +86,18 @@ class Template:
             variance = guides.median(squares) / guides.noise_gain(SCALES[0])
             shown.append((variance - ALIASING * guides.median(self.texture)) / (1 + frame.variance))
         hidden = np.median(shown or 0) - (modelled := guides.median(self.grey_variance))
+        # Less than half of the modelled variance is ignored. The sum takes a pixel's to a
+        # reading's.
         hidden *= self.sensor.densities.sum() * (hidden > modelled / 2)
         return float(min(hidden, MAX_HIDDEN_NOISE**2))
 
     def accepted(self, frame: Registered, aligned: AlignedGuide) -> np.ndarray:
-        """Over the guide: whether a frame agrees. A sky's uneven glow is added to its `levels`."""
+        """The mask of where a frame agrees with the template, as (rows, columns) of a guide.
+
+        The difference is tested in grey at each of `SCALES`, and in a scene also by colour and by
+        its local energy. In a sky, any uneven glow is added to `frame.levels` instead of being
+        rejected.
+        """
         differences = aligned.guide - self.guide
         # Where either is saturated, only a difference in one direction means anything.
         np.maximum(differences, 0, out=differences, where=aligned.is_bound)
@@ -106,32 +116,38 @@ class Template:
         def scores(smooth: np.ndarray, scale: int, variance: np.ndarray) -> np.ndarray:
             """How far a blurred difference goes beyond the tolerance, in deviations."""
             excess = (abs(smooth) - self.tolerances[scale]).clip(0)
-            tail = excess * np.float32(2 / 3 * self.sensor.quantum)  # The window peaks at 2 gains.
-            return excess / np.sqrt(
-                (variance + tail) * np.float32(guides.noise_gain(SCALES[scale]))
-            )
+            # In Bernstein's term, one photon adds up to `2 gain quantum` to a blurred guide.
+            gain = np.float32(guides.noise_gain(SCALES[scale]))
+            tail = excess * np.float32(2 / 3 * self.sensor.quantum)
+            return excess / np.sqrt((variance + tail) * gain)
 
-        def remaining(plane: np.ndarray, neutral: float = 0) -> np.ndarray:
-            """Without what is rejected already, which would spread. A trail's wings should."""
+        def unrejected(plane: np.ndarray, neutral: float = 0) -> np.ndarray:
+            """Blank what is rejected already, so that a blur does not spread it.
+
+            In a sky it is left to spread, to take in the faint wings of a satellite's trail.
+            """
             return plane if self.is_sky else np.where(guides.dilated(differs, 1), neutral, plane)
 
         finest = guides.blurred(grey, SCALES[0])
         typical = guides.robust_deviation(np.where(is_seen, finest / np.sqrt(variance), np.nan))
-        # The 0.8 is a discount, since a small misalignment raises the typical difference too.
-        excess = min(max(0.8 * typical / guides.noise_gain(SCALES[0]) ** 0.5, 1), MAX_NOISE_ERROR)
+        # The thresholds rise if the frame is noisier than its model. The 0.8 is a discount, since
+        # a small misalignment raises the typical difference too.
+        measured = 0.8 * typical / guides.noise_gain(SCALES[0]) ** 0.5
+        noise_factor = min(max(measured, 1), MAX_NOISE_ERROR)
         found = [scores(finest, 0, variance)]
-        differs = found[0] > THRESHOLD * excess
+        differs = found[0] > THRESHOLD * noise_factor
         for scale in range(1, len(SCALES)):
-            found.append(scores(guides.blurred(remaining(grey), SCALES[scale]), scale, variance))
-            differs |= found[-1] > THRESHOLD * excess
+            found.append(scores(guides.blurred(unrejected(grey), SCALES[scale]), scale, variance))
+            differs |= found[-1] > THRESHOLD * noise_factor
         if not self.is_sky:  # A subject may differ in its colour or its texture alone.
             for colour, density in enumerate(self.sensor.densities.clip(1e-6).tolist()):
                 variance = (factor * self.variances[colour] + ALIASING * self.texture) / density
-                smooth = guides.blurred(remaining(np.nan_to_num(differences[colour])), SCALES[-1])
-                differs |= scores(smooth / 1.2, -1, variance) > THRESHOLD * excess
+                smooth = guides.blurred(unrejected(np.nan_to_num(differences[colour])), SCALES[-1])
+                differs |= scores(smooth / 1.2, -1, variance) > THRESHOLD * noise_factor
             for scale, window, most in ENERGY_TESTS:
-                squares = remaining(np.minimum(found[scale], 3) ** 2, most)
-                differs |= guides.blurred(squares, window) > most * excess**2
+                squares = unrejected(np.minimum(found[scale], 3) ** 2, most)
+                differs |= guides.blurred(squares, window) > most * noise_factor**2
+        # Grow what is rejected by MARGIN, and close the gaps in it.
         accepted = guides.dilated(~guides.dilated(differs, GAP + MARGIN), GAP)
         accepted &= ~np.isnan(aligned.guide).all(axis=0)  # That is beyond the frame.
         # Beside saturation, a long exposure has only its darker readings and colours to give.

@@ -1,4 +1,8 @@
-"""What all the frames share: their filters, calibration, defects and noise."""
+"""The sensor that all frames of a merge share: its filters, calibration, defects and noise.
+
+`stack` makes one `Sensor` from the reference frame. `Sensor.working` then calibrates and scales
+each frame, and `Sensor.guide_of` makes the half-size *guide* by which frames are compared.
+"""
 
 import dataclasses
 import functools
@@ -66,6 +70,8 @@ class Sensor:
             self.noise = dataclasses.replace(self.noise, shading=shading, limits=Noise().limits)
         self.shading = np.ascontiguousarray(self._shading().clip(1e-3), np.float32)
 
+        # `zero` is 0 unless the readings sit on a large offset. `unit` is a power of two near their
+        # 99th percentile, so that working values are about 1.
         sample = _sample(readings)
         low, high = np.quantile(sample if sample.size else 0, (0.01, 0.99))
         self.zero = float(low) * (0 < LARGE_OFFSET * (high - low) < abs(low))
@@ -153,26 +159,23 @@ class Sensor:
     def model(self) -> np.ndarray:
         """The read noise, gain and offset of each colour in working units, as (colours, 3)."""
         noise = self.noise.scaled(1 / self.unit)
-        levels = (
-            np.maximum(noise.sigma, MIN_WORKING_SIGMA),
-            noise.gain,
-            noise.offset - self.zero / self.unit,
-        )
-        return np.stack(np.broadcast_arrays(*levels), axis=1).astype(np.float32)
+        sigma = np.maximum(noise.sigma, MIN_WORKING_SIGMA)
+        offset = noise.offset - self.zero / self.unit
+        return np.stack(np.broadcast_arrays(sigma, noise.gain, offset), axis=1).astype(np.float32)
 
     def variances(self, guide: np.ndarray) -> np.ndarray:
-        """Those of single readings, where the signal is that of a guide."""
+        """The variance of one reading of each colour, where the signal is `guide`, in its shape."""
         sigma, gain, offset = self.model().T[..., None, None]
         shading = self.shading[::2, ::2].mean(axis=2)
         variances = shading * gain * (guide - offset).clip(0) + (shading * sigma) ** 2
         return variances * np.float32(self.noise.correlation[0] ** 2)
 
     def grey_variance(self, guide: np.ndarray) -> np.ndarray:
-        """That of the mean of one pixel's readings."""
+        """The variance of the mean of one pixel's readings, as (rows, columns) of `guide`."""
         return self.grey_of(self.variances(guide)) / np.float32(self.densities.sum())
 
     def _shading(self) -> np.ndarray:
-        """That of each reading."""
+        """The factor on each reading's noise, as from a flat field: (height, width, channels)."""
         if self.noise.shading is None:
             return np.ones(self.shape, np.float32)
         shading = stretch(self.noise.shading, self.shape)

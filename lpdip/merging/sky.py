@@ -1,8 +1,11 @@
-"""Restoring a sky, whose light spans more than a denoiser can follow at either end.
+"""Steps before and after denoising a stacked star field, which `pipeline/merge.py` runs.
 
-Beside a star of a thousand deviations, an error of a hundredth is a black ring. And a filament
-below the noise is taken for noise. The plain stack is right about both, so it supplies them.
-All arrays are (colours, height, width).
+A denoiser fails at both ends of such an image's range. Beside a star of a thousand standard
+deviations, an error of 1% is a black ring. And a filament below the noise is taken for noise. The
+undenoised stack, `plain`, is right about both, so `highlights` and `lost_light` take them from it.
+
+All arrays are (colours, height, width). `precision` is the inverse variance of `plain`, and 0 where
+a colour was not read. `image` is the denoised result.
 """
 
 import math
@@ -13,8 +16,8 @@ from scipy import ndimage
 
 from lpdip.merging import guides
 
-NOISE_MARGIN = 1.1  # On the deviation that was measured.
-MIN_PRECISION = 0.3  # Of that nearby.
+NOISE_MARGIN = 1.1  # The denoiser is told of this many times the measured standard deviation.
+MIN_PRECISION = 0.3  # Of the local mean precision. A value with less is treated as missing.
 MAX_HEIGHT = 12.0  # In deviations above the local sky. The method is shown no more.
 STAR_WINDOW = 2.5  # In pixels, over which a bright star's colour is measured.
 SOURCE_WINDOW = 2.0  # In pixels, over which faint light is sought.
@@ -61,6 +64,7 @@ def lost_light(image: np.ndarray, plain: np.ndarray, precision: np.ndarray) -> n
     """
     scores = (precision * (plain - _backgrounds(plain))).sum(axis=0)
     scores /= np.sqrt(precision.sum(axis=0).clip(1e-30))  # The noise is now white, of variance 1.
+    # A difference of Gaussians finds the sources. A Gaussian σ divides white noise by 2 √π σ.
     scores = guides.blurred(scores, SOURCE_WINDOW) - guides.blurred(scores, 6 * SOURCE_WINDOW)
     excess = (scores * (2 * math.sqrt(math.pi) * SOURCE_WINDOW) - SOURCE_THRESHOLD).clip(0)
     clusters = ndimage.label(excess)[0]
@@ -74,9 +78,12 @@ def lost_light(image: np.ndarray, plain: np.ndarray, precision: np.ndarray) -> n
     lack = totals(plain - image)
     weights = totals(precision) / np.bincount(sources.ravel()).clip(1) ** 2  # Those of the sums.
     grey = (weights * lack).sum(axis=0) / weights.sum(axis=0).clip(1e-30)
-    # Each part is shrunk as a Wiener filter would, by twice the χ² that noise has in colour.
-    parts = ((grey, 1), (lack - grey, 2 * len(lack) - 2))
-    kept = sum(p * (1 - n / (weights * p**2).sum(axis=0).clip(1e-9)).clip(0) for p, n in parts)
+    # The grey and the coloured part each get the Wiener gain `1 − chance / χ²`. `chance` is the χ²
+    # of noise alone, which is doubled for the coloured part.
+    kept = 0
+    for part, chance in ((grey, 1), (lack - grey, 2 * len(lack) - 2)):
+        chi_squared = (weights * part**2).sum(axis=0).clip(1e-9)
+        kept = kept + part * (1 - chance / chi_squared).clip(0)
     shape = guides.blurred(excess, 1) * (sources > 0)
     return shape * (kept / totals(shape[None]).clip(1e-9)).astype(np.float32)[:, sources]
 

@@ -1,8 +1,19 @@
-"""The pass over the frames: choose a reference among the first few, and add up all that are fit."""
+"""The main loop of a merge: from frames that are read one by one, to their weighted sums.
+
+`Stacker.stacked` is the entry, for `lpdip.merge` and the command. It works in two stages:
+
+1. The first `LOOK_AHEAD` frames are read together. Each in turn is tried as the reference until one
+   is good (`ReferenceTrial`). They also set the standard of quality, and what counts as an outlier.
+2. Every other frame is calibrated, registered, graded and masked by a worker (`FramePreparer`), and
+   added to the sums in order.
+
+A frame that cannot be used is left out, and its `FrameRecord` says why.
+"""
 
 import contextlib
 import dataclasses
 import itertools
+import math
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -24,7 +35,7 @@ from lpdip_kernels.host import thread_count
 
 LOOK_AHEAD = 8  # The frames that are in memory together, to tell what is typical of them all.
 MAX_THREADS = 8  # Each holds a frame and its guides.
-FRAMES_ON_A_CLUSTER = 16  # At a time.
+FRAMES_ON_A_CLUSTER = 16  # The most that are with its workers at a time.
 
 Loaded = tuple[FrameRecord, InputFrame]
 Prepared = tuple[FrameRecord, Any, Any]  # If it is used, with the frame and where it is accepted.
@@ -35,8 +46,8 @@ class SummedFrames(NamedTuple):
 
     sums: Sums
     sensor: Sensor
-    is_sky: bool
-    is_blank: bool
+    is_sky: bool  # Whether the frames show a star field.
+    is_blank: bool  # Whether they show nothing to align by.
     reference: InputFrame
     records: list[FrameRecord]
     used: int  # The number of frames in the sums.
@@ -62,26 +73,30 @@ class Stacker:
     calibration: Any = None  # Made from the masters once the size of the frames is known.
 
     def stacked(self, sources: Iterable[FrameSource], reference: int | str | None) -> SummedFrames:
-        """`sources` must be a sequence if `reference` is "best", or lies beyond the look-ahead."""
+        """Sum the frames. `reference` is a frame's number, "best", or None for the first good one.
+
+        `sources` must be a sequence if `reference` is "best", or lies beyond the look-ahead.
+        """
         if not isinstance(sources, Sequence):
             return self._one_pass(sources, reference)
 
         def in_order_of(key: Callable[[int], Any], reference: Any = None) -> SummedFrames:
-            return self._one_pass(
-                (sources[n] for n in sorted(range(len(sources)), key=key)), reference
-            )
+            order = sorted(range(len(sources)), key=key)
+            return self._one_pass((sources[n] for n in order), reference)
 
         if reference == "best":  # The frames that set the standard come from all through the night.
-            records = in_order_of(lambda n: n % -(-len(sources) // LOOK_AHEAD)).records
+            stride = math.ceil(len(sources) / LOOK_AHEAD)
+            records = in_order_of(lambda n: n % stride).records
             fit = (each for each in records if not each.reason)
             reference = max(fit, key=lambda each: each.sharpness**2 / each.noise).number
         stack = in_order_of(lambda n: n != reference, reference)
         # A night may begin with more cloud, or more of another field, than the look-ahead holds.
-        strays = {
+        # So if most frames did not align, start again from those, and keep the better stack.
+        unaligned = {
             each.number for each in stack.records if each.status == "unfit" and np.isnan(each.x)
         }
-        if reference is None and len(strays) > (1 if stack.is_blank else len(sources) / 2):
-            again = in_order_of(lambda n: n not in strays)
+        if reference is None and len(unaligned) > (1 if stack.is_blank else len(sources) / 2):
+            again = in_order_of(lambda n: n not in unaligned)
             if not again.is_blank and again.used > (1 if stack.is_blank else stack.used):
                 return again
         return stack
@@ -90,37 +105,37 @@ class Stacker:
         """The first frames set the standard. The rest are judged by workers, and added in order."""
         threads, rest, records = min(thread_count(), MAX_THREADS), iter(sources), list[Any]()
         with ThreadPoolExecutor(threads) as pool:
-            opening = self._opening(rest, reference, records, pool)
-            frame, judge = opening.frame, opening.judge(self.is_noise_stated)
-            first = [judge.prepared(record, *pair) for record, pair in opening.registered]
-            del opening  # Each of its frames is freed once it is added.
+            trial = self._choose_reference(rest, reference, records, pool)
+            frame, preparer = trial.frame, trial.preparer(self.is_noise_stated)
+            first = [preparer.prepared(record, *pair) for record, pair in trial.registered]
+            del trial  # Each of its frames is freed once it is added.
             window = threads + 1 if self.executor is None else FRAMES_ON_A_CLUSTER
-            waits = in_order(self.executor or pool, _merge_frame, rest, window, judge)
+            waits = in_order(self.executor or pool, _merge_frame, rest, window, preparer)
             results = (first.pop(0) for _ in range(len(first))), (wait() for _, wait in waits)
             with open_kernels(self.device, frame.readings) as kernels, contextlib.closing(waits):
-                accumulator = Accumulator(judge.template, kernels)
+                accumulator = Accumulator(preparer.template, kernels)
                 for record, registered, accepted in itertools.chain(*results):
                     if not record.reason:
-                        weight = record.weight / judge.standard.variance
+                        weight = record.weight / preparer.standard.variance
                         accumulator.add(registered, accepted, weight)
                     records.append(record)
                     self.advance()
                 sums = accumulator.finished()
-        if judge.reference.is_sky and not self.is_noise_stated:
+        if preparer.reference.is_sky and not self.is_noise_stated:
             sums.measure_noise()
-        chosen, used = judge.reference, sum(not each.reason for each in records)
+        chosen, used = preparer.reference, sum(not each.reason for each in records)
         return SummedFrames(
             sums, chosen.sensor, chosen.is_sky, chosen.is_blank, frame, sorted(records), used
         )
 
-    def _opening(
+    def _choose_reference(
         self,
         sources: Iterator[FrameSource],
         reference: Any,
         failures: list[FrameRecord],
         pool: Executor,
-    ) -> "Opening":
-        """With the chosen reference, or the first that is fit, or else the least unfit.
+    ) -> "ReferenceTrial":
+        """Read the first frames, and take the stated reference, the first good one, or the best.
 
         The records of the frames that it cannot use are added to `failures`.
         """
@@ -130,6 +145,7 @@ class Stacker:
                 frame = source.load()
                 loaded.append((source.record._replace(exposure=frame.exposure), frame))
         candidates = [each for each in loaded if reference in (None, each[0].number)]
+        # Only a frame of the commonest size and colours can be the reference.
         kinds = [str(frame) for _, frame in candidates]
         candidates = [each for each in candidates if str(each[1]) == statistics.mode(kinds)]
         if candidates and self.calibration is None:
@@ -138,8 +154,8 @@ class Stacker:
         for candidate in candidates:
             with _recorded(candidate[0], refusals):
                 others = [each for each in loaded if each is not candidate]
-                opening = Opening(self, [candidate, *others], pool)
-                best = max(best or opening, opening, key=lambda each: each.merit)
+                trial = ReferenceTrial(self, [candidate, *others], pool)
+                best = max(best or trial, trial, key=lambda each: each.merit)
             if best and best.merit[0]:
                 break
         if best is not None:
@@ -152,7 +168,7 @@ class Stacker:
         raise ValueError(f"reference is {reference}, but there are fewer frames: they count from 0")
 
 
-class Opening:
+class ReferenceTrial:
     """The first few frames, registered to the first of them, and how good a reference that is.
 
     Attributes
@@ -191,19 +207,19 @@ class Opening:
         is_fit = is_usual and self.standard.suits_as_reference(record)
         self.merit = is_fit, has_detail and count > 1, count, has_detail, not record.reason
 
-    def judge(self, is_noise_stated: bool) -> "Judge":
-        """It also raises the sensor's noise, if the frames' differences show more."""
+    def preparer(self, is_noise_stated: bool) -> "FramePreparer":
+        """For the other frames. It raises the sensor's noise, if the differences show more."""
         pairs = [pair for record, pair in self.registered if not record.reason]
         template, sensor = Template(self.reference, pairs), self.reference.sensor
         if not is_noise_stated and (hidden := template.hidden_variance(pairs)):
             sigma = np.hypot(sensor.noise.sigma, hidden**0.5 * sensor.unit)
             sensor.noise = dataclasses.replace(sensor.noise, sigma=sigma)
             template = Template(self.reference, pairs)
-        return Judge(self.reference, self.standard, template)
+        return FramePreparer(self.reference, self.standard, template)
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
+class FramePreparer:
     """Does all that is done to a frame before it is added. It can be sent to any worker."""
 
     reference: Reference
@@ -221,7 +237,7 @@ class Judge:
         return self.prepared(self.standard.judged(record, *pair), *pair)
 
     def prepared(self, record: FrameRecord, frame: Registered, aligned: AlignedGuide) -> Prepared:
-        """A judged frame, with where it is accepted. A scene's reference is, everywhere."""
+        """A graded frame, with the mask of where it agrees with the template."""
         if record.reason:
             return record, None, None
         accepted = np.ones_like(aligned.is_bound)

@@ -1,7 +1,8 @@
-"""Aligning a sky by its stars, at any angle.
+"""Detecting stars, and registering a star field by them at any rotation, for `registration`.
 
-Stars are found in a frame's *guide*, the small image that `guides` makes for alignment. Places are
-complex numbers, x + iy, in its pixels.
+The input `grey` is a frame's half-size grey image, its *guide*. Places are complex numbers, x + iy,
+in its pixels, so a rotation and a shift are `turn * place + shift` with `|turn| = 1`. `quantum` is
+the value of one photon, and a *deviation* is a standard deviation.
 """
 
 from typing import NamedTuple
@@ -16,9 +17,9 @@ from lpdip.merging.polynomials import Surface
 THRESHOLD = 5  # In deviations of the noise, for a star's peak.
 SMOOTHING = 0.8  # The deviation of the Gaussian that brings stars out of the noise.
 MAX_STARS = 400  # The brightest, which are kept.
-PROPOSERS = 16  # The brightest, whose pairs propose motions.
-VOTERS = 50  # The brightest, which vote on those.
-MIN_ROUNDNESS = 0.5  # A round peak has 1, and a satellite's trail 0.
+PAIRED_STARS = 16  # The brightest, whose pairs propose motions.
+VOTING_STARS = 50  # The brightest, which vote on those.
+MIN_ROUNDNESS = 0.5  # Of `4 det / trace²` of a peak's Hessian: 1 if it is round, 0 on a trail.
 BORDER = 3  # No star is sought so near to an edge.
 MATCH_DISTANCE = 1.5  # Within this, two stars are the same.
 CLOSE_MATCH = 0.3  # Three or four stars in a small frame are convincing only if they fit this well.
@@ -27,8 +28,8 @@ MIN_PLACE_ERROR = 0.02  # Sampling moves even a bright star's place by about thi
 MIN_ASYMMETRY = 8  # A sky has this many times more pixels far above its background than far below.
 RING = 6 * np.exp(2j * np.pi * np.arange(12) / 12)  # Where a star's surroundings are sampled.
 NEBULA_PER_STAR = 0.01  # The fraction of a sky that may be nebula or galaxy, for each lone star.
-MAX_TEXTURE = 4  # In deviations of the noise. A background with more relief is a scene's,
-CROWDED = 200  # unless it has this many stars.
+MAX_TEXTURE = 4  # In deviations of the noise. A rougher background is no sky's.
+CROWDED = 200  # With this many stars, a sky may be rougher than that.
 
 
 class Stars(NamedTuple):
@@ -37,7 +38,7 @@ class Stars(NamedTuple):
     peaks: np.ndarray  # Their heights above the background.
 
 
-def _relief(grey: np.ndarray, quantum: float) -> tuple[np.ndarray, np.ndarray, float]:
+def _above_background(grey: np.ndarray, quantum: float) -> tuple[np.ndarray, np.ndarray, float]:
     """A smoothed guide, its heights above the background, and their noise."""
     smooth = guides.blurred(grey, SMOOTHING)
     heights = smooth - guides.background(grey)
@@ -47,7 +48,8 @@ def _relief(grey: np.ndarray, quantum: float) -> tuple[np.ndarray, np.ndarray, f
 
 
 def find_stars(grey: np.ndarray, quantum: float = 0) -> Stars:
-    return _stars_in(*_relief(grey, quantum))
+    """The round peaks that stand `THRESHOLD` above the background, to a fraction of a pixel."""
+    return _stars_in(*_above_background(grey, quantum))
 
 
 def _stars_in(smooth: np.ndarray, heights: np.ndarray, noise: float) -> Stars:
@@ -59,12 +61,14 @@ def _stars_in(smooth: np.ndarray, heights: np.ndarray, noise: float) -> Stars:
     steps, peaks = np.arange(-1, 2), heights[rows, columns].astype(float)
     around = heights[rows[:, None, None] + steps[:, None], columns[:, None, None] + steps]
     logs = np.log((around / peaks[:, None, None]).clip(1e-3))
+    # These are its gradient and its Hessian. The middle logarithm is 0.
     x, y = (logs[:, 1, 2] - logs[:, 1, 0]) / 2, (logs[:, 2, 1] - logs[:, 0, 1]) / 2
     xx, yy = logs[:, 1, 2] + logs[:, 1, 0], logs[:, 2, 1] + logs[:, 0, 1]
     xy = (logs[:, 2, 2] + logs[:, 0, 0] - logs[:, 0, 2] - logs[:, 2, 0]) / 4
     determinant = xx * yy - xy**2
     kept = np.flatnonzero(4 * determinant > MIN_ROUNDNESS * (xx + yy) ** 2 + 1e-6)
     kept = kept[np.argsort(-peaks[kept], kind="stable")[:MAX_STARS]]
+    # The top is one Newton step away: −Hessian⁻¹ gradient.
     shifts = ((xy * y - yy * x) + 1j * (xy * x - xx * y))[kept] / determinant[kept]
     variances = 2 * (noise / peaks[kept]) ** 2 / abs(xx + yy)[kept] + MIN_PLACE_ERROR**2
     return Stars(columns[kept] + 1j * rows[kept] + shifts, variances, peaks[kept])
@@ -75,7 +79,7 @@ def looks_like_sky(grey: np.ndarray, variance: np.ndarray, quantum: float = 0) -
 
     `variance` is that of a reading, and `quantum` the value of one photon.
     """
-    smooth, heights, noise = _relief(grey, quantum)
+    smooth, heights, noise = _above_background(grey, quantum)
     if (heights > THRESHOLD * noise).sum() <= MIN_ASYMMETRY * (heights < -THRESHOLD * noise).sum():
         return False
     (places, _, peaks), background = _stars_in(smooth, heights, noise), smooth - heights
@@ -86,6 +90,7 @@ def looks_like_sky(grey: np.ndarray, variance: np.ndarray, quantum: float = 0) -
     ring = places[:, None] + RING
     at = [np.rint(ring.imag).astype(int), np.rint(ring.real).astype(int)]
     ring = np.sort(smooth.ravel()[np.ravel_multi_index(at, smooth.shape, mode="clip")])
+    # A star is alone if its ring is level, leaving out the two highest samples for a neighbour.
     alone = int((ring[:, -3] - ring[:, 0] < peaks / 8 + 4 * noise).sum())
     # Done twice, this takes out any gradient and curvature, such as a glow's or vignetting's.
     for _ in range(2):
@@ -96,7 +101,12 @@ def looks_like_sky(grey: np.ndarray, variance: np.ndarray, quantum: float = 0) -
 
 
 def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> np.ndarray | None:
-    """A turn and a shift, and as much distortion as the stars show; or None if they differ."""
+    """The other frame's motion, as `guides` defines it; or None if the stars do not match.
+
+    As in RANSAC, pairs of stars propose rigid motions, and the one that matches the most other
+    stars wins. Weighted least squares then refines it, and adds as much cubic distortion as the
+    stars show.
+    """
     sources, targets = reference.places, other.places
     if not len(sources) or not len(targets):
         return None
@@ -109,12 +119,14 @@ def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> n
 
     turn, shift = 1 + 0j, targets[0] - sources[0]  # One or two stars can tell no more.
     if len(sources) > 2:
-        turns, shifts = _proposals(sources[:PROPOSERS], targets[:PROPOSERS])
-        voters = turns[:, None] * sources[:VOTERS] + shifts[:, None]
+        turns, shifts = _proposals(sources[:PAIRED_STARS], targets[:PAIRED_STARS])
+        voters = turns[:, None] * sources[:VOTING_STARS] + shifts[:, None]
         for radius in (MATCH_DISTANCE, CLOSE_MATCH):
             votes = matches(voters, radius)[0].sum(axis=1)
             # The votes for a wrong motion follow a Poisson distribution with this mean.
             accidents = (voters.shape[1] - 2) * len(targets) * np.pi * radius**2 / np.prod(shape)
+            # Two votes are the proposing pair's own. `gammainc(k, mean)` is the chance of k or
+            # more.
             most = votes.max(initial=0)
             if most > 2 and len(votes) * special.gammainc(most - 2, accidents) < FALSE_MATCH:
                 break
@@ -131,11 +143,11 @@ def motion_by_stars(reference: Stars, other: Stars, shape: tuple[int, ...]) -> n
         weights = 1 / (reference.variances + other.variances[partners])
         if is_last:  # A star that a cosmic ray or a neighbour has moved counts for little.
             chi_squared = abs(targets[partners] - moved) ** 2 * weights
-            weights = weights / (
-                1 + (chi_squared / (4 * np.median(chi_squared[found]) + 1e-9)) ** 2
-            )
+            half_weight_at = 4 * np.median(chi_squared[found]) + 1e-9
+            weights = weights / (1 + (chi_squared / half_weight_at) ** 2)
         here, there, weights = sources[found], targets[partners[found]], weights[found]
         centre, new_centre = (np.average(each, weights=weights) for each in (here, there))
+        # The least-squares rotation is the phase of the centred places' inner product.
         if product := np.sum(weights * np.conj(here - centre) * (there - new_centre)):
             turn = product / abs(product) if len(here) > 1 else turn
         shift = new_centre - turn * centre

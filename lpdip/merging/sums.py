@@ -1,5 +1,6 @@
-"""Weighted sums of the readings that fell on each pixel, for each of its colours.
+"""The running sums of a stack: `Accumulator` adds registered frames, and `Sums` makes the image.
 
+Each colour of each pixel of the reference frame has its own sums, weighted by inverse variance.
 Each reading goes whole to its nearest pixel, and to no other, so the noise stays independent from
 pixel to pixel. But a reading r that fell at (x, y) from the centre saw the image u there:
 
@@ -25,10 +26,11 @@ from lpdip_kernels import Kernels, open_kernels
 from lpdip_kernels.formulas import HALF, ONE, ZERO
 from lpdip_kernels.jit import formula
 
-# The sums of weight times 1 and r over saturated readings; and over the others, of weight times 1,
-# r, x, y, and so on. Seeing blurs a sky so much that it needs only the first order.
+# The sums' indices. With the weight w, W is Σ w, R is Σ w r, XY is Σ w x y, RX is Σ w r x, and so
+# on. Saturated readings are lower bounds, and go only into BOUND_W and BOUND_R. Seeing blurs a star
+# field so much that it needs only the sums up to Y.
 BOUND_W, BOUND_R, W, R, X, Y, XX, YY, XY, RX, RY = range(11)
-READING_THRESHOLD = float32(5)  # In deviations, beyond which one reading is rejected.
+READING_THRESHOLD = float32(5)  # In standard deviations. A reading further out is rejected.
 INTERPOLATION_ERROR = float32(0.2)  # Of the texture's power, for a reading that fell a pixel away.
 MIN_PRECISION = 0.1  # Of the precisions nearby. A refined value that has less is missing.
 COLOUR_WINDOW = 4.0  # In pixels, over which the colour of fine detail is averaged.
@@ -63,7 +65,10 @@ class Accumulator:
         self.numbers = sensor.quantum, *sensor.shape, sensor.count, len(self.sums)
 
     def add(self, frame: Registered, accepted: np.ndarray, weight: float) -> None:
-        """`weight` is the frame's inverse variance over the reference's, or less if it is soft."""
+        """Add a frame where the mask `accepted`, of half its size, is true.
+
+        `weight` is the frame's inverse variance over the reference's, or less if it is blurred.
+        """
         self.coverage += accepted
         is_saturated, accepted = frame.is_saturated.view(np.uint8), accepted.view(np.uint8)
         arrays = frame.values, is_saturated, frame.motion, frame.levels, accepted
@@ -83,7 +88,7 @@ class Sums:
     precision : ndarray
         The inverse of each mean's variance, or 0 where the colour was not read.
     coverage : ndarray
-        Over the guide: the number of frames that were accepted.
+        The number of frames that were accepted at each place, as one plane of half the size.
     """
 
     def __init__(self, sums: np.ndarray, coverage: np.ndarray) -> None:
@@ -105,6 +110,7 @@ class Sums:
             # A Bayer colour repeats at two pixels. The squares average 1 if the precision is true.
             squares = (means[:, :-2] - means[:, 2:]) ** 2 * _ratio(left * right, left + right)
             counts = (left > 0) & (right > 0) & (squares < READING_THRESHOLD**2)  # Not stars.
+            # Their local mean is the factor by which the variance is too low. It is 1 with no data.
             size = [-(-length // NOISE_BLOCK) for length in means.shape[::-1]]
             total, count = (
                 guides.blurred(
@@ -116,7 +122,10 @@ class Sums:
             sums[W:] /= cv2.resize(factors, means.shape[::-1])
 
     def plain(self) -> np.ndarray:
-        """Each colour at each pixel's centre, which is interpolated where it was not read."""
+        """The weighted mean, moved to each pixel's centre: `(Σ w r − u_x Σ w x − u_y Σ w y) / Σ w`.
+
+        A colour that was not read at a pixel is interpolated.
+        """
         totals = self.sums[R].copy()
         for total, u, x, y in zip(totals, self._guess(), self.sums[X], self.sums[Y], strict=True):
             total -= x * _filtered(u, SLOPE) + y * _filtered(u, SLOPE.T)
@@ -129,27 +138,27 @@ class Sums:
 
     def error(self) -> np.ndarray:
         """The standard error of `plain`. A value that was not read gets that of its neighbours."""
-        return np.sqrt(
-            _filled(_ratio(np.ones_like(self.precision), self.precision), self.precision > 0)
-        )
+        variance = _ratio(np.ones_like(self.precision), self.precision)
+        return np.sqrt(_filled(variance, self.precision > 0))
 
     def _guess(self) -> np.ndarray:
-        """Each colour's local mean, and its part of the detail that all the colours show."""
+        """A rough u to take slopes from: each colour's local mean, plus all colours' detail."""
         means, weights = _ratio(self.sums[R], self.precision), self.precision
         guess = _local_means(means, weights > 0, 1.0)
         detail = _ratio((weights * (means - guess)).sum(axis=0), weights.sum(axis=0))
         for plane, mean, weight in zip(guess, means, weights, strict=True):
-            # A colour's part is 1, unless the detail is far enough above the noise to show it.
+            # A local regression gives the colour's gain on that detail, shrunk towards 1.
             product = guides.blurred(weight * detail * (mean - plane - detail), COLOUR_WINDOW)
-            plane += detail * (
-                1 + product / (guides.blurred(weight * detail**2, COLOUR_WINDOW) + 1)
-            )
+            energy = guides.blurred(weight * detail**2, COLOUR_WINDOW)
+            plane += detail * (1 + product / (energy + 1))
         return guess
 
     def refined(self, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A scene's values and their precision: one Jacobi step of least squares from `guess`.
+        """A scene's sharper values and their precision, from a first restoration `guess`.
 
-        How readings differ within a pixel tells of its neighbours, even those that got none.
+        It takes one Jacobi step on `Σ w (r − model)²`, where the model is the module's Taylor
+        series: `u + Aᵀ residuals / diag(AᵀA)`, for the weighted map A from u to the readings. So
+        how readings differ within a pixel tells of its neighbours, even those that got none.
         """
         values, precision = np.empty_like(guess), np.empty_like(guess)
         for colour, u in enumerate(guess):
@@ -158,12 +167,14 @@ class Sums:
                 _filtered(u, taps) for taps in (SLOPE, SLOPE.T, CURVATURE, CURVATURE.T)
             )
             u_xy, mean_x, mean_y = _filtered(u_x, SLOPE.T), _ratio(x, w), _ratio(y, w)
+            # This is Σ w (r − model). Of the third order, it has the x y² and x² y terms.
             residual = r - w * u - x * u_x - y * u_y - xy * u_xy - (xx * u_xx + yy * u_yy) / 2
             residual -= mean_x * yy / 2 * _filtered(u_yy, SLOPE)
             residual -= mean_y * xx / 2 * _filtered(u_xx, SLOPE.T)
             # Higher moments are not kept, so the slopes are those at the readings' mean place.
             u_x += mean_x * u_xx + mean_y * u_xy
             u_y += mean_y * u_yy + mean_x * u_xy
+            # `level` is Σ w times the model at the pixel's centre, with the curvature's blur.
             level, diagonal = r - x * u_x - y * u_y - residual, w.copy()
             # The adjoint of the slopes. That of the curvature would only blur the step.
             for taps, slope_residual, squares in (
@@ -189,6 +200,7 @@ def _local_means(planes: np.ndarray, is_read: np.ndarray, finest: float = 0.7) -
 
 
 def _filled(planes: np.ndarray, is_read: np.ndarray) -> np.ndarray:
+    """`planes`, with a local mean wherever nothing was read."""
     return planes if is_read.all() else np.where(is_read, planes, _local_means(planes, is_read))
 
 
@@ -225,9 +237,11 @@ def _add_readings(
     colour_count: int,
     sum_count: int,
 ) -> None:
-    """Each of the four pixels in a guide's `cell` adds the frame's readings that fell within it.
+    """Add one frame to the sums of the 2×2 pixels under `cell`, a pixel of the half-size guide.
 
-    In a turned frame that may be none or two. Taking the nearest would count some readings twice.
+    Each pixel takes the readings that fell within it. In a rotated frame that may be none or two.
+    Taking the nearest would count some readings twice. The frame's arrays are as in `Registered`,
+    and `model` is `Sensor.model`.
     """
     if not accepted[cell]:
         return
@@ -239,7 +253,7 @@ def _add_readings(
     xx, yx = motion[beside + 2] - motion[beside], motion[beside + 3] - motion[beside + 1]
     xy = motion[below + 2 * columns] - motion[below]
     yy = motion[below + 2 * columns + 1] - motion[below + 1]
-    inverse = ONE / max(xx * yy - xy * yx, float32(0.1))
+    inverse = ONE / max(xx * yy - xy * yx, float32(0.1))  # Of the determinant, which is about 1.
     for corner in range(4):
         across, down = corner & 1, corner >> 1
         row, column = 2 * top + down, 2 * left + across
@@ -252,6 +266,7 @@ def _add_readings(
         for candidate in range(4):  # These are the readings around that centre.
             j, i = int(u) - (candidate & 1), int(v) - (candidate >> 1)
             du, dv = float32(j + 1) - u, float32(i + 1) - v
+            # The reading's offset from the centre, in the reference's pixels.
             x, y = inverse * (yy * du - xy * dv), inverse * (xx * dv - yx * du)
             is_within = (x >= -HALF) & (x < HALF) & (y >= -HALF) & (y < HALF)
             if not (is_within and 0 <= j < width and 0 <= i < height):
@@ -264,12 +279,11 @@ def _add_readings(
                 # A weight that followed the reading's own signal would bias the mean.
                 read, signal = shade * model[3 * colour], expected[near] - model[3 * colour + 2]
                 variance = read * read + shade * model[3 * colour + 1] * max(signal, ZERO)
+                # This is the outlier test of `rejection`, for one reading.
                 excess = max(abs(value - expected[near]) - tolerance[cell], ZERO)
                 limit = frame_variance * variance + shade * scale * quantum * excess / float32(3)
-                if (
-                    value != value
-                    or excess * excess > READING_THRESHOLD * READING_THRESHOLD * limit
-                ):
+                is_outlier = excess * excess > READING_THRESHOLD * READING_THRESHOLD * limit
+                if value != value or is_outlier:
                     continue
                 error = INTERPOLATION_ERROR * texture[cell] * (x * x + y * y)
                 weight = frame_weight / (variance + frame_weight * error)
