@@ -154,6 +154,7 @@ class Blur(Operator):
         sizes = _lengths(voxel, "voxel", 2 if np.size(voxel) == 2 else 3)
         if not 0.1 < wavelength < 3 or not wavelength / 200 < min(sizes) <= max(sizes[-2:]) < 20:
             raise ValueError(f"wavelength and voxel are in micrometres, not {wavelength}, {voxel}")
+        # The depth of field is λ / (n − √(n² − NA²)), and Airy's disc has the radius 0.61 λ / NA.
         depth = WIDEFIELD_DEPTH * wavelength / (index - math.sqrt(index**2 - na**2))
         radius = WIDEFIELD_RADIUS * 0.61 * wavelength / na
         reaches = np.ceil([depth, radius, radius][-len(sizes) :] / sizes).astype(int)
@@ -178,6 +179,7 @@ class Blur(Operator):
         return self._bind(kernels, out, readings, adjoint=True)
 
     def _bind(self, kernels: Kernels, out: Array, values: Array, adjoint: bool) -> Launch:
+        """As a sum of separable filters if the kernel has a low rank, or else by FFT."""
         if not self._terms:
             return bind_convolution(kernels, out, values, self.kernel, adjoint)
         spare, launches = kernels.xp.empty_like(out), []
@@ -202,7 +204,7 @@ class Blur(Operator):
         # Schur's test: the geometric mean of the matrix's largest row sum and column sum.
         columns = sizes = abs(self._taps)
         for length, taps in zip(image_shape, sizes.shape, strict=False):
-            columns = np.tensordot(columns, _landings(length, taps), (0, 1))
+            columns = np.tensordot(columns, _tap_counts(length, taps), (0, 1))
         return float(np.sqrt(sizes.sum() * columns.max()))
 
 
@@ -282,7 +284,7 @@ def _separable_terms(taps: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(down[:, k] * weights[k], across[k]) for k in range(rank * is_quick)]
 
 
-def _landings(length: int, taps: int) -> np.ndarray:
+def _tap_counts(length: int, taps: int) -> np.ndarray:
     """(pixels, taps): how often each tap falls on each pixel of a line, reflections included."""
     length = min(length, taps + 1)  # In a longer line, the other pixels are like the middle one.
     extended = np.pad(np.arange(length), taps // 2, "symmetric")

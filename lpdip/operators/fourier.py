@@ -1,4 +1,8 @@
-"""Convolution by Fourier transforms, in two or three dimensions, at one cost for any kernel."""
+"""Convolution by Fourier transforms, in two or three dimensions, at one cost for any kernel.
+
+`bind_convolution` is `Blur`'s map for large kernels, with mirrored edges. `Periodic` is the
+circular convolution beneath it, which the deconvolution methods also use directly.
+"""
 
 import math
 from collections.abc import Sequence

@@ -38,9 +38,8 @@ class Mosaic(Operator):
         return bind_read(kernels, out, self.responses(kernels, image.shape, image.dtype), image)
 
     def bind_adjoint(self, kernels: Kernels, out: Array, readings: Array) -> Launch:
-        return bind_backproject(
-            kernels, out, self.responses(kernels, out.shape, out.dtype), readings
-        )
+        responses = self.responses(kernels, out.shape, out.dtype)
+        return bind_backproject(kernels, out, responses, readings)
 
     def crop(self, shape: Shape, rows: slice, columns: slice) -> Mosaic:
         return Mosaic(self.cfa.for_shape(shape[:2])[rows, columns])

@@ -1,4 +1,8 @@
-"""A user's own operator: any object with `forward(image)` and `adjoint(readings)`."""
+"""A user's own operator: any object with `forward(image)` and `adjoint(readings)`.
+
+`lpdip.restore` wraps it by `Own.checked`, so that methods can treat it as any other `Operator`. It
+may read any pixel from anywhere, so its image is never cut into tiles.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +16,8 @@ from lpdip import checks
 from lpdip.operators.protocol import Operator, Shape
 from lpdip_kernels import Array, Kernels, Launch, export
 
-ADJOINT_TOLERANCE = 1e-3  # far above float32's rounding, and below a wrong edge's share
-TRIALS = 3
+ADJOINT_TOLERANCE = 1e-3  # Relative. It is far above rounding, and below a mistake at the edges.
+TRIALS = 3  # The random pairs on which the adjoint is tested.
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,9 +101,8 @@ class Own(Operator):
 
     def as_given(self, image: Array) -> Array:
         """A view of a channels-last image in the user's own layout."""
-        return (
-            image[..., 0] if len(self.shapes[0]) == 2 else np.moveaxis(image, -1, self.channel_axis)
-        )
+        is_grey = len(self.shapes[0]) == 2
+        return image[..., 0] if is_grey else np.moveaxis(image, -1, self.channel_axis)
 
     def bind_forward(self, kernels: Kernels, out: Array, image: Array) -> Launch:
         return self._bind("forward", kernels, out, self.as_given(image))

@@ -1,4 +1,9 @@
-"""What every operator does, and what it declares about itself."""
+"""The base class of the linear maps A in `readings = A(image) + noise`.
+
+`forward` and `adjoint` apply one to an array. Solvers use `bind_forward` and `bind_adjoint`, which
+take fixed arrays on a device and return a `Launch`: a function of no arguments that does the work
+at each call. The other members describe the operator, for tiling and for choosing an algorithm.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,8 @@
-"""Point spread functions: computed from optics, measured from points of light, and put right.
+"""Point spread functions for `Blur`: computed from optics, or measured from stars or beads.
 
-All of it is work on the host, done once. A kernel's centre is at half of each side, rounded down.
+`widefield` and `from_points` make a kernel. `is_centred_on_corner`, `background` and `resampled`
+check and adapt one that the user gives. All are NumPy arrays of (height, width) or (depth, height,
+width), whose centre is at half of each side, rounded down.
 """
 
 import math
@@ -30,7 +32,11 @@ def widefield(
     """The image of a freely turning dipole through a perfect lens, as (depth, height, width).
 
     It is `|I₀|² + 2 |I₁|² + |I₂|²`, in the integrals of Richards and Wolf, "Electromagnetic
-    diffraction in optical systems II", 1959.
+    diffraction in optical systems II", 1959. Over the aperture's angles θ, with the wavenumber k,
+
+        Iₙ(r, z) = ∫ √cos θ sin θ gₙ Jₙ(k r sin θ) exp(i k z cos θ) dθ
+
+    where g is `1 + cos θ`, `sin θ` and `1 − cos θ`. `voxel` is in the unit of `wavelength`.
     """
     angles = (np.arange(ANGLES) + 0.5) / ANGLES * math.asin(na / index)
     cos, sin, k = np.cos(angles), np.sin(angles), 2 * math.pi * index / wavelength
@@ -38,6 +44,7 @@ def widefield(
     within = (np.arange(SUBPIXELS) - SUBPIXELS // 2) / SUBPIXELS
     y, x = y[:, None] + voxel[1] * within, x[:, None] + voxel[2] * within
     distances = np.hypot.outer(y, x)
+    # The intensity is tabulated by radius, at 32 samples to λ / NA, and then interpolated.
     radii = np.arange(0, distances.max() + wavelength, wavelength / na / 32)
     pupil = np.sqrt(cos) * sin * np.exp(1j * k * np.outer(z, cos))
     orders = [
@@ -55,7 +62,7 @@ def from_points(image: np.ndarray) -> np.ndarray:
     A point's weight is the inverse of its squared distance from their median. That leaves out
     those that are noisy, double, or no points at all.
     """
-    places, widths = _points(image)
+    places, widths = _find_points(image)
     if len(places):
         radii = np.ceil(RADIUS * np.median(widths, axis=0)).astype(int)
         # A stack is seldom as deep as that, so the kernel is as deep as most of its beads allow.
@@ -73,24 +80,26 @@ def from_points(image: np.ndarray) -> np.ndarray:
     differences = (points - median).reshape(len(points), -1)
     errors = differences**2 @ abs(median.ravel())
     for difference in differences:  # What stands out from the rest is a neighbour or a hot pixel.
-        difference *= abs(difference) < 4 * _deviation(difference) + abs(median.ravel()) / 4
+        difference *= abs(difference) < 4 * _robust_sigma(difference) + abs(median.ravel()) / 4
     weights = 1 / (errors + np.quantile(errors, 0.25) + 1e-30)
     kernel = median + np.average(differences, axis=0, weights=weights).reshape(median.shape)
     # Beyond where the wings first sink into the noise, there is only noise.
     smooth = scipy.ndimage.gaussian_filter(kernel, 1)
-    regions = scipy.ndimage.label(smooth > 2 * _deviation(_ring(_in_focus(smooth), 0)))[0]
+    regions = scipy.ndimage.label(smooth > 2 * _robust_sigma(_ring(_in_focus(smooth), 0)))[0]
     kernel = kernel.clip(0) * (regions == regions[tuple(radii)])
     return kernel / kernel.sum()
 
 
-def _points(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _find_points(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The places of the brightest peaks, and their full widths at half maximum along each axis."""
     smooth = scipy.ndimage.gaussian_filter(image, 1)
     heights = smooth - scipy.ndimage.uniform_filter(smooth, 15)
     is_peak = smooth == scipy.ndimage.maximum_filter(smooth, 7)
-    is_peak &= heights > SIGNIFICANCE * _deviation(heights)
+    is_peak &= heights > SIGNIFICANCE * _robust_sigma(heights)
     places, widths = [], []
     for place in np.argwhere(is_peak)[np.argsort(-heights[is_peak])[: 16 * MOST_POINTS]]:
+        # Along each axis, up to 32 pixels each way: the width at half of the peak's height, and the
+        # sum of the peak's two neighbours over that height.
         near, sides, beside = [slice(max(at - 32, 0), at + 33) for at in place], [], []
         for axis, (at, part) in enumerate(zip(place, near, strict=True)):
             line = image[(*place[:axis], part, *place[axis + 1 :])]
@@ -105,7 +114,10 @@ def _points(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _centred_point(cut: np.ndarray) -> np.ndarray | None:
-    """With no background, centred, and with a core that sums to 1; or None if it is of no use."""
+    """A cut-out of one point with no background, centred, and with a middle third that sums to 1.
+
+    It is None if the point is saturated, faint, beside a brighter one, or part of a line.
+    """
     middle, point = np.array(cut.shape) // 2, cut
     for axis in (0, 1):  # The background may slope, down and across.
         plane = np.moveaxis(point[tuple(middle[:-2])], axis, 0)
@@ -115,8 +127,9 @@ def _centred_point(cut: np.ndarray) -> np.ndarray | None:
     height = point[tuple(middle)]
     centre = tuple(slice(r - r // 3, r + r // 3 + 1) for r in middle)
     is_saturated = np.count_nonzero(cut[centre] == cut[centre].max()) >= FLAT_TOP
-    if is_saturated or not SIGNIFICANCE * _deviation(rim) < height > point[centre].max() / 2:
+    if is_saturated or not SIGNIFICANCE * _robust_sigma(rim) < height > point[centre].max() / 2:
         return None
+    # The centroid is that of the connected part above a quarter of the height.
     regions = scipy.ndimage.label(point > height / 4)[0]
     core = (point - height / 4) * (regions == regions[tuple(middle)])
     if core.sum() > core[(slice(1, -1),) * cut.ndim].sum() * 1.01:  # It runs on, as a line does.
@@ -139,7 +152,7 @@ def background(kernel: np.ndarray) -> float:
     if min((plane := _in_focus(kernel)).shape) < LEAST_SIDE:
         return 0.0
     rim, inner = _ring(plane, 0), _ring(plane, min(plane.shape) // LEAST_SIDE)
-    level, scatter = float(np.median(rim)), _deviation(rim)
+    level, scatter = float(np.median(rim)), _robust_sigma(rim)
     is_plain = level >= EVEN * np.median(inner) and plane.max() - level > SIGNIFICANCE * scatter
     is_real = level > 5 * scatter / math.sqrt(rim.size)  # Chance does not explain it.
     matters = level * kernel.size > MOST_BACKGROUND * kernel.sum()
@@ -159,9 +172,9 @@ def resampled(kernel: np.ndarray, coarseness: np.ndarray) -> np.ndarray:
             radius = round(length // 2 * factor)
             wanted = ((np.arange(-radius, radius + 2) - 0.5) / factor).clip(edges[0], edges[-1])
             sums = np.insert(kernel.cumsum(axis), 0, 0, axis)
-            kernel = np.diff(
-                scipy.interpolate.PchipInterpolator(edges, sums, axis)(wanted), axis=axis
-            )
+            # A monotone interpolation of the cumulative light makes no voxel negative.
+            cumulative = scipy.interpolate.PchipInterpolator(edges, sums, axis)
+            kernel = np.diff(cumulative(wanted), axis=axis)
     return kernel
 
 
@@ -177,6 +190,6 @@ def _ring(values: np.ndarray, inset: int) -> np.ndarray:
     return values[..., np.minimum.outer(down, across) == inset]
 
 
-def _deviation(values: np.ndarray) -> float:
+def _robust_sigma(values: np.ndarray) -> float:
     """A standard deviation that ignores outliers, from the median absolute deviation."""
     return 1.4826 * float(np.median(abs(values - np.median(values))))

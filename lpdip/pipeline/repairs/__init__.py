@@ -1,4 +1,8 @@
-"""The one stage that corrects a method's result, where the readings show it to be wrong."""
+"""The one stage that corrects a method's result, where the readings show it to be wrong.
+
+`pipeline/finish.py` calls `repair` with each restored tile and the readings that it came from.
+`shadows` and `residual` undo a trained network's gross errors, and `stars` restores stars' fluxes.
+"""
 
 import numpy as np
 
@@ -20,6 +24,7 @@ def repair(image: Array, tile: Tile, is_learned: bool) -> None:
             protect_shadows(image, tile)
         conserve_flux(image, tile)
     elif tile.evidence is not None and tile.readings.shape == image.shape:
+        # Each reading must see its own channel alone.
         others = tile.kernels.asarray(1 - np.eye(image.shape[-1]), np.float32)
         if not abs(tile.evidence.responses * others).max():
             tile = tile.plain()

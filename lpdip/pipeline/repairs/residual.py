@@ -2,7 +2,10 @@
 
 On a scene unlike its training data, such as single pixels of unrelated colours or a shadow beside a
 far brighter light, a network can err by many times the noise. The residual then has more energy
-than noise could give it, and the result is moved towards the readings.
+than noise could give it, and the result is moved towards the readings:
+
+    explained = min(1, CHANCE × local noise variance / local mean squared residual)
+    image += (1 − explained²) (readings − image)
 """
 
 from typing import Any
@@ -35,7 +38,10 @@ def return_excess(image: Array, tile: Tile) -> None:
 def _measure(
     i: int, energies: Any, image: Any, readings: Any, present: Any, sigma: Any, gain: Any
 ) -> None:
-    """Shot noise is taken from the readings, so that a lone photon accounts for itself."""
+    """Write a value's squared residual and its noise's variance.
+
+    Shot noise is taken from the readings, so that a lone photon accounts for itself.
+    """
     residual = readings[i] - image[i]
     energies[2 * i] = present[i] * residual * residual
     energies[2 * i + 1] = present[i] * (sigma[i] * sigma[i] + gain[i] * larger(readings[i], ZERO))

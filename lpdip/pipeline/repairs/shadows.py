@@ -1,8 +1,12 @@
-"""Keeping a bright light out of the deep shadows beside it, in a mosaic.
+"""Keeping a bright light out of the deep shadows beside it, after a network has demosaiced a tile.
 
-A network's error reaches some tens of pixels from strong detail. That leak is a minute fraction of
-the detail, but swamps a shadow ten stops down. Where it could show, the result is blended with a
-local least-squares fit to the readings, each weighted by the inverse of its likely error.
+A network's error reaches some tens of pixels from strong detail. That *leak* is a minute fraction
+of the detail, but swamps a shadow ten stops down. Where it could show, the result is blended with a
+least-squares fit of one colour to the 5×5 readings around the pixel:
+
+    image += (fit − image) × error / (error + fit's error)
+
+Both errors are estimated mean squares, so each estimate is weighted by the inverse of its own.
 """
 
 import math
@@ -43,6 +47,7 @@ def protect_shadows(image: Array, tile: Tile) -> None:
     kernels, (height, width) = tile.kernels, tile.shape
     near, far, scratch = kernels.xp.empty((3, height, width), "float32")
     kernels.each(_detail_energy, near.size, near, image, height, width)()
+    # Blurs with ever wider gaps between their taps spread the energy to those two distances.
     for out, source, spacing in ((near, near, 1), (near, near, 2), (far, near, 4), (far, far, 8)):
         bind_separable(kernels, out, scratch, source, (TAPS, TAPS), "constant", spacing=spacing)()
     leak = NEAR_LEAK * near + FAR_LEAK * far
@@ -91,6 +96,7 @@ def _blend(
     height: int,
     width: int,
 ) -> None:
+    """Apply the module's blend at one pixel. `leak` bounds the network's squared error there."""
     reading, response = readings[pixel], triple(responses, 3 * pixel)
     white, result = response[0] + response[1] + response[2], triple(image, 3 * pixel)
     factor = ONE / white if white > ZERO else ZERO
@@ -102,9 +108,8 @@ def _blend(
     # as grey, and is projected onto the reading where the detail is far above the noise.
     colour, misfit, is_read = _local_fit(pixel, readings, responses, height, width)
     colour = plus(colour, (ONE, ONE, ONE), HALF * factor * (reading - dot(response, colour)))
-    step = consistency(misfit, MOSAIC_CONTRAST * math.sqrt(variance)) / (
-        dot(response, response) + TINY
-    )
+    relaxation = consistency(misfit, MOSAIC_CONTRAST * math.sqrt(variance))
+    step = relaxation / (dot(response, response) + TINY)
     colour = plus(colour, response, step * (reading - dot(response, colour)))
 
     # The squared difference of two independent estimates is the sum of their squared errors. That

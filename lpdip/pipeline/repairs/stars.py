@@ -30,9 +30,10 @@ MIN_CONTRAST = float32(0.01)  # Times the sky.
 # The next two are standard errors, as fractions of a star's flux.
 METHOD_ERROR = 0.4  # Of the method's flux in one colour.
 SAMPLING_ERROR = 0.01  # Of a sum of readings. It matters where a colour is hardly sampled.
-SHARPEST = 0.3  # With this fraction of its light in one pixel, a star is too small for such sums.
+SHARPEST = 0.3  # The correction is halved for a star with this share of its light in one pixel.
 BATCH = 256  # So many stars are corrected at once, which bounds the memory.
 
+# Over a star's square patch: the soft aperture, and the offsets of the ring that gives its sky.
 _DOWN, _ACROSS = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]
 _DISTANCE = np.hypot(_DOWN, _ACROSS)
 _APERTURE = np.sin(np.pi / 2 * ((RADIUS + 0.5 - _DISTANCE) / TAPER).clip(0, 1)) ** 2
@@ -56,19 +57,18 @@ def conserve_flux(image: Array, tile: Tile) -> None:
     if cfa is not None:
         planes = kernels.xp.empty((*tile.shape, 1), np.float32)
         kernels.each(_mean, planes.size, planes, image, *bands_of(image))()
-    centres, heights = _find(planes, tile)
+    centres, heights = _find_stars(planes, tile)
     if not len(centres):
         return
 
     # Only the readings inside some aperture go to the host. `places` are indices into those.
-    around = centres[:, None, None] + _steps(planes, _DOWN, _ACROSS)
+    around = centres[:, None, None] + _flat_offsets(planes, _DOWN, _ACROSS)
     near, places = np.unique(around, return_inverse=True)
     places, index = places.reshape(around.shape), kernels.asarray(near)
     bands = image.reshape(planes.size, -1)
     colours = kernels.to_host(bands[index]).astype(float)
-    readings, present, sigma, gain = (
-        _at(values, index, tile) for values in (tile.readings, tile.present, tile.sigma, tile.gain)
-    )
+    readings, present = _gathered(tile, index, tile.readings, tile.present)
+    sigma, gain = _gathered(tile, index, tile.sigma, tile.gain)
     responses = present[:, None]
     if cfa is not None:
         responses = kernels.to_host(tile.responses.reshape(bands.shape)[index]).astype(float)
@@ -81,26 +81,29 @@ def conserve_flux(image: Array, tile: Tile) -> None:
     for first in range(0, len(places), BATCH):
         at = places[first : first + BATCH]
         apertures = claims[first : first + BATCH] * per_claim[at]
-        change = _changes(colours[at], readings[at], responses[at], sigma[at], gain[at], apertures)
+        change = _flux_corrections(
+            colours[at], readings[at], responses[at], sigma[at], gain[at], apertures
+        )
         np.add.at(changes, at, change)
     bands[index] += kernels.asarray(changes, np.float32)
 
 
-def _steps(planes: Array, down: Any, across: Any) -> Any:
+def _flat_offsets(planes: Array, down: Any, across: Any) -> Any:
     """The flat offsets from a value of `planes` to those of its channel so many pixels away."""
     return (down * planes.shape[-2] + across) * planes.shape[-1]
 
 
-def _at(values: Array, index: Array, tile: Tile) -> np.ndarray:
-    return tile.kernels.to_host(values.reshape(-1)[index]).astype(float)
+def _gathered(tile: Tile, index: Array, *arrays: Array) -> list[np.ndarray]:
+    """Each array's values at a flat `index`, in float64 on the host."""
+    return [tile.kernels.to_host(values.reshape(-1)[index]).astype(float) for values in arrays]
 
 
-def _find(planes: Array, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
+def _find_stars(planes: Array, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
     """The flat indices and the heights of the peaks that stand alone on an even sky."""
     kernels, (height, width, _) = tile.kernels, planes.shape[-3:]
-    first, ring = _steps(planes, RADIUS, RADIUS), _steps(planes, *_RING)
+    first, ring = _flat_offsets(planes, RADIUS, RADIUS), _flat_offsets(planes, *_RING)
     marks = kernels.xp.empty(planes.size - 2 * first, np.uint8)
-    down, across, sigma = _steps(planes, 1, 0), _steps(planes, 0, 1), tile.sigma
+    down, across, sigma = _flat_offsets(planes, 1, 0), _flat_offsets(planes, 0, 1), tile.sigma
     kernels.each(
         _may_be_star, marks.size, marks, planes, sigma, first, down, across, *ring.tolist()
     )()
@@ -111,10 +114,10 @@ def _find(planes: Array, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
     if not len(centres):
         return centres, np.empty(0)
     # The ring's least, median and upper quartile: a neighbouring star may take a quarter of it.
-    ranked = np.sort(_at(planes, kernels.asarray(centres[:, None] + ring), tile))
+    ranked = np.sort(_gathered(tile, kernels.asarray(centres[:, None] + ring), planes)[0])
     least, sky, upper = ranked[:, [0, RING_PIXELS // 2, 3 * RING_PIXELS // 4]].T
     index = kernels.asarray(centres)
-    peak, sigma, gain = (_at(values, index, tile) for values in (planes, tile.sigma, tile.gain))
+    peak, sigma, gain = _gathered(tile, index, planes, tile.sigma, tile.gain)
     noise = np.sqrt(gain * sky.clip(0) + sigma**2)
     needed = ISOLATION * (upper - least) + MIN_SNR * noise + MIN_CONTRAST * abs(sky)
     is_star = peak - sky > needed
@@ -133,7 +136,7 @@ def _mean(pixel: int, out: Any, image: Any, *bands: int) -> None:
 def _may_be_star(
     i: int, marks: Any, planes: Any, sigma: Any, first: int, down: int, across: int, *ring: int
 ) -> None:
-    """Mark the peaks that pass `_find`'s test with bounds for its quantiles. It has no branch."""
+    """Mark the peaks that may pass `_find_stars`, by bounds on its quantiles. It has no branch."""
     at = first + i
     peak = planes[at]
     before = larger(
@@ -156,7 +159,7 @@ def _may_be_star(
     marks[i] = (peak > after) & (peak >= before) & is_high
 
 
-def _changes(
+def _flux_corrections(
     image: np.ndarray,
     readings: np.ndarray,
     responses: np.ndarray,
@@ -166,8 +169,13 @@ def _changes(
 ) -> np.ndarray:
     """What to add to each star's patch. Every array is (stars, height, width, ...).
 
-    The residuals, summed by filter, are `design @ (true fluxes - fluxes)` plus noise with some
-    `covariance`. With a prior variance for the method's fluxes, the update is Wiener's.
+    The residuals, summed over the aperture by filter, are the `innovation`. It is modelled as
+    `D (true fluxes − fluxes)` plus noise of covariance C, where the `design` D is symmetric. If the
+    method's fluxes have the `prior` variance P, the Kalman update is
+
+        P D (P D D + C)⁻¹ innovation
+
+    Each colour's update is then spread over the patch in the shape of the star's profile.
     """
     sky = np.median(image[:, RADIUS + _RING[0], RADIUS + _RING[1]], axis=1)[:, None, None]
     fluxes = np.einsum("nyx,nyxc->nc", apertures, image - sky)[..., None]
@@ -183,6 +191,7 @@ def _changes(
     filters = responses * over_white[..., None]
 
     def moments(weights: np.ndarray) -> np.ndarray:
+        """`Σ weights f fᵀ` over each patch, for the filters f, as (stars, colours, colours)."""
         rows = len(filters), -1, filters.shape[3]
         return (weights[..., None] * filters).reshape(rows).swapaxes(1, 2) @ filters.reshape(rows)
 
@@ -203,5 +212,6 @@ def _changes(
     is_noisy = variances.any(axis=(1, 2), keepdims=True)
     innovation = summed_by_filter(readings - predicted) + is_noisy * pattern
     update = prior * design @ np.linalg.solve(prior * design @ design + covariance, innovation)
+    # Sums of readings say little of an undersampled star, so its correction fades out.
     profiles /= 1 + (profiles.max(axis=(1, 2), keepdims=True) / SHARPEST) ** 8
     return profiles[..., None] * update[:, None, None, :, 0]

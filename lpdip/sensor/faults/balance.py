@@ -1,4 +1,8 @@
-"""Guessing a sensor's colour gains from a mosaic, where no file states them."""
+"""Guessing a white balance from a raw mosaic, where no file states one.
+
+The pipeline uses it to give grey equal channels while a method works. Colours are fitted in small
+*cells*, and the differences between the 2×2 cells of a *block* measure the colour of edges.
+"""
 
 import math
 
@@ -24,6 +28,7 @@ def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.nd
     green too, which tells it from white things against magenta ones.
     """
     period = math.lcm(*cfa.tile.shape)  # in whole periods, a slope does not pass for a colour
+    # A cell is the fewest whole periods that span SHORTEST_CELL, unless a period is very long.
     side = period * -(-SHORTEST_CELL // period) if period <= 2 * SHORTEST_CELL else SHORTEST_CELL
     if cfa.bands != 3 or min(raw.shape) < 2 * side:
         return None
@@ -34,6 +39,7 @@ def guessed_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.nd
     edges = contrasts[strongest].sum(axis=0)
     if not edges[1] > 1e-5 * abs(cells).sum():
         return None
+    # The gains are relative to green. `[::2]` picks red and blue.
     gains = edges / edges[1]
     confidence = np.interp(gains[::2].max(), FADE_ON_EDGES, (1, 0))
     lights = cells[strongest, cells[strongest, :, 1].argmax(axis=1)].sum(axis=0)
@@ -58,6 +64,7 @@ def _cell_colours(raw: Array, cfa: CFA, noise: Noise, side: int, kernels: Kernel
     readings = kernels.xp.where(is_read, readings - kernels.asarray(offsets), 0)
     sums = readings[..., None, :] @ kernels.asarray(responses)
     usable = kernels.to_host(is_read.all(axis=(1, 2)))
+    # Every cell must see all three colours, or its normal matrix is singular.
     usable &= (np.linalg.det(normal) > 1e-6 * (normal.trace(axis1=2, axis2=3) / 3) ** 3).all(axis=1)
     return np.linalg.solve(normal[usable], kernels.to_host(sums)[usable].swapaxes(2, 3))[..., 0]
 

@@ -1,8 +1,13 @@
-"""Offsets that a sensor adds to whole rows: random ones, and those of regular rows of focus pixels.
+"""Detecting banding: offsets that a sensor adds to whole rows. `pipeline/prepare.py` removes them.
 
-An offset is the same from one end of its row to the other, is no larger than the noise, and owes
-nothing to the next row's. Only a frame that shows all of this is corrected, so that a horizon,
-stripes or wood grain are left alone. For columns, transpose the frame.
+They are random, or periodic where rows hold autofocus pixels. An offset is the same from one end of
+its row to the other, is not much larger than the noise, and is independent of the next row's. Only
+a frame that shows all of this is corrected, so that a horizon, stripes or wood grain are left
+alone.
+
+The tests work on the row means of `profiles`. A row's *rise* is its mean less that of the rows
+`lag` above and below, which have the same colours. Offsets give the left and right halves of the
+frame the same rises, and noise does not. If they are found, `row_offsets` fits them.
 """
 
 import dataclasses
@@ -57,13 +62,15 @@ def row_offsets(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
         return None
     lag = _lag(profiles)
     profiles = _without_still_parts(profiles, lag)
-    if np.count_nonzero((fine := _steps(profiles, lag)).left) < SMALLEST_SIDE // 2:
+    if np.count_nonzero((fine := _rises_by_half(profiles, lag)).left) < SMALLEST_SIDE // 2:
         return None
-    variances = np.zeros(len(raw))
+    variances = np.zeros(len(raw))  # Of each row's offset: the random part, and then the periodic.
     if FAINTEST < (variance := _shared_variance(fine, lag)) ** 0.5 / sigma < STRONGEST:
-        near, far = (np.subtract(*_by_row(steps)) for steps in (fine, _steps(profiles, 2 * lag)))
+        coarse = _rises_by_half(profiles, 2 * lag)
+        near, far = (np.subtract(*_row_variances(rises)) for rises in (fine, coarse))
         variances += variance * (far < WHITENESS * near)
-    comb = _comb(fine, lag) if len(cfa.filters) > 1 else None  # Only cameras have focus pixels.
+    # Only cameras have focus pixels.
+    comb = _find_comb(fine, lag) if len(cfa.filters) > 1 else None
     is_plausible = comb and FAINTEST < abs(comb.height) / sigma < STRONGEST
     if comb and is_plausible and _moves_most_readings(comb, *middle[:2], kernels):
         variances[(starts[0] + comb.phase) % comb.period :: comb.period] += comb.height**2
@@ -91,7 +98,8 @@ def _lag(profiles: Profiles) -> int:
 def _rises(profiles: Profiles, lag: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row less the mean of those `lag` above and below, from the row `lag` on.
 
-    With that come whether all three were read, and the variance that noise gives it.
+    With that come whether all three were read, and the variance that noise gives it, which is
+    1 + ¼ + ¼ = 1.5 times that of one row's mean.
     """
     above, here, below = np.s_[..., : -2 * lag], np.s_[..., lag:-lag], np.s_[..., 2 * lag :]
     means, is_read = profiles.means, profiles.weights > 0
@@ -112,7 +120,7 @@ def _without_still_parts(profiles: Profiles, lag: int) -> Profiles:
     return profiles._replace(means=profiles.means * is_live, weights=profiles.weights * is_live)
 
 
-def _steps(profiles: Profiles, lag: int) -> Halves:
+def _rises_by_half(profiles: Profiles, lag: int) -> Halves:
     """The rises of the two halves of what was read of each row, or zeros if that is too little.
 
     Each segment counts by how quiet it is around that row, so that flat parts have the most weight.
@@ -133,22 +141,23 @@ def _steps(profiles: Profiles, lag: int) -> Halves:
     return Halves(left * is_enough, right * is_enough)
 
 
-def _by_row(steps: Halves) -> np.ndarray:
-    """The variances of rows that would give these steps, shared and apart."""
-    return (np.median(abs(steps.of_read_rows()), axis=1) / MAD) ** 2 / 1.5
+def _row_variances(rises: Halves) -> np.ndarray:
+    """The variances of rows that would give the halves' shared rises, and their differing ones."""
+    return (np.median(abs(rises.of_read_rows()), axis=1) / MAD) ** 2 / 1.5
 
 
-def _shared_variance(steps: Halves, lag: int) -> float:
+def _shared_variance(rises: Halves, lag: int) -> float:
     """The variance of the offsets that both halves show, or 0 if that is not clear.
 
     Medians over the rows ignore a horizon, and medians over the frequencies ignore stripes.
     """
-    both = steps.of_read_rows()
+    both = rises.of_read_rows()
     rows, window = both.shape[1], np.hanning(both.shape[1])
-    response = 1 - np.cos(2 * np.pi * lag * np.fft.rfftfreq(rows))  # of a step
+    response = 1 - np.cos(2 * np.pi * lag * np.fft.rfftfreq(rows))  # of taking rises
     powers = abs(np.fft.rfft(window * both)[:, response > 0.5] / response[response > 0.5]) ** 2
+    # The median of a periodogram is log 2 times its mean.
     by_frequency = np.median(powers, axis=1) / (np.log(2) * window @ window)
-    shared, apart = _by_row(steps)
+    shared, apart = _row_variances(rises)
     # The logarithm of a ratio of two such variances has a standard error of 3.3 / √rows.
     least = np.exp(SIGNIFICANT * 3.3 / np.sqrt(rows))
     is_clear = shared > least * apart and by_frequency[0] > least**0.5 * by_frequency[1]
@@ -156,15 +165,17 @@ def _shared_variance(steps: Halves, lag: int) -> float:
 
 
 class Comb(NamedTuple):
+    """Periodic offsets: from the row `phase` on, one row in `period` is off by `height`."""
+
     period: int
     phase: int
     height: float
 
 
-def _comb(steps: Halves, lag: int) -> Comb | None:
+def _find_comb(rises: Halves, lag: int) -> Comb | None:
     """Evenly spaced single rows that are all high or all low, if there clearly are such."""
-    shared = steps.shared_and_apart()[0]
-    if not (deviation := np.median(abs(steps.of_read_rows()[0])) / MAD):
+    shared = rises.shared_and_apart()[0]
+    if not (deviation := np.median(abs(rises.of_read_rows()[0])) / MAD):
         return None
 
     # The mean at each phase, in standard errors. Edges fewer than a period's rows are clipped.
@@ -178,7 +189,7 @@ def _comb(steps: Halves, lag: int) -> Comb | None:
     period = int(periods[best])
     scores = folded[best, :period]
     place = int(abs(scores).argmax())
-    # A row that is off moves its own step, and by half as much those `lag` above and below.
+    # A row that is off moves its own rise, and by half as much those `lag` above and below.
     others = np.delete(scores, np.array([place, place - lag, place + lag]) % period)
     is_single = abs(others).max() < abs(scores[place]) / 4 + 3
     if abs(scores[place]) < 2 * SIGNIFICANT or not is_single:  # twice, for the many tries
@@ -201,5 +212,6 @@ def _moves_most_readings(comb: Comb, raw: Array, cfa: CFA, kernels: Kernels) -> 
     rows = rows[rows % comb.period == comb.phase % comb.period] + np.array([[0], [-lag], [lag]])
     readings, colours = kernels.to_host(raw[kernels.asarray(rows)]), cfa.indices(raw.shape)[rows]
     steps = (readings[0].astype(float) - readings[1:])[colours[0] == colours[1:]]
+    # The interquartile mean ignores stars, and must show most of the comb's height.
     quarters = np.array_split(np.sort(steps[np.isfinite(steps)]), 4)
     return np.concatenate(quarters[1:3]).mean() / comb.height > 0.7

@@ -1,7 +1,12 @@
-"""Hot, cold and dead readings, told from stars by the light that a lens always spills.
+"""Finding hot, cold and dead pixels. A star differs from them by spilling light on its neighbours.
 
-A kernel first marks the readings that stand far outside the others of their colour. Those few
-are then judged on the host, with their neighbours of every colour.
+`find_defects` is the public call, and the pipeline calls `defect_places`. There are two stages:
+
+1. On the device, `_outliers` marks the readings that lie far outside the range of their neighbours
+   of the same colour: first against a few of those, and then the survivors against all.
+2. On the host, `_judged` compares each with its neighbours of every colour. Its *excess* is its
+   difference from the median of its colour, and its *spill* is the share of that excess which the
+   four pixels beside it show.
 """
 
 import enum
@@ -116,7 +121,8 @@ def _outliers(
     offsets = (steps[0] * shape[1] + steps[1]) * channels
     first, others = int(offsets.max()), offsets[likeliest]
     marks = kernels.xp.empty(values.size - 2 * first, np.uint8)
-    given = values, kernels.asarray(colours), kernels.asarray(np.array(_least(noise), values.dtype))
+    least_noise = kernels.asarray(np.array(_least_noise(noise), values.dtype))
+    given = values, kernels.asarray(colours), least_noise
     kernels.each(_screen, marks.size, marks, *given, first, *others[:SCREENED].tolist())()
     if not len(suspects := first + kernels.xp.flatnonzero(marks.view(bool))):
         return None
@@ -130,7 +136,7 @@ def _outliers(
     return places, around, colours.take(windows)
 
 
-def _least(noise: Noise) -> tuple[float, float, float, float]:
+def _least_noise(noise: Noise) -> tuple[float, float, float, float]:
     """A factor that keeps squares in range; the least read variance and gain; and the offset."""
     shading = 1.0 if noise.shading is None else float(noise.shading.min())
     sigma, gain = shading * np.min(noise.sigma), shading * np.min(noise.gain)
@@ -174,20 +180,25 @@ def _window(corner: bytes) -> tuple[int, np.ndarray, np.ndarray]:
 
 @formula
 def _is_beyond_noise(excess: Any, level: Any, read_variance: Any, gain: Any) -> Any:
-    """Bernstein's bound, which allows for the long upper tail of a few photons."""
+    """Whether `excess² > SIGMAS² (read_variance + gain (level⁺ + excess⁺ / 3))`.
+
+    That is Bernstein's bound, which allows for the long upper tail of a few photons. The positive
+    part x⁺ is written `(x + |x|) / 2`, to serve both kernels and arrays.
+    """
     signal = (level + abs(level)) * HALF + (excess + abs(excess)) * float32(1 / 6)
     return excess * excess > float32(SIGMAS**2) * (read_variance + gain * signal)
 
 
 @formula
 def _is_outlier(
-    at: int, values: Any, colours: Any, least: Any, offsets: Any, count: int, by_default: bool
+    at: int, values: Any, colours: Any, noise: Any, offsets: Any, count: int, by_default: bool
 ) -> Any:
     """Whether a reading is far from those of its colour at `offsets`, if there are enough of them.
 
+    If there are fewer than three, the answer is `by_default`. `noise` is from `_least_noise`.
     More readings can only widen their range. With no branch, a loop over readings vectorises.
     """
-    centre, factor, read_variance, gain, offset = values[at], least[0], least[1], least[2], least[3]
+    centre, factor, read_variance, gain, offset = values[at], noise[0], noise[1], noise[2], noise[3]
     endless, zero = like(centre, INFINITY), like(centre, ZERO)
     highest = high = -endless  # `high` and `low` leave one reading out, which may be a defect
     lowest = low = endless
@@ -198,25 +209,26 @@ def _is_outlier(
         highest, high = larger(highest, up), larger(high, smaller(highest, up))
         lowest, low = smaller(lowest, down), smaller(low, larger(lowest, down))
     excess = larger(centre - high, zero) + smaller(centre - low, zero)
-    is_far = (abs(excess) > float32(CONTRAST / 2) * (high - low)) & _is_beyond_noise(
-        float32(1.5) * factor * excess, factor * (low - offset), read_variance, gain
-    )
+    # This excess is from the range's end, and so less than `_judged`'s. The 1.5 allows for that.
+    scaled, level = float32(1.5) * factor * excess, factor * (low - offset)
+    is_significant = _is_beyond_noise(scaled, level, read_variance, gain)
+    is_far = (abs(excess) > float32(CONTRAST / 2) * (high - low)) & is_significant
     has_three = high >= low
     return (abs(centre) < endless) & ((has_three & is_far) | (by_default & (not has_three)))
 
 
 @formula
 def _screen(
-    i: int, marks: Any, values: Any, colours: Any, least: Any, first: int, *offsets: int
+    i: int, marks: Any, values: Any, colours: Any, noise: Any, first: int, *offsets: int
 ) -> None:
-    marks[i] = _is_outlier(first + i, values, colours, least, offsets, len(offsets), True)
+    marks[i] = _is_outlier(first + i, values, colours, noise, offsets, len(offsets), True)
 
 
 @formula
 def _confirm(
-    i: int, marks: Any, values: Any, colours: Any, least: Any, places: Any, offsets: Any, count: int
+    i: int, marks: Any, values: Any, colours: Any, noise: Any, places: Any, offsets: Any, count: int
 ) -> None:
-    marks[i] = _is_outlier(places[i], values, colours, least, offsets, count, False)
+    marks[i] = _is_outlier(places[i], values, colours, noise, offsets, count, False)
 
 
 def _judged(
@@ -232,7 +244,7 @@ def _judged(
     `grey` is each colour's reading of a grey scene, and the noise is that of the first readings.
     """
     around[~np.isfinite(around)] = np.nan
-    levels = np.zeros_like(around)
+    levels = np.zeros_like(around)  # The median of the neighbours that have each reading's colour.
     for colour in np.unique(colours):
         same = colours == colour
         ordered = np.sort(np.where(same[:, 1:], around[:, 1:], np.nan), axis=1)
@@ -242,9 +254,8 @@ def _judged(
     excess, level = around[:, 0] - levels[:, 0], levels[:, 0] - offset
     # How far each neighbour is from its colour's level, as a fraction of the excess.
     with np.errstate(divide="ignore", invalid="ignore"):
-        departures = ((around - levels) / grey[colours] * (grey[colours[:, 0]] / excess)[:, None])[
-            :, 1:
-        ]
+        per_excess = (grey[colours[:, 0]] / excess)[:, None]
+        departures = ((around - levels) / grey[colours] * per_excess)[:, 1:]
         noise = np.sqrt(sigma**2 + gain * level.clip(0)) / abs(excess)
     # One neighbour may be a defect too, and then counts neither as texture nor as spill.
     each, counts = np.arange(len(departures)), np.isfinite(departures)
@@ -256,6 +267,7 @@ def _judged(
     is_alone = CONTRAST * (abs(departures).max(axis=1) - 2 * noise) < 1
     is_alone &= RMS_CONTRAST**2 * (departures**2).sum(axis=1) < counts.sum(axis=1)
     is_alone &= _is_beyond_noise(excess, level, sigma**2, gain)
+    # The mean departure of the four nearest, beyond the least that a star would give.
     spill = departures[:, :4].sum(axis=1) / counts[:, :4].sum(axis=1).clip(1) - LEAST_SPILL
     is_bright = excess > 0
     # The spill is uncertain by about half of `noise`. No star is at stake in a dark reading.

@@ -1,4 +1,8 @@
-"""The two greens of a Bayer array, which may differ by a few percent and leave a maze."""
+"""Measuring the imbalance between a Bayer array's two greens, for `pipeline/prepare.py`.
+
+They may differ by a few percent, which demosaicing turns into a maze pattern. The estimate is the
+median of `(G1 − G2) / mean(G1, G2)` over the brighter half of some blocks across the frame.
+"""
 
 import math
 
@@ -44,14 +48,15 @@ def green_gains(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> np.ndar
         return None
     is_lit &= level >= np.median(level[is_lit])
     ratios = np.divide(first - second, level, np.full(level.shape, np.nan), where=is_lit)
-    split = float(np.median(ratios[is_lit]))
-    error = 1.86 * np.median(abs(ratios[is_lit] - split)) / np.sqrt(is_lit.sum())  # of a median
-    if not max(SIGNIFICANT * error, FAINTEST) < abs(split) < STRONGEST:
+    imbalance = float(np.median(ratios[is_lit]))
+    # A median's standard error is 1.25 σ / √n, and σ is 1.48 median absolute deviations.
+    error = 1.86 * np.median(abs(ratios[is_lit] - imbalance)) / np.sqrt(is_lit.sum())
+    if not max(SIGNIFICANT * error, FAINTEST) < abs(imbalance) < STRONGEST:
         return None
-    if np.quantile(ratios[is_lit] / split, 0.25) < AGREEMENT:
+    if np.quantile(ratios[is_lit] / imbalance, 0.25) < AGREEMENT:
         return None
     gains = np.ones((2, 2))
-    gains[0, column], gains[1, 1 - column] = 1 / (1 + split / 2), 1 / (1 - split / 2)
+    gains[0, column], gains[1, 1 - column] = 1 / (1 + imbalance / 2), 1 / (1 - imbalance / 2)
     return gains
 
 

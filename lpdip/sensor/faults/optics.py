@@ -2,6 +2,9 @@
 
 A mosaic is known to be a sensor's. A plain image may as well be a drawing, a plot or a map of
 events, whose lone pixels and straight lines are its content.
+
+So `pipeline/prepare.py` asks this before it corrects a plain image's faults. The test compares the
+energy of second differences at steps of one pixel and of two, wherever they exceed the noise.
 """
 
 import functools

@@ -1,4 +1,8 @@
-"""The mean of each row of a frame, by colour and in segments, in which row offsets show."""
+"""Row profiles of a raw frame, in which `banding` detects row offsets and `row_offsets` fits them.
+
+The frame is cut into vertical strips, or *segments*. A *profile* is the mean of one colour in one
+segment, row by row. A row's offset is in all its profiles alike, which the scene seldom is.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -28,7 +32,7 @@ class Profiles(NamedTuple):
 
 
 def row_profiles(raw: Array, cfa: CFA, noise: Noise, kernels: Kernels) -> Profiles:
-    """Saturated readings are left out, since they carry no offset."""
+    """Of a (height, width) frame. Saturated readings are left out, since they carry no offset."""
     height, width = raw.shape
     segments, filters = min(width // SHORTEST_SEGMENT, MOST_SEGMENTS), len(cfa.filters)
     sums, counts = (kernels.xp.zeros((height, segments, filters)) for _ in range(2))
@@ -68,7 +72,7 @@ def _sum_segment(
     segments: int,
     filters: int,
 ) -> None:
-    """`index` runs over (rows, segments)."""
+    """Add up each colour in one segment of one row. `index` runs over (rows, segments)."""
     for pixel in range(index * width // segments, (index + 1) * width // segments):
         if -math.inf < values[pixel] < ceiling:
             sums[index * filters + colours[pixel]] += values[pixel]

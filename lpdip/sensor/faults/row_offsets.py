@@ -1,8 +1,13 @@
-"""Separating row offsets from the scene, once a frame is known to have them.
+"""Estimating each row's offset, once `banding` has found that a frame has such offsets.
 
-Each profile is a scene, plus the offsets that all profiles share, plus noise. The scene is taken
-to be as smooth as that profile shows it to be, so flat sky says much and foliage little. The
-offsets are the least-squares ones under those priors.
+A *profile* m is the mean of one colour in one vertical strip of the frame, row by row. It is a
+scene s of its own, plus the offsets o that all profiles share, plus noise. The estimate minimises
+
+    Σ over profiles (Σ weight (m − s − o)² + Σ stiffness (D s)²)  +  Σ o² / variance
+
+where D takes second differences down the rows. The stiffness is measured from each profile, so flat
+sky says much and foliage little. A banded Cholesky factor eliminates the scenes, and conjugate
+gradients solve for the offsets.
 """
 
 import numpy as np
@@ -14,7 +19,10 @@ SMOOTHEST = 0.1  # The least curvature, as a fraction of what noise alone would 
 
 
 def fit_offsets(profiles: Profiles, variances: np.ndarray, lag: int) -> np.ndarray:
-    """`variances` are those of the offsets, by row. Rows `lag` apart have the same colours."""
+    """Each row's offset, in the frame's units.
+
+    `variances` are the offsets' prior variances, by row. Rows `lag` apart have the same colours.
+    """
     from scipy import linalg  # slow to import, and seldom needed
     from scipy.sparse.linalg import LinearOperator, cg
 
@@ -34,6 +42,7 @@ def fit_offsets(profiles: Profiles, variances: np.ndarray, lag: int) -> np.ndarr
 
 
 def _curvature(values: np.ndarray, lag: int) -> np.ndarray:
+    """Second differences, `lag` rows apart. They multiply white noise's variance by 6."""
     inner = values[:, : -2 * lag] - 2 * values[:, lag:-lag] + values[:, 2 * lag :]
     return np.pad(inner, ((0, 0), (lag, lag)), "reflect")
 
@@ -59,9 +68,8 @@ def _stiffness(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """One over the variance of the scene's second difference, at each row of each profile."""
     totals = running_sum(weights, SCALE).clip(1e-6)
     smooth, noise = running_sum(weights * means, SCALE) / totals, 6 / totals
-    roughness = running_sum(_curvature(smooth, SCALE) ** 2 - noise) / running_sum(
-        np.ones(len(smooth.T))
-    )
+    counts = running_sum(np.ones(len(smooth.T)))
+    roughness = running_sum(_curvature(smooth, SCALE) ** 2 - noise) / counts
     # A second difference over L rows sums about 2 L³ / 3 of those over one.
     return 2 * SCALE**3 / 3 / np.maximum(roughness, SMOOTHEST * noise)
 
@@ -72,4 +80,5 @@ def _normal_matrix(weights: np.ndarray, stiffness: np.ndarray) -> np.ndarray:
     here = stiffness.ravel()
     before, after = np.roll(here, 1), np.roll(here, -1)
     diagonal = weights.ravel() + before + 4 * here + after
+    # The small ridge keeps it positive definite where a profile has no readings.
     return np.array([diagonal * (1 + 1e-12) + 1e-9, -2 * (here + after), after])
