@@ -1,4 +1,7 @@
-"""Fresh noise like a frame's own, with which to see how a result depends on its readings."""
+"""Random noise with a frame's own spectrum, to see how a result depends on its readings.
+
+It is added to the readings for Monte Carlo estimates: of standard errors, and of Stein's risk.
+"""
 
 import numpy as np
 
@@ -16,6 +19,7 @@ def unit_noise(noise: Noise, shape: tuple[int, ...], rng: np.random.Generator) -
     if noise.autocorrelation is None or len(shape) < 3:
         return rng.standard_normal(shape, np.float32) * np.float32(noise.correlation[0])
     *planes, height, width, channels = shape
+    # White noise is filtered by the square root of the channels' covariance at each frequency.
     powers, vectors = np.linalg.eigh(noise.spectrum((PERIOD, PERIOD)))
     root = vectors * np.sqrt(powers.clip(0))[..., None, :] @ vectors.conj().mT
     waves = np.fft.rfft2(rng.standard_normal((*planes, PERIOD, PERIOD, channels)), axes=(-3, -2))

@@ -1,6 +1,9 @@
 """TV_p denoising, and learning its parameters.
 
-`denoise_tvp` chooses between two solvers. `rof` is the fused one, for a plain squared error.
+TV_p(u) is total variation with the ℓp norm of the gradient: `Σ over pixels |∇u|_p`. Denoising an
+image f minimises `‖u − f‖² + alpha TV_p(u)`.
+
+`denoise_tvp` chooses between two solvers. `rof` is the fast one, for that plain squared error.
 `general` takes weights, a mosaic or any operator. `learning` searches for alpha and p.
 """
 

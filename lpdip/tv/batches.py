@@ -1,4 +1,7 @@
-"""Making and copying the arrays of a batch of problems, which are (count, *shape)."""
+"""Making and copying the arrays of a batch of problems, which are (count, *shape).
+
+A `TVBatch` is what the TV kernels work on: several denoising problems that are solved together.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,7 +22,10 @@ def new_batch(
     u: Array = None,
     dual: Array = None,
 ) -> TVBatch:
-    """`p` and `weights` broadcast over the problems. By default `u` and `dual` are zero."""
+    """Problem k denoises `targets[source[k]]`, with `weights` on each axis of the gradient.
+
+    `p` and `weights` broadcast over the problems. By default `u` and `dual` are zero.
+    """
     count, shape, dtype = len(source), targets.shape[1:], targets.dtype
     return TVBatch(
         targets=targets,
@@ -44,4 +50,5 @@ def copy_into(out: Array, images: Array) -> Array:
 
 
 def aligned_copy(kernels: Kernels, images: Array, dtype: DTypeLike) -> Array:
+    """A copy in `dtype`, laid out in memory as the TV kernels need."""
     return copy_into(kernels.tv.zeros(images.shape, dtype), images)

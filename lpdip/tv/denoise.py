@@ -139,6 +139,7 @@ def denoise_tvp(
     stopping = _checked_stopping(tol, max_iter, callback)
     _check_start(start, channels)
 
+    # Work in float32, unless it cannot hold the input's values exactly.
     wide = channels.dtype.itemsize > (4 if channels.dtype.kind == "f" else 2)
     dtype: Any = np.float64 if wide else np.float32
     with open_kernels(device, like=channels) as kernels:
@@ -149,22 +150,23 @@ def denoise_tvp(
         if not np.abs([scaling.low, scaling.high]).max() < LEAST_FILL_VALUE:
             images = _without_fill_values(images, kernels)
             scaling = Scaling.of(kernels, images, dtype)
+        # NaN marks a missing pixel, but an infinity is an error.
         if has_holes := not np.isfinite([scaling.low, scaling.high]).all():
             given = channels[0] if channel_axis is None else np.moveaxis(channels, 0, channel_axis)
             require_finite(np.where(given == given, given, 0), "image")
         chosen = None
         if alpha is None:
             noise = noise_of(images, sigma)
-            read = functools.partial(_read, kernels, images, noise)
+            read = functools.partial(_read_region, kernels, images, noise)
             chosen = choose_parameters(
                 kernels, images.shape, read, noise, colour, p, [spacing], skew
             )
             alpha, p, colour = chosen.alpha, chosen.p, chosen.colour
-            if weights is not None:
+            if weights is not None:  # Alpha was chosen for a mean weight of 1.
                 alpha = _scaled(alpha, float(weights.sum()) / max(int((weights > 0).sum()), 1))
         p, colour = 2.0 if p is None else p, bool(colour)
         alphas, by_axis = checked_alphas(alpha, count, colour), axis_weights(ndim, p, spacing, skew)
-        problem = Problem(images, alphas, p, by_axis, colour, _state(kernels, start, colour))
+        problem = Problem(images, alphas, p, by_axis, colour, _warm_start(kernels, start, colour))
 
         def solve(problem: Problem, weights: Array | None, stopping: Stopping) -> DenoiseInfo:
             if weights is None and not has_holes:
@@ -204,7 +206,9 @@ def denoise_tvp(
     return result, replace(found, alpha=_scaled(alpha, 1), colour=colour, weights=weights)
 
 
-def _read(kernels: Kernels, images: Array, noise: Noise, region: Region) -> tuple[Array, Array]:
+def _read_region(
+    kernels: Kernels, images: Array, noise: Noise, region: Region
+) -> tuple[Array, Array]:
     values = kernels.asarray(images[region], float)
     return values, deviations(noise, images, values, region)
 
@@ -252,7 +256,7 @@ def _check_start(start: Any, channels: Array) -> None:
         raise ValueError(f"start has (channels, *shape) = {found}, but image has {shape}")
 
 
-def _state(kernels: Kernels, start: DenoiseInfo | None, colour: bool) -> State | None:
+def _warm_start(kernels: Kernels, start: DenoiseInfo | None, colour: bool) -> State | None:
     """A start in other planes is of no use."""
     if start is None or start.colour != colour:
         return None

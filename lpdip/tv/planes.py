@@ -1,7 +1,11 @@
-"""Opponent colours as the solver holds them: a luminance and the chrominances, a plane each.
+"""Converting between an image's channels and the opponent colours that the TV solvers smooth.
 
-The rows of the orthonormal `basis` are the planes' colours. Kernels take `*bands_of(basis)` last.
-That tuple's length is the number of channels, which is so compiled in, and their loops unroll.
+A *plane* is the luminance or one chrominance: `planes = basis @ channels` at each pixel, for an
+orthonormal `basis`. `as_planes` and `as_channels` convert whole arrays. The `@formula`s convert one
+pixel inside a kernel, where `basis` is flat.
+
+Kernels take `*bands_of(basis)` last. Only that tuple's length matters: it makes the number of
+channels a constant of the compiled kernel, so that its loops unroll.
 """
 
 from typing import Any

@@ -1,4 +1,7 @@
-"""Halving and doubling the resolution of (count, *shape), in any number of dimensions."""
+"""Image pyramids: halving and doubling a batch of images, (count, *shape), in any dimension.
+
+The TV solvers use them to start from a coarser grid, and to fill in missing pixels.
+"""
 
 import numpy as np
 
@@ -30,7 +33,10 @@ def coarsen(images: Array, halved: np.ndarray) -> Array:
 
 
 def refine(coarse: Array, shape: tuple[int, ...], flow_axis: int | None = None) -> Array:
-    """(count, *shape) by repeating samples. A dual component is interpolated along its own axis."""
+    """The inverse of `coarsen`: (count, *shape), by repeating samples.
+
+    A component of the dual field is a flow between pixels, and is interpolated along `flow_axis`.
+    """
     for axis, side in reversed(list(enumerate(shape, 1))):
         if side == coarse.shape[axis]:
             continue

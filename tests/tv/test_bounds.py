@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lpdip.tv.learning.assessment import Assessment, Candidate, Iterate, Order
+from lpdip.tv.learning.assessment import Assessment, Candidate, Iterate, Request
 from lpdip.tv.learning.bounds import Balls, Flattening, _largest_varentropy, blending_loss
 from lpdip.tv.learning.enclosure import Enclosure
 from lpdip.tv.learning.risk import CleanError
@@ -41,9 +41,9 @@ class Problem:
 
     def corners(self, places, damage):
         """Solutions, with noise added to both parts so that the field is not even feasible."""
-        orders = [Order(Candidate(alpha, p, self.skew), 1e-4) for alpha, p in places]
+        requests = [Request(Candidate(alpha, p, self.skew), 1e-4) for alpha, p in places]
         found = []
-        for trial, iterate in self.assessment.solve(orders):
+        for trial, iterate in self.assessment.solve(requests):
             u, dual = ([x + self.rng.normal(0, damage, x.shape)] for [x] in iterate)
             found.append((trial.candidate, Iterate(u, dual)))
         return self.enclosure.corners(found)
@@ -94,11 +94,11 @@ def test_any_pair_encloses_the_minimiser(image, seed, alpha, p, damage):
 @given(noise_images(), SEEDS, ALPHAS, SHARES, ORDERS, ORDERS, SHARES, DAMAGE)
 def test_a_cell_is_bounded_by_its_corners(image, seed, alpha, width, p0, p1, height, damage):
     problem = Problem(image, seed)
-    alphas, orders = (alpha / 8, alpha / 8 * (1 + width)), (p0, between(p0, p1, height))
-    corners = problem.corners(itertools.product(alphas, orders), damage)
+    alphas, requests = (alpha / 8, alpha / 8 * (1 + width)), (p0, between(p0, p1, height))
+    corners = problem.corners(itertools.product(alphas, requests), damage)
     [(balls, _)] = problem.enclosure.cells([corners])
     for across, up in [(0, 0), (0.5, 0.5), (1, 0.5), problem.rng.random(2)]:
-        exact = problem.error(np.interp(across, (0, 1), alphas), between(*orders, up))
+        exact = problem.error(np.interp(across, (0, 1), alphas), between(*requests, up))
         blend = np.kron([1 - across, across], [1 - up, up])
         distance, radius = (
             math.sqrt(max(blend @ form @ blend, 0) + balls.rounding)

@@ -1,9 +1,15 @@
-"""A first image from blurred readings, and the floor below which the sharp image cannot lie.
+"""A first image for deconvolution, and a lower bound, or *floor*, on each pixel of the result.
 
-Deconvolution rings unless it knows that light is not negative. That is of no help where black
-reads 1,000, as under a camera's offset or a sky. So the floor is the local background, less the
-depth of anything darker that the readings allow there. On a sky that is next to nothing. In a
-photograph it is so much that only zero is left, and in signed data there is in effect no floor.
+Richardson-Lucy and the network's deconvolution both call `mean_and_floor` on each tile.
+
+Deconvolution rings unless it knows that light is not negative. That is of no help where black reads
+1,000, as under a camera's offset or a sky. So the floor is the local background, less the depth of
+anything darker that the readings allow there:
+
+    floor = background − DEPTH × blur's width × (background − darkest local mean) − SLACK σ
+
+On a sky that depth is next to nothing. In a photograph it is so much that only zero is left, and in
+signed data there is in effect no floor.
 """
 
 import math
@@ -18,7 +24,7 @@ from lpdip.operators import Mosaic
 from lpdip.smoothing import gaussian, local_mean, smoothed
 from lpdip_kernels import Array
 
-NARROW, WIDE = 1.5, 9.0  # The pixels over which readings are averaged, and over which gaps are.
+NARROW, WIDE = 1.5, 9.0  # Gaussians' sigmas in pixels: to average readings, and to fill gaps.
 AREA = 4 * math.pi * NARROW**2  # The number of readings that the narrow window in effect averages.
 BLOCKS = 7  # The side of the background's window, in blocks as wide as the blur.
 PERCENTILE = 20  # The background is this low in its window, so stars may cover most of the rest.
@@ -65,25 +71,23 @@ def mean_and_floor(tile: Tile, darkness: float | None) -> tuple[Array, Array]:
         return mean * float(kernel.sum()), kernels.xp.full_like(mean, UNBOUNDED)
 
     # The most that each mean may truly be. At an edge or in a gap, it rests on fewer readings.
-    cover, variance = (
-        smoothed(kernels, each, gaussian(NARROW), first_axis=rows)
-        for each in (weights, weights * variance)
-    )
+    cover = smoothed(kernels, weights, gaussian(NARROW), first_axis=rows)
+    variance = smoothed(kernels, weights * variance, gaussian(NARROW), first_axis=rows)
     variance = (variance + TINY) / (cover + TINY)
-    most = mean + CHANCE * kernels.xp.sqrt(variance / (AREA * cover + TINY))
+    upper_bound = mean + CHANCE * kernels.xp.sqrt(variance / (AREA * cover + TINY))
     side = round(width_of(kernel))
     means, darkest, variances = (
-        _in_blocks(kernels.to_host(image), side, statistic)
-        for image, statistic in ((mean, np.mean), (most, np.min), (variance, np.min))
+        _block_statistic(kernels.to_host(image), side, statistic)
+        for image, statistic in ((mean, np.mean), (upper_bound, np.min), (variance, np.min))
     )
-    floor = _of_blocks(means, darkest, variances, kernel, darkness)
+    floor = _block_floors(means, darkest, variances, kernel, darkness)
     floor = kernels.asarray(floor / kernel.sum(), np.float32)
     for axis in (-3, -2):
         floor = floor.take(kernels.xp.arange(mean.shape[axis]) // side, axis=axis)
     return mean, smoothed(kernels, floor, np.full(side | 1, 1 / (side | 1)), "edge", rows)
 
 
-def _of_blocks(
+def _block_floors(
     means: np.ndarray,
     darkest: np.ndarray,
     variances: np.ndarray,
@@ -100,12 +104,13 @@ def _of_blocks(
     # A dark thing may lie as far from its dip as the kernel reaches.
     reaches = (2 * math.ceil(side / 2 / width) + 3 for side in kernel.shape[-2:])
     floor = scipy.ndimage.minimum_filter(floor, (*kernel.shape[:-2], *reaches, 1))
+    # In a channel with nothing significantly below black, the floor is black at the lowest.
     lowest = -slack if darkness is None else darkness
     is_light = (darkest >= lowest - slack / 2).all(axis=tuple(range(kernel.ndim)))
     return np.maximum(floor, np.where(is_light, lowest, UNBOUNDED))
 
 
-def _in_blocks(image: np.ndarray, side: int, statistic: Callable[..., Any]) -> np.ndarray:
+def _block_statistic(image: np.ndarray, side: int, statistic: Callable[..., Any]) -> np.ndarray:
     """The statistic of each square of (..., height, width, channels)."""
     *depth, height, width, channels = image.shape
     more = [(0, n) for n in (*[0] * len(depth), -height % side, -width % side, 0)]

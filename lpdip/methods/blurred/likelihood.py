@@ -1,6 +1,7 @@
-"""Fitting an image to blurred readings, under their own noise, and near a prior image.
+"""The data step of plug-and-play deconvolution, under Poisson and Gaussian noise.
 
-It minimises, over images x that do not go below a floor,
+`pretrained/deconvolution.py` alternates this with the network, whose last result is the `prior`,
+of precision ρ. For the blur k it minimises, over images x that do not go below a floor,
 
     Σ L(v; y) + ½ Σ ρ (x − prior)²,        where v = k * x.
 
@@ -54,9 +55,10 @@ class Likelihood:
         self.v = periodic.convolved(self.x)
         self.p, self.q, self.penalties = self.x.copy(), self.v.copy(), (1.0, 1.0)
 
-        shared = tile.correlation[0] ** 2
+        # Correlated noise counts as stronger white noise.
+        inflation = tile.correlation[0] ** 2
         kinds = tile.present if tile.saturated is None else tile.present * (READ + tile.saturated)
-        noises = shared * tile.sigma**2 + model_error, shared * tile.gain
+        noises = inflation * tile.sigma**2 + model_error, inflation * tile.gain
         self.read = [
             periodic.planes(values.reshape(*tile.shape, -1))
             for values in (kinds.astype(np.uint8), tile.readings, *noises)
@@ -80,6 +82,7 @@ class Likelihood:
         """
         periodic, kernels, transfer = self.periodic, self.kernels, self.periodic.transfer
         mu = BALANCE * math.sqrt(nu / self.noise)
+        # Scaled dual variables are inversely proportional to their penalties: nu on x, and mu on v.
         for state, value, old, new in zip(
             (self.p, self.q), (self.x, self.v), self.penalties, (nu, mu), strict=True
         ):
@@ -98,6 +101,8 @@ class Likelihood:
                 mosaic = self.responses, pixels, bands
                 kernels.each(_towards_mosaic, pixels, self.q, self.v, *self.read, *mosaic, mu)()
             self.x = self.v = None  # Their memory serves the transforms.
+            # Project (p, q) onto v = k * x. For the transfer function K, at each frequency,
+            # x = p + K* (q − K p) / (|K|² + nu / mu).
             x, v = periodic.spectrum(self.p), periodic.spectrum(self.q)
             v -= transfer * x
             v *= correction
@@ -111,7 +116,11 @@ class Likelihood:
 def _towards_prior(
     i: int, p: Any, x: Any, prior: Any, rho: Any, floor: Any, nu: Any, tie: Any, n: int, *bands: int
 ) -> None:
-    """The change from the prior costs `rho`, but its mean over the bands only `1 − tie` of that."""
+    """Update `p` at pixel `i` of `n`, by the proximal map of the prior and the floor at `2 x − p`.
+
+    The change from the prior costs `rho`, but its mean over the bands only `1 − tie` of that. That
+    mean, times `tie`, is solved for first, as `shared`.
+    """
     free, held = ZERO, ZERO
     for band in range(len(bands)):
         k = band * n + i
@@ -125,8 +134,12 @@ def _towards_prior(
 
 
 @formula
-def _change(v: Any, kind: Any, y: Any, variance: Any, gain: Any, mu: Any) -> Any:
-    """The d for which `(v + d − y) / (gain (v + d) + variance) + mu d` is zero."""
+def _likelihood_step(v: Any, kind: Any, y: Any, variance: Any, gain: Any, mu: Any) -> Any:
+    """A reading's proximal step d, with `(v + d − y) / (gain (v + d) + variance) + mu d = 0`.
+
+    That is the quadratic `a d² + b d = y − v`, whose root is taken in the form that does not
+    cancel.
+    """
     # Below black there is read noise alone.
     is_dark = v + (y - v) / (ONE + mu * variance) < ZERO
     gain = select(is_dark, ZERO, gain)
@@ -140,8 +153,9 @@ def _change(v: Any, kind: Any, y: Any, variance: Any, gain: Any, mu: Any) -> Any
 def _towards_readings(
     i: int, q: Any, v: Any, kinds: Any, y: Any, variance: Any, gain: Any, mu: Any
 ) -> None:
+    """Update `q` at one reading, by the proximal map of L at `2 v − q`."""
     reflected = v[i] + v[i] - q[i]
-    best = reflected + _change(reflected, kinds[i], y[i], variance[i], gain[i], mu)
+    best = reflected + _likelihood_step(reflected, kinds[i], y[i], variance[i], gain[i], mu)
     q[i] += RELAXATION * (best - v[i])
 
 
@@ -159,11 +173,11 @@ def _towards_mosaic(
     bands: int,
     mu: Any,
 ) -> None:
-    """A pixel's colour moves along its filter's response."""
+    """The same for a mosaic, where a pixel's colour moves only along its filter's response."""
     seen, squares = ZERO, float32(1e-12)
     for k in range(i, bands * pixels, pixels):
         seen += responses[k] * (v[k] + v[k] - q[k])
         squares += responses[k] * responses[k]
-    step = _change(seen, kinds[i], y[i], variance[i], gain[i], mu / squares) / squares
+    step = _likelihood_step(seen, kinds[i], y[i], variance[i], gain[i], mu / squares) / squares
     for k in range(i, bands * pixels, pixels):
         q[k] += RELAXATION * (v[k] - q[k] + step * responses[k])

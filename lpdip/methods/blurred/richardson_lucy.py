@@ -24,7 +24,7 @@ POWER = float32(1.25)  # Of each step's factor. With momentum, it is stable up t
 PACE = 0.5
 SHIFT = 3  # The deviations added to the readings and their prediction, to keep both above zero.
 TINY = float32(1e-9)  # In working units: no light, but enough to grow again.
-LEAST_SEEN = 0.01  # A pixel with less of its light in the frame takes shorter steps.
+MIN_COVERAGE = 0.01  # A pixel with less of its light in the frame takes shorter steps.
 
 
 @dataclass(frozen=True)
@@ -75,11 +75,11 @@ class RichardsonLucy:
     def prepare(
         self, observation: Observation, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Restorer:
-        return Multiplying(self.steps, darkness_of(observation))
+        return RichardsonLucyRestorer(self.steps, darkness_of(observation))
 
 
 @dataclass(frozen=True)
-class Multiplying:
+class RichardsonLucyRestorer:
     """Restores a tile. `darkness` is the lowest that no light can read, if light is not signed."""
 
     steps: int | None
@@ -94,19 +94,22 @@ class Multiplying:
         kernel /= kernel.sum()
         periodic = Periodic(kernels, kernel, tile.shape)
         mean, floor = mean_and_floor(tile, self.darkness)
+        # `image` is the light above the floor, and `counts` are its readings plus `shift`.
         shift = periodic.planes(SHIFT * kernels.xp.sqrt(tile.variance(floor)) + TINY)
         base = periodic.convolved(periodic.planes(total * floor, "edge")) - shift
         counts = (periodic.planes(tile.readings) - base).clip(0, None)
         present = periodic.planes(tile.present)
-        seen = periodic.convolved(present, adjoint=True).clip(LEAST_SEEN, None)
+        # The share of each pixel's light that is read, which normalises its step.
+        coverage = periodic.convolved(present, adjoint=True).clip(MIN_COVERAGE, None)
         image = periodic.planes((mean - total * floor).clip(0, None), "edge") + shift / SHIFT + TINY
-        # What the criterion below would be for noise alone, which hardly changes with the image.
+        # The iteration stops by `Σ image × gradient²`. `noise` is that sum for noise alone, which
+        # hardly changes with the image.
         variance = tile.correlation[0] ** 2 * tile.present * tile.variance(mean)
         level = periodic.image(image + shift)
         noise = float((variance * periodic.image(image) / level / level).sum())
         noise *= float(np.square(kernel).sum())
         power = abs(periodic.transfer) ** 2
-        if tile.saturated is not None:
+        if tile.saturated is not None:  # It is marked by −1.
             present *= 1 - 2 * periodic.planes(tile.saturated).astype(np.float32)
         del mean, base, variance, level
 
@@ -118,15 +121,15 @@ class Multiplying:
             ratios = periodic.convolved(image)
             kernels.each(_ratio, ratios.size, ratios, counts, shift, present)()
             gradient = periodic.convolved(ratios, adjoint=True)
-            momentum = step / (step + 3)
-            kernels.each(_multiply, image.size, image, velocity, gradient, seen, momentum)()
+            momentum = step / (step + 3)  # Nesterov's sequence.
+            kernels.each(_multiply, image.size, image, velocity, gradient, coverage, momentum)()
             report(step + 1, steps, result)
-            if self.steps is None and gradient.sum() <= noise * _left(power, step):
+            if self.steps is None and gradient.sum() <= noise * _residual_share(power, step):
                 break
         return result()
 
 
-def _left(power: Array, steps: int) -> Array:
+def _residual_share(power: Array, steps: int) -> Array:
     """The share of blurred noise's energy that so many steps leave in the residual."""
     return (power / (1 + PACE * steps**2 * power)).sum() / power.sum()
 
@@ -139,9 +142,14 @@ def _ratio(i: int, values: Any, counts: Any, shift: Any, present: Any) -> None:
 
 
 @formula
-def _multiply(i: int, image: Any, velocity: Any, gradient: Any, seen: Any, momentum: Any) -> None:
-    """One step, with `velocity` in octaves. `gradient` leaves as the terms of the criterion."""
-    step = POWER * log2(larger(ONE + gradient[i] / seen[i], float32(1e-3)))
+def _multiply(
+    i: int, image: Any, velocity: Any, gradient: Any, coverage: Any, momentum: Any
+) -> None:
+    """Multiply by `(1 + gradient / coverage) ** POWER`, with momentum in the logarithm.
+
+    `velocity` is in octaves. `gradient` is overwritten by the terms of the stopping criterion.
+    """
+    step = POWER * log2(larger(ONE + gradient[i] / coverage[i], float32(1e-3)))
     gradient[i] *= gradient[i] * image[i]
     carried = momentum * larger(smaller(velocity[i] + step, ONE), -ONE)
     image[i], velocity[i] = larger(image[i] * exp2(step + carried), TINY), carried

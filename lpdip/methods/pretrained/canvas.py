@@ -1,6 +1,8 @@
-"""Running the network on a tile: its readings go onto a canvas, and its result comes back off.
+"""Running the network on a tile of any size and orientation. `Runner.add_result` is the entry.
 
-A canvas is the network's input, planned for one size. It holds a plane, or a batch of a volume's.
+A `Canvas` is the network with its buffers, for one padded size. A tile's readings are copied onto
+it, flipped or transposed as a `View` says, and the result is copied back the right way round. It
+holds one image, or a batch of a volume's slices. A *spot* is a flat index into its pixels.
 """
 
 import math
@@ -46,10 +48,8 @@ class Canvas:
     def add_result(self, planes: Array, evidence: Evidence, view: View) -> None:
         """Add to `planes`, which are (count, height, width, channels), a batch at a time."""
         kernels, sites, rgb = self.kernels, self.restoring.sites, self.restoring.rgb
-        (batch, rows, columns, readings), (count, height, width, channels) = (
-            self.shape,
-            planes.shape,
-        )
+        batch, rows, columns, readings = self.shape
+        count, height, width, channels = planes.shape
         spots = batch * rows * columns
         stride = 0 if evidence.responses.size == 3 * readings else 3 * readings
         for first in range(0, count, batch):
@@ -88,6 +88,7 @@ class Runner:
         count, height, width, channels = planes.shape
         sides = (height + view.top, width + view.left)[:: -1 if view.transposed else 1]
         rows, columns = (math.ceil(length / multiple) * multiple for length in sides)
+        # The planes are shared evenly among the fewest batches of about BATCH_PIXELS.
         batch = math.ceil(count / math.ceil(count * rows * columns / BATCH_PIXELS))
         shape = batch, rows, columns, evidence.readings.size // (count * height * width)
         is_cpu = kernels.device == "cpu"
@@ -151,6 +152,7 @@ def _put_on(
 
 @formula
 def _take_off(spot: int, image: Any, rgb: Any, channels: int, *placement: int) -> None:
+    """Add a spot's result to its pixel of `image`."""
     pixel = _pixel_at(spot, placement)
     if pixel >= 0:
         for channel in range(channels):

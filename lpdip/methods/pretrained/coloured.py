@@ -1,13 +1,14 @@
-"""Denoising a plain image whose noise has a spectrum, in three passes.
+"""Denoising an image whose noise is spatially correlated, or coloured, in three passes.
 
 The network knows white noise best. So after a first pass, plug and play takes over, with the
 data step
 
     x = argmin (x − readings)ᵀ C⁻¹ (x − readings) + COUPLING ‖x − z‖² / s².
 
-Both terms are in units of each reading's standard deviation. The noise's covariance `C` is then a
-small matrix over the channels at each frequency, and the step is a Wiener filter. It takes the
-readings where their noise is weak, and the last result where it is strong.
+Here z is the network's last result, and s the noise level that it is told of next. Both terms are
+in units of each reading's standard deviation. The noise's covariance `C` is then a small matrix
+over the channels at each frequency, and the step is a Wiener filter. It takes the readings at
+frequencies where their noise is weak, and z where it is strong.
 """
 
 import dataclasses
@@ -49,10 +50,8 @@ class ColouredNoiseDenoiser:
         louder = dataclasses.replace(tile, correlation=(luma, chroma))
         start = self.denoiser.denoised(without_holes(louder), View(0, 1, 1))
         variance = tile.variance(start) + np.float32(TINY_VARIANCE)
-        deviation, spectrum = (
-            kernels.xp.sqrt(variance),
-            power_spectrum(self.lags, (2 * RADIUS + 1,) * 2),
-        )
+        deviation = kernels.xp.sqrt(variance)
+        spectrum = power_spectrum(self.lags, (2 * RADIUS + 1,) * 2)
         powers = [(factor * tile.correlation[0]) ** 2 for factor in DEVIATIONS]
         filters = (wiener_taps(spectrum, power / COUPLING) for power in powers)
 

@@ -1,4 +1,7 @@
-"""Restoring a tile as the mean of the network's results for its flips and turns.
+"""Self-ensembling: the mean of the network's results for flips and transposes of a tile.
+
+Each of those eight orientations is a `View`. `Ensemble` restores a mosaic, from one view or more.
+`AveragingRunner` does the averaging for every other kind of image.
 
 References
 ----------
@@ -17,7 +20,7 @@ from lpdip.methods.pretrained.holes import without_holes
 from lpdip.methods.protocol import Evidence, Report, Tile
 from lpdip_kernels import Array, Kernels
 
-# The first few differ the most.
+# The bits say whether to transpose, flip the rows, and flip the columns. The first differ the most.
 VIEWS = [View(*map(int, bits)) for bits in ("000", "111", "010", "101", "011", "100", "001", "110")]
 
 
@@ -65,6 +68,7 @@ class Ensemble:
     ) -> Array:
         tile = without_holes(tile)
         sigma, gain = tile.sigma, tile.gain
+        # Correlated noise is described to the network as stronger white noise.
         if (correlation := tile.correlation[0]) != 1:
             sigma, gain = sigma * correlation, gain * correlation**2
         evidence = Evidence(tile.readings, tile.present, sigma, gain, tile.responses)

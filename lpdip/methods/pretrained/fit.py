@@ -1,7 +1,8 @@
-"""A short spell of training on the image at hand, with its own filter array and noise.
+"""Fine-tuning the network on the image at hand, for `Pretrained` with `steps` other than 0.
 
-The network's result is taken as the truth, and read again at other offsets and scales with fresh
-noise. What recurs in the image, such as a fabric or a kind of cell, is then restored better.
+The network's result is taken as the truth, and read again at other offsets and scales, through the
+image's own filter array and with fresh noise like its own. What recurs in the image, such as a
+fabric or a kind of cell, is then restored better.
 
 References
 ----------
@@ -30,7 +31,7 @@ TARGET_VIEWS = 4  # The result that serves as the truth is the mean of so many v
 
 
 def cost(observation: Observation, steps: int) -> int:
-    """In pixels of a forward pass."""
+    """The fit's time, in pixels of a forward pass. A training step counts as three passes."""
     studied = min(math.prod(observation.shape), STUDIED_PIXELS)
     return TARGET_VIEWS * studied + 3 * steps * BATCH * SIDE**2
 
@@ -88,6 +89,7 @@ def fitted(
         else:
             _read_plainly(recipes, *(np.broadcast_to(each, channels) for each in (sigma, gain)))
         batch.recipes[...] = batch.upload(recipes)[0]
+        # The rate rises over five steps, and falls to zero over the second half.
         adam.rate.fill(rate * min(1, (step + 1) / 5, 2 * (1 - step / steps)))
         learn()
         report(len(parts) + step + 1, len(parts) + steps)

@@ -1,5 +1,6 @@
-"""The first guess: the one colour that best explains the readings around each pixel.
+"""The first guess at each pixel's colour, which the network then corrects. `passes` runs it.
 
+The guess is the one colour that best explains the readings in a window around the pixel.
 For readings `y` with spectral responses `w` and relative weights `s`, the colour `c` minimises
 
     Σ window · s (y - wᵀc)²  +  λ T ‖chrominance(c - prior)‖²,     T = Σ window · s (wᵀ1)²

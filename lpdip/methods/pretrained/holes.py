@@ -1,4 +1,8 @@
-"""Local means of a tile's readings, and filling the gaps that are too wide for the network."""
+"""Filling large regions of missing readings with local means, before the network sees a tile.
+
+The network fills small gaps itself, but needs some readings nearby. The same local means give the
+signal from which shot noise is predicted.
+"""
 
 import dataclasses
 
@@ -10,9 +14,9 @@ from lpdip.sensor.local_colour import local_colour
 from lpdip.smoothing import gaussian, local_mean, smoothed
 from lpdip_kernels import Array
 
-NARROW = 1.5  # The pixels over which readings are averaged, to tell their shot noise or fill a gap.
+NARROW = 1.5  # In pixels: the sigma of a Gaussian that averages readings, or fills a small gap.
 WIDE = 9.0  # The same, for a wide gap.
-LEAST_COVER = 1e-3  # Of the narrow window. The network fills in only pixels that have more.
+LEAST_COVER = 1e-3  # The share of that window which must be read, or the pixel is in a hole.
 
 
 def is_whole(tile: Tile) -> bool:
@@ -29,7 +33,7 @@ def without_holes(tile: Tile) -> Tile:
     if cover.min() >= LEAST_COVER:
         return tile
     is_hole = cover < LEAST_COVER
-    means = mean_reading(tile) if tile.operator.cfa is None else _of_local_colour(tile)
+    means = mean_reading(tile) if tile.operator.cfa is None else _mosaic_of_local_colour(tile)
     readings = tile.kernels.xp.where(is_hole, means, tile.readings)
     return dataclasses.replace(tile, readings=readings, present=tile.present + is_hole)
 
@@ -48,7 +52,7 @@ def filled_with_variance(tile: Tile) -> tuple[Array, Array]:
     return tile.kernels.xp.where(tile.present > 0, tile.readings, signal), tile.variance(signal)
 
 
-def _of_local_colour(tile: Tile) -> Array:
+def _mosaic_of_local_colour(tile: Tile) -> Array:
     """What a mosaic would read of the colour around each pixel, or else of the tile's mean one."""
     kernels, responses = tile.kernels, tile.responses.reshape(-1, 3).astype(float)
     sums = responses.T @ responses, responses.T @ tile.readings.ravel()

@@ -1,5 +1,8 @@
 """The inputs of the pre-trained network. Trained weights depend on every constant here.
 
+`passes` runs `pixel_features` and then `neighbour_features`, which write `FEATURES` values for each
+pixel. They start from the readings, and from the three smooth colour images that `guess` fits to
+them in a narrow, a middle and a wide window.
 The network sees only differences between the readings and the first guesses, and inputs that are
 scaled by those differences or by the noise. So flat colour without noise gives it only zeros. A
 pixel's readings count as one, their weighted mean. What several readings tell beyond that, their
@@ -112,6 +115,7 @@ def pixel_features(
     # grey. Such a pixel is shown as if behind Bayer's filter, so that plain images profit from
     # what the network knows of the commonest array.
     correlation, colour_correlation = correlations[2 * image], correlations[2 * image + 1]
+    # The responses' variance is 2/3 for equally weighted red, green and blue, and 0 for one filter.
     variety = float32(1.5) * (trace - dot(mean_response, mean_response))
     fullness = variety if colour_correlation else present
     parity = (row & 1) + (column & 1)

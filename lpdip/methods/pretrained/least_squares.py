@@ -1,4 +1,4 @@
-"""Fitting an image to the readings of any operator, by conjugate gradients."""
+"""The data step of `splitting`: damped least squares for any operator, by conjugate gradients."""
 
 import numpy as np
 

@@ -2,6 +2,8 @@
 
     loss = ½ Σ over patches of log(1 + mean(emphasis · error² / floor²))
 
+The error is the restored colour less the true one. Training needs only the loss's gradient.
+
 The logarithm makes a gain of 1 dB worth the same on every patch, whatever its brightness and its
 noise. The floor is the error that is to be expected whatever the network does, so that a nearly
 perfect patch does not dominate. The emphasis is larger on faint sources, to protect their flux.

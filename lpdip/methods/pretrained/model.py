@@ -1,4 +1,8 @@
-"""The network that corrects a first guess, and its weights as a file."""
+"""The pre-trained U-Net's architecture (`Design`), and its weights as a file (`Weights`).
+
+The network takes (batch, height, width, FEATURES) from `inputs`, and gives a correction of (batch,
+height, width, 3) to the first guess at each pixel's colour. `passes` runs it.
+"""
 
 from __future__ import annotations
 
@@ -71,7 +75,7 @@ class Design:
     def reach(self) -> int:
         """How many pixels away an input can change an output."""
         blocks = enumerate(zip(self.down, self.up, strict=True))
-        return sum((down + up) * 2 ** (level + 1) for level, (down, up) in blocks) + (self.multiple)
+        return sum((down + up) * 2 ** (level + 1) for level, (down, up) in blocks) + self.multiple
 
     def network(self, kernels: Kernels, rng: Any = 0, weights: Any = None) -> nn.Network:
         """A network with these `weights`, or else a new one whose correction is near zero."""
@@ -102,6 +106,7 @@ class ResidualLevel(nn.Layer):
 
 
 def _conv(inputs: int, outputs: int, size: int, resample: Any, gain: float = 1.0) -> nn.Conv:
+    """Weights start uniform in ±`spread`, which at a `gain` of 1 keeps the input's variance."""
     return nn.Conv(inputs, outputs, size, resample, spread=gain * (3 / (inputs * size**2)) ** 0.5)
 
 
@@ -164,7 +169,6 @@ def _from_version_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     arrays = {**arrays, FIRST_LAYER: widened(first)}
     if "momentum" in arrays:  # a checkpoint's, which is flat and starts with that layer's
         of_first, others = np.split(arrays["momentum"], [first.size])
-        arrays["momentum"] = np.concatenate(
-            [widened(of_first.reshape(first.shape)).ravel(), others]
-        )
+        of_first = widened(of_first.reshape(first.shape))
+        arrays["momentum"] = np.concatenate([of_first.ravel(), others])
     return arrays

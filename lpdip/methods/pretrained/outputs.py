@@ -1,5 +1,8 @@
 """The last stage of a pass, which turns the network's output into a colour, and its adjoint.
 
+`passes` launches these kernels, with one call for each pixel. `guess` holds the records that
+`inputs` writes, and `sites` the readings, `records` to a pixel, as in `lpdip.sensor.sites`.
+
 The network gives a correction to the first guess. Three steps follow, at each pixel:
 
 1. The correction is clipped to a multiple of the local detail, so flat colour stays flat.
@@ -32,10 +35,8 @@ LARGEST_CORRECTION = float32(16)  # In units of the readings' local RMS detail, 
 def _correction_limit(guess: Any, pixel: int) -> Any:
     """Zero where the readings are flat. It also keeps a bright light out of distant shadows."""
     # The scale is the RMS detail and half the deviation in quadrature, so subtract the latter.
-    scale, noise = (
-        guess[GUESS_SIZE * pixel + SCALE_OFFSET],
-        HALF * guess[GUESS_SIZE * pixel + DEVIATION_OFFSET],
-    )
+    scale = guess[GUESS_SIZE * pixel + SCALE_OFFSET]
+    noise = HALF * guess[GUESS_SIZE * pixel + DEVIATION_OFFSET]
     return LARGEST_CORRECTION * math.sqrt(max((scale - noise) * (scale + noise), ZERO))
 
 
@@ -81,9 +82,8 @@ def apply_correction(
         change = (ZERO, ZERO, ZERO)
     change = limited(change, _correction_limit(guess, pixel))
     colour = plus(triple(guess, GUESS_SIZE * pixel), change, ONE)
-    colour = projected(
-        colour, guess[GUESS_SIZE * pixel + CONSISTENCY_OFFSET], sites, pixel, records, False
-    )
+    consistency = guess[GUESS_SIZE * pixel + CONSISTENCY_OFFSET]
+    colour = projected(colour, consistency, sites, pixel, records, False)
     store(rgb, 3 * pixel, _averaged_if_grey(colour, correlations, pixel // image_pixels))
 
 
@@ -103,9 +103,8 @@ def correction_gradient(
     These are the adjoints of the three steps, from the last to the first.
     """
     slope = _averaged_if_grey(triple(gradient, 3 * pixel), correlations, pixel // image_pixels)
-    slope = projected(
-        slope, guess[GUESS_SIZE * pixel + CONSISTENCY_OFFSET], sites, pixel, records, True
-    )
+    consistency = guess[GUESS_SIZE * pixel + CONSISTENCY_OFFSET]
+    slope = projected(slope, consistency, sites, pixel, records, True)
     store(gradient, 3 * pixel, slope)
     limit = _correction_limit(guess, pixel)
     for at in range(3 * pixel, 3 * pixel + 3):

@@ -4,6 +4,8 @@
                guess.py      inputs.py  model.py  outputs.py
 
 In training, the gradient of `loss.py` goes back through the output stage and the network.
+
+`canvas` runs a `Pass` to restore a tile, and `step` to train.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,9 @@
-"""Denoising a plain image, whose readings are its own pixels' channels.
+"""Denoising a plain image (no mosaic, no blur) of any number of channels with the network.
 
-The network takes a grey plane or a colour one. A *way* is a function that shows it a tile as such
-planes, and returns the denoised tile. A volume's slices go through as a batch.
+The network takes only a grey image or an RGB one. A `Way` is a function that splits a tile's
+channels into such images, denoises them, and returns (..., height, width, channels). The ways here
+are `at_once`, `apart`, `in_threes` and `ByPlanes`. `choice` picks among them for each frame, and
+`Denoiser` averages those that it picked. A volume's slices go through as a batch.
 """
 
 from collections.abc import Callable

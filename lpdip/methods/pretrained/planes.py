@@ -1,7 +1,8 @@
-"""Turning any number of channels into planes that can be denoised one by one.
+"""Principal components of an image's channels, so that each can be denoised as a grey image.
 
-The planes' detail is uncorrelated, like a luminance's and two chrominances'. That gathers most of
-the detail into the first, and leaves white noise white.
+The components, or *planes*, have uncorrelated detail, like a luminance and two chrominances. That
+gathers most of the detail into the first, and leaves white noise white. `choice` measures a `Basis`
+once for each frame, and `plain.ByPlanes` applies it.
 """
 
 from collections.abc import Sequence
@@ -16,9 +17,10 @@ from lpdip_kernels import Array, Kernels
 from lpdip_kernels.formulas import ZERO
 from lpdip_kernels.jit import formula
 
-LEAST_CORRELATION = 0.25  # unrelated pictures show less by chance, and are kept apart
-PRIOR = 0.02  # of the noise's variance: where no detail shows, neighbouring channels are alike
-MOST_UNEQUAL = 3  # the ratio of the channels' noises up to which they can be a colour image
+LEAST_CORRELATION = 0.25  # Channels that correlate less may do so by chance, and are kept apart.
+# Of the noise's energy. Where no detail shows, neighbouring channels are taken as alike.
+PRIOR = 0.02
+MOST_UNEQUAL = 3  # The ratio of the channels' noises up to which they can be a colour image.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Basis:
             )
         )
         channels = readings.shape[3]
+        # Each channel is divided by its RMS noise, unless one has next to none.
         by_pixel = present.reshape(-1, channels)
         noise = np.einsum("pc,pc->c", variance.reshape(by_pixel.shape), by_pixel).astype(float)
         scales = np.sqrt(noise / np.einsum("pc->c", by_pixel).clip(1))
@@ -49,13 +52,12 @@ class Basis:
         scales = scales / scales.max() if scales.min() > 1e-3 * scales.max() else np.ones(channels)
 
         covariance = np.zeros((channels, channels))
-        for values, read in (
-            (readings, present),
-            (readings.swapaxes(1, 2), present.swapaxes(1, 2)),
-        ):
+        for axis in (2, 1):  # Along the rows, and then along the columns.
+            values, read = readings.swapaxes(axis, 2), present.swapaxes(axis, 2)
             differences = (values[:, :, 2:] - values[:, :, :-2]) * read[:, :, 2:] * read[:, :, :-2]
             # A row's differences times the next row's, in which the noise cancels.
             covariance += (differences[:, 1:].mT @ differences[:, :-1]).sum(axis=(0, 1))
+        # The prior's components are cosines across the channels, each half as strong as the last.
         cosines = opponent_basis(channels)
         prior = cosines.T * 0.5 ** np.arange(channels) @ cosines
         covariance = (covariance + covariance.T) / (2 * np.outer(scales, scales))
@@ -64,6 +66,7 @@ class Basis:
         sizes = np.sqrt(abs(np.diag(covariance)))
         covariance *= abs(covariance) > LEAST_CORRELATION * np.outer(sizes, sizes)
         energies, columns = np.linalg.eigh(covariance)
+        # The strongest comes first, and each has the sign that makes its sum positive.
         rows = (columns * np.where(columns.sum(axis=0) < 0, -1, 1)).T[::-1]
         snr = energies[-1] / (noise_energy * samples[0].correlation[0] ** 2 + 1e-30)
         return cls(rows, scales, is_even, float(snr))
@@ -102,7 +105,10 @@ def _mixed(matrix: np.ndarray, image: Array, kernels: Kernels) -> Array:
 
 @formula
 def _mix(pixel: int, out: Any, values: Any, matrix: Any, count: int, *strides: int) -> None:
-    """`strides` are those of a pixel and of a channel, in `out` and then in `values`."""
+    """Multiply one pixel's `count` values by `matrix`.
+
+    `strides` are those of a pixel and of a channel, in `out` and then in `values`.
+    """
     for row in range(count):
         total = ZERO
         for k in range(count):

@@ -5,6 +5,9 @@ that falls from round to round:
 
     x = argmin Σ (A x − readings)² / σ² + COUPLING ‖x − z‖² / s²,        z = denoise(x, s).
 
+A is the operator, σ the readings' noise, and z the denoiser's last result. `plug_and_play` is the
+loop, for any data step. `Splitting` gives it one for any operator, and `Inpainting` one for gaps.
+
 A few rounds go further with some of ADMM's dual variable, which is what the denoiser last removed.
 
 References
@@ -20,6 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lpdip.methods.landweber import landweber_start
 from lpdip.methods.pretrained.canvas import View
 from lpdip.methods.pretrained.holes import mean_reading
 from lpdip.methods.pretrained.least_squares import least_squares
@@ -51,9 +55,8 @@ class Rounds(NamedTuple):
     # The weight of each neighbouring slice in a volume's. The network sees only within them.
     smoothing: float = 0.0
     averaged: int = 1  # The result is the mean of so many last rounds.
-    returns_light: bool = (
-        False  # Whether what was removed, but is not like noise, has the weight 1.
-    )
+    # Whether the dual variable keeps all of what the denoiser removed, where that is unlike noise.
+    returns_light: bool = False
 
 
 def plug_and_play(
@@ -114,16 +117,14 @@ class Splitting:
         signal = mean_reading(tile) if is_local else tile.readings
         _, precision = _variance_and_precision(tile, signal, self.contrast)
         norm = tile.operator.norm(kernels, tile.image_shape)
+        # A typical reading's variance, in the image's units. It scales the precisions to about 1.
         noise = float(tile.present.sum() / (precision.sum() + 1e-30)) / norm**2
         precision *= np.float32(noise)
 
         def data_step(prior: Array, variance: float) -> Array:
             return least_squares(tile, precision, prior, COUPLING * noise / variance)
 
-        # The flat grey that fits best, and then one step of Landweber's iteration.
-        flat = tile.predicted(kernels.xp.ones(1, np.float32))
-        grey = float((flat * signal).sum()) / (float((flat * flat).sum()) + 1e-3)
-        start = grey + tile.backprojected(signal - grey * flat) / norm**2
+        start = landweber_start(tile, signal, norm)
         variances = self._variances(np.float32(noise), FIRST_DEVIATION)
         rounds = Rounds(DUAL_WEIGHT if tile.operator.reach == 0 else 0)
         return plug_and_play(self.denoiser, data_step, start, variances, rounds, kernels, report)

@@ -1,4 +1,9 @@
-"""One step of training on synthetic patches, for the fit and for a full training run."""
+"""One batch of training for the pre-trained network, all on the device.
+
+It renders clean patches, simulates their noisy readings, restores those, and backpropagates the
+loss. A *recipe* is the record of random choices that describes one patch (`synthesis.recipes`).
+`lpdip.training` and the fine-tuning in `fit` both use it, each with its own optimiser.
+"""
 
 from typing import Any
 
@@ -75,6 +80,7 @@ class TrainingStep:
         )
 
     def _anchoring(self, start: Network, mosaics: int) -> list[Launch]:
+        """Restore the first patches with the `start` network, and move their truth towards that."""
         kernels, trained = self.kernels, self.restoring
         anchor = Pass(start, (mosaics, trained.height, trained.width), False, trained.readings)
         size = anchor.rgb[0].size

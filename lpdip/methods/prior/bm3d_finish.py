@@ -1,4 +1,7 @@
-"""Finishing a fit with the `bm3d` package.
+"""The last step of the method "vdip+bm3d": denoising the luminance with the `bm3d` package.
+
+The fit's result keeps its chrominance. Its luminance, plus what the readings differ from it by, is
+a noisy grey image, which BM3D denoises.
 
 References
 ----------

@@ -1,4 +1,11 @@
-"""One deep image prior and its steps, bound to a tile."""
+"""Fitting a deep image prior to one tile: the network, and the kernels of one optimisation step.
+
+A step runs the U-Net on its fixed random input (the *code*), applies the operator, takes the
+gradient of the loss and the penalties, updates the weights by Adam, and averages the output. After
+the warm-up, a variational step also adds noise (*jitter*) to the code and moves the target.
+
+The kernels are bound to their arrays once, as `Launch`es, and `loop.run` repeats them.
+"""
 
 import numpy as np
 
@@ -50,13 +57,13 @@ class NetworkFit:
         self.mean = kernels.xp.zeros_like(self.result) if recipe.average else self.result
         self.state += [self.target, self.mean]
 
-        learn = [*self._objective(), *self._descent(), *self._averaging()]
+        learn = [*self._bind_loss_gradient(), *self._bind_optimiser(), *self._bind_average()]
         learn.append(increment(kernels, self.counter))
         self.steps = self.warmup = recipe.steps
         self._warm_step = kernels.graph([self._without_jitter, self._read, *learn])
         if recipe.target:
             self.warmup = min(recipe.target.warmup, recipe.steps)
-            self._variational_step = kernels.graph([*self._variation(recipe.target), *learn])
+            self._variational_step = kernels.graph([*self._bind_jitter(recipe.target), *learn])
 
     def _bind_network(self, rng: np.random.Generator) -> None:
         kernels, xp, architecture = self.kernels, self.kernels.xp, self.recipe.architecture
@@ -74,7 +81,7 @@ class NetworkFit:
         load = Identity().bind_forward(kernels, plan.input, self.code)
         self._without_jitter = Chain([load, plan.forward])
 
-    def _objective(self) -> list[Launch]:
+    def _bind_loss_gradient(self) -> list[Launch]:
         """From the result and its readings to the gradient in the result."""
         kernels, statistics, loss = self.kernels, self.statistics, self.recipe.loss
         assert self.plan.output_gradient is not None
@@ -90,7 +97,7 @@ class NetworkFit:
             *(x.bind(statistics, unit, gradient, self.result, self.mean) for x in penalties),
         ]
 
-    def _descent(self) -> list[Launch]:
+    def _bind_optimiser(self) -> list[Launch]:
         """From that gradient to the next parameters."""
         adam = nn.Adam(self.network, self.recipe.rate, BETAS, clip=CLIP)
         rates = np.minimum(RAMP * np.arange(1, self.recipe.steps + 1), self.recipe.rate)
@@ -99,14 +106,14 @@ class NetworkFit:
         set_rate = look_up(self.kernels, adam.rate, self.rates, self.counter)
         return [self.plan.backward, set_rate, adam.launch]
 
-    def _averaging(self) -> list[Launch]:
+    def _bind_average(self) -> list[Launch]:
         if not self.recipe.average:
             return []
         weights = 1 / (1 + self.recipe.average * np.arange(self.recipe.steps))
         weight, set_weight = self._scheduled(self.kernels.asarray(weights, np.float32))
         return [set_weight, follow(self.kernels, self.mean, self.result, weight)]
 
-    def _variation(self, rule: MovingTarget) -> list[Launch]:
+    def _bind_jitter(self, rule: MovingTarget) -> list[Launch]:
         """Move the target, and get the result for a jittered code, and its readings."""
         self._jitters = self.kernels.asarray(rule.jitters(self.steps, self.warmup), np.float32)
         std, set_std = self._scheduled(self._jitters)

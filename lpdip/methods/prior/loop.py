@@ -1,4 +1,4 @@
-"""Running a fit to its end, and going back when it diverges."""
+"""The optimisation loop of a deep image prior, with checkpoints to go back to if it diverges."""
 
 import math
 
@@ -39,6 +39,7 @@ def run(fit: NetworkFit, report: Report) -> None:
             )
         else:
             fit.rates[...] = fit.rates.clip(None, fit.rates[end - 1] / 2)
+        # Save a checkpoint after a good stretch, or restore the last one after a bad stretch.
         for live, copy in zip(fit.state, saved, strict=True):
             target, source = (copy, live) if is_good else (live, copy)
             target[...] = source

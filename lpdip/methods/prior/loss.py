@@ -1,4 +1,7 @@
-"""The misfit of a result's readings to their target."""
+"""The data term of a deep image prior: a weighted Huber loss on the predicted readings.
+
+For a residual r it is `r²` up to the limit δ, and `δ (2 |r| − δ)` beyond.
+"""
 
 from dataclasses import dataclass
 from typing import Any

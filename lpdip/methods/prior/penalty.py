@@ -2,6 +2,9 @@
 
 Luminance is the channels' sum over the root of their number, and chrominance all that is
 orthogonal to it. Differences are forward, and zero at the far edge, as in TV_p denoising.
+
+`VDIP` adds it to a deep image prior's loss, so only its gradient is needed. That is minus the
+divergence of the *flux*, which is the penalty's derivative in each difference between neighbours.
 """
 
 import math
@@ -93,7 +96,7 @@ def bind_penalty(
 
 
 @formula
-def _change(image: Any, here: int, there: int, channels: int) -> Any:
+def _grey_and_chroma_step(image: Any, here: int, there: int, channels: int) -> Any:
     """The change in the channels' mean, and the squared length of the change about that."""
     total, squares = float32(0), float32(0)
     for channel in range(channels):
@@ -115,8 +118,11 @@ def _squared_distance(image: Any, here: int, there: int, channels: int) -> Any:
 
 
 @formula
-def _norm_slopes(down: Any, across: Any, p: Any, floor: Any) -> Any:
-    """For two squared lengths, the ℓp norm's derivative in each length, over that length."""
+def _norm_derivatives(down: Any, across: Any, p: Any, floor: Any) -> Any:
+    """The ℓp norm's derivative in each of two lengths, over that length: `(x / norm)^(p − 1) / x`.
+
+    The lengths come squared, and `floor` is added to them. Logarithms keep a large p in range.
+    """
     log_down = float32(0.5) * log2(down + floor)
     log_across = float32(0.5) * log2(across + floor)
     peak = max(log_down, log_across)
@@ -148,18 +154,16 @@ def _flux(
     channels, inside = len(bands), has_right[pixel]
     here = channels * pixel
     below, right = here + row, here + channels
-    slope = math.sqrt(
-        _squared_distance(guide, here, below, channels)
-        + inside * _squared_distance(guide, here, right, channels)
-    )
+    guide_down = _squared_distance(guide, here, below, channels)
+    slope = math.sqrt(guide_down + inside * _squared_distance(guide, here, right, channels))
     strength = noise[pixel] / (float32(1) + over_edge * slope)
 
-    grey_down, chroma_down = _change(image, here, below, channels)
-    grey_across, chroma_across = _change(image, here, right, channels)
+    grey_down, chroma_down = _grey_and_chroma_step(image, here, below, channels)
+    grey_across, chroma_across = _grey_and_chroma_step(image, here, right, channels)
     grey_across *= inside
-    of_chroma = _norm_slopes(chroma_down, inside * chroma_across, p, floor)
+    of_chroma = _norm_derivatives(chroma_down, inside * chroma_across, p, floor)
     luma_down = float32(channels) * grey_down * grey_down
-    of_luma = _norm_slopes(luma_down, float32(channels) * grey_across * grey_across, p, floor)
+    of_luma = _norm_derivatives(luma_down, float32(channels) * grey_across * grey_across, p, floor)
     for i in range(channels):
         rest_down = image[below + i] - image[here + i] - grey_down
         rest_across = inside * (image[right + i] - image[here + i]) - grey_across

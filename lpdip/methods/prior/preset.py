@@ -1,4 +1,4 @@
-"""What turns a recipe into a method."""
+"""The base class of `DIP` and `VDIP`: it tiles the image, and fits a network to each tile."""
 
 import abc
 import math
@@ -57,6 +57,7 @@ def default_width(pixels: int) -> int:
 
 
 def default_steps(statistics: TileStats) -> int:
+    """1,200 for 256×256 pixels, and as the 0.4th power of the area, in fifties and at least 500."""
     steps = max(500, 50 * round(24 * (statistics.pixels / 256**2) ** 0.4))
     # Readings that overlap hold fine detail only faintly, so it is slow to come.
     return steps if statistics.tile.operator.reach == 0 else 2 * steps

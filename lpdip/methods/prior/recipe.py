@@ -1,4 +1,4 @@
-"""The parts that make up a fit."""
+"""The settings of one deep image prior fit: `VDIP` or `DIP` writes a `Recipe` for `fit`."""
 
 import math
 from collections.abc import Callable

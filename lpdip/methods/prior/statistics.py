@@ -1,4 +1,7 @@
-"""What a tile's readings say of its image before any fit: its level, contrast and noise."""
+"""A tile's mean colour, contrast and noise, measured from its readings before any fit.
+
+The deep image priors set their output's scale, their loss and their defaults from these.
+"""
 
 import math
 from dataclasses import dataclass
@@ -11,9 +14,7 @@ from lpdip.observation import Tile
 from lpdip.smoothing import smoothed
 from lpdip_kernels import Array
 
-MAX_READING = (
-    2.0  # Of white. Brighter ones are clipped here, so that a few cannot set the contrast.
-)
+MAX_READING = 2.0  # Of white. Brighter ones are clipped, so that a few cannot set the contrast.
 MIN_DEVIATION = 1e-6  # Of white. It keeps a flat image from dividing by zero.
 WINDOW = np.full(7, 1 / 7)  # The taps of a mean over nearby readings.
 

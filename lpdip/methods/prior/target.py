@@ -1,4 +1,9 @@
-"""The variational rule: jitter the code, and let the target drift towards the fit."""
+"""What makes a deep image prior variational (VDIP): a noisy input, and a target that moves.
+
+A plain fit to the readings ends by learning their noise. Here noise, the *jitter*, is added to the
+network's fixed input, the *code*. And the loss compares with a *target* that starts as the
+readings, and drifts towards those that the network's own result predicts.
+"""
 
 from dataclasses import dataclass
 from typing import Any

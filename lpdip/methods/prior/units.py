@@ -1,4 +1,7 @@
-"""How a network's result stands for an image."""
+"""The scale of a deep image prior's output: the affine map from the network's values to the image.
+
+A `Recipe` names one of two choices, `linear` or `sigmoid`, which is then set from the tile.
+"""
 
 from dataclasses import dataclass
 

@@ -131,7 +131,8 @@ class TVp:
             return functools.partial(solver.demosaic, window_for(observation.cfa), self.recolour)
         if observation.is_plain:
             return solver.denoise
-        probe = weights.middle(observation, STEP_PROBE_SIDE + 2 * (observation.operator.reach or 0))
+        side = STEP_PROBE_SIDE + 2 * (observation.operator.reach or 0)
+        probe = weights.central_window(observation, side)
         fraction = stable_fraction(kernels, probe.operator, probe.image_shape, 1 / tv.spacing)
         return functools.partial(solver.deconvolve, fraction)
 

@@ -1,4 +1,8 @@
-"""The first guess at a mosaic's image, and the last step that restores its local colour."""
+"""The steps before and after TV_p demosaicing, for `solve.TileSolver.demosaic`.
+
+`first_guess` starts the iteration, and `recoloured` restores the colour that it loses. Both fit one
+colour to the readings in a Gaussian window around each pixel. Images are (height, width, bands).
+"""
 
 import math
 from typing import Any
@@ -21,6 +25,7 @@ MAX_WINDOW = 6.0  # The same, for any filters.
 def window_for(cfa: CFA) -> np.ndarray:
     """Gaussian taps, wide enough to take in every colour of this array."""
     sites = cfa.indices((64, 64))
+    # The share of neighbours whose filters differ. Larger blocks of one filter need a wider window.
     changes = np.mean([np.diff(sites, axis=0) != 0, np.diff(sites, axis=1).T != 0])
     deviation = WINDOW * math.sqrt(max(cfa.bands / 4, 1))
     return gaussian(deviation / max(changes, deviation / MAX_WINDOW))

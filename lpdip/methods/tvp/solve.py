@@ -1,4 +1,8 @@
-"""The course of one tile's solve, for a plain image, a mosaic or any other readings."""
+"""Running the TV_p solver on one tile, for the method `TVp`, whose docstring has the objective.
+
+For a plain image, a mosaic or another operator, `TileSolver` picks a data term from `tv.general`
+and a first image, iterates, and returns the image as (*sides, channels) in working units.
+"""
 
 import math
 import warnings
@@ -7,6 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lpdip.methods.landweber import landweber_start
 from lpdip.methods.protocol import Report, Tile
 from lpdip.methods.tvp.mosaic import first_guess, recoloured
 from lpdip.methods.tvp.weights import Regulariser
@@ -21,7 +26,7 @@ from lpdip_kernels import Array, Kernels
 
 # A step is the primal step τ times the weight c: how far a pixel can move in an iteration, where
 # white is 1. These were chosen by experiment, for speed.
-MOSAIC_STEPS = 0.056, 0.028, 0.017, 0.008  # Of a mosaic's opening rounds.
+MOSAIC_STEPS = 0.056, 0.028, 0.017, 0.008  # Of a mosaic's first rounds.
 STEP_RATIO = 2.4  # Between the longer ones that come first if the first guess is far out.
 FIRST_STEP = 0.17  # Those start at this fraction of the first guess's worst misfit.
 MAX_STEP = 9.0
@@ -64,7 +69,7 @@ class TileSolver:
         """Through any operator."""
         variance = self._first_variance(tile)
         data = Linear(kernels, tile.readings, variance, tile.operator, step_fraction)
-        start = _planes(kernels, _landweber_start(tile, data.norm))
+        start = _opponent_planes(kernels, _first_image(tile, data.norm))
         return self._restore(tile, data, variance, start, report)
 
     def demosaic(
@@ -80,7 +85,7 @@ class TileSolver:
         guess = first_guess(tile, window)
         variance = self.regulariser.misfit_scale(tile, tile.predicted(guess))
         data = Mosaicked(kernels, tile.readings, variance, tile.responses)
-        solver = self._solver(kernels, data, _planes(kernels, guess))
+        solver = self._solver(kernels, data, _opponent_planes(kernels, guess))
         steps, worst = list(MOSAIC_STEPS), float(abs(tile.residual(guess)).max())
         while STEP_RATIO * steps[0] < min(FIRST_STEP * worst, MAX_STEP):
             steps.insert(0, STEP_RATIO * steps[0])
@@ -91,11 +96,11 @@ class TileSolver:
             return recoloured(tile, found, window) if recolour else found
 
         last_round = min(ROUND, self.max_iter // 2) if recolour else 0
-        solver.open(self.max_iter - last_round, steps)
+        solver.warm_up(self.max_iter - last_round, steps)
         self._converge(solver, self.max_iter - last_round, report, image)
         result = image(solver.solution)
         if last_round:  # Short steps undo the recolouring where it is only noise.
-            solver.u[...] = _planes(kernels, result)
+            solver.u[...] = _opponent_planes(kernels, result)
             solver.run(last_round, LAST_STEP / solver.weights.max())
             result = image()
         report(solver.iterations, solver.iterations, lambda: result)
@@ -114,7 +119,7 @@ class TileSolver:
     ) -> Array:
         """`variance` is a view of the data term's, in the shape of the tile's readings."""
         kernels, solver = tile.kernels, self._solver(tile.kernels, data, start)
-        solver.open(self.max_iter)
+        solver.warm_up(self.max_iter)
         if tile.gain.max():
             signal = tile.predicted(self._image(kernels, solver.u))
             variance[...] = self.regulariser.misfit_scale(tile, signal)
@@ -152,19 +157,16 @@ class TileSolver:
         return kernels.asarray(np.moveaxis(channels, 0, -1))
 
 
-def _landweber_start(tile: Tile, norm: float) -> Array:
-    """The best flat grey, and one step of Landweber's iteration from there."""
+def _first_image(tile: Tile, norm: float) -> Array:
+    """A rough image from the readings, with their gaps filled."""
     if tile.operator.reach is not None:  # The iteration would be slow to fill a margin or a hole.
         shape, spatial = tile.readings.shape, tile.readings.shape[: tile.operator.axes]
-        by_channel = (
-            np.moveaxis(x.reshape(*spatial, -1), -1, 0) for x in (tile.readings, tile.present)
-        )
-        readings = tile.kernels.asarray(np.moveaxis(filled(*by_channel), 0, -1).reshape(shape))
+        values = np.moveaxis(tile.readings.reshape(*spatial, -1), -1, 0)
+        present = np.moveaxis(tile.present.reshape(*spatial, -1), -1, 0)
+        readings = tile.kernels.asarray(np.moveaxis(filled(values, present), 0, -1).reshape(shape))
         tile = replace(tile, readings=readings, present=np.ones_like(readings))
-    flat = tile.predicted(tile.kernels.xp.ones(1, np.float32))
-    grey = float((flat * tile.readings).sum()) / (float((flat * flat).sum()) + 1e-3)
-    return grey + tile.backprojected(tile.readings - grey * flat) / norm**2
+    return landweber_start(tile, tile.readings, norm)
 
 
-def _planes(kernels: Kernels, image: Array) -> Array:
+def _opponent_planes(kernels: Kernels, image: Array) -> Array:
     return as_planes(kernels, np.moveaxis(image, -1, 0))

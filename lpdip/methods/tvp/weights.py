@@ -126,11 +126,12 @@ def for_plain_image(observation: Observation, kernels: Kernels, p: float | None)
 def for_operator(observation: Observation, kernels: Kernels, p: float | None) -> Regulariser:
     """By the rule above, with the operator as it is in the middle of the frame."""
     spacing = _spacing(observation)
-    probe = middle(observation, PROBE_SIDE[len(spacing)])
+    probe = central_window(observation, PROBE_SIDE[len(spacing)])
     norm = probe.operator.norm(kernels, probe.image_shape)
     signs = kernels.asarray(np.random.default_rng(0).choice([-1, 1], probe.raw.shape), np.float32)
     image = kernels.xp.empty(probe.image_shape, np.float32)
     probe.operator.bind_adjoint(kernels, image, signs)()
+    # Random signs stand for white noise. `passed` is a ratio of RMS values.
     passed = (math.sqrt((image * image).mean()) or 1.0) / norm
 
     floor = 0 if np.all(observation.noise.sigma) else ROUNDING_NOISE * norm
@@ -146,7 +147,7 @@ def for_operator(observation: Observation, kernels: Kernels, p: float | None) ->
     return Regulariser(luminance, chrominance, p or 2, spacing, noise_floor=floor, by_density=True)
 
 
-def middle(observation: Observation, readings: int) -> Observation:
+def central_window(observation: Observation, readings: int) -> Observation:
     """A square or cube of so many readings a side. An operator with no `reach` is left whole."""
     side = readings * observation.operator.stride
     return observation.windows(side**observation.operator.axes, side)[0]

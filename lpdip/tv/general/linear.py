@@ -1,6 +1,8 @@
-"""The data term of any linear operator A, of which only `forward` and `adjoint` are known.
+"""The data term `½ Σ (A u − y)² / variance` for `primal_dual`, with any linear operator A.
 
-It has no proximal map in closed form, so it gets a dual variable q, one for each reading y:
+The method `TVp` uses it to deblur or enlarge. Only A's `forward` and `adjoint` are known, so the
+term has no proximal map in closed form. It gets a dual variable q instead, one for each reading y.
+In `primal_dual`'s symbols, a step is
 
     u' = u + τ (div(c φ) − Aᵀq)
     q' = (q + σ (A ū − y)) / (1 + σ variance)
@@ -37,7 +39,7 @@ def _primal_step(
     i: int,
     u: Any,
     u_bar: Any,
-    flow: Any,
+    div: Any,
     tau: Any,
     rho: Any,
     theta: Any,
@@ -50,7 +52,7 @@ def _primal_step(
     backprojected = planes = pixel_of(image, len(bands) * i, 1, bands)
     for k in range(len(bands)):
         at = k * n + i
-        new = descended(u, flow, tau, at) - tau[0] * to_plane(basis, k, backprojected)
+        new = descended(u, div, tau, at) - tau[0] * to_plane(basis, k, backprojected)
         advance(u, u_bar, at, new, rho, theta)
         planes = put(planes, k, u_bar[at])
     for j in range(len(bands)):
@@ -68,7 +70,10 @@ def _dual_step(
 
 @formula
 def _terms(i: int, out: Any, n: int, q: Any, predicted: Any, readings: Any, variance: Any) -> None:
-    """2 f, and twice the slack of q, which at the minimum is the misfit over the variance."""
+    """Write a reading's part of 2 f, and of twice q's part of the duality gap.
+
+    The latter is `(misfit − variance q)² / variance`, which is 0 at the minimum.
+    """
     misfit = predicted[i] - readings[i]
     slack = weighted_square(misfit - variance[i] * q[i], variance[i])
     slack = select(variance[i] > ZERO, slack, abs(q[i] * misfit))  # about what a constraint costs

@@ -1,4 +1,12 @@
-"""The data term of a mosaic: one reading at each pixel, through that pixel's own filter."""
+"""The data term of a mosaic for `primal_dual`, with which the method `TVp` demosaics.
+
+Each pixel has one reading y of its colour u, through a filter with the response w. The term is
+`½ Σ (⟨w, u⟩ − y)² / variance`, and its proximal map moves a colour z along w alone:
+
+    prox(z) = z + w (y − ⟨w, z⟩) / (‖w‖² + variance / τ)
+
+In the kernels, `i` is one of `n` pixels, and u and w are (planes, n) in opponent colours.
+"""
 
 from typing import Any
 
@@ -36,13 +44,13 @@ def _step(
     n: int,
     *bands: int,
 ) -> None:
-    # One reading a pixel says nothing across its response, so the proximal map moves along it.
-    misfit, length = readings[i], variance[i] / tau[0] + TINY
+    """One primal step, by the proximal map above."""
+    misfit, denominator = readings[i], variance[i] / tau[0] + TINY
     for k in range(len(bands)):
         at = k * n + i
         misfit -= responses[at] * descended(u, divergence, tau, at)
-        length += responses[at] * responses[at]
-    move = misfit / length
+        denominator += responses[at] * responses[at]
+    move = misfit / denominator
     for k in range(len(bands)):
         at = k * n + i
         advance(u, u_bar, at, descended(u, divergence, tau, at) + move * responses[at], rho, theta)

@@ -1,4 +1,12 @@
-"""The data term of an image that is read as it is, with a weight for each reading."""
+"""The data term `½ Σ (u − y)² / variance` for `primal_dual`: denoising with a weight per sample.
+
+An infinite variance marks a missing reading y. The proximal map acts on each channel by itself:
+
+    prox(z) = z + (y − z) τ / (τ + variance)
+
+The solver's u holds *planes*, which may be opponent colours, so the kernels convert each pixel to
+channels and back. In them, `i` is one of `n` pixels.
+"""
 
 import math
 from typing import Any
@@ -34,7 +42,7 @@ def _step(
     planes = channels = repeated(descended(u, divergence, tau, i), bands)
     for k in range(1, len(bands)):
         planes = put(planes, k, descended(u, divergence, tau, k * n + i))
-    for j in range(len(bands)):  # the proximal map acts on each channel by itself
+    for j in range(len(bands)):
         value, at = to_channel(basis, j, planes), j * n + i
         value += (readings[at] - value) * (tau[0] / (tau[0] + variance[at]))
         channels = put(channels, j, value)
@@ -54,9 +62,11 @@ def _terms(
     basis: Any,
     *bands: int,
 ) -> None:
-    """2 f; and τ² times `variance r²` where there is a reading, and r² where there is none.
+    """Write a pixel's parts of the three sums that `measure` needs.
 
-    At a reading, the curvature of f limits the cost of r to `variance r² / 2`.
+    They are 2 f; `τ² variance r²` where there is a reading; and `τ² r²` where there is none. Here r
+    is the residual `(u − new) / τ`. At a reading, the curvature of f limits r's part of the gap to
+    `variance r² / 2`.
     """
     before, after = pixel_of(u, i, n, bands), pixel_of(new, i, n, bands)
     value = cost = rest = like(before[0], ZERO)

@@ -1,8 +1,12 @@
-"""TV_p with any convex data term f. Over the planes of u, it minimises
+"""The primal-dual solver of TV_p with any convex data term f, for `TVp` and for weighted denoising.
+
+The image u is (planes, *shape), where a plane is a channel or an opponent colour. With a weight c
+for each plane and axis, it minimises
 
     f(u) + Σ_k Σ |c_k ∇u_k|_p
 
-by Chambolle and Pock's Algorithm 1, over-relaxed by ρ:
+by Chambolle and Pock's Algorithm 1, over-relaxed by ρ. The dual field φ has a vector for each
+pixel, in the unit ball of the dual norm, and τ and σ are the primal and the dual step:
 
     u' = prox_τf(u + τ div(c φ))
     ū = u' + θ (u' − u),  with θ = 1
@@ -41,7 +45,7 @@ from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms, Schedule
 ROUND = 8  # The iterations in one launch.
 TEST_INTERVAL = 0.25  # Between tests of convergence, as a fraction of the iterations so far.
 # The first rounds' steps, as τ c: how far a pixel can move in an iteration, where white is about 1.
-OPENING_STEPS = 0.02, 0.02, 0.01
+WARM_UP_STEPS = 0.02, 0.02, 0.01
 ROUGH_GAP = 0.01  # Of the objective. It is small beside the difference between two values of p.
 ITERATIONS_EXPONENT = 0.4  # The iterations grow about as this power of 1 / gap.
 
@@ -58,7 +62,7 @@ class Primal(NamedTuple):
 
 
 class Fidelity(NamedTuple):
-    """What a data term says of u'."""
+    """A data term's value at u', and its parts of the estimated gap."""
 
     value: float  # f
     residual: float  # the norm of r, or of that part whose cost it cannot bound
@@ -146,7 +150,7 @@ class PrimalDual:
         self._sums = zeros((len(start), GAP_TERMS))
         self._probe = data.bind_step(self.primal, 0.0, 0.0)
         self._rounds: dict[int, Launch] = {}  # by their lengths
-        self._set_tau(OPENING_STEPS[0] / weights.max())
+        self._set_tau(WARM_UP_STEPS[0] / weights.max())
 
     def resume(self, u: Array, dual: Array) -> None:
         """Start from an earlier solve's planes and dual field instead."""
@@ -163,7 +167,7 @@ class PrimalDual:
             self._rounds[iterations]()
             self.iterations += iterations
 
-    def open(self, max_iter: int, steps: Sequence[float] = OPENING_STEPS) -> None:
+    def warm_up(self, max_iter: int, steps: Sequence[float] = WARM_UP_STEPS) -> None:
         """Take a round at each τ c of `steps`. A test of convergence would be wasted so early."""
         for step in steps:
             if self.iterations < max_iter:
@@ -171,7 +175,10 @@ class PrimalDual:
                 self.run(min(ROUND, max_iter - self.iterations), step / self.weights.max())
 
     def solve(self, p: float, goal: Goal, max_iter: int, report: Report) -> Convergence:
-        """Iterate until the gap is at most `goal(objective)`, or `max_iter` iterations are done."""
+        """Iterate until the gap is at most `goal(objective)`, or `max_iter` iterations are done.
+
+        For any p but 2, a rough solution at p = 2 comes first.
+        """
         if p != 2:
             self._converge(lambda value: max(goal(value), ROUGH_GAP * value), max_iter // 2, report)
             self.batch = dataclasses.replace(self.batch, p=np.full(len(self.u), float(p)))
@@ -186,13 +193,13 @@ class PrimalDual:
 
     def _converge(self, goal: Goal, max_iter: int, report: Report) -> Convergence:
         while True:
-            objective, residual_cost, slack, floor = self._test()
+            objective, residual_cost, slack, floor = self._estimate_gap()
             gap = residual_cost + slack
             shortfall = gap / max(goal(objective), floor)
             if not shortfall > 1 or self.iterations >= max_iter:
                 return Convergence(objective, gap, shortfall <= 1)
             # Long primal steps lower the residual, and long dual ones the slack. The gap falls
-            # fastest where the two are alike.
+            # fastest where the two are alike, so τ moves that way, by up to a factor of 2.
             tau = self.tau * min(max(((residual_cost + floor) / (slack + floor)) ** 0.25, 0.5), 2)
             self._anchor_here()
             for _ in range(max(2, round(TEST_INTERVAL * self.iterations / ROUND))):
@@ -200,7 +207,7 @@ class PrimalDual:
                     self.run(min(ROUND, max_iter - self.iterations), tau)
                     report(shortfall**-ITERATIONS_EXPONENT)
 
-    def _test(self) -> tuple[float, float, float, float]:
+    def _estimate_gap(self) -> tuple[float, float, float, float]:
         """Of the next u': the objective, the two parts of its gap, and what rounding leaves."""
         self._probe()
         self.kernels.tv.gap(self._sums, self.batch)()

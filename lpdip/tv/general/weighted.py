@@ -1,4 +1,8 @@
-"""Denoising where each pixel has a weight of its own, which may be zero."""
+"""The part of `denoise_tvp` that serves weights or missing pixels, by the solver in `primal_dual`.
+
+It minimises `Σ weights (u − image)² + alpha TV_p(u)`. Most of the work here is to scale that
+problem to the units that suit the solver, and to scale the result and its accuracy back.
+"""
 
 import math
 from typing import Any
@@ -9,11 +13,11 @@ from lpdip.checks import require_memory
 from lpdip.sensor.opponent import opponent_basis
 from lpdip.tv.batches import per_image
 from lpdip.tv.general.pointwise import Pointwise
-from lpdip.tv.general.primal_dual import OPENING_STEPS, PrimalDual
+from lpdip.tv.general.primal_dual import WARM_UP_STEPS, PrimalDual
 from lpdip.tv.problem import DenoiseInfo, Problem, Stopping
 from lpdip_kernels import Array, Kernels
 
-SLOPE = 0.04  # The median slope is scaled to this, which the solver's opening steps suit.
+SLOPE = 0.04  # The median slope is scaled to this, which the solver's first steps suit.
 SLOPE_SAMPLES = 1 << 14
 RELATIVE_GAP = 2e-4  # The default goal, as a fraction of the objective.
 FLOAT32_GAP = 2e-6  # The least that float32 surely reaches, as a fraction of the values' sum.
@@ -35,21 +39,22 @@ def solve_weighted(
         raise ValueError(f"image has no pixel{where} that is not NaN, masked or of weight zero")
 
     # In the solver's units each channel's mean is zero, and the mean weight is 1.
-    weight = float(totals.sum()) / known
-    weights /= weight
-    means = kernels.to_host((weights * readings).sum(axis=axes, dtype=float)) * weight / totals
+    mean_weight = float(totals.sum()) / known
+    weights /= mean_weight
+    means = kernels.to_host((weights * readings).sum(axis=axes, dtype=float)) * mean_weight / totals
     readings -= per_image(kernels, means, readings) * present
     scale = _typical_slope(kernels, readings, present) / SLOPE
     readings /= scale
-    size, largest = float(abs(readings).sum(dtype=float)), float(problem.alphas.max())
-    alpha = largest / weight / scale
+    total_magnitude, largest = float(abs(readings).sum(dtype=float)), float(problem.alphas.max())
+    alpha = largest / mean_weight / scale
     # No flow between pixels need exceed the data term's whole gradient.
     # So from there on the result is flat.
     largest_flow = 2 * float(abs(weights * readings).sum(dtype=float))
-    if float(problem.alphas.min() * problem.axis_weights.min()) / weight / scale > largest_flow:
+    weakest = float(problem.alphas.min() * problem.axis_weights.min())
+    if weakest / mean_weight / scale > largest_flow:
         readings[...], alpha = 0, 1.0
 
-    # The solver's objective is the caller's over `2 alpha weight scale²`.
+    # The solver's objective is the caller's over `2 alpha mean_weight scale²`.
     variance = xp.where(present, alpha / xp.where(present, weights, 1), np.inf).astype(dtype)
     del weights, present
     if stopping.tol is None or not alpha:
@@ -57,7 +62,7 @@ def solve_weighted(
         relative, absolute = RELATIVE_GAP, RELATIVE_GAP * SLOPE * readings.size
     else:
         relative, absolute = math.inf, known * (stopping.tol / scale) ** 2 / (2 * alpha)
-    if absolute < FLOAT32_GAP * size:
+    if absolute < FLOAT32_GAP * total_magnitude:
         readings, variance = readings.astype(float), variance.astype(float)
     data = Pointwise(kernels, readings, variance, problem.colour)
     ratios = problem.alphas / largest if largest else np.ones(count)
@@ -65,21 +70,21 @@ def solve_weighted(
     means = per_image(kernels, opponent_basis(count) @ means if problem.colour else means, readings)
     if problem.start is not None:
         solver.resume((problem.start[0] - means) / scale, problem.start[1])
-    steps = OPENING_STEPS if problem.start is None else [OPENING_STEPS[-1] / 4]
-    solver.open(stopping.max_iter, steps)
+    steps = WARM_UP_STEPS if problem.start is None else [WARM_UP_STEPS[-1] / 4]
+    solver.warm_up(stopping.max_iter, steps)
 
     def goal(objective: float) -> float:
         return min(absolute, relative * float(objective))
 
     found = solver.solve(problem.p, goal, stopping.max_iter, stopping.report)
-    # The data term's curvature turns a gap into a distance.
+    # The data term's curvature turns a gap into a distance: `known distance² ≤ 2 alpha gap`.
     distance, goal_distance = (
         scale * math.sqrt(2 * alpha * gap / known) for gap in (found.gap, goal(found.objective))
     )
     tol = stopping.tol or (max(goal_distance, distance) if found.converged else goal_distance)
     converged = found.converged and distance <= tol
     state = solver.solution * scale + means, solver.batch.dual
-    gap = weight * known * distance * distance
+    gap = mean_weight * known * distance * distance
     iterations = solver.iterations
     return DenoiseInfo(problem.alphas, problem.p, tol, distance, gap, iterations, converged, state)
 

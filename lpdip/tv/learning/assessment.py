@@ -1,4 +1,10 @@
-"""Denoising a training set at many parameters at once, here or on an executor's workers."""
+"""Evaluating the error of TV_p denoising as a function of its parameters, for the searches.
+
+A search gives `Assessment.solve` some `Request`s, each to denoise the whole training set at one
+`Candidate` (alpha, p). For each it gets back a `Trial`, which holds the error, and an `Iterate`,
+from which a nearby solve can start. The solves are batched, and run here or on an executor's
+workers. The paper calls this error the assessment function.
+"""
 
 import contextlib
 import functools
@@ -41,7 +47,7 @@ class Iterate(NamedTuple):
     dual: Stacks  # each (planes, ndim, *shape)
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     """A request to denoise the training set, to within `tol` RMS of the exact minimiser."""
 
     candidate: Candidate
@@ -88,20 +94,21 @@ class Assessment:
     def weights(self, candidate: Candidate) -> np.ndarray:
         return axis_weights(self.images.ndim, candidate.p, self.spacing, candidate.skew)
 
-    def solve(self, orders: Sequence[Order]) -> Iterator[tuple[Trial, Iterate]]:
-        """Each order's result, in turn. Either all of the orders have a start, or none has."""
+    def solve(self, requests: Sequence[Request]) -> Iterator[tuple[Trial, Iterate]]:
+        """Each request's result, in turn. Either all of them have a start, or none has."""
         step = max(1, PIXELS_AT_A_TIME // self.pixels)
-        for first in range(0, len(orders), step):
-            some = orders[first : first + step]
+        for first in range(0, len(requests), step):
+            some = requests[first : first + step]
             iterates, inexactness = self._denoise(some)
             self.solves += len(some)
             self.advance(len(some))
-            trials = self.record([order.candidate for order in some], iterates, inexactness)
+            trials = self.record([request.candidate for request in some], iterates, inexactness)
             yield from zip(trials, iterates, strict=True)
 
     def record(
         self, candidates: Sequence[Candidate], iterates: Sequence[Iterate], inexactness: Iterable
     ) -> list[Trial]:
+        """Measure each iterate, and add its trial to `trials`."""
         images, sums = self.images, []
         for iterate in iterates:
             u = [stack[: len(f)] for stack, f in zip(iterate.u, images.noisy, strict=True)]
@@ -124,43 +131,45 @@ class Assessment:
         iterate = Iterate(inputs, fields)
         return self.record([candidate._replace(alpha=0.0)], [iterate], [0])[0], iterate
 
-    def _denoise(self, orders: Sequence[Order]) -> tuple[list[Iterate], np.ndarray]:
-        """Each order's result, and the largest bound on any of its planes' distances."""
+    def _denoise(self, requests: Sequence[Request]) -> tuple[list[Iterate], np.ndarray]:
+        """Each request's result, and the largest bound on any of its planes' distances."""
         inputs, xp = self.measure.inputs, self.images.kernels.xp
-        job_pixels = max(len(orders) * self.pixels // JOBS_AT_A_TIME, MIN_JOB_PIXELS)
-        plan = []  # for each job, its stack and its (order, plane) pairs
+        job_pixels = max(len(requests) * self.pixels // JOBS_AT_A_TIME, MIN_JOB_PIXELS)
+        plan = []  # for each job, its stack and its (request, plane) pairs
         for stack, planes in enumerate(inputs):
-            problems = np.indices((len(orders), len(planes))).reshape(2, -1).T
-            count = min(len(problems), -(-len(orders) * planes.size // job_pixels))
+            problems = np.indices((len(requests), len(planes))).reshape(2, -1).T
+            count = min(len(problems), -(-len(requests) * planes.size // job_pixels))
             plan += [(stack, part) for part in np.array_split(problems, count)]
-        results = self._run(self._job(orders, stack, part) for stack, part in plan)
+        results = self._run(self._job(requests, stack, part) for stack, part in plan)
 
-        # For each order, the pieces of its u and of its dual field, by stack.
-        pieces = [Iterate([[] for _ in inputs], [[] for _ in inputs]) for _ in orders]
-        inexactness = np.zeros(len(orders))
+        # For each request, the pieces of its u and of its dual field, by stack.
+        pieces = [Iterate([[] for _ in inputs], [[] for _ in inputs]) for _ in requests]
+        inexactness = np.zeros(len(requests))
         for (stack, part), (u, dual, distance) in zip(plan, results, strict=True):
             np.maximum.at(inexactness, part[:, 0], distance)
-            for order, rows in _runs(part[:, 0]):
-                pieces[order].u[stack].append(u[rows])
-                pieces[order].dual[stack].append(dual[rows])
+            for request, rows in _runs(part[:, 0]):
+                pieces[request].u[stack].append(u[rows])
+                pieces[request].dual[stack].append(dual[rows])
         iterates = [
             Iterate(list(map(xp.concatenate, u)), list(map(xp.concatenate, dual)))
             for u, dual in pieces
         ]
         return iterates, inexactness
 
-    def _job(self, orders: Sequence[Order], stack: int, problems: np.ndarray) -> _SolverJob:
-        xp, own = self.images.kernels.xp, orders[problems[0, 0] : problems[-1, 0] + 1]
+    def _job(self, requests: Sequence[Request], stack: int, problems: np.ndarray) -> _SolverJob:
+        """The solver's batch for some `problems`, which are rows of (request, plane) in a stack."""
+        xp, own = self.images.kernels.xp, requests[problems[0, 0] : problems[-1, 0] + 1]
         which, planes = problems[:, 0] - problems[0, 0], problems[:, 1]
-        alpha, p, tol = np.array([(*order.candidate[:2], order.tol) for order in own])[which].T
-        weights = np.array([self.weights(order.candidate) for order in own])[which]
+        settings = np.array([(*request.candidate[:2], request.tol) for request in own])
+        alpha, p, tol = settings[which].T
+        weights = np.array([self.weights(request.candidate) for request in own])[which]
         coarse = tol**2 > FLOAT32_GAP * np.maximum(alpha * weights.mean(axis=1), 1e-4)
         dtype = np.float32 if coarse.all() else np.float64
         arrays = [self.measure.inputs[stack][planes.min() : planes.max() + 1].astype(dtype)]
         starts = [
             [part[stack][planes[rows][0] : planes[rows][-1] + 1] for part in start]
-            for order, rows in _runs(which)
-            if (start := own[order].start) is not None
+            for request, rows in _runs(which)
+            if (start := own[request].start) is not None
         ]
         arrays += [xp.concatenate(parts, dtype=dtype) for parts in zip(*starts, strict=True)]
         source = planes - planes.min()

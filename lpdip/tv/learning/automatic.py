@@ -1,6 +1,8 @@
-"""Choosing alpha and p for an image from a sample of that image alone.
+"""Choosing alpha and p for an image with no clean copy, for `denoise_tvp` and the method `TVp`.
 
-This is the one rule for plain images: `denoise_tvp` and the method `TVp` both use it.
+`choose_parameters` cuts some tiles from the image, fills their gaps, and evens out their shot
+noise. It then minimises Stein's unbiased estimate of the error (SURE, in `risk`) over those tiles:
+once, or for a colour image once for the luminance and once for the chrominances.
 """
 
 import itertools
@@ -78,13 +80,14 @@ def choose_parameters(
     """
     rng = np.random.default_rng(0)
     regions = sample_regions(shape, colour is not False, rng)
-    samples = [_sample(kernels, *read(region), rng) for region in regions]
+    samples = [_filled_sample(kernels, *read(region), rng) for region in regions]
     if colour is None and not shares_detail([sample.values for sample in samples]):
         return choose_parameters(kernels, shape, read, noise, False, p, spacings, skew)
-    correlation, levels = noise.correlation, _levels(samples)
+    correlation, levels = noise.correlation, _noise_levels(samples)
     if np.any(noise.gain):
         samples = [_stabilised(sample, noise) for sample in samples]
-    unit = levels.rms / (_levels(samples).rms or 1)
+    # This takes an alpha for the transformed samples back to the image's units.
+    unit = levels.rms / (_noise_levels(samples).rms or 1)
     density = float(np.mean([sample.density for sample in samples]))
     if p is None and density < NEARLY_ALL:  # The blocks that fill the gaps would favour p = 1.
         p = 2.0
@@ -114,13 +117,14 @@ def choose_parameters(
 def shares_detail(tiles: Sequence[Array]) -> bool:
     """Whether the channels have much of their detail in common, as colours do and stains do not."""
     whole = shared = 0.0
-    for tile in map(_quartered, tiles):
+    for tile in map(_block_means, tiles):
         for along, across in itertools.permutations((-2, -1)):
             # Neighbouring lines share their edges but not their noise, which so drops out.
             slopes = np.moveaxis(np.diff(tile, axis=along), across, 1)
             first, second = slopes[:, 1:], slopes[:, :-1]
             whole += float((first * second).sum())
             shared += float((first.sum(axis=0) * second.sum(axis=0)).sum())
+    # `whole` sums each channel's products with itself, and `shared` those of all pairs too.
     return (shared - whole) / (len(tiles[0]) - 1) > MIN_SHARED_DETAIL * whole > 0
 
 
@@ -142,7 +146,9 @@ def sample_regions(
     return [(slice(None), *region[1:]) for region in regions] if together else regions
 
 
-def _sample(kernels: Kernels, values: Array, sigma: Array, rng: np.random.Generator) -> _Sample:
+def _filled_sample(
+    kernels: Kernels, values: Array, sigma: Array, rng: np.random.Generator
+) -> _Sample:
     if (present := values == values).all():
         return _Sample(values, sigma, 1.0)
     mask = present.astype(float)
@@ -178,10 +184,10 @@ def _least_risk(assessment: Assessment, spacing: np.ndarray) -> float:
     return quick_search(assessment, 2.0, None)[0]
 
 
-def _levels(samples: Sequence[_Sample]) -> NoiseLevels:
+def _noise_levels(samples: Sequence[_Sample]) -> NoiseLevels:
     """Wide holes and clipped samples are left out."""
     # A mean over blocks keeps the noise in each sample from passing for a change in its variance.
-    sums = [_quartered(np.concatenate([x.sigma**2, x.sigma > 0])) for x in samples]
+    sums = [_block_means(np.concatenate([x.sigma**2, x.sigma > 0])) for x in samples]
     totals, counts = np.hstack([on_host(x).reshape(2, -1) for x in sums])
     if not counts.any():
         return NoiseLevels(0.0, 0.0, True)
@@ -190,7 +196,7 @@ def _levels(samples: Sequence[_Sample]) -> NoiseLevels:
     return NoiseLevels(rms, floor, is_even=bool(high <= UNEVEN**2 * low))
 
 
-def _quartered(tile: Array) -> Array:
+def _block_means(tile: Array) -> Array:
     """The means of blocks that are up to four samples wide."""
     for _ in range(2):
         tile = coarsen(tile, np.array(tile.shape[1:]) >= 8)

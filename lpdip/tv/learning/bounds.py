@@ -1,5 +1,8 @@
-"""The inequalities behind the certificate. Norms and TV_p are means over pixels.
+"""Lower bounds on the denoising error over a rectangular *cell* of (alpha, p), for `certificate`.
 
+The exact minimiser u* of `‖u − f‖² + α TV_p(u)` is never known. But if it lies in a ball, its error
+is at least the clean image's distance from that ball. Norms and TV_p are means over pixels, and q
+is the exponent dual to p.
 For any image u, and any field φ with `|φ|_q ≤ 1`, let `correction = (α/2) div φ`, which is what φ
 adds to the noisy image f, and `v = f + correction`. The duality gap puts the exact minimiser
 in a ball:
@@ -117,15 +120,17 @@ _SUBCELL_WEIGHTS = _subcell_weights()
 
 
 class Flattening:
-    """A flow that carries each noisy plane to its mean, and the alphas that can afford it."""
+    """The alpha from which denoising leaves only each plane's mean, and the dual field there.
+
+    The mean is the minimiser if some φ with `|φ|_q ≤ 1` has `(α/2) div φ = mean − f`. Poisson's
+    equation gives one field with that divergence, and a large enough α scales it into the ball.
+    """
 
     def __init__(self, images: TrainingSet, skew: np.ndarray) -> None:
         self.kernels, self.skew = images.kernels, skew
         self.flows = [
-            np.stack(
-                [_poisson_flow(plane, images.spacing) for plane in self.kernels.to_host(stack)]
-            )
-            for stack in images.noisy
+            np.stack([_poisson_flow(plane, images.spacing) for plane in stack])
+            for stack in map(self.kernels.to_host, images.noisy)
         ]
 
     def alpha(self, *orders: float) -> float:

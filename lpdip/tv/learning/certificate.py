@@ -1,8 +1,12 @@
-"""Branch and bound over (alpha, p), which proves how near a fit is to the best one.
+"""Branch and bound over (alpha, p), which proves that a fit is within `epsilon` of the best one.
 
-Cells tile alpha from 0 to infinity and p from 1 to infinity. A cell is closed once `bounds` shows
-that no error in it is more than epsilon below the best found. An open cell has its corners solved
-more exactly if they are at fault, and is halved if not.
+`learn_tvp` calls `certify` with the result of its search. The error is the RMS distance of the
+denoised images from the clean ones.
+
+Rectangular *cells* tile alpha from 0 to infinity and p from 1 to infinity. The images are denoised
+at each cell's *corners*, from which `bounds` gives a lower bound on the error all over the cell. A
+cell is closed once that bound is within epsilon of the best error found. An open cell has its
+corners solved more exactly if they are at fault, and is halved if not.
 """
 
 import itertools
@@ -13,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lpdip.tv.checks import checked_skew
-from lpdip.tv.learning.assessment import Assessment, Candidate, Iterate, Order, Trial
+from lpdip.tv.learning.assessment import Assessment, Candidate, Iterate, Request, Trial
 from lpdip.tv.learning.bounds import Balls, Flattening, rounding_allowance
 from lpdip.tv.learning.enclosure import Corner, Enclosure
 from lpdip.tv.learning.search import usual_alpha
@@ -47,72 +51,82 @@ def certify(
 
 class _Cell(NamedTuple):
     alphas: tuple[float, float]
-    orders: tuple[float, float]  # of the norm: p
+    p_range: tuple[float, float]
 
     @property
     def places(self) -> list[Place]:
         """Its corners: only two if it runs to infinity."""
-        return list(itertools.product(filter(math.isfinite, self.alphas), self.orders))
+        return list(itertools.product(filter(math.isfinite, self.alphas), self.p_range))
 
 
 class _Proof:
+    """The state of one branch and bound. From `flat_alpha` on, the minimiser is a flat image."""
+
     def __init__(
-        self, assessment: Assessment, guess: Candidate, orders: tuple[float, float], epsilon: float
+        self, assessment: Assessment, guess: Candidate, p_range: tuple[float, float], epsilon: float
     ) -> None:
-        self.assessment, self.guess, self.orders, self.epsilon = assessment, guess, orders, epsilon
+        self.assessment, self.guess = assessment, guess
+        self.p_range, self.epsilon = p_range, epsilon
         self.images = images = assessment.images
         self.enclosure = Enclosure(assessment)
         self.flattening = Flattening(images, checked_skew(guess.skew, images.ndim))
-        self.flat_alpha = self.flattening.alpha(*orders)
+        self.flat_alpha = self.flattening.alpha(*p_range)
         self.corners: dict[Place, Corner] = {}
         self.tolerances: dict[Place, float] = {}
         self.best: Trial
-        self.ceiling = math.inf  # above the error of the best trial's exact minimiser
+        self.upper_bound = math.inf  # above the error of the best trial's exact minimiser
 
     @property
     def target(self) -> float:
-        return self.ceiling - self.epsilon * (1 - 1e-9)
+        """The lower bound that closes a cell."""
+        return self.upper_bound - self.epsilon * (1 - 1e-9)
 
     def run(self) -> tuple[Trial, float]:
-        self.visit([Order(self.guess, self.epsilon / 8)])
+        self.solve_corners([Request(self.guess, self.epsilon / 8)])
         if self.target <= 0:
             return self.best, 0.0
         alpha = self.guess.alpha or usual_alpha(self.assessment, self.guess)
-        cells = [_Cell((0.0, alpha), self.orders), _Cell((alpha, math.inf), self.orders)]
-        self.visit(list(self.new_corners(cells, [self.guess[:2]])))
+        cells = [_Cell((0.0, alpha), self.p_range), _Cell((alpha, math.inf), self.p_range)]
+        self.solve_corners(list(self.new_corners(cells, [self.guess[:2]])))
         lowest, at_a_time = math.inf, max(4, PIXELS_A_ROUND // self.images.pixels)
         while cells:
             cells, taken = cells[:-at_a_time], cells[-at_a_time:]
             corners = [[self.corners[place] for place in cell.places] for cell in taken]
-            orders: list[Order] = []
+            requests: list[Request] = []
             for cell, (balls, lossless) in zip(taken, self.enclosure.cells(corners), strict=True):
                 if (bound := balls.least_error()) >= self.target:
                     lowest = min(lowest, bound)
                 elif tighter := list(self.inexact_corners(cell)):
                     cells.append(cell)
-                    orders += tighter
+                    requests += tighter
                 else:
                     halves = self.split(cell, balls, lossless)
                     cells += halves
-                    orders += self.new_corners(halves, cell.places)
-            self.visit(orders)
+                    requests += self.new_corners(halves, cell.places)
+            self.solve_corners(requests)
             self.forget_all_but(cells)
         return self.best, min(max(lowest, 0.0), self.best.error)
 
     def tolerance(self, error: float) -> float:
+        """The accuracy to solve a corner to. One whose `error` is far above target needs less."""
         return SOLVER_FRACTION * max(error - self.target, 0.9 * self.epsilon)
 
-    def inexact_corners(self, cell: _Cell) -> Iterator[Order]:
+    def inexact_corners(self, cell: _Cell) -> Iterator[Request]:
+        """Requests to solve again those corners whose own inexactness may keep the cell open."""
         for place in cell.places:
             corner = self.corners[place]
             if not corner.radius <= MAX_SOLVER_FRACTION * (corner.error - self.target):
                 tol = min(self.tolerances[place] / 2, self.tolerance(corner.error))
                 if tol < self.epsilon / 1000:
                     raise ValueError("epsilon is finer than the solver can resolve on these images")
-                yield Order(corner.candidate, tol, corner.iterate)
+                yield Request(corner.candidate, tol, corner.iterate)
 
     def split(self, cell: _Cell, balls: Balls, lossless: Balls) -> list[_Cell]:
-        """Halve the side that loosens the bound more."""
+        """Halve the side that loosens the bound more.
+
+        `lossless` is `balls` without the loss from blending two values of p. Corners 0 and 1 have
+        the lower alpha, and 0 and 2 the lower p.
+        """
         (low, high), (p0, p1) = cell
         if high == math.inf:
             bound, ideal = balls.least_error(), lossless.least_error()
@@ -128,38 +142,39 @@ class _Proof:
         if along_p and p0 != p1:
             between = ((p0**-0.5 + p1**-0.5) / 2) ** -2  # the norm bends most near p = ∞
             return [_Cell(cell.alphas, (p0, between)), _Cell(cell.alphas, (between, p1))]
-        return [_Cell((low, middle), cell.orders), _Cell((middle, high), cell.orders)]
+        return [_Cell((low, middle), cell.p_range), _Cell((middle, high), cell.p_range)]
 
-    def new_corners(self, cells: Sequence[_Cell], known: Sequence[Place]) -> Iterator[Order]:
-        """Orders for the missing corners, each starting midway along the side that it is on."""
+    def new_corners(self, cells: Sequence[_Cell], known: Sequence[Place]) -> Iterator[Request]:
+        """Requests for the missing corners, each starting midway along the side that it is on."""
         for alpha, p in (place for cell in cells for place in cell.places):
             if (alpha, p) not in self.corners:
                 ends = [place for place in known if place[0] == alpha or place[1] == p] or known
                 first, last = self.corners[ends[0]], self.corners[ends[-1]]
                 tol = self.tolerance(min(first.error, last.error))
                 start = _midway(first.iterate, last.iterate)
-                yield Order(Candidate(alpha, p, self.guess.skew), tol, start)
+                yield Request(Candidate(alpha, p, self.guess.skew), tol, start)
 
-    def visit(self, orders: Sequence[Order]) -> None:
+    def solve_corners(self, requests: Sequence[Request]) -> None:
         """Find these corners, and keep the best."""
-        unique = {order.candidate: order for order in orders}.values()
-        self.tolerances |= {order.candidate[:2]: order.tol for order in unique}
-        known = [order for order in unique if not 0 < order.candidate.alpha < self.flat_alpha]
-        unknown = [order for order in unique if 0 < order.candidate.alpha < self.flat_alpha]
+        unique = {request.candidate: request for request in requests}.values()
+        self.tolerances |= {request.candidate[:2]: request.tol for request in unique}
+        known = [request for request in unique if not 0 < request.candidate.alpha < self.flat_alpha]
+        unknown = [request for request in unique if 0 < request.candidate.alpha < self.flat_alpha]
         results = [*map(self.without_solving, known), *self.assessment.solve(unknown)]
         corners = self.enclosure.corners([(trial.candidate, x) for trial, x in results])
         for corner, (trial, _) in zip(corners, results, strict=True):
             self.corners[corner.candidate[:2]] = corner
-            if corner.error + corner.radius < self.ceiling:
-                self.best, self.ceiling = trial, corner.error + corner.radius
+            if corner.error + corner.radius < self.upper_bound:
+                self.best, self.upper_bound = trial, corner.error + corner.radius
 
-    def without_solving(self, order: Order) -> tuple[Trial, Iterate]:
-        alpha, p, _ = order.candidate
+    def without_solving(self, request: Request) -> tuple[Trial, Iterate]:
+        """At alpha = 0 the minimiser is the noisy image, and from `flat_alpha` on its mean."""
+        alpha, p, _ = request.candidate
         if alpha == 0:
-            return self.assessment.untouched(order.candidate)
+            return self.assessment.untouched(request.candidate)
         mean = [self.images.kernels.xp.zeros_like(stack) for stack in self.images.noisy]
         iterate = Iterate(mean, self.flattening.dual(alpha, p))
-        return self.assessment.record([order.candidate], [iterate], [0])[0], iterate
+        return self.assessment.record([request.candidate], [iterate], [0])[0], iterate
 
     def forget_all_but(self, cells: Sequence[_Cell]) -> None:
         """Drop the corners that no open cell touches."""
@@ -172,7 +187,6 @@ class _Proof:
 
 
 def _midway(first: Iterate, last: Iterate) -> Iterate:
-    u, dual = (
-        [(a + b) / 2 for a, b in zip(*pair, strict=True)] for pair in zip(first, last, strict=True)
-    )
+    u = [(a + b) / 2 for a, b in zip(first.u, last.u, strict=True)]
+    dual = [(a + b) / 2 for a, b in zip(first.dual, last.dual, strict=True)]
     return Iterate(u, dual)

@@ -1,6 +1,12 @@
-"""The paper's own procedure: the least error on a finite training ground, and Theorem 3.3.
+"""The exhaustive grid search of Liu and Schönlieb, which `learn_tvp(search=Grid())` runs.
 
-As on the paper's unit cube, norms and TV_p are means over pixels.
+Their *training ground* is a finite grid of (alpha, p), which gets finer with its *level* l. The
+training set is denoised at its points, and the one nearest to the clean images wins. Their Theorem
+3.3 bounds how much better any other parameters could be, so a wanted accuracy `epsilon` sets the
+level.
+
+Numbered equations and theorems are the paper's. As on its unit cube, norms and TV_p are means over
+pixels.
 """
 
 import math
@@ -12,7 +18,7 @@ from typing import Self
 import numpy as np
 
 from lpdip.checks import whole_number
-from lpdip.tv.learning.assessment import PIXELS_AT_A_TIME, Assessment, Candidate, Order, Trial
+from lpdip.tv.learning.assessment import PIXELS_AT_A_TIME, Assessment, Candidate, Request, Trial
 from lpdip.tv.learning.bounds import Flattening
 from lpdip.tv.learning.risk import CleanError
 from lpdip.tv.learning.search import usual_alpha
@@ -81,7 +87,8 @@ class Ground:
     def bound(self, level: float) -> float:
         """(3.18): how far the ground's least error may be above the least of all.
 
-        The paper's last step needs a range of at least 1.
+        It is `√(range of alpha × TV_1) (1 / √l + 2 √(1 − N^(−1/√l)))`. The paper's last step needs
+        a range of at least 1.
         """
         along_p = 2 * math.sqrt(-math.expm1(-math.log(self.axes) / math.sqrt(level)))
         scale = math.sqrt(max(self.highest - self.lowest, 1)) * math.sqrt(self.variation)
@@ -89,7 +96,7 @@ class Ground:
 
     def level_for(self, epsilon: float) -> int:
         """The least l whose bound is within `epsilon`."""
-        return _first(lambda level: self.bound(level) <= epsilon)
+        return _least_integer(lambda level: self.bound(level) <= epsilon)
 
     def size(self, level: int) -> float:
         """The number of points, to within two rows. Fractions fill a unit as Farey's do."""
@@ -97,9 +104,8 @@ class Ground:
             per_unit = len(_fractions(level, 0, 1)) - 1.0
         else:
             per_unit = 3 / math.pi**2 * level * level
-        return ((self.highest - self.lowest) * per_unit + 2) * (
-            per_unit + 1 if self.axes > 1 else 1
-        )
+        alphas = (self.highest - self.lowest) * per_unit + 2
+        return alphas * (per_unit + 1 if self.axes > 1 else 1)
 
     def alphas(self, level: int) -> np.ndarray:
         return np.union1d(_fractions(level, self.lowest, self.highest), [self.lowest, self.highest])
@@ -126,7 +132,7 @@ def grid_search(
         level = ground.level_for(left * images.unit)
     else:
         default = min(DEFAULT_POINTS, most)
-        level = grid.level or _first(lambda k: k >= 1000 or ground.size(k + 1) > default)
+        level = grid.level or _least_integer(lambda k: k >= 1000 or ground.size(k + 1) > default)
     if ground.size(level) > most or level > MAX_POINTS:
         raise ValueError(
             f"the grid is too large: l = {level:.6g} gives {ground.size(level):.3g} points, and the"
@@ -135,10 +141,10 @@ def grid_search(
         )
 
     with np.errstate(divide="ignore"):
-        orders = [p] if p else (1 / _fractions(level, 0, 1)).tolist()
+        p_values = [p] if p else (1 / _fractions(level, 0, 1)).tolist()
     alphas = ground.alphas(level)
     alphas = alphas[: np.searchsorted(alphas, whole.highest / 2) + 1]  # the rest give the mean too
-    trials = _sweep(assessment, (alphas[alphas > 0] / images.unit).tolist(), orders, tol)
+    trials = _sweep(assessment, (alphas[alphas > 0] / images.unit).tolist(), p_values, tol)
     best = min(trials, key=lambda trial: trial.squared_error)
     floor = min(trial.error - trial.inexactness for trial in trials) - FLOAT32_INPUT - moved
     assessment.measure = original
@@ -150,36 +156,39 @@ def grid_search(
             stacklevel=3,
         )
     if moved:
-        [(best, _)] = assessment.solve([Order(best.candidate, tol)])
+        [(best, _)] = assessment.solve([Request(best.candidate, tol)])
     return best, None if grid.narrow else max(floor - ground.bound(level) / images.unit, 0), level
 
 
 def _sweep(
-    assessment: Assessment, alphas: list[float], orders: list[float], tol: float
+    assessment: Assessment, alphas: list[float], p_values: list[float], tol: float
 ) -> list[Trial]:
     """Climb through `alphas` at each p, until Lemma 2.5 shows that the rest are worse.
 
     A point is solved roughly at first, and to `tol` only while it may still be the best.
     """
-    untouched, start = assessment.untouched(Candidate(0.0, orders[0]))
+    untouched, start = assessment.untouched(Candidate(0.0, p_values[0]))
     trials, least = [untouched], untouched.error
     at_a_time = min(max(1, PIXELS_AT_A_TIME // assessment.pixels), POINTS_AT_A_TIME)
-    for first in range(0, len(orders), at_a_time):
+    for first in range(0, len(p_values), at_a_time):
         rough = max(tol, untouched.contrast / 8)
-        latest = dict.fromkeys(orders[first : first + at_a_time], (rough, start))
+        # For each p that is still worth following: the tolerance and the start of its next solve.
+        latest = dict.fromkeys(p_values[first : first + at_a_time], (rough, start))
         done = 0
         while latest and (some := alphas[done : done + min(at_a_time // len(latest), done + 1)]):
-            work = [Order(Candidate(alpha, p), *latest[p]) for p in latest for alpha in some]
+            work = [Request(Candidate(alpha, p), *latest[p]) for p in latest for alpha in some]
             latest, done = {}, done + len(some)
             while work:
                 results, work = zip(work, assessment.solve(work), strict=True), []
-                for order, (trial, iterate) in results:
+                for request, (trial, iterate) in results:
                     enough = max(tol, (trial.error - least) / 3)
-                    if order.tol > tol and trial.error - trial.inexactness < least:
-                        work.append(Order(order.candidate, min(enough, order.tol / 2), iterate))
+                    if request.tol > tol and trial.error - trial.inexactness < least:
+                        tighter = min(enough, request.tol / 2)
+                        work.append(Request(request.candidate, tighter, iterate))
                         continue
                     trials.append(trial)
                     least = min(least, trial.error)
+                    # By the triangle inequality, this bounds the error at all larger alphas.
                     beyond = trial.removed - trial.inexactness - FLOAT32_INPUT - untouched.error
                     if trial.candidate.alpha == some[-1] and beyond <= least:
                         latest[trial.candidate.p] = enough, iterate
@@ -190,16 +199,16 @@ def narrow_range(assessment: Assessment, p: float | None, tol: float) -> tuple[f
     """α_L and α_R of (4.6), within a factor of two, as they hold at p = 1, 2 and ∞."""
     images, found = assessment.images, []
 
-    def variation(stacks: list, order: float) -> float:
-        return float(images.variation(stacks, order, 1 / images.spacing))
+    def variation(stacks: list, exponent: float) -> float:
+        return float(images.variation(stacks, exponent, 1 / images.spacing))
 
-    for order in [p] if p else [1.0, 2.0, math.inf]:
-        noisy, clean = variation(images.noisy, order), variation(images.clean, order)
-        alpha, lowest = usual_alpha(assessment, Candidate(0.0, order)) / 32, 0.0
+    for exponent in [p] if p else [1.0, 2.0, math.inf]:
+        noisy, clean = variation(images.noisy, exponent), variation(images.clean, exponent)
+        alpha, lowest = usual_alpha(assessment, Candidate(0.0, exponent)) / 32, 0.0
         start = None
         while True:
-            [(trial, start)] = assessment.solve([Order(Candidate(alpha, order), tol, start)])
-            left = variation(start.u, order)
+            [(trial, start)] = assessment.solve([Request(Candidate(alpha, exponent), tol, start)])
+            left = variation(start.u, exponent)
             if left >= (noisy + clean) / 2:
                 lowest = alpha
             if left <= clean / 2 or trial.contrast <= 2 * tol or alpha == 0:
@@ -243,7 +252,7 @@ def _fractions(level: int, lowest: float, highest: float) -> np.ndarray:
     return np.unique(np.concatenate(list(rows)))
 
 
-def _first(holds: Callable[[int], bool]) -> int:
+def _least_integer(holds: Callable[[int], bool]) -> int:
     """The least positive integer from which a condition holds, or 2**1000."""
     low, high = 0, 1
     while high < 2**1000 and not holds(high):

@@ -1,4 +1,8 @@
-"""The two measures of a denoised image: its error, and an unbiased estimate of that error."""
+"""What the searches minimise: the mean squared error of a denoised training set.
+
+`CleanError` measures it against clean images. `UnbiasedRisk` estimates it without them (SURE). Both
+are a `Measure`. The functions at the end give the noise levels that the estimate needs.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +14,8 @@ from lpdip.sensor import Noise, as_noise, estimate_noise
 from lpdip.tv.learning.training_set import Stacks, TrainingSet
 from lpdip_kernels import Array
 
-NUDGE = 0.15  # In deviations: well above the solver's error, and too small to bias the estimate.
+# In standard deviations: well above the solver's error, and too small to bias the estimate.
+PROBE_STEP = 0.15
 PROBED_PIXELS = 1 << 16  # A smaller image is nudged several times.
 MAX_COPIES = 8
 CAUTION = 160  # In noise variances, over all pixels. It was chosen on training photographs.
@@ -66,7 +71,10 @@ class UnbiasedRisk:
         correlations: Sequence[float],
         rng: np.random.Generator,
     ) -> None:
-        """For each image: its samples' standard deviations in its sigma units, and one factor."""
+        """For each image: its samples' standard deviations in its own units, and a correlation.
+
+        That is the factor by which white noise would have to be stronger to matter as much.
+        """
         kernels, self.images = images.kernels, images
         self.copies = min(-(-PROBED_PIXELS // images.pixels), MAX_COPIES)
         self.probes, self.inputs, power = [], [], 0.0
@@ -77,7 +85,7 @@ class UnbiasedRisk:
             signs = 2 * rng.integers(2, size=(self.copies, *stack.shape), dtype=np.int8) - 1
             probes = kernels.asarray(signs) * kernels.xp.concatenate(effective)
             self.probes.append(probes)
-            self.inputs.append(kernels.xp.concatenate([stack, *(stack + NUDGE * probes)]))
+            self.inputs.append(kernels.xp.concatenate([stack, *(stack + PROBE_STEP * probes)]))
         self.noise = math.sqrt(power / images.pixels)
         self.precision = 0.03
         self.caution = CAUTION * self.noise**2 / images.pixels
@@ -87,7 +95,8 @@ class UnbiasedRisk:
         for stack, noisy, probes in zip(denoised, images.noisy, self.probes, strict=True):
             u, nudged = stack[: len(noisy)], stack[len(noisy) :].reshape(probes.shape)
             response = images.mean(lambda x, y, z: (x - y) * z, nudged, [u] * self.copies, probes)
-            total += images.mean_square([u], [noisy]) + response * (2 / NUDGE / self.copies)
+            # A finite difference: `response / PROBE_STEP` estimates `σ² ∂u/∂f` for each copy.
+            total += images.mean_square([u], [noisy]) + response * (2 / PROBE_STEP / self.copies)
         return total
 
 

@@ -1,7 +1,13 @@
-"""Searches for the least error. The default scans alpha, follows p, and takes Newton steps.
+"""Local searches for the alpha, p and skew (the norm's weights by axis) with the least error.
 
-A point is `(strength, 1/p, *logits of the skew)`. The strength is the logarithm of alpha times
-the norm of a typical gradient, so that the valley of the error runs along the other axes.
+`adaptive_search` is `learn_tvp`'s default. It scans alpha in octaves, follows each promising
+minimum across p, and refines it by Newton steps on fitted quadratics. `quick_search` is the cheaper
+one that a denoiser runs for itself. Each evaluation denoises the training set, through an
+`Assessment`.
+
+A `Point` is `(strength, 1/p, *logits of the skew)`. The strength is `log(alpha / usual_alpha)`.
+That allows for how the norm changes with p and the skew, so the best strength hardly depends on
+them.
 """
 
 import itertools
@@ -15,7 +21,7 @@ from lpdip.tv.learning.assessment import (
     Assessment,
     Candidate,
     Iterate,
-    Order,
+    Request,
     Trial,
 )
 from lpdip.tv.norms import lp_norm
@@ -42,8 +48,8 @@ def adaptive_search(
     untouched, _ = assessment.untouched(search.candidate(search.origin))
     if assessment.measure.noise == 0 or untouched.contrast == 0:
         return untouched
-    for point in search.scan():
-        search.refine(search.profile(point))
+    for point in search.scan_alpha():
+        search.refine(search.best_across_p(point))
     best = search.trials[min(search.trials, key=search.score)]
     return best if best.squared_error < untouched.squared_error else untouched
 
@@ -61,13 +67,13 @@ def quick_search(
     if assessment.measure.noise == 0 or untouched.contrast == 0:
         return untouched.squared_error, untouched.candidate
     inverses = [1 / p] if p and 1 / p in QUICK_INVERSES else QUICK_INVERSES
-    floors: list[tuple[float, float]] = []
+    minima: list[tuple[float, float]] = []  # The score and the strength, at each p.
     for inverse_p in inverses:
-        point = (floors[0][1] if floors else 0.0, inverse_p)
+        point = (minima[0][1] if minima else 0.0, inverse_p)
         # p = ∞ is the slowest and seldom the best, so one poor trial is enough.
-        is_poor = floors and not inverse_p and search.measure([point])[0] > min(floors)[0]
-        floors.append((search.score(point), point[0]) if is_poor else search.descend(point))
-    scores, strengths = np.polyfit(inverses, floors, len(inverses) - 1).T
+        is_poor = minima and not inverse_p and search.measure([point])[0] > min(minima)[0]
+        minima.append((search.score(point), point[0]) if is_poor else search.descend_alpha(point))
+    scores, strengths = np.polyfit(inverses, minima, len(inverses) - 1).T
     if min(trial.squared_error for trial in search.trials.values()) >= untouched.squared_error:
         return untouched.squared_error, untouched.candidate
     choices = np.linspace(0, 1, 101) if p is None else np.array([1 / p])
@@ -88,6 +94,8 @@ def usual_alpha(assessment: Assessment, norm: Candidate) -> float:
 
 
 class _Search:
+    """The points that have been tried, and the moves of both searches."""
+
     def __init__(
         self,
         assessment: Assessment,
@@ -122,6 +130,7 @@ class _Search:
 
     @property
     def tol(self) -> float:
+        """The accuracy to ask of the solver: a small fraction of the least error so far."""
         noise = self.assessment.measure.noise
         return self.precision * (max(self.least_error, noise / 8) if self.trials else noise / 2)
 
@@ -131,14 +140,15 @@ class _Search:
     def measure(self, points: Sequence[Point], tol: float | None = None) -> np.ndarray:
         """The score of each point. A new one is solved from its nearest neighbour."""
         new = [point for point in dict.fromkeys(points) if point not in self.trials]
-        orders = [Order(self.candidate(x), tol or self.tol, self.nearest(x)) for x in new]
-        for point, (trial, iterate) in zip(new, self.assessment.solve(orders), strict=True):
+        requests = [Request(self.candidate(x), tol or self.tol, self.nearest(x)) for x in new]
+        for point, (trial, iterate) in zip(new, self.assessment.solve(requests), strict=True):
             self.trials[point], self.starts[point] = trial, iterate
             if len(self.starts) > max(1, PIXELS_AT_A_TIME // self.assessment.pixels):
                 del self.starts[max(self.starts, key=self.score)]
         return np.array([self.score(point) for point in points])
 
     def score(self, point: Point) -> float:
+        """The squared error, plus a penalty on leaving p = 2 if that error is only an estimate."""
         caution = self.assessment.measure.caution * (point[1] - self.origin[1]) ** 2
         return self.trials[point].squared_error + caution
 
@@ -148,7 +158,7 @@ class _Search:
         offsets = (np.array(list(self.starts)) - point) / self.steps
         return list(self.starts.values())[np.linalg.norm(offsets, axis=1).argmin()]
 
-    def scan(self) -> list[Point]:
+    def scan_alpha(self) -> list[Point]:
         """The local minima along alpha that may be global, best first."""
         noise = self.assessment.measure.noise
 
@@ -191,29 +201,32 @@ class _Search:
     def is_flat(self, point: Point) -> bool:
         return self.trials[point].contrast <= 2 * self.tol
 
-    def profile(self, point: Point) -> Point:
+    def best_across_p(self, point: Point) -> Point:
         """The best point in the valley through `point`, from five values of p."""
         rows = [
-            _row((point[0], inverse_p, *point[2:]), OCTAVE / 2)
+            _alpha_neighbours((point[0], inverse_p, *point[2:]), OCTAVE / 2)
             for inverse_p in (0.0, 0.25, 0.5, 0.75, 1.0)
         ]
-        if self.p is not None or not self.affords(15):
+        if self.p is not None or not self.affords(3 * len(rows)):
             return point
         scores = self.measure(list(itertools.chain(*rows))).reshape(-1, 3)
-        return min(map(_floor, rows, scores))[1]
+        return min(map(_parabola_minimum, rows, scores))[1]
 
-    def descend(self, point: Point) -> tuple[float, float]:
+    def descend_alpha(self, point: Point) -> tuple[float, float]:
         """The score and the strength of the nearest minimum along alpha."""
         for _ in range(4 * MAX_OCTAVES):
-            scores = self.measure(row := _row(point, OCTAVE / 4))  # no parabola fits a wider one
+            # No parabola would fit a wider row.
+            scores = self.measure(row := _alpha_neighbours(point, OCTAVE / 4))
             point = row[scores.argmin()]
             if point is row[1] or self.is_flat(point):
                 break
-        score, point = _floor(row, scores)
+        score, point = _parabola_minimum(row, scores)
         return score, point[0]
 
     def refine(self, point: Point) -> None:
         """Descend from `point` by fitting quadratics to ever smaller stencils."""
+        # The stencil is the centre, and a step each way along each free axis and each pair of them.
+        # `terms` are the monomials of a quadratic at those offsets.
         axes = np.eye(len(self.free))
         pairs = list(itertools.combinations_with_replacement(range(len(axes)), 2))
         arms = np.array([axes[i] + (i != j) * axes[j] for i, j in pairs])
@@ -250,12 +263,12 @@ class _Search:
             self.measure([point])
 
 
-def _row(point: Point, step: float) -> list[Point]:
+def _alpha_neighbours(point: Point, step: float) -> list[Point]:
     """`point` between its neighbours along alpha."""
     return [(round(point[0] / step + k, 9) * step, *point[1:]) for k in (-1, 0, 1)]
 
 
-def _floor(row: Sequence[Point], scores: np.ndarray) -> tuple[float, Point]:
+def _parabola_minimum(row: Sequence[Point], scores: np.ndarray) -> tuple[float, Point]:
     """The least score of a parabola through a row's, and its point."""
     left, middle, right = scores
     slope, curvature = (right - left) / 2, left + right - 2 * middle

@@ -1,4 +1,8 @@
-"""The images that parameters are learned from, checked, centred and on one device."""
+"""The images that parameters are learned from, checked, centred and on one device.
+
+Each channel of each image is a *plane*, and planes of one shape are held together as a *stack*, so
+that the solver can take them as one batch.
+"""
 
 import math
 from collections.abc import Callable, Sequence

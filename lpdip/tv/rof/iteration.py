@@ -4,6 +4,10 @@ The iteration is Chambolle and Pock's for a strongly convex problem (their Algor
 over-relaxed, which nearly halves its steps. Its constants were chosen by experiment. They bear on
 speed alone, since the gap proves every result.
 
+`solver` calls `converge` on scaled problems: minimise `½ ‖u − f‖² + Σ |c ∇u|_p`, with a weight c
+for each axis. The kernels hold the iteration itself. This file sets each problem's primal step τ,
+whose inverse grows by a constant at each iteration, and decides when to test its gap and to stop.
+
 References
 ----------
 Chambolle and Pock, "A first-order primal-dual algorithm for convex problems with applications to
@@ -22,12 +26,12 @@ from lpdip.tv.problem import Report
 from lpdip_kernels import Array, Kernels
 from lpdip_kernels.tv.contract import GAP_TERMS, GapTerms, Schedule, TVBatch
 
-GROWTH = 0.33  # Of 1/τ, in an iteration.
-QUICK_GROWTH = 0.5  # On a curved dual ball, where the smoothing is local.
-QUICK_BELOW = 12.0  # The first 1/τ below which it is.
-BOX_GROWTH = 0.17  # At p = 1.
+GROWTH = 0.33  # What an iteration adds to 1/τ.
+QUICK_GROWTH = 0.5  # The same for 1 < p < ∞, if the smoothing reaches only a few pixels.
+QUICK_BELOW = 12.0  # The smoothing is that local if the first 1/τ is below this.
+BOX_GROWTH = 0.17  # The same at p = 1, where the dual ball is a box.
 RELAXATION = 1.9  # ρ, which must stay below 2.
-RESTART_AT = 100.0  # The first 1/τ at which a problem restarts.
+RESTART_AT = 100.0  # At p = 1 or ∞, τ is made long again when 1/τ first reaches this.
 EARLY = 64  # The iterations before any restart.
 ITERATIONS_EXPONENT = 0.65  # The iterations grow about as this power of 1 / tol.
 NORM_ERROR = 4  # Of a computed ℓp norm, or of a projection's, in epsilons of the type.
@@ -38,9 +42,9 @@ RIPPLE = 0.25  # The mean slope that rounding leaves in a flat region, in epsilo
 class Problems:
     """One row a problem, on the host and in scaled units."""
 
-    source: np.ndarray
+    source: np.ndarray  # the index of the image that it denoises, its target
     p: np.ndarray
-    weights: np.ndarray
+    weights: np.ndarray  # c, by axis
     value_range: np.ndarray  # of the target, whose mean is zero
     tol: np.ndarray
 
@@ -101,7 +105,7 @@ def converge(
     round_length = kernels.tv.round_length(math.prod(batch.shape))
     earlier = int(progress.iterations.max(initial=0, where=progress.inverse_tau > 0))
     allowed = (max_iter - earlier) // 2 * 2  # The kernels take iterations in pairs.
-    done, due = 0, np.zeros(len(problems.p))
+    done, next_test = 0, np.zeros(len(problems.p))
     ceiling = np.where(problems.is_polytope, RESTART_AT, np.inf)  # restarts converge linearly there
     while (running := test.send_schedules()).any():
         if steps := min(round_length, allowed - done):
@@ -109,15 +113,16 @@ def converge(
         done += steps
         test.inverse_tau[running] += test.growth[running] * steps
         progress.iterations[running] += steps
+        # A restart takes steps 8 times as long again, and the next one comes later.
         if (restarting := test.inverse_tau > ceiling).any():
             test.inverse_tau[restarting] /= 8
             ceiling[restarting] *= 1.4
-        tested = running & ((due < done + round_length) | (done == allowed))
+        tested = running & ((next_test < done + round_length) | (done == allowed))
         if tested.any():
             shortfall = test.stop(tested, problems.tol if done < allowed else np.inf)
             # The distance seldom falls faster than the iterations' square, or later their cube.
             power, most = (1 / 2, 4) if done < EARLY else (1 / 3, 2)
-            due[tested] = done * np.minimum(shortfall[tested] ** power, most)
+            next_test[tested] = done * np.minimum(shortfall[tested] ** power, most)
             if report:
                 report(float(shortfall[running].clip(1).max()) ** -ITERATIONS_EXPONENT)
 
@@ -153,7 +158,8 @@ class _GapTest:
         """Stop those of `tested` that are near enough. Returns each distance over its goal."""
         self.measure()
         sums, progress = self.kernels.to_host(self.sums), self.progress
-        gap, distance, floor, is_flat = _bounds(sums, math.prod(self.batch.shape), self.ripple)
+        pixels = math.prod(self.batch.shape)
+        gap, distance, floor, is_flat = _error_bounds(sums, pixels, self.ripple)
         shortfall = distance / np.maximum(tol, floor)
         for row in np.flatnonzero(tested & ~(shortfall > 1)).tolist():
             progress.gap[row], progress.distance[row] = gap[row], distance[row]
@@ -163,8 +169,12 @@ class _GapTest:
         return shortfall
 
 
-def _bounds(sums: np.ndarray, pixels: int, ripple: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The gap per pixel, the distance that it proves, its floor, and whether u = 0 is better."""
+def _error_bounds(sums: np.ndarray, pixels: int, ripple: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The gap per pixel, the distance that it proves, its floor, and whether u = 0 is better.
+
+    `sums` has a row of `GapTerms` for each problem. Here u* is the exact minimiser, and
+    `v = f + div(c φ)` is the image that the dual field φ implies.
+    """
     apart, slack, variation, energy = GapTerms(*sums.astype(float).T / pixels)
     eps = float(np.finfo(sums.dtype).eps)
     rounding = 2 * NORM_ERROR * eps * variation

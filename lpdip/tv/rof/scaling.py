@@ -27,12 +27,14 @@ class Scaling:
     def of(cls, kernels: Kernels, images: Array, dtype: DTypeLike) -> Self:
         """`images` is on the device, in any real type and layout."""
         limits = np.finfo(dtype)  # type: ignore[arg-type]
-        low, high, total = _survey(kernels, images, dtype, 1.0)
+        low, high, total = _min_max_sum(kernels, images, dtype, 1.0)
         peak = np.maximum(high, -low)
+        # The power of two just above the peak, kept where its inverse is a normal number too.
         scale = np.ldexp(1.0, np.frexp(peak)[1].clip(2 - limits.maxexp, limits.maxexp - 2))
         total /= scale
         if (huge := peak > SAFELY_SUMMED).any():
-            total[huge] = (_survey(kernels, images, dtype, 2.0**-64)[2] / (scale * 2.0**-64))[huge]
+            shrunk = _min_max_sum(kernels, images, dtype, 2.0**-64)[2]
+            total[huge] = (shrunk / (scale * 2.0**-64))[huge]
         offset = (total / (images.size // len(images))).astype(dtype)
         return cls(scale, offset, low, high, float(limits.eps) * np.maximum(peak / scale, 0.5))
 
@@ -70,7 +72,7 @@ class Scaling:
         for_each_slab(work, values)
 
 
-def _survey(kernels: Kernels, images: Array, dtype: DTypeLike, factor: float) -> np.ndarray:
+def _min_max_sum(kernels: Kernels, images: Array, dtype: DTypeLike, factor: float) -> np.ndarray:
     """(3, count): each image's least value, its greatest, and `factor` times its sum."""
 
     @np.errstate(all="ignore")

@@ -73,18 +73,18 @@ def solve(
     kept = slice(None) if axes == list(range(len(shape))) else kernels.asarray(axes)
 
     def arranged(stack: Array) -> Array:
-        return _with_axes(stack, order).reshape(
-            *stack.shape[: -len(shape)], *[shape[k] for k in axes]
-        )
+        leading = stack.shape[: -len(shape)]
+        return _transposed(stack, order).reshape(*leading, *[shape[k] for k in axes])
 
     def as_given(stack: Array) -> Array:
         stack = stack.reshape(*stack.shape[: -len(axes)], *[shape[k] for k in order])
-        return _with_axes(stack, np.argsort(order).tolist())
+        return _transposed(stack, np.argsort(order).tolist())
 
     images = arranged(images)
     if start is not None:
         start = arranged(start[0]), arranged(start[1][:, kept])
 
+    # In scaled units the objective is `½ ‖u − f‖² + Σ |c ∇u|_p`.
     scaling = of_images[source]
     with np.errstate(over="ignore"):
         c = ((alpha / scaling.scale)[:, None] * weights[..., axes] / 2).clip(None, 1e300)
@@ -97,6 +97,7 @@ def solve(
     problems = Problems(source, p, c * moves[:, None], scaling.value_range, goal)
     u, dual, progress = _solve_scaled(kernels, images, of_images, problems, start, max_iter, report)
 
+    # Undo all of that. A problem too weak to move any pixel returns its image exactly.
     if not moves.all():
         rows = kernels.asarray(np.flatnonzero(~moves))
         u[rows], dual[rows] = images[kernels.asarray(source[~moves])].astype(u.dtype), 0
@@ -106,17 +107,15 @@ def solve(
         dual, components = kernels.xp.zeros((count, len(shape), *u.shape[1:]), u.dtype), dual
         dual[:, kept] = components
     distance = np.where(moves, progress.distance + scaling.rounding, furthest) * scaling.scale
-    mean_gap = np.where(
-        moves, (np.sqrt(progress.gap) + scaling.rounding) ** 2, furthest * scaling.value_range
-    )
+    gap_with_rounding = (np.sqrt(progress.gap) + scaling.rounding) ** 2
+    mean_gap = np.where(moves, gap_with_rounding, furthest * scaling.value_range)
     with np.errstate(over="ignore"):
         gap = pixels * mean_gap * scaling.scale * scaling.scale
-    return Solutions(
-        as_given(u), as_given(dual), gap, distance, progress.iterations, distance <= tol
-    )
+    converged = distance <= tol
+    return Solutions(as_given(u), as_given(dual), gap, distance, progress.iterations, converged)
 
 
-def _with_axes(stack: Array, order: list[int]) -> Array:
+def _transposed(stack: Array, order: list[int]) -> Array:
     """A view with the last axes in this order."""
     leading = stack.ndim - len(order)
     return stack.transpose(*range(leading), *(leading + axis for axis in order))
@@ -131,6 +130,8 @@ def _solve_scaled(
     max_iter: int,
     report: Report | None,
 ) -> tuple[Array, Array, Progress]:
+    """Start, iterate, and go on in float64 where float32 stalls. It returns u in images' units."""
+
     def targets(dtype: DTypeLike) -> Array:
         return scaling.apply(kernels, kernels.tv.zeros(images.shape, dtype), images)
 

@@ -1,4 +1,9 @@
-"""Where the iteration starts, and with what step: the image, a coarser grid or an easier p."""
+"""Choosing the first iterate and the first primal step τ, for `solver`. They affect only speed.
+
+The choice follows the *smoothing length*: about how many pixels the result averages over. By
+default the iteration starts from the noisy image. With a long length it starts from the solution on
+a grid of half the size, and at a costly p from a few iterations at p = 1, 2 or ∞.
+"""
 
 import dataclasses
 import math
@@ -29,10 +34,12 @@ def smoothing_length(kernels: Kernels, targets: Array, problems: Problems) -> np
 
 
 def _cold_inverse_tau(problems: Problems, length: np.ndarray) -> np.ndarray:
+    """The first 1/τ from the noisy image. Wider smoothing wants shorter primal steps."""
     return length.clip(0.5, WIDE) * np.where(problems.p == 1, 3, 1)
 
 
 def warm_inverse_tau(length: np.ndarray) -> np.ndarray:
+    """The first 1/τ from a start that is already near the solution."""
     return (4 * length).clip(0.5, 20)
 
 
@@ -51,10 +58,8 @@ def start_afresh(
 
     # Iterations at p = 1, 2 or ∞ cost an eighth of others, and the nearest does much the same.
     easy = dataclasses.replace(problems, p=_nearest_closed_form(problems.p))
-    is_long = (problems.tol < LOOSE_TOL * problems.weights.sum(axis=1)) & (
-        max_iter > EASY_ITERATIONS
-    )
-    eased = (easy.p != problems.p) & ~wide & is_long
+    is_tight = problems.tol < LOOSE_TOL * problems.weights.sum(axis=1)
+    eased = (easy.p != problems.p) & ~wide & is_tight & (max_iter > EASY_ITERATIONS)
     if eased.any():
         table = schedules(easy, _cold_inverse_tau(easy, length) * eased)
         table = kernels.asarray(table, batch.u.dtype)
@@ -70,7 +75,7 @@ def _start_coarser(
     halved: np.ndarray,
     max_iter: int,
 ) -> None:
-    """Information moves one pixel an iteration, and a coarser grid has fewer to cross."""
+    """Start from the solution at half the size, as information moves one pixel an iteration."""
     wide = length >= WIDE
     fine = problems[wide]
     tol = np.maximum(fine.tol, fine.value_range / 1000)

@@ -1,4 +1,9 @@
-"""Denoising where all pixels count alike: the default accuracy, and the type that can prove it."""
+"""The part of `denoise_tvp` that serves images with no weights and no missing pixels.
+
+It converts colours to opponent planes, settles the tolerance and whether float32 can reach it, and
+calls `solver.solve` with one problem for each plane. Tolerances are RMS distances from the exact
+minimiser, in the image's units.
+"""
 
 import math
 
@@ -59,7 +64,7 @@ def solve_unweighted(
 def _default_tol(scaling: Scaling, alpha: float, weights: np.ndarray) -> tuple[float, float]:
     """The default `tol` before its type's floor, and the largest magnitude."""
     low, high = float(scaling.low.min()), float(scaling.high.max())
-    fine = high / 1000 - low / 1000
+    fine = high / 1000 - low / 1000  # Dividing first keeps the range from overflowing.
     # The gap is a square, so even in float64 it proves only the root of its own rounding error.
     provable = 2e-6 * math.sqrt(alpha) * math.sqrt(weights.sum()) * math.sqrt(fine)
     return min(max(alpha / 100, provable), fine), max(high, -low)
