@@ -69,13 +69,19 @@ def fill_of(array: Array, sample: Array) -> float | None:
         if (value := np.asarray(attributes.get(name))).dtype.kind in "iuf":
             return float(value.flat[0])
     with checks.array_module(sample) as xp:
-        found = xp.stack(xp.unique(readings := finite_values(sample), return_counts=True))
+        found = xp.stack(xp.unique(finite_values(sample), return_counts=True))
         if found.shape[1] < 3:
             return None
         values, counts = checks.on_host(found[:, xp.asarray([0, 1, -2, -1])])
-    may_be_high = values[-1] > HUGE or counts[-1] > MOST_STUCK * len(readings)
-    for end, other, is_possible in ((0, 1, values[0] < 0), (-1, -2, may_be_high)):
-        gap = abs(values[end] - values[other])
-        if is_possible and counts[end] > 1 and gap > 2 * np.ptp(np.delete(values, end)):
-            return float(values[end])
+    for end, other in ((0, 1), (-1, -2)):
+        value, gap = float(values[end]), abs(values[end] - values[other])
+        is_isolated = counts[end] > 1 and gap > 2 * np.ptp(np.delete(values, end))
+        if is_isolated and (value < 0 if end == 0 else value > HUGE or _is_common(value, sample)):
+            return value
     return None
+
+
+def _is_common(value: float, sample: Array) -> bool:
+    """Whether more whole pixels hold it than a sensor has stuck ones. One flat colour does not."""
+    with checks.array_module(sample):
+        return float((sample == value).min(axis=-1).mean()) > MOST_STUCK

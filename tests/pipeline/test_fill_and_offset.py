@@ -37,6 +37,11 @@ def test_a_fill_value_that_an_array_names_comes_back_even_when_enlarged():
 @pytest.mark.parametrize("extreme", [0, 65535])
 def test_dead_and_stuck_pixels_are_no_fill_values(extreme):
     image = np.where(GAPS["scattered"] & ((10 if extreme else 48) > ROWS), extreme, NOISY + 3000)
+    assert sampling.fill_of(image, image[..., None]) is None
+
+
+def test_a_flat_channel_is_no_fill_value():
+    image = np.dstack([NOISY, np.full_like(NOISY, 5000), NOISY])
     assert sampling.fill_of(image, image) is None
 
 
