@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from lpdip import nn as ours
-from lpdip.methods.pretrained.model import Level
+from lpdip.methods.pretrained.model import ResidualLevel
 from lpdip_kernels.contract import QUINTIC, ROUNDS
 
 
@@ -47,7 +47,7 @@ def _sequence(layers):
                 modules.append(Residual(*_sequence(layer.layers)))
             case ours.Sequential():
                 modules += _sequence(layer.layers)
-            case Level():
+            case ResidualLevel():
                 modules += _sequence([layer.down])
                 if layer.below:
                     modules.append(Residual(*_sequence([layer.shrink, layer.below, layer.enlarge])))
