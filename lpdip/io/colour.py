@@ -148,9 +148,12 @@ def square_pixels(image: np.ndarray, aspect: float) -> np.ndarray:
     if abs(aspect - 1) < 0.005:
         return image
     axis, stretch = (1, aspect) if aspect > 1 else (0, 1 / aspect)
-    length = image.shape[axis]
-    positions = np.arange(int(length * stretch + 0.5)) / stretch
-    before = positions.astype(int)
-    weight = np.expand_dims((positions - before).astype(np.float32), (1 - axis, 2))
-    first, second = (image.take(before + step, axis, mode="clip") for step in (0, 1))
-    return first + weight * (second - first)
+    return interpolated(image, np.arange(int(image.shape[axis] * stretch + 0.5)) / stretch, axis)
+
+
+def interpolated(image: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
+    """`image` at fractional `positions` along `axis`, by linear interpolation."""
+    before, after = (image.take(positions.astype(int) + step, axis, mode="clip") for step in (0, 1))
+    other_axes = [each for each in range(image.ndim) if each != axis]
+    weight = np.expand_dims((positions % 1).astype(np.float32), other_axes)
+    return before + weight * (after - before)

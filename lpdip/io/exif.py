@@ -56,13 +56,6 @@ def of_page(page: Any) -> Metadata:
     return _metadata(found)
 
 
-def of_tiff(path: Path) -> Metadata:
-    import tifffile
-
-    with tifffile.TiffFile(path) as tiff:
-        return of_page(tiff.pages.first)
-
-
 def recorded_white(software: Any, level: Any) -> int | None:
     """The WhiteLevel tag `level`, if lpdip wrote the file.
 

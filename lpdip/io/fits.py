@@ -1,4 +1,8 @@
-"""FITS, through astropy. Rows stay in their stored order, so a header's coordinates stay true."""
+"""FITS, through astropy. Rows stay in their stored order, so a header's coordinates stay true.
+
+A file is a sequence of *units* (HDUs), each a header and its data. Those after the first are
+*extensions*. A header is a list of *cards* of 80 characters, each with a key and a value.
+"""
 
 import contextlib
 import gzip
@@ -21,6 +25,7 @@ from lpdip.io.stacks import Stack
 from lpdip.sensor import CFA
 from lpdip_kernels.files import open_output
 
+# Capture programs name a filter pattern, and its offset on the sensor, by any of these keys.
 PATTERN_KEYS = ("BAYERPAT", "COLORTYP")
 X_OFFSET_KEYS = ("XBAYROFF", "BAYOFFX", "XBAYOFF")
 Y_OFFSET_KEYS = ("YBAYROFF", "BAYOFFY", "YBAYOFF")
@@ -44,13 +49,14 @@ EXIF_KEYS = {
     "LensModel": "TELESCOP",
     "Artist": "OBSERVER",
 }
-# Values of CTYPE, as the standard and its forerunners spell them.
+# The values of CTYPE (an axis's kind) for time and for a spectrum,
+# as the standard and its forerunners spell them.
 TIMES = re.compile("TIME|UTC|TAI|TT|TDB|M?JD", re.IGNORECASE)
 SPECTRA = re.compile(
     "FREQ|ENER|WAV|AWAV|LAMBDA|V(RAD|OPT|ELO)|FELO|ZOPT|BETA|STOKES", re.IGNORECASE
 )
-CARD = 80  # characters
-BLOCK = 2880 * 512  # bytes that are read at a time
+CARD = 80  # The characters of a card.
+BLOCK = 2880 * 512  # This many bytes are read at a time. FITS's own records have 2880.
 
 
 @contextlib.contextmanager
@@ -63,6 +69,7 @@ def _astropy() -> Iterator[Any]:
 
 
 def read(path: Path) -> Picture:
+    """The first image, with NaN at its bad pixels, and the tables that its coordinates need."""
     with _astropy() as fits, _opened(path) as file, fits.open(file, memmap=False) as units:
         unit = next((u for u in units if u.is_image and u.header.get("NAXIS")), None)
         if unit is None:
@@ -71,7 +78,9 @@ def read(path: Path) -> Picture:
         if unit is not units[0]:
             header.extend(_printable(units[0].header), unique=True)
         colour = len(unit.shape) == 3 and unit.shape[0] == 3
-        check_claim(unit.shape[colour:], (3 if colour else 1) * abs(header["BITPIX"]) // 4)
+        size, channels = (unit.shape[1:], 3) if colour else (unit.shape, 1)
+        # BITPIX is a value's bits, negative for floats. Twice its bytes allow for a converted copy.
+        check_claim(size, 2 * channels * abs(header["BITPIX"]) // 8)
         pixels = _with_blanks(unit.data, header)
         tables = [u for u in units if u is not unit and wcs.refers_to(header, u.name)]
         used = [unit, *tables]
@@ -87,9 +96,9 @@ def read(path: Path) -> Picture:
         _check_sums(file, unit.fileinfo(), path)
         last = units[-1].fileinfo()
         file.seek(last["datLoc"] + last["datSpan"])
-        if file.read(8) == b"XTENSION":  # astropy passes over a header that it cannot read
+        if file.read(8) == b"XTENSION":  # astropy passes over a header that it cannot read.
             warnings.warn(f"{path.name}: a damaged extension at its end is left out", stacklevel=2)
-        while file.read(BLOCK):  # gzip checks its CRC only at the end
+        while file.read(BLOCK):  # gzip checks its CRC only at the end.
             pass
     if pixels.ndim > 2 and max(pixels.shape[:-2]) == 1:
         pixels = pixels.reshape(pixels.shape[-2:])
@@ -101,7 +110,7 @@ def read(path: Path) -> Picture:
 
 
 def _is_mask(extension: Any, image: Any) -> bool:
-    """As astropy's CCDData writes it: bytes that are 1 at bad pixels.
+    """Whether it is a mask as astropy's CCDData writes one: bytes that are 1 at bad pixels.
 
     Other pipelines give that name to flags, or to a map that is 1 at the many good pixels.
     """
@@ -131,7 +140,11 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _check_sums(file: Any, where: dict[str, Any], path: Path) -> None:
-    """From the stored bytes: astropy checks a header as it would write it, and fails sound ones."""
+    """Check a unit's DATASUM, which covers its data, and CHECKSUM, which covers its header too.
+
+    The stored bytes are summed here: astropy sums a header as it would write it, and so fails sound
+    files. `where` gives the offsets of the header and the data, and the data's length.
+    """
     file.seek(where["hdrLoc"])
     stored = file.read(where["datLoc"] - where["hdrLoc"])
     cards = (stored[start : start + CARD] for start in range(0, len(stored), CARD))
@@ -141,9 +154,10 @@ def _check_sums(file: Any, where: dict[str, Any], path: Path) -> None:
         return
     lengths = (min(BLOCK, where["datSpan"] - start) for start in range(0, where["datSpan"], BLOCK))
     data = sum(_sum_of_words(file.read(length)) for length in lengths)
-    modulus = 2**32 - 1  # as in ones' complement addition
+    modulus = 2**32 - 1  # The standard adds in ones' complement.
     whole_fails = b"CHECKSUM" in sums and (data + _sum_of_words(stored)) % modulus
-    if (data - int(sums[b"DATASUM"])) % modulus if b"DATASUM" in sums else whole_fails:
+    data_fails = (data - int(sums[b"DATASUM"])) % modulus if b"DATASUM" in sums else whole_fails
+    if data_fails:
         raise Refused("fails its checksum: it is damaged, or was changed and its sums were not")
     if whole_fails:
         warnings.warn(f"{path.name}: its header has changed since its checksum", stacklevel=2)
@@ -158,7 +172,7 @@ def _printable(header: Any) -> Any:
     with _astropy() as fits:
         result = fits.Header()
         for card in header.cards:
-            text = _ascii(card._image or card.image)  # only the private one is never verified
+            text = _ascii(card._image or card.image)  # Reading `image` would verify the card.
             try:
                 cards = [fits.Card.fromstring(text)]
                 cards[0].verify("silentfix+ignore")
@@ -178,7 +192,7 @@ def _ascii(text: str) -> str:
 
 
 def _with_blanks(pixels: np.ndarray, header: Any) -> np.ndarray:
-    """astropy turns BLANK into NaN, except in unsigned images."""
+    """`pixels` with NaN for the header's BLANK value. astropy does this only for signed images."""
     if pixels.dtype.kind in "iu" and isinstance(header.get("BLANK"), int):
         blank = pixels == header["BLANK"] + header.get("BZERO", 0)
         if blank.any():
@@ -202,6 +216,12 @@ def named_pattern(header: Any) -> str | None:
         if len(letters) in (4, 36) and set(letters) <= set("RGBCMYW"):
             return letters
     return None
+
+
+def is_mosaic(picture: Picture) -> bool:
+    """Whether `picture` has one channel, and a FITS header that names a filter array."""
+    header = picture.metadata.header
+    return header is not None and not picture.has_channels and bool(named_pattern(header))
 
 
 def filter_array(header: Any, shape: tuple[int, ...]) -> CFA | None:
@@ -241,7 +261,7 @@ def of_camera(picture: Picture) -> Picture:
 
 
 def _of_exif(tags: dict[str, Any], row_order: str) -> Any:
-    """An exposure, date or camera that the tags do not give is there, with no value."""
+    """A header from EXIF tags. An exposure, date or camera that they lack gets an empty card."""
     date = None
     with contextlib.suppress(KeyError, ValueError):
         taken = str(tags.get("DateTimeOriginal") or tags["DateTime"])
@@ -295,7 +315,7 @@ def write(path: Path, picture: Picture) -> None:
 
 
 def _compressing(file: Any, path: Path) -> Any:
-    """With no name or date, so that the same image gives the same bytes."""
+    """`file`, through gzip if `path` asks. It records no name or date, so the bytes never vary."""
     if path.suffix.lower() != ".gz":
         return contextlib.nullcontext(file)
     return gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0)

@@ -27,9 +27,7 @@ class Format:
     name: str
     module: str  # The module of this package that has read(path) and write(path, picture).
     types: tuple[str, ...] | None = None  # The types of pixel that it holds, or None for any.
-    channels: tuple[int, ...] | None = (
-        None  # The channel counts of a 2-D image; None for any array.
-    )
+    channels: tuple[int, ...] | None = None  # Those of a 2-D image, or None if it holds any array.
     for_data: bool = False  # Whether results stay floats, whatever the input's type was.
     package: str | None = None  # An optional package that writing needs.
     longest_side: int | None = None

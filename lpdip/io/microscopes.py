@@ -14,8 +14,8 @@ from lpdip.io.limits import check_claim
 from lpdip.io.picture import Picture
 from lpdip.io.stacks import Stack, voxel_of
 
-ORDER = "RETCZYXS"  # of the axes of a result, which is the order that OME prefers
-SPECTRA = {"λ": "E", "Λ": "E"}  # as liffile names those of emission and excitation
+ORDER = "RETCZYXS"  # A picture's axes, with the letters of `Stack`, in the order that OME prefers.
+SPECTRA = {"λ": "E", "Λ": "E"}  # These are liffile's axes of emission and excitation.
 
 
 def read(path: Path) -> list[Picture]:
@@ -23,7 +23,7 @@ def read(path: Path) -> list[Picture]:
 
 
 def _labelled(pixels: np.ndarray, axes: Any, **calibration: Any) -> Picture:
-    """From a letter for each axis. Positions, tiles, views and the like are separate images."""
+    """A picture from a name for each axis. Positions, tiles and views become separate images."""
     kept = [(name, n) for name, n in zip(axes, pixels.shape, strict=True) if n > 1 or name in "YX"]
     letters = [name if name in ORDER else SPECTRA.get(name, "R") for name, _ in kept]
     pixels = pixels.reshape([length for _, length in kept])
@@ -34,7 +34,7 @@ def _labelled(pixels: np.ndarray, axes: Any, **calibration: Any) -> Picture:
 
 def _czi(path: Path) -> list[Picture]:
     """A picture for each scene, with its tiles put together."""
-    scenes: dict[Any, list[Any]] = defaultdict(list)  # each tile's plane and its place
+    scenes: dict[Any, list[Any]] = defaultdict(list)  # Each tile's plane and rectangle.
 
     def note(_: int, block: Any) -> bool:
         plane, box = block.coordinate.to_dict(), block.logicalRect
@@ -57,7 +57,10 @@ def _czi(path: Path) -> list[Picture]:
 
 
 def _czi_scene(file: Any, scene: int | None, tiles: list[Any], calibration: Any) -> Picture:
-    """Wherever no tile was recorded, the pixels are missing."""
+    """One scene's picture. Wherever no tile was recorded, the pixels are missing.
+
+    Each of `tiles` is a plane, such as {"Z": 3, "C": 0}, and a rectangle (x, y, width, height).
+    """
     places = np.array([place for _, place in tiles])
     corner = places[:, :2].min(axis=0)
     width, height = ((places[:, :2] + places[:, 2:]).max(axis=0) - corner).tolist()
@@ -66,12 +69,13 @@ def _czi_scene(file: Any, scene: int | None, tiles: list[Any], calibration: Any)
     check_claim(shape, 8)
     missing, planes = np.ones((*shape, 1), bool), []
     for plane, (x, y, across, down) in tiles:
-        at, (left, top) = tuple(indices[n].index(plane[n]) for n in indices), (x, y) - corner
+        at = tuple(indices[axis].index(plane[axis]) for axis in indices)
+        left, top = (x, y) - corner
         missing[at][top : top + down, left : left + across] = False
     for at in np.ndindex(shape[:-2]):
         plane = {axis: indices[axis][index] for axis, index in zip(indices, at, strict=True)}
         planes.append(file.read((*corner.tolist(), width, height), plane, scene))
-    pixels = np.stack(planes).reshape(*shape, -1)[..., ::-1]  # colour is stored blue first
+    pixels = np.stack(planes).reshape(*shape, -1)[..., ::-1]  # Colour is stored blue first.
     missing = np.broadcast_to(missing, pixels.shape)
     picture, mask = (_labelled(x, [*indices, *"YXS"], **calibration) for x in (pixels, missing))
     return geotiff.masked(picture, mask.pixels)
@@ -85,7 +89,7 @@ def _nd2(path: Path) -> list[Picture]:
         sizes = zip("XYZ", volume.axesCalibration, volume.axesCalibrated, strict=True)
         times = [loop.parameters for loop in file.experiment if loop.type == "TimeLoop"]
         picture = _labelled(
-            pixels[..., ::-1] if file.is_rgb else pixels,  # colour is stored blue first
+            pixels[..., ::-1] if file.is_rgb else pixels,  # Colour is stored blue first.
             file.sizes,
             voxel={axis: size for axis, size, is_known in sizes if is_known},
             interval=next(((x.periodMs or x.periodDiff.avg) / 1000 for x in times), 0) or None,

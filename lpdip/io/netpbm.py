@@ -55,7 +55,7 @@ def write(path: Path, picture: Picture) -> None:
         maxval, comment = top, f"{comment}, white {maxval}"
     with open_output(path) as file:
         for image in pixels if len(picture.size) == 3 else [pixels]:
-            encoded = io.BytesIO()  # netpbmfile always writes at the start of its file
+            encoded = io.BytesIO()  # netpbmfile always writes at the start of its file.
             require("netpbmfile", "writing PGM and PPM").imwrite(
                 encoded,
                 image if maxval == top else image.clip(0, maxval),

@@ -1,4 +1,8 @@
-"""OME-Zarr 0.4 and 0.5 images, through zarr. Only a pyramid's full size is read and written."""
+"""OME-Zarr 0.4 and 0.5 images, through zarr. Only a pyramid's full size is read and written.
+
+An image is a folder of arrays, one for each level of its pyramid. Its *description* is the JSON
+beside them: "multiscales" gives the axes and each level's scale, and "omero" the channels' names.
+"""
 
 import copy
 import warnings
@@ -12,9 +16,10 @@ from lpdip.io.limits import check_claim
 from lpdip.io.picture import Picture
 from lpdip.io.stacks import UNLABELLED, Origin, Stack, voxel_of
 
-TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}  # in their order
+# The type of each axis, in the order that the standard requires.
+TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
 SECONDS = {"second": 1, "millisecond": 1e-3, "microsecond": 1e-6, "minute": 60, "hour": 3600}
-CHUNK = {"T": 1, "C": 1, "Z": 16, "Y": 256, "X": 256}  # 2 MiB of 16-bit voxels
+CHUNK = {"T": 1, "C": 1, "Z": 16, "Y": 256, "X": 256}  # This is 2 MiB of 16-bit voxels.
 
 
 def opened(path: Path) -> tuple[Any, Picture]:
@@ -52,7 +57,7 @@ def opened(path: Path) -> tuple[Any, Picture]:
 
 
 def _letter(axis: dict[str, str]) -> str:
-    """Any other axis is taken for channels, of which the standard allows one axis."""
+    """An axis that is neither space nor time is taken for channels. The standard allows one."""
     if axis.get("type", "space") == "space" and axis["name"].upper() in TYPES:
         return axis["name"].upper()
     return "T" if axis.get("type") == "time" else "C"
@@ -65,7 +70,10 @@ def read(path: Path) -> Picture:
 
 
 def regridded(ome: dict[str, Any], top: int, left: int, factor: int) -> dict[str, Any]:
-    """A pixel's middle lies at its index times the scale, plus the translation."""
+    """The description for a grid that starts at (`top`, `left`), and is `factor` times as dense.
+
+    A pixel's middle lies at its index times the scale, plus the translation.
+    """
     ome = copy.deepcopy(ome)
     steps = ome["multiscales"][0]["datasets"][0]["coordinateTransformations"]
     scale = np.array(steps[0]["scale"], float)
@@ -82,6 +90,7 @@ def _step(kind: str, values: list[float]) -> dict[str, Any]:
 
 def arranged(picture: Picture) -> tuple[np.ndarray, str]:
     """The pixels in the standard's order, and their axes."""
+    # Samples and a spectrum become channels, and an unlabelled axis becomes depth.
     axes = picture.axes.translate(str.maketrans(f"SE{UNLABELLED}", "CCZZ"))
     if len(set(axes)) < len(axes) or not {*"YX"} <= set(axes) <= set(TYPES):
         raise ValueError(f"an OME-Zarr image cannot hold the axes {picture.axes}: use TIFF")
@@ -92,11 +101,11 @@ def arranged(picture: Picture) -> tuple[np.ndarray, str]:
 def create(path: Path, picture: Picture, dtype: Any) -> Any:
     """An empty array for `picture`. No reader takes it for an image until `finish` is called."""
     (pixels, axes), ome = arranged(picture), _description(picture)
-    is_new = "version" in ome  # Before 0.5, the version stood elsewhere.
-    group = require("zarr", "OME-Zarr").open_group(path, mode="w", zarr_format=2 + is_new)
+    zarr_format = 3 if "version" in ome else 2  # Only OME-Zarr 0.5 has its version at the top.
+    group = require("zarr", "OME-Zarr").open_group(path, mode="w", zarr_format=zarr_format)
     group.attrs["unfinished"] = True
     layout: dict[str, Any] = {"chunk_key_encoding": {"name": "v2", "separator": "/"}}
-    if is_new:
+    if zarr_format == 3:
         layout = {"dimension_names": [axis["name"] for axis in ome["multiscales"][0]["axes"]]}
     chunks = np.minimum([CHUNK[letter] for letter in axes], pixels.shape).tolist()
     return group.create_array("0", shape=pixels.shape, dtype=dtype, chunks=chunks, **layout)
@@ -108,6 +117,7 @@ def reopened(path: Path) -> Any:
 
 
 def finish(path: Path, picture: Picture) -> None:
+    """Give the array that `create` made its description, which makes it an image."""
     ome, group = _description(picture), require("zarr", "OME-Zarr").open_group(path, mode="r+")
     attributes = {"ome": ome} if "version" in ome else ome
     group.attrs.put(attributes | {"software": picture.metadata.software})
@@ -119,7 +129,7 @@ def write(path: Path, picture: Picture) -> None:
 
 
 def _description(picture: Picture) -> dict[str, Any]:
-    """The source's own, or else a new one of version 0.4, which most can read."""
+    """The source's own, or else a new one of version 0.4, which most programs can read."""
     if picture.origin.kind == "zarr":
         return picture.origin.description
     (pixels, letters), stack = arranged(picture), picture.metadata.stack

@@ -22,6 +22,7 @@ def optics_of(picture: Picture, channel: int) -> dict[str, float]:
     tree = minidom.parseString(picture.origin.description)
     image = _all(tree, "Image")[picture.origin.images[0]]
     channels, objectives = _all(image, "Channel"), _all(tree, "Objective")
+    # The file may list several Channel elements for each of the picture's channels.
     light = channels[channel * len(channels) // picture.channels] if channels else None
     setting = next(iter(_all(image, "ObjectiveSettings")), None)
     if setting or len(objectives) > 1:

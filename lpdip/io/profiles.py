@@ -20,7 +20,9 @@ def srgb(linear: bool = False, colour: bool = True) -> bytes | None:
 
     A grey image with the sRGB curve needs no profile, and gets None.
     """
-    return _profile(SRGB, 1.0, colour) if linear else _created("srgb") if colour else None
+    if linear:
+        return _profile(SRGB, 1.0, colour)
+    return _created("srgb") if colour else None
 
 
 def adobe_rgb() -> bytes:

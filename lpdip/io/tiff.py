@@ -1,4 +1,8 @@
-"""Reading TIFF images and stacks, through tifffile: plain, OME, ImageJ, LSM and GeoTIFF."""
+"""Reading TIFF images and stacks, through tifffile: plain, OME, ImageJ, LSM and GeoTIFF.
+
+A file is a chain of *pages*, each one plane. tifffile groups the pages of one image or stack into a
+*series*, whose `keyframe` is the page with the tags that they share.
+"""
 
 import dataclasses
 import warnings

@@ -1,21 +1,29 @@
-"""A FITS header's world coordinates, on a grid that is cropped or `factor` times as dense."""
+"""Moving a FITS header's world coordinate system (WCS) to a cropped or enlarged grid.
+
+The new grid starts at (`top`, `left`) of the old one, and is `factor` times as dense. In a header,
+CRPIX is the reference pixel, and CRVAL is its place on the sky. The step from pixel to pixel is the
+matrix CD, or else the scales CDELT times the matrix PC. Distortion is given by polynomials (SIP) or
+by tables in extensions. Axis 1 runs along a row, and axis 2 along a column.
+"""
 
 import re
 from typing import Any
 
-# In the keys, the group is an axis. A last letter names a further system of coordinates.
-POSITION = re.compile(r"(?:CRPIX|LTV)([12])[A-Z]?")  # LTV and LTM are IRAF's physical pixels
-PLATE_CORNER = re.compile(r"CNPIX([12])")  # of the Digitized Sky Survey
-PC = re.compile(r"PC0*([1-9])[_0]+([1-9])([A-Z]?)")  # PC1_2, or the older PC001002
-SIP = re.compile(r"[AB]P?_(\d+)_(\d+)")  # polynomials in pixels
+# In these keys, the group is an axis. A last letter names a further system of coordinates.
+POSITION = re.compile(r"(?:CRPIX|LTV)([12])[A-Z]?")  # LTV and LTM give IRAF's physical pixels.
+PLATE_CORNER = re.compile(r"CNPIX([12])")  # A cutout's corner on a Digitized Sky Survey plate.
+PC = re.compile(r"PC0*([1-9])[_0]+([1-9])([A-Z]?)")  # PC1_2, or the older PC001002.
+SIP = re.compile(r"[AB]P?_(\d+)_(\d+)")  # The groups are a term's powers of the two pixel axes.
 # Keys that scale with a power of the density of pixels.
 POWERS = {
     re.compile(r"CD0*[1-9][_0]+[12][A-Z]?|[XY]PIX(EL)?SZ|PIXSIZE[12]|(PIXSCAL|SECPIX)[E12]?"): -1,
     re.compile(r"PIXAR_(SR|A2)"): -2,
     re.compile(r"LTM[12]_[12]|[AB]_DMAX"): 1,
 }
-SECTIONS = ("DATASEC", "TRIMSEC", "BIASSEC", "CCDSEC", "DETSEC", "AMPSEC")  # of the old grid
-LOOKUP_TABLES = {"WCSDVARR": r"CPDIS\d", "D2IMARR": r"D2IMDIS\d|AXISCORR"}  # and their keys
+# These keys name rectangles of the old grid, and so are dropped.
+SECTIONS = ("DATASEC", "TRIMSEC", "BIASSEC", "CCDSEC", "DETSEC", "AMPSEC")
+# The extensions that hold tables of distortion, and the keys by which a header refers to them.
+LOOKUP_TABLES = {"WCSDVARR": r"CPDIS\d", "D2IMARR": r"D2IMDIS\d|AXISCORR"}
 PER_PIXEL = re.compile(r"(/|per ).*pix|pix[a-z]*[*^( ]*-1", re.IGNORECASE)
 
 
@@ -27,6 +35,7 @@ def refers_to(header: Any, extension: str) -> bool:
 
 
 def is_per_pixel(header: Any) -> bool:
+    """Whether the values' unit is a flux for each pixel, such as Jy/pixel."""
     return PER_PIXEL.search(str(header.get("BUNIT"))) is not None
 
 
@@ -39,6 +48,7 @@ def without(header: Any, keys: tuple[str, ...]) -> Any:
 
 
 def regridded(header: Any, top: int, left: int, factor: int) -> Any:
+    """A copy for the new grid. Keys that were left to their defaults are first written out."""
     header, start = without(header, SECTIONS), {"1": left, "2": top}
     for system in {found[1] for key in header if (found := _names_system(key))}:
         for axis in "12":
@@ -60,11 +70,12 @@ def regridded(header: Any, top: int, left: int, factor: int) -> Any:
 
 
 def _names_system(key: str) -> re.Match | None:
+    """A match if the key belongs to a system of coordinates. Its group is the system's letter."""
     return re.fullmatch(r"(?:CTYPE|CRVAL|CDELT)[12]([A-Z]?)", key)
 
 
 def _scale_matrix(header: Any, system: str, factor: int) -> None:
-    """A step along the pixel axis j moves the world axis i by CDELTi PCi_j."""
+    """Divide the steps by `factor`, in place. One along pixel axis j is CDELTi PCi_j along i."""
     terms = {
         (int(found[1]), int(found[2])): key
         for key in header
@@ -79,7 +90,9 @@ def _scale_matrix(header: Any, system: str, factor: int) -> None:
         elif (key := f"CDELT{axis}{system}") in header or f"CD{axis}_{axis}{system}" not in header:
             header[key] = header.get(key, 1.0) / factor
     for (row, column), key in terms.items():
-        header[key] *= float(factor) ** ((row <= 2 and not in_pc) - (column <= 2))
+        # Steps along the two enlarged axes shrink. A row whose CDELT shrank makes up for that.
+        power = int(row <= 2 and not in_pc) - int(column <= 2)
+        header[key] *= float(factor) ** power
 
 
 def regridded_table(data: Any, header: Any, top: int, left: int, factor: int) -> Any:
@@ -94,5 +107,5 @@ def regridded_table(data: Any, header: Any, top: int, left: int, factor: int) ->
 
 
 def _moved(position: float, start: int, factor: int) -> float:
-    """FITS counts from 1, at the middle of a pixel."""
+    """A position on the new grid. FITS counts from 1, at the middle of the first pixel."""
     return factor * (position - start - 0.5) + 0.5

@@ -30,9 +30,7 @@ class Frame:
     pixel_aspect: float = 1.0
     noise_profile: np.ndarray | None = None  # The variance's slope and intercept, with white at 1.
     opcodes: list[Opcode] = field(default_factory=list)  # Corrections that are yet to be applied.
-    dng_tags: dict[str, tuple] = field(
-        default_factory=dict
-    )  # Tags to copy into a DNG of the result.
+    dng_tags: dict[str, tuple] = field(default_factory=dict)  # These go into a DNG of the result.
     is_float: bool = False
     byte_order: str = "<"  # The byte order of the numbers inside `dng_tags`.
 

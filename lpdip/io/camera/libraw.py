@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tifffile
 from PIL import ExifTags, Image, JpegImagePlugin
 
 from lpdip.io import exif
@@ -228,6 +229,6 @@ def _tags(path: Path, raw: Any, directory: dict[int, Any]) -> dict[str, Any]:
     with contextlib.suppress(Exception):  # Most formats have only one of these two sources.
         preview = JpegImagePlugin.JpegImageFile(io.BytesIO(raw.extract_thumb().data))
         tags |= exif.parse(preview.getexif()).exif
-    with contextlib.suppress(Exception):
-        tags |= exif.of_tiff(path).exif
+    with contextlib.suppress(Exception), tifffile.TiffFile(path) as tiff:
+        tags |= exif.of_page(tiff.pages.first).exif
     return tags

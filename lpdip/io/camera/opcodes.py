@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lpdip.io.colour import interpolated
+
 # The opcodes in the order of their numbers, from 1.
 NAMES = (
     *("WarpRectilinear", "WarpFisheye", "FixVignetteRadial", "FixBadPixelsConstant"),
@@ -177,10 +179,7 @@ def _gain_map(area: _Area) -> np.ndarray:
     for axis, sites, origin, spacing in axes:
         centres = (np.array(sites) + 0.5) / area.shape[axis]
         places = ((centres - origin) / (spacing or 1)).clip(0, points[axis] - 1)
-        weight = np.expand_dims(places % 1, 1 - axis).astype(np.float32)
-        before = gains.take(places.astype(int), axis, mode="clip")
-        after = gains.take(places.astype(int) + 1, axis, mode="clip")
-        gains = before + weight * (after - before)
+        gains = interpolated(gains, places, axis)
     return gains
 
 
