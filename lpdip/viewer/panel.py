@@ -55,7 +55,7 @@ class Panel(widgets.Container):
         return lpdip.operators.Blur.gaussian(self.blur.value) if self.blur.value else None
 
     def _start_preview(self, *_: Any) -> None:
-        if not self._is_running:
+        if not self._is_running:  # A preview never stops a run on the whole layer.
             self._start(is_preview=True)
 
     def _start(self, is_preview: bool) -> None:
@@ -83,6 +83,11 @@ class Panel(widgets.Container):
     def _work(
         self, stop: threading.Event, restore: Any, layer: Any, region: Any, with_error: bool
     ) -> None:
+        """Run a job in the background thread. Only a preview has a `region`.
+
+        Qt's widgets may be touched only by the main thread, to which `unless_stopped` sends calls.
+        """
+
         @ensure_main_thread
         def unless_stopped(action: Callable[..., Any], *arguments: Any, **options: Any) -> None:
             if not stop.is_set():
@@ -109,7 +114,7 @@ class Panel(widgets.Container):
 
     @ensure_main_thread
     def _finish(self, stop: threading.Event, message: str) -> None:
-        if stop is self._stop:
+        if stop is self._stop:  # Otherwise a newer job has taken over the panel.
             self._is_running, self.progress.value = False, 0
             self.status.value = "Cancelled" if stop.is_set() else message
 
