@@ -19,15 +19,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     >>> main(["score", "missing.png", "missing.png"])
     2
     """
-    console.mend_streams()
+    console.prepare_streams()
     options = parse(arguments)
     try:
         with console.session():
             status = importlib.import_module(f"lpdip.cli.{options.command}").run(options) or 0
-            print(end="", flush=True)  # a closed pipe shows here, and not as Python exits
+            print(end="", flush=True)  # A closed pipe shows here, and not as Python exits.
             return status
-    except console.MISTAKES as error:
-        if console.is_closed_pipe(error):  # its reader, such as `head`, has seen enough
+    except console.EXPECTED_ERRORS as error:
+        if console.is_closed_pipe(error):  # Its reader, such as `head`, has seen enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
             return 141
         console.say(f"lpdip: error: {console.describe(error)}")

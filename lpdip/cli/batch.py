@@ -1,8 +1,10 @@
-"""Running a job on one file or many, here or on a cluster."""
+"""Running a job on one file or many, here or on a cluster.
+
+Each result is written as a *draft* in a hidden folder, and is moved into place when it is whole.
+"""
 
 import contextlib
 import functools
-import itertools
 import os
 import shutil
 import tempfile
@@ -22,14 +24,19 @@ from lpdip.pipeline.progress import drawn_bar
 from lpdip_kernels import open_kernels
 
 # Options that leave a result as it is.
-INCIDENTAL = ("inputs", "output", "format", "overwrite", "device", "scheduler")
+NEUTRAL_OPTIONS = ("inputs", "output", "format", "overwrite", "device", "scheduler")
 
 
 def run(
     job: FileJob, options: Namespace, suffixes: Collection[str], otherwise: Collection[str] = ()
 ) -> int:
+    """Run `job` on each input, and return the exit status.
+
+    A folder's inputs are its files with `suffixes`, or if it has none, those with `otherwise`.
+    """
     sources, several = paths.expand(options.inputs, suffixes, otherwise)
     output, extras = Path(options.output), _option_files(options)
+    # A final slash asks for a folder, except after a store, to whose name shells add one.
     is_named = output.suffix and (options.output[-1] not in "/\\" or suffix_of(output) == ".zarr")
     in_folder = several or paths.is_folder(output) or not is_named
     if in_folder:
@@ -38,13 +45,13 @@ def run(
         raise ValueError(f"--format {options.format} disagrees with the name {output}")
     else:
         targets = {sources[0]: output}
-        sources[0].stat()
+        sources[0].stat()  # A missing input is reported before any fault of the output.
         paths.check_target(output, [*sources, *extras], options.overwrite)
-    for suffix in {suffix_of(target) for target in targets.values()} - {".dng"}:
-        example = next(target for target in targets.values() if suffix_of(target) == suffix)
-        format_to_write(example, DEPTHS[options.depth])
+    for target in targets.values():
+        if suffix_of(target) != ".dng":
+            format_to_write(target, DEPTHS[options.depth])
     if not options.scheduler:
-        open_kernels(options.device)
+        open_kernels(options.device)  # A missing device is reported once, and not for each file.
 
     settings = _settings(options) + b"".join(map(digest, extras))
     refused = paths.clashes(targets, [*(sources if options.overwrite else targets), *extras])
@@ -53,8 +60,8 @@ def run(
     paths.check_folder(folder)
     with tempfile.TemporaryDirectory("", ".lpdip-", folder, ignore_cleanup_errors=True) as name:
         drafts = Path(name)
-        with contextlib.suppress(OSError):  # not every file system has modes
-            shutil.copymode(folder, drafts)  # a cluster's workers may run under another account
+        with contextlib.suppress(OSError):  # Not every file system has modes.
+            shutil.copymode(folder, drafts)  # A cluster's workers may run under another account.
         tasks = [
             FileTask(
                 job, settings, source, target, drafts / target.name, options.overwrite, in_folder
@@ -62,26 +69,19 @@ def run(
             for source, target in targets.items()
             if source not in refused
         ]
-        tasks = [stores.piecewise(task, options) for task in tasks]
-        return _finish(tasks, refused, options, several)
+        tasks = [stores.blockwise(task, options.scheduler) for task in tasks]
+        return _run_all(tasks, refused, options.scheduler, several)
 
 
-def _finish(
-    tasks: list[FileTask], refused: dict[Path, str], options: Namespace, several: bool
+def _run_all(
+    tasks: list[FileTask], refused: dict[Path, str], scheduler: str | None, several: bool
 ) -> int:
     """Run the tasks under one bar. Among several files, a failure is reported and passed over."""
     for source, reason in refused.items():
         console.say(f"lpdip: error: {source}: {reason}")
     tally = Counter(failed=len(refused))
     with drawn_bar(total=len(tasks), leave=False, smoothing=0) as bar:
-        # A store's task stays here, and spreads its own blocks.
-        is_far = [options.scheduler and not isinstance(x.job, stores.Piecewise) for x in tasks]
-        outcomes = _local_outcomes(
-            [x for x, far in zip(tasks, is_far, strict=True) if not far], bar
-        )
-        if far := list(itertools.compress(tasks, is_far)):
-            outcomes = itertools.chain(outcomes, cluster.outcomes(far, options.scheduler))
-        for count, (task, outcome) in enumerate(outcomes, 1):
+        for count, (task, outcome) in enumerate(_outcomes(tasks, scheduler, bar), 1):
             try:
                 remark = outcome()
                 if remark is not None:
@@ -96,38 +96,45 @@ def _finish(
             else:
                 tally["skipped" if remark is None else "written"] += 1
                 if remark is not None:
-                    bar.write(f"{task.target}{remark and f'  ({remark})'}")
+                    bar.write(f"{task.target}  ({remark})" if remark else str(task.target))
             bar.update(count - bar.n)
     if several or tally["skipped"]:
         print("{written} written, {skipped} already done, {failed} failed".format_map(tally))
-    return 0 if not tally["failed"] else 1 if tally["written"] + tally["skipped"] else 2
+    if not tally["failed"]:
+        return 0
+    return 1 if tally["written"] or tally["skipped"] else 2
 
 
-def _local_outcomes(tasks: list[FileTask], bar: tqdm) -> Outcomes:
-    for done, task in enumerate(tasks):
-        count = f"{done + 1}/{len(tasks)} " if tasks[1:] else ""
+def _outcomes(tasks: list[FileTask], scheduler: str | None, bar: tqdm) -> Outcomes:
+    """Those that run here, and then the cluster's. A store's task stays here, and sends blocks."""
+    local, remote = list[FileTask](), list[FileTask]()
+    for task in tasks:
+        (remote if scheduler and not isinstance(task.job, stores.Blockwise) else local).append(task)
+
+    def report(done: int, fraction: float) -> None:
+        bar.update(done + fraction - bar.n)
+
+    for done, task in enumerate(local):
+        count = f"{done + 1}/{len(local)} " if len(local) > 1 else ""
         bar.set_description_str(f"{count}{task.source.name}")
-
-        def report(fraction: float, done: int = done) -> None:
-            bar.update(done + fraction - bar.n)
-
-        yield task, functools.partial(task, report)
+        yield task, functools.partial(task, functools.partial(report, done))
+    if scheduler and remote:
+        yield from cluster.outcomes(remote, scheduler)
 
 
 def _targets_in(
     folder: Path, sources: list[Path], job: FileJob, kind: str | None
 ) -> dict[Path, Path]:
-    if (
-        folder.is_file()
-        or is_store(folder)
-        or (not folder.is_dir() and suffix_of(folder) in (*FORMATS, ".dng"))
-    ):
+    """The output of each source in `folder`. `kind` is the value of --format."""
+    is_named_like_file = not folder.is_dir() and suffix_of(folder) in (*FORMATS, ".dng")
+    if folder.is_file() or is_store(folder) or is_named_like_file:
         raise ValueError(f"several inputs need a folder, not the file {folder}; see --format")
     targets = {}
     for source in sources:
         stem = source.name[: len(source.name) - len(suffix_of(source))]
         suffix = _as_suffix(kind) if kind else job.suffix_for(source)
-        targets[source] = folder / (stem.removesuffix(".ome" * suffix.startswith(".ome.")) + suffix)
+        stem = stem.removesuffix(".ome") if suffix.startswith(".ome.") else stem
+        targets[source] = folder / (stem + suffix)
     # Results that an earlier run wrote beside their inputs are not inputs themselves.
     results = {
         os.path.abspath(target)
@@ -146,17 +153,19 @@ def _as_suffix(kind: str) -> str:
 
 
 def _settings(options: Namespace) -> bytes:
-    """Only those given, so that a release with more options agrees."""
+    """The options, for a job's digest. Defaults are left out, so a release with more agrees."""
     given = [
         (name, value)
         for name, value in sorted(vars(options).items())
-        if name not in INCIDENTAL and value is not None and value is not False
+        if name not in NEUTRAL_OPTIONS and value is not None and value is not False
         if (name, value) != ("strength", 1)
     ]
     return repr(given).encode()
 
 
 def _option_files(options: Namespace) -> list[Path]:
-    cfa, weights, blur = map(vars(options).get, ("cfa", "weights", "blur"))
-    names = cfa and names_file(cfa) and cfa, weights, blur and os.path.isfile(blur) and blur
-    return [Path(name) for name in names if name]
+    """The files that options name. Like the inputs, they affect a result and are never replaced."""
+    cfa, blur = vars(options).get("cfa"), vars(options).get("blur")
+    files = [Path(cfa)] if cfa and names_file(cfa) else []
+    files += [options.weights] if options.weights else []
+    return files + ([Path(blur)] if blur and os.path.isfile(blur) else [])

@@ -12,8 +12,9 @@ from lpdip.io.optics import optics_of
 from lpdip.operators import Blur
 
 OPTICS = ("na", "wavelength", "index")
+# The blur is measured on stars or beads, or computed from a widefield microscope's optics.
 POINTS, WIDEFIELD = "points", "widefield"
-MEASURED_PIXELS = 2**25  # The middle of a larger image holds points enough.
+MEASURED_PIXELS = 2**25  # In a larger image, points are sought only in the middle.
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,16 @@ class BlurChoice:
         return self.source if isinstance(self.source, Blur) else _measured(self.source, {}, None)
 
     def over(self, view: np.ndarray, picture: Picture, channel: int) -> Blur:
-        """For a `view` of a picture: a plane or a volume, with an axis of channels last."""
+        """The blur of a `view` of the picture's `channel`: a plane or a volume, channels last."""
         if isinstance(self.source, Blur):
             return self.source
         voxel = _voxel(picture)
         if isinstance(self.source, Picture):
+            # With a channel for each of the image's, the point gives each its own blur.
             is_paired = self.source.channels == picture.channels and not picture.is_rgb
             return _measured(self.source, voxel, channel if is_paired else None)
         if self.source == POINTS:
+            # This is half the side of a central square that holds that many pixels in all slices.
             half = int((MEASURED_PIXELS / np.prod(view.shape[:-3])) ** 0.5) // 2
             middle = (slice(max(n // 2 - half, 0), n // 2 + half) for n in view.shape[-3:-1])
             part = view[(*[slice(None)] * (view.ndim - 3), *middle, slice(None))]
@@ -77,13 +80,16 @@ class BlurChoice:
 
 
 def _voxel(picture: Picture) -> dict[str, float]:
-    """In micrometres, along the axes for which the file gives it."""
+    """The voxel's size in micrometres, along the axes for which the file gives it."""
     stack = picture.metadata.stack
     return stack.voxel if stack.unit == "µm" else {}
 
 
 def _measured(point: Picture, voxel: dict[str, float], channel: int | None) -> Blur:
-    """From one `channel` of a picture of a point or from their mean, for an image's `voxel`."""
+    """The blur that a picture of a `point` of light shows, resampled to an image's `voxel`.
+
+    It is from one `channel` of that picture, or if that is None, from the mean of its channels.
+    """
     kernel, own = point.pixels, _voxel(point)
     if point.has_channels:
         kernel = kernel.mean(axis=-1) if channel is None else kernel[..., channel]

@@ -20,8 +20,14 @@ CONNECT_SECONDS = 10
 
 
 @contextlib.contextmanager
-def connect(address: str) -> Iterator[Any]:
-    """A client of the cluster at `address`, whose workers each have a GPU if there are any."""
+def connect(address: str | None) -> Iterator[Any]:
+    """A client of the cluster at `address`, or None if there is no address.
+
+    Each worker that sees several GPUs is kept to one of them.
+    """
+    if not address:
+        yield None
+        return
     distributed = require("distributed", "--scheduler")
     try:
         client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -33,7 +39,7 @@ def connect(address: str) -> Iterator[Any]:
             client.wait_for_workers(1)
         found = client.run(_gpus, on_error="ignore")
         for worker, gpu in share_gpus(found).items():
-            client.run(_keep_to, gpu, workers=[worker], on_error="ignore")
+            client.run(_use_only_gpu, gpu, workers=[worker], on_error="ignore")
         yield client
 
 
@@ -48,7 +54,10 @@ def outcomes(tasks: list[FileTask], address: str) -> Outcomes:
 
 
 def share_gpus(found: dict[str, tuple[str, tuple[str, ...]]]) -> dict[str, str]:
-    """A GPU for each worker that sees several, dealt in turn among those that see the same ones."""
+    """A GPU for each worker that sees several, dealt in turn among those that see the same ones.
+
+    `found` gives each worker's host and GPUs.
+    """
     dealt: Counter = Counter()
     shares = {}
     for worker, (host, gpus) in sorted(found.items()):
@@ -68,7 +77,7 @@ def _gpus() -> tuple[str, tuple[str, ...]]:
     return socket.gethostname(), tuple((listed or "").replace(",", " ").split())
 
 
-def _keep_to(gpu: str) -> None:
+def _use_only_gpu(gpu: str) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = gpu
 
 
@@ -79,12 +88,13 @@ def _anywhere(task: FileTask) -> FileTask:
 
 
 def _perform(task: FileTask) -> tuple[str | None, list[str]]:
-    """With its warnings, which nobody would see on a worker."""
+    """The task's remark and its warnings, which nobody would see on a worker."""
     with warnings.catch_warnings(record=True) as held:
         return task(), [str(warning.message) for warning in held]
 
 
 def _remark(future: Any) -> str | None:
+    """The remark of `_perform`, whose warnings are repeated here."""
     remark, messages = future.result()
     for message in messages:
         warnings.warn(message, stacklevel=1)

@@ -1,4 +1,4 @@
-"""What the commands say, and how they stop."""
+"""What the commands print, and how they handle closed streams, warnings and signals."""
 
 import contextlib
 import errno
@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from typing import Any
 
 # Errors of these kinds explain themselves. Any other is shown with the name of its type.
-MISTAKES = (ValueError, OSError, MemoryError, ImportError, ArithmeticError)
+EXPECTED_ERRORS = (ValueError, OSError, MemoryError, ImportError, ArithmeticError)
 # These libraries log what their exceptions already say, or what does not matter.
-CHATTY_LIBRARIES = ("tifffile", "imagecodecs", "distributed")
+SILENCED_LOGGERS = ("tifffile", "imagecodecs", "distributed")
 
 
 def describe(error: BaseException) -> str:
@@ -27,7 +27,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, MemoryError) and not isinstance(error, ValueError):
         return f"out of memory. {error}".strip()
     text = " ".join(str(error).split())
-    return text if isinstance(error, MISTAKES) else f"{type(error).__name__}: {text}"
+    return text if isinstance(error, EXPECTED_ERRORS) else f"{type(error).__name__}: {text}"
 
 
 def is_closed_pipe(error: Exception) -> bool:
@@ -62,7 +62,7 @@ def _for_json(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def mend_streams() -> None:
+def prepare_streams() -> None:
     """Stop a closed stream, or a character that the terminal lacks, from failing a job."""
     for name in ("stdin", "stdout", "stderr"):  # In this order, each gets its usual descriptor.
         if getattr(sys, name) is None:
@@ -77,7 +77,7 @@ def session() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.showwarning = _show_warning
-        for logger in map(logging.getLogger, CHATTY_LIBRARIES):
+        for logger in map(logging.getLogger, SILENCED_LOGGERS):
             logger.addFilter(_drop_record)
             stack.callback(logger.removeFilter, _drop_record)
         if _on_main_thread():

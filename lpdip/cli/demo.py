@@ -61,15 +61,10 @@ def interpolate(raw: np.ndarray, cfa: CFA) -> np.ndarray:
     products = np.concatenate([weights, raw[..., None]], axis=-1)[..., None, :] * weights[..., None]
     # A pixel's own reading far outweighs its neighbours'. Those far outweigh a wide window, which
     # settles any colour that no neighbour sees.
-    near, wide = np.array([0.02, 1, 0.02]), np.exp(-0.5 * (np.arange(-4, 5) / 2) ** 2)
-    sums = _blurred(products, near) + 1e-6 * _blurred(products, wide / wide.sum())
+    near = np.outer([0.02, 1, 0.02], [0.02, 1, 0.02])[..., None, None]
+    sums = ndimage.correlate(products, near, mode="mirror")
+    sums += 1e-6 * ndimage.gaussian_filter(products, 2, radius=4, axes=(0, 1), mode="mirror")
     return np.linalg.solve(sums[..., :3] + 1e-12 * np.eye(3), sums[..., 3:])[..., 0]
-
-
-def _blurred(image: np.ndarray, taps: np.ndarray) -> np.ndarray:
-    for axis in (0, 1):
-        image = ndimage.correlate1d(image, taps, axis, mode="mirror")
-    return image
 
 
 def _free_name() -> Path:

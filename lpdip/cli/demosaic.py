@@ -1,4 +1,4 @@
-"""`lpdip demosaic`."""
+"""`lpdip demosaic`: restore colour images from camera raw files, FITS files or bare mosaics."""
 
 import functools
 from argparse import Namespace
@@ -11,26 +11,17 @@ import numpy as np
 
 from lpdip.cli import batch, console
 from lpdip.cli.blurs import BlurChoice
-from lpdip.cli.errors import error_target, write_developed_errors
-from lpdip.cli.options import (
-    DEPTHS,
-    ArrayChoice,
-    Settings,
-    StatedNoise,
-    check_units,
-    method_of,
-    notes_of,
-)
-from lpdip.cli.pictures import on_step
+from lpdip.cli.errors import write_developed_errors
+from lpdip.cli.options import ArrayChoice, Settings, check_units, method_of
+from lpdip.cli.task import Report, Software
 from lpdip.cli.values import DUMP_TYPES
 from lpdip.io import MosaicFile, read_camera, read_mosaic
 from lpdip.io.files import suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, FITS, FORMATS, READABLE
-from lpdip.io.geometry import Crop
 from lpdip.operators import Blur
 from lpdip.pipeline.demosaic import demosaic
+from lpdip.pipeline.info import Info
 from lpdip.pipeline.restore import restore
-from lpdip.sensor import CFA
 
 # The JPEG that a camera saves beside each raw file is not a mosaic.
 COLOUR_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".mpo", ".webp", ".ppm", ".gif", ".apng"}
@@ -40,14 +31,14 @@ DUMP_SUFFIXES = {".raw", ".bin", ".dat"}
 
 @dataclass(frozen=True)
 class Reader:
-    """The options that describe a sensor. It reads a mosaic by them."""
+    """The options that describe a sensor, with which its files are read."""
 
-    array: ArrayChoice | None
-    black: float | list[float] | None
-    white: float | None
-    balance: list[float] | None
-    size: tuple[int, int] | None
-    dump_type: str
+    array: ArrayChoice | None = None
+    black: float | list[float] | None = None
+    white: float | None = None
+    balance: list[float] | None = None
+    size: tuple[int, int] | None = None  # The height and width of a dump with no header.
+    dump_type: str = DUMP_TYPES["uint16"]
 
     @classmethod
     def of(cls, options: Namespace) -> "Reader":
@@ -62,114 +53,90 @@ class Reader:
             DUMP_TYPES[options.type or "uint16"],
         )
 
-    def any_kind(self, source: Path) -> MosaicFile:
-        """A mosaic, or else a monochrome or already demosaiced camera file."""
-        if self.array or self.size or suffix_of(source) not in CAMERA_SUFFIXES:
-            return self(source)[0]
-        with console.native_errors_hidden():
-            return read_camera(source, self.black, self.white, balance=self.balance)
-
-    def __call__(self, source: Path) -> tuple[MosaicFile, CFA]:
-        if suffix_of(source) in DUMP_SUFFIXES - CAMERA_SUFFIXES and not self.size:
+    def read(self, source: Path) -> MosaicFile:
+        """A mosaic with its filter array, or a monochrome or already demosaiced camera file."""
+        suffix = suffix_of(source)
+        if suffix in DUMP_SUFFIXES - CAMERA_SUFFIXES and not self.size:
             raise ValueError(f"{source} has no header: give its --size, such as 1920x1080")
-        given = self.array.cfa if self.array else None
         with console.native_errors_hidden():
+            if suffix in CAMERA_SUFFIXES and not (self.array or self.size):
+                return read_camera(source, self.black, self.white, balance=self.balance)
+            cfa = self.array.cfa if self.array else None
             file = read_mosaic(
-                source,
-                given,
-                self.black,
-                self.white,
-                self.size,
-                self.dump_type,
-                balance=self.balance,
+                source, cfa, self.black, self.white, self.size, self.dump_type, balance=self.balance
             )
-        cfa = self.array.over(file.raw.shape) if self.array else file.cfa
-        if cfa is None:
+        if self.array:
+            return replace(file, cfa=self.array.over(file.raw.shape))
+        if file.cfa is None:
             raise ValueError(f"{source} does not name its filter array: give --cfa, such as RGGB")
-        return replace(file, cfa=cfa), cfa
+        return file
 
 
 @dataclass(frozen=True)
 class Demosaic:
+    """The command's `FileJob`."""
+
     settings: Settings
-    noise: StatedNoise
-    read: Reader
-    crop: Crop | None
-    linear: bool
-    dtype: str | None
-    error: Path | None = None
+    reader: Reader
     blur: Blur | None = None
 
     def suffix_for(self, source: Path) -> str:
         suffix = suffix_of(source).removesuffix(".fz")
         return suffix if suffix in (".png", ".npy") or FORMATS.get(suffix) is FITS else ".tif"
 
-    def __call__(
-        self,
-        source: Path,
-        target: Path,
-        software: Callable[[], str],
-        report: Callable[[float], None],
-    ) -> str:
-        return self.develop(self.read.any_kind(source), target, software, report)
+    def __call__(self, source: Path, target: Path, software: Software, report: Report) -> str:
+        return self.develop(self.reader.read(source), target, software, report)
 
     def develop(
         self,
         file: MosaicFile,
         target: Path,
-        software: Callable[[], str],
-        report: Callable[[float], None],
-        own: Callable[[MosaicFile], np.ndarray] | None = None,
+        software: Software,
+        report: Report,
+        denoiser: Callable[[MosaicFile], np.ndarray] | None = None,
     ) -> str:
-        """Restore and write a file that has been read. `own` replaces the settings' method."""
-        self._part(file).check_output(target, self.dtype)
-        check_units("--sigma", self.noise.sigma, file.white)
-        # From the whole frame, so that a crop is a true preview.
+        """Restore and write a file that has been read. A `denoiser` replaces the method."""
+        settings = self.settings
+        self._cropped(file).check_output(target, settings.dtype)
+        check_units("--sigma", settings.noise.sigma, file.white)
+        # The noise is measured on the whole frame, so that a crop is a true preview.
         estimate = functools.partial(file.estimate_noise, assume_noise=self.blur is not None)
-        noise, remark = self.noise.completed(file.cfa or file.bands, estimate, file.noise)
-        is_kept = self.settings.keep_defects or not self.settings.correct
-        if file.camera and not (is_kept or np.any(noise.variance(file.white))):
-            file.mark_hot_pixels()  # with no noise to judge by, `demosaic` would keep them
-        file = self._part(replace(file, noise=noise))
-        options: dict[str, Any] = dict(
-            vars(self.settings), sigma=file.noise, callback=on_step(report), full_output=True
-        )
-        if own is not None:
-            rgb, info = own(file), None
-        elif file.is_mosaic:
-            rgb, info = file.restore(demosaic, blur=self.blur, **options)
-        else:
-            rgb, info = restore(
-                np.atleast_3d(file.raw),
-                self.blur,
-                channel_axis=2,
-                balance=file.multipliers,
-                **options,
-            )
-            rgb = rgb.reshape(file.raw.shape)
-        file = replace(file, metadata=file.metadata.but(software=software()))
-        if info and self.error:
+        noise, remark = settings.noise.completed(file.cfa or file.bands, estimate, file.noise)
+        fills_defects = settings.keywords["correct"] and not settings.keywords["keep_defects"]
+        if file.camera and fills_defects and not np.any(noise.variance(file.white)):
+            file.mark_hot_pixels()  # With no noise to judge them by, `demosaic` would keep them.
+        metadata = file.metadata.but(software=software())
+        file = self._cropped(replace(file, noise=noise, metadata=metadata))
+
+        rgb, info = (denoiser(file), None) if denoiser else self._restored(file, report)
+        if info and settings.error and info.error is not None:
             error = info.error.reshape(rgb.shape)
-            write_developed_errors(self.error, file, rgb, error, target, self.linear)
-        remarks = [remark, *(notes_of(info, self.settings) if info else ())]
-        file.write(target, rgb, self.linear, self.dtype, overwrite_rgb=True)
-        if file.camera and file.camera.is_float and suffix_of(target) == ".dng" and not self.dtype:
+            write_developed_errors(settings.error, file, rgb, error, target, settings.linear)
+        remarks = [remark, *(settings.notes_of(info) if info else ())]
+        file.write(target, rgb, settings.linear, settings.dtype, overwrite_rgb=True)
+        is_float = file.camera and file.camera.is_float and not settings.dtype
+        if is_float and suffix_of(target) == ".dng":
             remarks.append("in floats: RawTherapee 5.9 needs --depth 16")
         return "; ".join(filter(None, remarks))
 
-    def _part(self, file: MosaicFile) -> MosaicFile:
-        return file.cropped(self.crop) if self.crop else file
+    def _restored(self, file: MosaicFile, report: Report) -> tuple[np.ndarray, Info]:
+        keywords: dict[str, Any] = self.settings.keywords | {
+            "sigma": file.noise,
+            "balance": file.multipliers,
+            "callback": lambda step: report(step.fraction),
+            "full_output": True,
+        }
+        if file.cfa is not None:
+            return demosaic(file.raw, file.cfa, blur=self.blur, **keywords)
+        image, info = restore(np.atleast_3d(file.raw), self.blur, channel_axis=2, **keywords)
+        return image.reshape(file.raw.shape), info
+
+    def _cropped(self, file: MosaicFile) -> MosaicFile:
+        return file.cropped(self.settings.crop) if self.settings.crop else file
 
 
 def run(options: Namespace) -> int:
-    job = Demosaic(
-        Settings.of(method_of(options), options),
-        StatedNoise(options.sigma, options.gain),
-        Reader.of(options),
-        options.crop and Crop(*options.crop),
-        options.linear,
-        DEPTHS[options.depth],
-        error_target(options, method_of(options)),
-        blur.for_mosaics() if (blur := BlurChoice.of(options)) else None,
-    )
+    settings, reader = Settings.of(options, method_of(options)), Reader.of(options)
+    blur = BlurChoice.of(options)
+    job = Demosaic(settings, reader, blur.for_mosaics() if blur else None)
     return batch.run(job, options, DUMP_SUFFIXES if options.size else MOSAIC_SUFFIXES)

@@ -14,16 +14,15 @@ from lpdip.methods.protocol import Method
 from lpdip.pipeline.errors import why_no_error
 
 
-def error_target(options: Namespace, method: Method | None, merges: bool = False) -> Path | None:
-    """The value of --error, checked before any work. `merges` says that all inputs make one."""
+def error_target(options: Namespace, method: Method) -> Path | None:
+    """The value of --error, checked before any work."""
     if (target := options.error) is None:
         return None
-    if method is None:
-        raise ValueError("--error does not apply with --alpha or -p: give --method tvp alone")
     if reason := why_no_error(method):
         raise ValueError(f"--error does not apply. {reason}")
     inputs = [Path(word) for word in options.inputs]
-    if not merges and (len(inputs) > 1 or not (inputs[0].is_file() or is_store(inputs[0]))):
+    is_one_file = len(inputs) == 1 and (inputs[0].is_file() or is_store(inputs[0]))
+    if not is_one_file and options.command != "merge":
         raise ValueError("--error names one file, so it takes one input file")
     if target.resolve() == Path(options.output).resolve():
         raise ValueError(f"--error and --output both name {target}")
@@ -35,7 +34,7 @@ def error_target(options: Namespace, method: Method | None, merges: bool = False
 
 
 def write_errors(target: Path, errors: Sequence[Picture]) -> None:
-    """As floats in the output's units, with its coordinates but no colour profile."""
+    """Write them as floats in the output's units, with its coordinates but no colour profile."""
     bare = (
         e.but(stored_as=None, white=None, metadata=e.metadata.but(profile=None)) for e in errors
     )
@@ -45,9 +44,9 @@ def write_errors(target: Path, errors: Sequence[Picture]) -> None:
 def write_developed_errors(
     target: Path, file: MosaicFile, rgb: np.ndarray, error: np.ndarray, output: Path, linear: bool
 ) -> None:
-    """How far the `output` moves when the sensor's colours move by their `error`, all together.
+    """Write the errors of a developed `output`, whose white is 1.
 
-    A developed picture's white is 1.
+    They are how far it moves when all the sensor's colours move together by their `error`.
     """
     linear = linear or format_to_write(output) is FITS
     below, above = (file.picture(rgb + side * error, linear) for side in (-1, 1))

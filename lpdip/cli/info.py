@@ -1,4 +1,4 @@
-"""`lpdip info`."""
+"""`lpdip info`: show the versions of lpdip and its packages, and the devices."""
 
 import platform
 from argparse import Namespace

@@ -1,16 +1,16 @@
 """`lpdip learn`: learn the parameters of TV_p denoising from example images."""
 
-import contextlib
 from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 
 import lpdip
-from lpdip.cli import console, paths
+from lpdip.cli import cluster, console, paths
 from lpdip.cli.options import in_units_of
 from lpdip.cli.parts import Parts
 from lpdip.cli.pictures import read_images
+from lpdip.io import Picture
 from lpdip.io.files import require
 from lpdip.io.formats import READABLE
 
@@ -27,12 +27,7 @@ def run(options: Namespace) -> None:
             raise ValueError(f"--plot needs a suffix such as .png, .svg or .pdf: {options.plot}")
 
     noisy, clean, parts = _examples(noisy_files, clean_files, options)
-    with contextlib.ExitStack() as stack:
-        executor = None
-        if options.scheduler:
-            from lpdip.cli import cluster
-
-            executor = stack.enter_context(cluster.connect(options.scheduler)).get_executor()
+    with cluster.connect(options.scheduler) as client:
         fit = lpdip.learn_tvp(
             noisy,
             clean or None,
@@ -45,7 +40,7 @@ def run(options: Namespace) -> None:
             channel_axis=parts.channel_axis,
             rng=options.seed,
             device=options.device,
-            executor=executor,
+            executor=client.get_executor() if client else None,
             progress=True,
         )
     console.print_values({name: getattr(fit, name) for name in REPORTED}, options.json)
@@ -68,9 +63,8 @@ def _examples(
     for index, (path, pictures) in enumerate(zip(noisy_files, files, strict=True)):
         clean_path = clean_files[index] if clean_files else None
         partners = [each.opaque() for each in read_images(clean_path)] if clean_path else []
-        shapes = [", ".join(str(x.pixels.shape) for x in group) for group in (pictures, partners)]
-        if partners and shapes[0] != shapes[1]:
-            raise ValueError(f"{path} has the shape {shapes[0]}, but {clean_path} has {shapes[1]}")
+        if partners and (found := _shapes(partners)) != (wanted := _shapes(pictures)):
+            raise ValueError(f"{path} has the shape {wanted}, but {clean_path} has {found}")
         for number, picture in enumerate(pictures):
             parts = Parts.of(picture, *choices)
             if parts.channel_axis != first_parts.channel_axis:
@@ -80,6 +74,10 @@ def _examples(
             noisy += parts.views(in_units_of(picture, first))
             clean += parts.views(in_units_of(partners[number], first)) if partners else []
     return noisy, clean, first_parts
+
+
+def _shapes(pictures: list[Picture]) -> str:
+    return ", ".join(str(picture.pixels.shape) for picture in pictures)
 
 
 def _same_spacing(one: Parts, other: Parts) -> bool:

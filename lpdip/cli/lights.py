@@ -1,32 +1,41 @@
-"""The files of `lpdip merge`: which are lights, darks, flats and biases, and how each is read."""
+"""The files of `lpdip merge`: which are lights, darks, flats and biases, and how each is read.
+
+In astronomers' terms, *lights* are the frames of the subject, and the others calibrate them. A
+*master* is one frame that was combined from many darks, flats or biases.
+"""
 
 import functools
 import re
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 from lpdip.cli import paths
 from lpdip.cli.demosaic import DUMP_SUFFIXES, Reader
 from lpdip.cli.pictures import as_floats
-from lpdip.io import MosaicFile, Picture, fits, geometry, read_picture
+from lpdip.io import MosaicFile, Picture, fits, read_picture
 from lpdip.io.files import reading, suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, READABLE
+from lpdip.io.geometry import Crop, cropped
 from lpdip.merging.frames import FrameRecord, FrameSource, InputFrame, NotALight
 
-JPEG_SUFFIXES = {".jpg", ".jpeg"}
 OUR_RESULT = re.compile(r"lpdip \S+ (merge|job)")  # How a restored file names its creator.
 
+FrameReader = Callable[[Path], InputFrame]
 
-def found(options: Namespace) -> tuple[list[FrameSource], tuple[Any, ...], list[Path]]:
+
+def frames_of(
+    options: Namespace, crop: Crop | None
+) -> tuple[list[FrameSource], tuple[Any, ...], list[Path]]:
     """The lights; the dark, flat and bias, each as a master or an iterator; and all their files."""
-    read = functools.partial(_frame, Reader.of(options), options.crop)
+    read = functools.partial(_frame, Reader.of(options), crop)
     suffixes = DUMP_SUFFIXES if options.size else {*CAMERA_SUFFIXES, *READABLE}
     masters, others = list[Any](), list[Path]()
     for path in (options.dark, options.flat, options.bias):
-        others += (files := _files([str(path)], suffixes) if path else [])
+        files = _files([str(path)], suffixes) if path else []
         masters.append(path and (read(path) if path.is_file() else map(read, files)))
+        others += files
     known = paths.identities(others)
     files = [p for p in _files(options.inputs, suffixes) if not paths.identities([p]) & known]
     # Whoever gives nothing but earlier results, such as the stacks of several nights, means them.
@@ -54,20 +63,21 @@ def reference_number(option: str | None, sources: Sequence[FrameSource]) -> int 
 
 
 def _files(words: Sequence[str], suffixes: set[str]) -> list[Path]:
-    """Without the JPEG that a camera saves beside each raw file."""
+    """The files that `words` name, without the JPEG that a camera saves beside each raw file."""
     files = paths.expand(words, suffixes)[0]
     raws = {path.with_suffix("") for path in files if suffix_of(path) in CAMERA_SUFFIXES}
-    return [p for p in files if suffix_of(p) not in JPEG_SUFFIXES or p.with_suffix("") not in raws]
+    return [path for path in files if not paths.is_twin_jpeg(path, raws)]
 
 
-def _is_result(read: Any, path: Path) -> bool:
+def _is_result(read: FrameReader, path: Path) -> bool:
+    """Whether the file is an earlier result of lpdip's."""
     try:
         return bool(OUR_RESULT.match(read(path).file.metadata.creator))
     except (ValueError, OSError):
         return False
 
 
-def _light(read: Any, takes_results: bool, path: Path) -> InputFrame:
+def _light(read: FrameReader, takes_results: bool, path: Path) -> InputFrame:
     frame = read(path)
     if frame.kind not in (None, "light"):
         raise NotALight(f"it is a {frame.kind}, by its header")
@@ -76,33 +86,31 @@ def _light(read: Any, takes_results: bool, path: Path) -> InputFrame:
     return frame
 
 
-def _frame(reader: Reader, crop: list[int] | None, path: Path) -> InputFrame:
+def _frame(reader: Reader, crop: Crop | None, path: Path) -> InputFrame:
     file = _read(reader, path)
     header, exif = file.metadata.header or {}, file.metadata.exif
     stated = header.get("EXPTIME"), header.get("EXPOSURE"), exif.get("ExposureTime")
     exposure = next((float(each) for each in stated if isinstance(each, SupportsFloat)), None)
     kind = fits.frame_type(header)
     if isinstance(file, MosaicFile):
-        file = file.cropped(geometry.Crop(*crop)) if crop else file
+        file = file.cropped(crop) if crop else file
         return InputFrame(
             file.raw, file.cfa, file.noise, exposure, None, kind, file.multipliers, file
         )
-    file = geometry.cropped(file, geometry.Crop(*crop)) if crop else file
+    file = cropped(file, crop) if crop else file
     pixels = as_floats(file).pixels if file.metadata.geo else file.pixels
     return InputFrame(pixels, exposure=exposure, kind=kind, file=file)
 
 
 def _read(reader: Reader, path: Path) -> MosaicFile | Picture:
-    of_mosaics = reader.array, reader.size, reader.black, reader.white, reader.balance
-    is_raw = suffix_of(path) in {*CAMERA_SUFFIXES, *DUMP_SUFFIXES}
-    if is_raw or any(option is not None for option in of_mosaics):
-        return reader.any_kind(path)
+    """A mosaic if the suffix, an option or a FITS header says so, and otherwise a plain image."""
+    if suffix_of(path) in CAMERA_SUFFIXES | DUMP_SUFFIXES or reader != Reader():
+        return reader.read(path)
     picture = read_picture(path).opaque().squeezed()
     if len(picture.size) != 2:
         raise ValueError(f"{path} is not one frame: its shape is {picture.pixels.shape}")
-    header = picture.metadata.header
-    if header is None or picture.has_channels or not fits.named_pattern(header):
+    if not fits.is_mosaic(picture):
         return picture.upright()
     with reading(path, "FITS"):
-        cfa = fits.filter_array(header, picture.pixels.shape)
+        cfa = fits.filter_array(picture.metadata.header, picture.pixels.shape)
     return MosaicFile(picture.pixels, cfa, None, picture.metadata, picture.white)

@@ -27,12 +27,12 @@ def run(options: Namespace) -> None:
     cfa = array.over(picture.size)
     noise = noise_of(options.sigma, options.gain, cfa)
     raw = mosaic(picture.pixels, cfa, sigma=noise or 0.0, rng=options.seed)
-    # Noise and mixed filters give values that the input's own type cannot hold.
-    exact = noise is None and (cfa.filters.max(axis=1) == 1).all() and cfa.filters.sum(1).max() == 1
-    result = Picture(raw, white=depth.full_scale(picture))
-    result = result.but(stored_as=picture.pixels.dtype if exact else None)
-    # A clear filter passes several bands, and so reads more than white of a white scene.
+    # A clear filter passes several bands, and so reads this many times white of a white scene.
     headroom = float(cfa.filters.sum(axis=1).max())
+    # Noise and mixed filters give values that the input's own type cannot hold.
+    is_exact = noise is None and headroom == 1 and (cfa.filters.max(axis=1) == 1).all()
+    stored_as = picture.pixels.dtype if is_exact else None
+    result = Picture(raw, white=depth.full_scale(picture), stored_as=stored_as)
     stored_type = dtype or (found.types[0] if found.types else "float32")
     if headroom > 1.001 and stored_type.startswith("uint"):
         result, dtype = _with_headroom(result, headroom, dtype), None

@@ -1,6 +1,7 @@
 """The commands and their options. Nothing here imports NumPy, so that --help is instant."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,10 +42,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         description = f"{summary[0].upper()}{summary[1:]}."
         add_options(commands.add_parser(name, help=summary, description=description))
     words = sys.argv[1:] if arguments is None else [str(word) for word in arguments]
-    if any(
-        not word.strip() or (word.startswith("--") and word.partition("=")[1:] == ("=", ""))
-        for word in words
-    ):
+    if any(re.fullmatch(r"\s*|--[^=]*=", word) for word in words):  # Such as "" or "--output=".
         parser.error("an argument is empty, as from a variable that is not set")
     return parser.parse_args(values.join_lists(words) or ["--help"])
 
@@ -69,17 +67,14 @@ def _demosaic(command: Parser) -> None:
 
 def _merge(command: Parser) -> None:
     add = command.add_argument
-    add("inputs", nargs="+", metavar="IN", help="files, folders, or @LIST with one path a line")
-    add("-o", "--output", required=True, metavar="OUT", help="a file")
+    _inputs(command, output="a file")
     either: Any = {"type": Path, "metavar": "FILE_OR_FOLDER"}
     add("--dark", **either, help="a master dark, or a folder of darks")
     add("--flat", **either, help="a master flat, less its own bias, or a folder of flats")
     add("--bias", **either, help="for a folder of flats, and to scale a dark to the exposure")
     add("--reference", metavar="N|NAME|best", help="the frame to align to (default: the first fit)")
     add("--table", type=Path, metavar="FILE.csv", help="write what became of each frame")
-    _crop(command)
-    _depth(command)
-    _overwrite(command)
+    _output(command)
     _sensor(command)
     _restoring(command, _method(command))
 
@@ -159,7 +154,7 @@ def _restoring(command: Parser, group: Any) -> None:
 def _denoise(command: Parser) -> None:
     _files(command)
     command.add_argument("--time", action="store_true", help="use neighbouring time points too")
-    group = _variation(command)
+    group = _total_variation(command)
     group.description = "without --method, each of these but --channel-axis calls denoise_tvp"
     group.add_argument(
         "--alpha",
@@ -183,7 +178,7 @@ def _learn(command: Parser) -> None:
     add("--plot", type=Path, metavar="FILE", help="draw the error over alpha and p")
     add("--json", action="store_true", help="print the result as JSON")
     _overwrite(command)
-    _variation(command)
+    _total_variation(command)
     _running(command, cluster="candidates")
 
 
@@ -231,22 +226,28 @@ def _train(command: Parser) -> None:
 
 
 def _files(command: Parser) -> None:
+    """The options of a command that makes one output from each input."""
+    _inputs(command, output="a file, or a folder for several")
+    add = command.add_argument
+    add("--format", metavar="SUFFIX", help="of the files in a folder, such as tif, png, jpg or dng")
+    _output(command)
+
+
+def _inputs(command: Parser, output: str) -> None:
     add = command.add_argument
     add("inputs", nargs="+", metavar="IN", help="files, folders, or @LIST with one path a line")
-    add("-o", "--output", required=True, metavar="OUT", help="a file, or a folder for several")
-    add("--format", metavar="SUFFIX", help="of the files in a folder, such as tif, png, jpg or dng")
-    _crop(command)
-    _depth(command)
-    _overwrite(command)
+    add("-o", "--output", required=True, metavar="OUT", help=output)
 
 
-def _crop(command: Parser) -> None:
+def _output(command: Parser) -> None:
     command.add_argument(
         "--crop",
         type=values.rectangle,
         metavar="X,Y,WIDTH,HEIGHT",
         help="work on this part of the upright picture alone, as a quick preview",
     )
+    _depth(command)
+    _overwrite(command)
 
 
 def _depth(command: Parser) -> None:
@@ -262,17 +263,9 @@ def _seed(group: Any) -> None:
 
 
 def _noise(group: Any, default: str) -> None:
-    add = group.add_argument
-    add(
-        "--sigma",
-        type=values.several(values.amount, 1, 3, 4),
-        help=f"read noise, {UNITS}: one value, or R,G,B ({default})",
-    )
-    add(
-        "--gain",
-        type=values.several(values.amount, 1, 3, 4),
-        help="shot noise: the reading that one electron gives",
-    )
+    add, levels = group.add_argument, values.several(values.amount, 1, 3, 4)
+    add("--sigma", type=levels, help=f"read noise, {UNITS}: one value, or R,G,B ({default})")
+    add("--gain", type=levels, help="shot noise: the reading that one electron gives")
 
 
 def _method(command: Parser, best: bool = True) -> Any:
@@ -286,7 +279,7 @@ def _method(command: Parser, best: bool = True) -> Any:
     return group
 
 
-def _variation(command: Parser) -> Any:
+def _total_variation(command: Parser) -> Any:
     group = command.add_argument_group("total variation")
     add = group.add_argument
     add("-p", "--p", type=values.exponent, help="the norm of the gradient, from 1 to inf")

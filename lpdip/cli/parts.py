@@ -14,18 +14,18 @@ Numbers = float | list[float] | None
 class Parts:
     """Only space is smoothed: never wells, time points or channels, unless the user asks."""
 
-    apart: tuple[int, ...]  # the axes that number the parts
-    channel_axis: int | None  # within a part
+    apart: tuple[int, ...]  # The picture's axes that number the parts.
+    channel_axis: int | None  # Within a part, counted from its end.
     spacing: Numbers
-    guessed_depth: bool  # whether an axis that the file does not name was taken for space
+    guessed_depth: bool  # Whether an axis that the file does not name was taken for space.
 
     @classmethod
     def of(
         cls,
         picture: Picture,
-        channel_axis: str | None,
-        spacing: Numbers,
-        skew: Numbers,
+        channel_axis: str | None = None,
+        spacing: Numbers = None,
+        skew: Numbers = None,
         time: bool = False,
     ) -> "Parts":
         """For a picture without alpha. A list of `spacing` or `skew` sets the number of axes.
@@ -38,7 +38,7 @@ class Parts:
         space = [axis for axis in rest if axes[axis] in ("TYX" if time else SPACE)]
         unnamed = [axis for axis in rest if axes[axis] in UNLABELLED]
         if channel_axis is not None and picture.has_channels and rest[-1] == len(axes) - 1:
-            space.append(rest[-1])  # the user says that these are not the channels
+            space.append(rest[-1])  # The user says that these are not the channels.
 
         given = next((len(each) for each in (spacing, skew) if isinstance(each, list)), None)
         depth = unnamed if len(unnamed) == 1 and "Z" not in axes and not time else []
@@ -47,13 +47,16 @@ class Parts:
         elif given > len(rest):
             raise ValueError(f"--spacing and --skew take at most {len(rest)} values for this image")
         else:
-            smoothed = sorted(sorted(rest, key=lambda x: (x in space, x in unnamed))[-given:])
+            # Axes of space are the first choice, and then unnamed ones. Later axes win a tie.
+            by_preference = sorted(rest, key=lambda axis: (axis in space, axis in unnamed))
+            smoothed = sorted(by_preference[-given:])
 
         letters, stack = "".join(axes[axis] for axis in smoothed), picture.metadata.stack
         if spacing is None and stack.voxel and not time:
             spacing = stack.spacing(letters)
-        together = channel is not None and (picture.is_rgb or channel_axis is not None)
-        kept = sorted([*smoothed, channel]) if together and channel is not None else smoothed
+        kept = smoothed  # These axes stay within a part.
+        if channel is not None and (picture.is_rgb or channel_axis is not None):
+            kept = sorted([*smoothed, channel])
         return cls(
             apart=tuple(axis for axis in range(len(axes)) if axis not in kept),
             channel_axis=kept.index(channel) - len(kept) if channel in kept else None,
@@ -61,20 +64,26 @@ class Parts:
             guessed_depth=given is None and any(picture.pixels.shape[x] > 1 for x in depth),
         )
 
+    def spatial_axes(self, view: np.ndarray) -> int:
+        """The number of axes of one of the `views`, without its channels."""
+        return view.ndim - (self.channel_axis is not None)
+
     def spacing_of(self, view: np.ndarray) -> list[float] | None:
-        """As `lpdip.denoise` and `lpdip.restore` take it, for one of the `views`."""
-        axes = min(view.ndim - (self.channel_axis is not None), 3)
+        """The `spacing` that `lpdip.restore` takes for one of the `views`."""
+        axes = min(self.spatial_axes(view), 3)
         if isinstance(self.spacing, list):
             return self.spacing[-axes:]
         is_colour_volume = axes == 3 and self.channel_axis is not None and not self.guessed_depth
         return [1.0] * axes if is_colour_volume else None
 
     def views(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """Each part of `pixels`, without a copy."""
         ordered = np.moveaxis(pixels, self.apart, range(len(self.apart)))
         return [ordered[index] for index in np.ndindex(ordered.shape[: len(self.apart)])]
 
 
 def _channel(picture: Picture, option: str | None) -> int | None:
+    """The axis that --channel-axis names, or else the picture's own axis of channels."""
     count = picture.pixels.ndim
     if option is None:
         return count - 1 if picture.has_channels else None

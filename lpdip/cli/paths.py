@@ -21,6 +21,11 @@ def is_folder(path: Path) -> bool:
     return path.is_dir() and not is_store(path)
 
 
+def is_twin_jpeg(path: Path, stems: Collection[Path]) -> bool:
+    """Whether it is the JPEG that a camera saves beside a raw file, whose stem is among `stems`."""
+    return suffix_of(path) in (".jpg", ".jpeg") and path.with_suffix("") in stems
+
+
 def in_folder(folder: Path, suffixes: Collection[str], deep: bool = False) -> list[Path]:
     """The files with these suffixes, in order, without the hidden ones. It warns of the rest."""
     if not folder.is_dir():
@@ -32,23 +37,19 @@ def in_folder(folder: Path, suffixes: Collection[str], deep: bool = False) -> li
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
     found = [path for path in files if suffix_of(path) in suffixes]
-    # A camera saves a JPEG beside each raw file.
-    twins = {(path.parent, path.stem, suffix) for path in found for suffix in (".jpg", ".jpeg")}
-    others = defaultdict(list)
+    stems = {path.with_suffix("") for path in found}
+    others = defaultdict(list)  # The names of the files that are passed over, by suffix.
     for path in files:
         suffix = suffix_of(path)
-        if not (
-            suffix in suffixes or suffix in NOT_IMAGES or (path.parent, path.stem, suffix) in twins
-        ):
+        if suffix not in suffixes and suffix not in NOT_IMAGES and not is_twin_jpeg(path, stems):
             others[suffix].append(path.name)
     named = ", ".join(
         f"{first} and {len(more)} more like it" if more else first
         for first, *more in others.values()
     )
     if not found:
-        raise ValueError(
-            f"{folder} holds no file that this command reads{named and f', only {named}'}"
-        )
+        only = f", only {named}" if named else ""
+        raise ValueError(f"{folder} holds no file that this command reads{only}")
     if others:
         warnings.warn(f"passed over in {folder}, as not for this command: {named}", stacklevel=2)
     return found
@@ -57,7 +58,7 @@ def in_folder(folder: Path, suffixes: Collection[str], deep: bool = False) -> li
 def expand(
     words: Iterable[str], suffixes: Collection[str], otherwise: Collection[str] = ()
 ) -> tuple[list[Path], bool]:
-    """Each file once, and whether the words could have stood for several.
+    """The files that the `words` name, each once; and whether they could have named several.
 
     In a folder with none of `suffixes`, those of `otherwise` count.
     """
@@ -90,7 +91,7 @@ def _names(word: str) -> list[str]:
 
 
 def identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
-    """What the files are, whatever names and links lead to them."""
+    """The device and inode of each file that exists, which no name or link changes."""
     return {(status.st_dev, status.st_ino) for status in (p.stat() for p in paths if p.exists())}
 
 
@@ -119,7 +120,7 @@ def clashes(targets: dict[Path, Path], inputs: Iterable[Path]) -> dict[Path, str
     protected = identities(inputs)
     sharing = defaultdict(list)
     for source, target in targets.items():
-        sharing[target.name.casefold()].append(source)  # as macOS and Windows compare names
+        sharing[target.name.casefold()].append(source)  # macOS and Windows ignore case.
     found = {}
     for source, target in targets.items():
         if identities([target]) & protected:

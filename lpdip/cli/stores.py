@@ -1,14 +1,13 @@
-"""From one OME-Zarr image to another, block by block: in bounded memory, and resumably.
+"""Restoring one OME-Zarr image into another, block by block: in bounded memory, and resumably.
 
+Such an image is a *store*: a folder of compressed chunks, which are read only when they are sliced.
 The result grows in NAME.unfinished.zarr, beside a journal of the blocks that it holds. It gets its
 description, and then its name, only once it is whole.
 """
 
-import contextlib
 import dataclasses
 import math
-from argparse import Namespace
-from collections.abc import Callable
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,9 @@ import numpy as np
 
 from lpdip import checks
 from lpdip.cli import cluster
-from lpdip.cli.options import check_units
-from lpdip.cli.pictures import is_ordinary, part_of, summary
-from lpdip.cli.task import FileTask
+from lpdip.cli.picture_job import Part, PictureJob, summary
+from lpdip.cli.pictures import enlarged_shape, is_ordinary, overflows
+from lpdip.cli.task import FileTask, Report, Software, with_progress
 from lpdip.io import Picture, ome_zarr
 from lpdip.io.files import is_store, reading, require, suffix_of
 from lpdip.io.formats import ZARR
@@ -26,80 +25,78 @@ from lpdip.io.geometry import regridded
 from lpdip.io.images import fitted
 from lpdip.pipeline.frames import Index
 
-Report = Callable[[float], None]
 CODEC_THREADS = 2  # Decoding is a small part of the work.
+JOURNAL = "journal.txt"  # Its first line names the job, and each further line a finished block.
 
 
-def piecewise(task: FileTask, options: Namespace) -> FileTask:
+def blockwise(task: FileTask, scheduler: str | None) -> FileTask:
     """`task`, made to run block by block if it can. Otherwise its image is read whole."""
-    if not (is_store(task.source) and suffix_of(task.target) == ".zarr"):
+    job = task.job
+    is_store_to_store = is_store(task.source) and suffix_of(task.target) == ".zarr"
+    if not (is_store_to_store and isinstance(job, PictureJob)):
         return task
-    if options.crop or options.depth in ("8", "16") or not hasattr(task.job, "restore_stored"):
+    if job.settings.crop or job.settings.dtype in ("uint8", "uint16"):
         return task
-    job = Piecewise(task.job, options.depth == "float", options.scheduler)
-    return dataclasses.replace(task, job=job, draft=task.target.with_suffix(".unfinished.zarr"))
+    draft = task.target.with_suffix(".unfinished.zarr")
+    return dataclasses.replace(task, job=Blockwise(job, scheduler), draft=draft)
 
 
 @dataclasses.dataclass(frozen=True)
-class Piecewise:
-    """Around a `job` that has `factor`, `stored_parts` and `restore_stored`."""
+class Blockwise:
+    """A `FileJob` that runs `job` on the parts of a store, without reading any of them whole."""
 
-    job: Any
-    as_floats: bool
+    job: PictureJob
     scheduler: str | None
 
     def suffix_for(self, source: Path) -> str:
         return ".zarr"
 
-    def __call__(
-        self, source: Path, target: Path, software: Callable[[], str], report: Report
-    ) -> str:
+    def __call__(self, source: Path, target: Path, software: Software, report: Report) -> str:
         # Each further thread would reserve 72 MiB of addresses, which count under `ulimit -v`.
         require("zarr", "OME-Zarr").config.set({"threading.max_workers": CODEC_THREADS})
         with reading(source, "Zarr"):
             array, picture = ome_zarr.opened(source.absolute())
-        if (parts := self.job.stored_parts(picture)) is None:
-            return self.job(source, target, software, report)
-        check_units("--sigma", self.job.noise.sigma, picture.white)
-        shape, factor = list(picture.pixels.shape), self.job.factor
-        for axis in map(picture.axes.index, "YX"):
-            shape[axis] *= factor
-        result = regridded(picture, np.broadcast_to(0, shape), factor=factor)
+        job, factor = self.job, self.job.factor
+        if (parts := job.stored_parts(picture)) is None or job.settings.error:
+            return job(source, target, software, report)
+        job.check_units(picture.white)
+        placeholder = np.broadcast_to(0, enlarged_shape(picture, factor))  # It takes no memory.
+        result = regridded(picture, placeholder, factor=factor)
         result = result.but(metadata=result.metadata.but(software=software()))
 
-        journal = target / "journal.txt"
+        journal = target / JOURNAL
         lines = journal.read_text().splitlines() if journal.exists() else []
-        if is_resumed := software() in lines:
-            written = ome_zarr.reopened(target)
+        if software() in lines:
+            written, done = ome_zarr.reopened(target), frozenset(lines) - {software()}
+            remarks = [f"resumed after {len(done)} block(s)"]
         else:
-            written = ome_zarr.create(target, result, "f4" if self.as_floats else array.dtype)
+            written = ome_zarr.create(target, result, job.settings.dtype or array.dtype)
             journal.write_text(f"{software()}\n")
-        done = frozenset(lines if is_resumed else ())
+            done, remarks = frozenset(), []
 
-        remarks = [f"resumed after {len(done) - 1} block(s)"] * is_resumed
-        places = list(np.ndindex(*(shape[axis] for axis in parts.apart)))
-        with (
-            cluster.connect(self.scheduler)
-            if self.scheduler
-            else contextlib.nullcontext() as client
-        ):
-            for number, place in enumerate(places):
-                fixed = dict(zip((picture.axes[axis] for axis in parts.apart), place, strict=True))
-                index = tuple(map(fixed.get, picture.metadata.stack.axes))
-                view, advance = Part(array, index, source), part_of(report, number, len(places))
-                out = Result(written, index, target, view, factor, done)
-                remarks += self.job.restore_stored(view, out, advance, picture, number, client)[1]
+        parts = dataclasses.replace(parts, channel_axis=-1)  # `StoredPart` adds this axis.
+        letters = [picture.axes[axis] for axis in parts.apart]
+        places = list(np.ndindex(*(picture.pixels.shape[axis] for axis in parts.apart)))
+        with cluster.connect(self.scheduler) as client:
+            for number, (place, advance) in enumerate(with_progress(places, report)):
+                # The picture has its channels last, and the store has its own order of axes.
+                along = dict(zip(letters, place, strict=True))
+                index = tuple(along.get(letter) for letter in picture.metadata.stack.axes)
+                readings = StoredPart(array, index, source)
+                out = Result(written, index, target, readings, factor, done)
+                part = Part(picture, parts, number, readings, out)
+                remarks += job.restore_part(part, advance, client)
         ome_zarr.finish(target, result)
         journal.unlink()
         return summary(remarks)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Part:
+class StoredPart:
     """A plane or a volume of a stored array, with a last axis of one channel. Slicing reads it."""
 
     array: Any
-    index: tuple[int | None, ...]  # along each of the array's axes; None for the part's own
+    index: tuple[int | None, ...]  # Its place along each of the array's axes; None for its own.
     path: Path
 
     @property
@@ -129,12 +126,12 @@ class Part:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Result(Part):
+class Result(StoredPart):
     """Takes floats, stores them as a file's writer would, and notes each block in the journal."""
 
-    source: Part
+    source: StoredPart
     factor: int
-    done: frozenset[str]
+    done: frozenset[str]  # The journal's lines for the blocks that an earlier run finished.
 
     @property
     def dtype(self) -> np.dtype:
@@ -150,6 +147,9 @@ class Result(Part):
             missing = ~is_ordinary(self.source[(*key[:-3], *plane, key[-1])])
             missing = missing.repeat(self.factor, -3).repeat(self.factor, -2)
             picture = picture.but(filled=missing & is_ordinary(values))
+        if overflows(picture):  # The type was fixed before any block was seen.
+            message = "the peaks outgrew the input's type, and were clipped"
+            warnings.warn(f"{message}: --depth float would keep them", stacklevel=1)
         self.array[self.located(key)] = fitted(picture, ZARR, None).pixels[..., 0]
-        with open(self.path / "journal.txt", "a") as journal:
+        with open(self.path / JOURNAL, "a") as journal:
             print(self.located(key), file=journal)

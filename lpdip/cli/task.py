@@ -10,44 +10,44 @@ import hashlib
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from lpdip import __version__
 from lpdip.cli import paths
 from lpdip.io.files import is_store, suffix_of
 from lpdip_kernels.files import replace
 
-SEARCHED_BYTES = 2**20  # at each end of an output, for the name of its job
+SEARCHED_BYTES = 2**20  # The name of an output's job is sought this far from each of its ends.
+
+Report = Callable[[float], None]  # It takes the fraction of the work that is done.
+Software = Callable[[], str]  # It gives the text by which an output names lpdip and its job.
+Item = TypeVar("Item")
 
 
 class FileJob(Protocol):
     """A command's work on one file. It is pickled for a cluster."""
 
     def suffix_for(self, source: Path) -> str:
-        """Of the output, in a folder and without --format."""
+        """The suffix of the output, when that goes in a folder and --format is not given."""
 
-    def __call__(
-        self,
-        source: Path,
-        target: Path,
-        software: Callable[[], str],
-        report: Callable[[float], None],
-    ) -> str:
+    def __call__(self, source: Path, target: Path, software: Software, report: Report) -> str:
         """Write `target`, report the fraction done on the way, and return a remark or ""."""
 
 
 @dataclass(frozen=True)
 class FileTask:
+    """A job with its input and output. Calling it writes the `draft`, and `publish` moves that."""
+
     job: FileJob
-    settings: bytes
+    settings: bytes  # The options that affect the result, and digests of the files that they name.
     source: Path
     target: Path
-    draft: Path  # only the command itself moves it into place, so a lost worker leaves nothing
+    draft: Path  # Only the command itself moves it into place, so a lost worker leaves nothing.
     overwrite: bool
-    resumable: bool
+    resumable: bool  # Whether even an NPY output is to name its job, as it must in a batch.
 
     @functools.cached_property
     def name(self) -> str:
@@ -57,7 +57,7 @@ class FileTask:
     def software(self) -> str:
         return f"lpdip {__version__} {self.name}"
 
-    def __call__(self, report: Callable[[float], None] = lambda fraction: None) -> str | None:
+    def __call__(self, report: Report = lambda fraction: None) -> str | None:
         """The job's remark, or None if the work was already done."""
         if not self.draft.parent.is_dir():
             raise ValueError(f"a worker cannot see {self.target.parent}: use a shared file system")
@@ -76,19 +76,32 @@ class FileTask:
                     file.write(f"{self.software():64}")
         except OSError as error:
             if error.filename == str(self.draft):
-                error.filename = str(self.target)  # the name that the user knows
+                error.filename = str(self.target)  # This is the name that the user knows.
             raise
         return remark
 
     def publish(self) -> None:
-        paths.check_target(self.target, [self.source], self.overwrite)  # it may have appeared since
+        # A file of that name may have appeared during the work.
+        paths.check_target(self.target, [self.source], self.overwrite)
         replace(self.draft, self.target)
 
 
-Outcomes = Iterator[tuple[FileTask, Callable[[], str | None]]]  # each call returns or raises
+# Tasks, each with a function that returns what the task returned, or raises what it raised.
+Outcomes = Iterator[tuple[FileTask, Callable[[], str | None]]]
+
+
+def with_progress(items: Sequence[Item], report: Report) -> Iterator[tuple[Item, Report]]:
+    """Each item, with a function that reports its progress as an equal share of the whole."""
+    count = len(items)  # The functions must not hold on to the items, which may be large.
+
+    def report_share(done: int, fraction: float) -> None:
+        report((done + fraction) / count)
+
+    return ((item, functools.partial(report_share, done)) for done, item in enumerate(items))
 
 
 def digest(path: Path) -> bytes:
+    """The SHA-256 of a file, or of the names and contents of all the files in a folder."""
     if path.is_dir():
         files = sorted(each for each in path.rglob("*") if each.is_file())
         named = (os.fsencode(each.relative_to(path).as_posix()) + digest(each) for each in files)
@@ -98,6 +111,7 @@ def digest(path: Path) -> bytes:
 
 
 def mentions(path: Path, job: str) -> bool:
+    """Whether lpdip wrote the file or store, for a job whose name starts with `job`."""
     if is_store(path):
         return any(
             mentions(file, job) for file in (path / "zarr.json", path / ".zattrs") if file.exists()
@@ -107,6 +121,6 @@ def mentions(path: Path, job: str) -> bool:
             ends = file.read(SEARCHED_BYTES)
             file.seek(max(0, file.seek(0, os.SEEK_END) - SEARCHED_BYTES))
             ends += file.read()
-    except (EOFError, gzip.BadGzipFile, zlib.error):  # a damaged file is not finished work
+    except (EOFError, gzip.BadGzipFile, zlib.error):  # A damaged file is not finished work.
         return False
     return re.search(rb"lpdip \S+ " + job.encode(), ends) is not None

@@ -1,9 +1,10 @@
-"""`lpdip train`."""
+"""`lpdip train`: train the network of the pretrained method on a folder of photographs."""
 
 from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 from lpdip.cli import console, paths
 from lpdip.cli.mosaic import read_colour
@@ -13,7 +14,7 @@ from lpdip.io.formats import READABLE
 from lpdip.io.picture import white_of
 from lpdip_kernels import open_kernels
 
-RANDOM_SIDE = 256  # of the tile of a random array
+RANDOM_SIDE = 256  # The side of the tile that is drawn for a random filter array.
 
 
 def run(options: Namespace) -> None:
@@ -65,6 +66,4 @@ def _photographs(folder: Path) -> list[np.ndarray]:
 
 
 def _report(step: int, scores: dict[str, float]) -> None:
-    from tqdm import tqdm
-
     tqdm.write(f"step {step}: " + ", ".join(f"{name} {dB:.2f} dB" for name, dB in scores.items()))

@@ -1,4 +1,4 @@
-"""The values of options, as people type them."""
+"""Parsers for the values of options, as people type them. Each is a `type=` for argparse."""
 
 import math
 import re
@@ -44,6 +44,7 @@ def number(text: str) -> float:
 
 
 def amount(text: str) -> float:
+    """A finite number that may be 0, but not negative."""
     if not 0 <= (value := number(text)) < math.inf:
         raise ArgumentTypeError(f"must be finite and not negative, not {text}")
     return value
@@ -62,6 +63,8 @@ def exponent(text: str) -> float:
 
 
 def whole(least: int) -> Callable[[str], int]:
+    """A parser of whole numbers from `least` upwards."""
+
     def parse(text: str) -> int:
         if not (text.strip().isdecimal() and int(text) >= least):
             raise ArgumentTypeError(f"must be a whole number from {least}, not {text!r}")
@@ -77,13 +80,18 @@ def several(one: Callable[[str], float], *counts: int) -> Callable[[str], float 
     """
 
     def parse(text: str) -> float | list[float]:
-        values = [one(part) for part in re.split(r"[,;\s]+", text.strip("()[], "))]
+        values = [one(part) for part in _items(text)]
         if counts and len(values) not in counts:
             allowed = " or ".join(map(str, counts))
             raise ArgumentTypeError(f"takes {allowed} values, not {text!r} (decimals take a point)")
         return values if len(values) > 1 else values[0]
 
     return parse
+
+
+def _items(text: str) -> list[str]:
+    """The items of a list such as "1,2", "1; 2" or "(1, 2)"."""
+    return re.split(r"[,;\s]+", text.strip("()[], "))
 
 
 def size(text: str) -> tuple[int, int]:
@@ -110,7 +118,7 @@ def strength(text: str) -> float | list[float]:
 
 
 def rectangle(text: str) -> list[int]:
-    parts = re.split(r"[,;\s]+", text.strip("()[], "))
+    parts = _items(text)
     if len(parts) != 4 or not all(map(str.isdecimal, parts)) or not all(map(int, parts[2:])):
         raise ArgumentTypeError(f"must be X,Y,WIDTH,HEIGHT in pixels, not {text!r}")
     return list(map(int, parts))

@@ -170,3 +170,19 @@ def test_sharpened_counts_that_outgrow_their_type_are_kept(lpdip):
     expected = restore(star, Blur.gaussian(2), sigma=1)
     assert expected.max() > 2**16
     np.testing.assert_allclose(tifffile.imread("out.tif"), expected, rtol=1e-4)
+
+
+def test_noise_that_the_strength_has_scaled_is_not_called_measured(lpdip):
+    np.save("in.npy", np.random.default_rng(0).normal(500, 20, (24, 28)))
+    assert "measured sigma" in lpdip("restore in.npy --blur 1 --method tvp -o a.npy").out
+    assert "used sigma" in lpdip("restore in.npy --blur 1 --method tvp --strength 2 -o b.npy").out
+
+
+def test_an_empty_time_point_stays_empty_and_the_others_are_restored(lpdip):
+    movie = np.random.default_rng(0).normal(500, 20, (3, 20, 22)).astype(np.float32)
+    movie[1] = np.nan
+    tifffile.imwrite("in.tif", movie, photometric="minisblack", metadata={"axes": "TYX"})
+    lpdip("restore in.tif --enlarge 2 --method tvp -o out.tif --error error.tif")
+    for found in map(tifffile.imread, ("out.tif", "error.tif")):
+        assert found.shape == (3, 40, 44)
+        assert np.isnan(found[1]).all() and np.isfinite(found[::2]).all()

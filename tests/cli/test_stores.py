@@ -160,3 +160,13 @@ def test_a_plate_is_named_and_never_replaced_by_its_own_well(lpdip):
 def test_another_version_is_named(lpdip):
     write_store("in.zarr", counts(1, 1, 1, 16, 16), "0.6")
     assert "is OME-Zarr 0.6" in lpdip("denoise in.zarr -o out.zarr", status=2).err
+
+
+def test_peaks_that_outgrow_a_stores_type_are_not_clipped_in_silence(lpdip):
+    pixels = np.full((1, 1, 1, 24, 28), 2000, np.uint16)
+    pixels[..., 10:13, 10:13] = 60000
+    write_store("in.zarr", pixels)
+    sharpen = "restore in.zarr --blur 1.5 --method rl --sigma 1 --gain 0"
+    assert "--depth float would keep them" in lpdip(f"{sharpen} -o counts.zarr").err
+    assert "outgrew" not in lpdip(f"{sharpen} -o floats.zarr --depth float").err
+    assert read_store("floats.zarr")[0].max() > read_store("counts.zarr")[0].max() == 65535
