@@ -19,7 +19,7 @@ from lpdip.sensor.faults.balance import guessed_gains
 from lpdip.sensor.faults.banding import column_offsets, row_offsets
 from lpdip.sensor.faults.defects import defect_places
 from lpdip.sensor.faults.greens import green_gains
-from lpdip.sensor.faults.optics import is_blurred_by_optics
+from lpdip.sensor.faults.optics import fall_anywhere, is_blurred_by_optics
 from lpdip.sensor.noise import BY_COLOUR, UNLIMITED
 from lpdip.strips import for_each_strip, strips
 from lpdip_kernels import Array, Kernels
@@ -163,7 +163,10 @@ def _hide_defects(
     values = frame.writable()
     suspects = values[places]
     values[places] = np.nan
-    if cfa is None and not is_blurred_by_optics(values, noise):
+    if cfa is None and not (
+        fall_anywhere(values, defects, home.to_host(suspects))
+        and is_blurred_by_optics(values, noise)
+    ):
         values[places] = suspects
         frame.notes.append(IN_DOUBT.format("Lone pixels that stand far out"))
         return NOWHERE

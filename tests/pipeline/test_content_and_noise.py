@@ -12,6 +12,7 @@ from skimage import data
 from lpdip import Noise, demosaic, denoise, mosaic
 from lpdip.methods.pretrained import coloured
 from lpdip.pipeline.slices import differ_in_noise
+from lpdip.sensor import find_defects
 
 Y, X = np.indices((160, 160))
 PHOTO = data.camera()[100:228, 200:328].astype(float)
@@ -102,6 +103,15 @@ def test_hot_pixels_are_filled_in_among_stars_and_kept_on_their_own():
         image, info = denoise(noisy, sigma=5, full_output=True)
         assert image[40, 50] - scene[40, 50] == pytest.approx(400 * is_kept, abs=60)
         assert ("were kept" if is_kept else "were filled in") in info.notes[0]
+
+
+def test_the_lone_dots_of_a_halftone_are_no_defects():
+    tones = 0.55 + 0.4 * np.sin(X / 25)
+    screen = 0.5 + (np.cos(np.pi / 3 * X) + np.cos(np.pi / 3 * Y)) / 4
+    scene = 200.0 * (tones > screen)
+    noisy = np.random.default_rng(0).normal(scene, 2)
+    assert find_defects(noisy, sigma=2).sum() > 20
+    assert abs(denoise(noisy, sigma=2) - scene).max() < 20
 
 
 def test_bands_are_removed_among_stars_and_kept_on_their_own():

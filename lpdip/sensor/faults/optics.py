@@ -3,8 +3,9 @@
 A mosaic is known to be a sensor's. A plain image may as well be a drawing, a plot or a map of
 events, whose lone pixels and straight lines are its content.
 
-So `pipeline/prepare.py` asks this before it corrects a plain image's faults. The test compares the
+So `pipeline/prepare.py` asks this before it corrects a plain image's faults. One test compares the
 energy of second differences at steps of one pixel and of two, wherever they exceed the noise.
+Another asks whether the lone pixels keep company with the picture's other detail.
 """
 
 import functools
@@ -22,6 +23,11 @@ FEWEST_FEATURES = 20  # Significant curvatures. One star has about as many.
 # Doubling a second difference's step multiplies its energy by 1 at a lone pixel or a thin line, by
 # 2 at a sharp edge, by about 3 at a star that is two pixels wide, and by up to 16 at a softer one.
 LEAST_GROWTH = 2.1
+SURROUNDINGS = 6  # Pixels on each side of a suspect, which reach the next stroke of small print.
+MOST_SUSPECTS = 256  # That are looked at.
+# The fraction of them that must lie clear of other detail. Hot pixels among stars or in a
+# photograph give over a half, and the dots of text and halftones next to none.
+LEAST_CLEAR = 0.25
 
 
 def is_blurred_by_optics(image: Array, noise: Noise) -> bool:
@@ -41,6 +47,26 @@ def is_blurred_by_optics(image: Array, noise: Noise) -> bool:
         totals += sum(for_each_strip(functools.partial(_curvatures, values, variances), values))
     count, near, far = totals
     return bool(count >= FEWEST_FEATURES and far > LEAST_GROWTH * near)
+
+
+def fall_anywhere(image: Array, places: np.ndarray, readings: np.ndarray) -> bool:
+    """Whether lone pixels lie clear of the picture's own detail, as a sensor's defects would.
+
+    One is clear if no step between neighbours around it is half as high as it is. `places` are
+    their (3, count) indices, `readings` are their values, and they are NaN in `image`.
+    """
+    chosen = slice(None, None, 1 + len(readings) // MOST_SUSPECTS)
+    rows, columns, channels = places[:, chosen, None, None]
+    down, across = np.ogrid[-SURROUNDINGS : SURROUNDINGS + 1, -SURROUNDINGS : SURROUNDINGS + 1]
+    rows = (rows + down).clip(0, image.shape[0] - 1)
+    columns = (columns + across).clip(0, image.shape[1] - 1)
+    with checks.array_module(image) as xp:
+        windows = checks.on_host(image[tuple(map(xp.asarray, (rows, columns, channels)))])
+    windows = np.ma.masked_invalid(windows.astype(float))
+    nearest = slice(SURROUNDINGS - 1, SURROUNDINGS + 2)
+    heights = abs(readings[chosen] - windows[:, nearest, nearest].mean(axis=(1, 2)))
+    steps = np.ma.maximum(*(abs(np.diff(windows, axis=axis)).max(axis=(1, 2)) for axis in (1, 2)))
+    return bool(np.mean(np.ma.filled(steps < heights / 2, True)) >= LEAST_CLEAR)
 
 
 def _curvatures(values: np.ndarray, variances: np.ndarray, rows: slice) -> np.ndarray:
