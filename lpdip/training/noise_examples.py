@@ -92,9 +92,9 @@ def photon_examples(pictures: Sequence[np.ndarray], rng: np.random.Generator) ->
         noise = _over_blocks(Noise(1, shading=abs(first - second) / np.sqrt(2)))
         for plane in find_planes([first[..., 0]], None):
             yield _labelled(plane, SimulatedFrame(first, None, noise, facts), rng)
-    for read, floor in ((0.003, 0.5), -np.inf), ((0.1, 1), 0):  # In electrons.
+    for least, most, floor in (0.003, 0.5, -np.inf), (0.1, 1, 0):  # Read noise, in electrons.
         cfa, gain = CFA(ARRAYS[rng.integers(len(ARRAYS))]), log_uniform(0.05, 10, rng)
-        noise = Noise(gain * log_uniform(*read, rng), gain, limits=(floor, np.inf))
+        noise = Noise(gain * log_uniform(least, most, rng), gain, limits=(floor, np.inf))
         readings = mosaic(scene, cfa, noise, rng).clip(floor)
         frame = SimulatedFrame(readings, cfa, noise, _white_facts(noise, False))
         for plane in find_planes([readings], cfa):

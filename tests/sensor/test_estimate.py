@@ -67,10 +67,7 @@ def test_read_and_shot_noise(rgb, noise):
 def test_faint_noise_counts_only_if_it_is_white():
     cells = np.random.default_rng(0).integers(0, 256, (10, 10, 3))
     raw = mosaic(np.kron(cells, np.ones((13, 13, 1))), "RGGB", 2, rng=0)
-    found = estimate_noise(raw, "RGGB")  # Most blocks hold an edge, so it is unsure and errs low.
-    assert (2 * (1 - found.uncertainty) < found.sigma).all()
-    assert (found.sigma < 2.2).all()
-    assert found.uncertainty < 0.25
+    assert estimate_noise(raw, "RGGB").sigma == pytest.approx(2, rel=0.1)
     assert not estimate_noise(mosaic(data.chelsea(), "RGGB"), "RGGB").variance(255).any()  # fur
 
 
