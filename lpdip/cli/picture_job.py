@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import lpdip
 from lpdip.cli import pictures
@@ -22,8 +23,9 @@ from lpdip.io import Picture, write_pictures
 from lpdip.io.files import is_store, suffix_of
 from lpdip.io.formats import CAMERA_SUFFIXES, FORMATS, JPEG, READABLE, TIFF, check_pictures
 from lpdip.operators import Operator
-from lpdip.pipeline.frames import Frames, is_stored
+from lpdip.pipeline.frames import BLOCK_VALUES, Frames, is_stored
 from lpdip.pipeline.sampling import planes_of
+from lpdip.strips import strips
 
 MOST_REMARKS = 6  # Enough for each channel and the notes, but not for each time point.
 
@@ -41,6 +43,20 @@ class Part:
     readings: Any
     out: Any
     errors: np.ndarray | None = None  # This receives the standard errors, if they are wanted.
+
+    @property
+    def is_one_of_several(self) -> bool:
+        return any(self.picture.pixels.shape[axis] > 1 for axis in self.parts.apart)
+
+    def is_empty(self) -> bool:
+        """Whether every reading is NaN. The first rules most parts out at no cost."""
+        keys = [(slice(0, 1),) * self.readings.ndim, *_slabs(self.readings)]
+        return all(np.isnan(self.readings[key]).all() for key in keys)
+
+    def leave_empty(self) -> None:
+        for array in (self.out,) if self.errors is None else (self.out, self.errors):
+            for key in _slabs(array):
+                array[key] = np.full([part.stop - part.start for part in key], np.nan, np.float32)
 
 
 @dataclass(frozen=True)
@@ -92,6 +108,10 @@ class PictureJob(abc.ABC):
     def check_units(self, white: float | None) -> None:
         check_units("--sigma", self.settings.noise.sigma, white)
 
+    def stored_type(self, dtype: np.dtype) -> DTypeLike:
+        """The type of a store that is written block by block, from a store of this one."""
+        return self.settings.dtype or dtype
+
     def output_type(self, target: Path, results: list[Picture]) -> tuple[str | None, str]:
         """The type to write, or None for the format's choice; and any remark on it."""
         return self.settings.dtype, ""
@@ -106,18 +126,16 @@ class PictureJob(abc.ABC):
         for number, advance in with_progress(range(len(inputs)), report):
             readings, out = inputs[number], outputs[number]
             errors = error_views[number] if error_views else None
-            # An empty time point or band stays empty. One value rules most parts out at no cost.
-            if len(inputs) > 1 and np.isnan(readings.flat[0]) and np.isnan(readings).all():
-                out[...] = np.nan
-                if errors is not None:
-                    errors[...] = np.nan
-            else:
-                part = Part(opaque, parts, number, readings, out, errors)
-                remarks += self.restore_part(part, advance)
+            remarks += self.restore_part(
+                Part(opaque, parts, number, readings, out, errors), advance
+            )
         return result.pixels, error.pixels if error else None, remarks
 
     def restore_part(self, part: Part, report: Report, executor: Any = None) -> list[str]:
         """Fill the part's `out` and `errors`, and return remarks on its noise and corrections."""
+        if part.is_one_of_several and part.is_empty():  # A time point or a band may be missing.
+            part.leave_empty()
+            return []
         readings, out, axis = part.readings, part.out, part.parts.channel_axis
         if axis is None:  # Without an axis of channels, a few columns would be taken for them.
             readings, out, axis = readings[..., None], out[..., None], -1
@@ -151,6 +169,12 @@ class PictureJob(abc.ABC):
         sample = planes_of(Frames(readings, readings.ndim - 1)) if is_stored(readings) else readings
         estimate = functools.partial(lpdip.estimate_noise, sample, channel_axis=axis)
         return stated.completed(1 if axis is None else readings.shape[axis], estimate)
+
+
+def _slabs(array: Any) -> list[tuple[slice, ...]]:
+    """Keys that cut an array along its first axis, into parts that fit in memory."""
+    others = [slice(0, length) for length in array.shape[1:]]
+    return [(rows, *others) for rows in strips(array.shape, BLOCK_VALUES)]
 
 
 def summary(remarks: list[str]) -> str:

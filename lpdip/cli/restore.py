@@ -5,6 +5,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from lpdip import checks
 from lpdip.cli import batch
 from lpdip.cli.blurs import BlurChoice
@@ -48,6 +51,10 @@ class Restore(PictureJob):
         if operator.axes >= readings.ndim:
             raise ValueError(f"{operator} is for volumes, and the file's axes are {picture.axes}")
         return operator, stack.spacing("ZYX") if operator.axes == 3 else None
+
+    def stored_type(self, dtype: np.dtype) -> DTypeLike:
+        """Deblurred peaks may outgrow any integers, and a store's type is fixed at its start."""
+        return np.float32 if self.blur and dtype.kind in "iu" else super().stored_type(dtype)
 
     def output_type(self, target: Path, results: list[Picture]) -> tuple[str | None, str]:
         if self.settings.dtype or not self.blur or not any(map(overflows, results)):

@@ -7,7 +7,6 @@ description, and then its name, only once it is whole.
 
 import dataclasses
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 from lpdip import checks
 from lpdip.cli import cluster
 from lpdip.cli.picture_job import Part, PictureJob, summary
-from lpdip.cli.pictures import enlarged_shape, is_ordinary, overflows
+from lpdip.cli.pictures import enlarged_shape, is_ordinary
 from lpdip.cli.task import FileTask, Report, Software, with_progress
 from lpdip.io import Picture, ome_zarr
 from lpdip.io.files import is_store, reading, require, suffix_of
@@ -70,7 +69,7 @@ class Blockwise:
             written, done = ome_zarr.reopened(target), frozenset(lines) - {software()}
             remarks = [f"resumed after {len(done)} block(s)"]
         else:
-            written = ome_zarr.create(target, result, job.settings.dtype or array.dtype)
+            written = ome_zarr.create(target, result, job.stored_type(array.dtype))
             journal.write_text(f"{software()}\n")
             done, remarks = frozenset(), []
 
@@ -147,9 +146,6 @@ class Result(StoredPart):
             missing = ~is_ordinary(self.source[(*key[:-3], *plane, key[-1])])
             missing = missing.repeat(self.factor, -3).repeat(self.factor, -2)
             picture = picture.but(filled=missing & is_ordinary(values))
-        if overflows(picture):  # The type was fixed before any block was seen.
-            message = "the peaks outgrew the input's type, and were clipped"
-            warnings.warn(f"{message}: --depth float would keep them", stacklevel=1)
         self.array[self.located(key)] = fitted(picture, ZARR, None).pixels[..., 0]
         with open(self.path / JOURNAL, "a") as journal:
             print(self.located(key), file=journal)

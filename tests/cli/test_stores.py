@@ -162,11 +162,18 @@ def test_another_version_is_named(lpdip):
     assert "is OME-Zarr 0.6" in lpdip("denoise in.zarr -o out.zarr", status=2).err
 
 
-def test_peaks_that_outgrow_a_stores_type_are_not_clipped_in_silence(lpdip):
+def test_peaks_that_outgrow_a_stores_type_are_kept(lpdip):
     pixels = np.full((1, 1, 1, 24, 28), 2000, np.uint16)
     pixels[..., 10:13, 10:13] = 60000
     write_store("in.zarr", pixels)
-    sharpen = "restore in.zarr --blur 1.5 --method rl --sigma 1 --gain 0"
-    assert "--depth float would keep them" in lpdip(f"{sharpen} -o counts.zarr").err
-    assert "outgrew" not in lpdip(f"{sharpen} -o floats.zarr --depth float").err
-    assert read_store("floats.zarr")[0].max() > read_store("counts.zarr")[0].max() == 65535
+    lpdip("restore in.zarr -o out.zarr --blur 1.5 --method rl --sigma 1 --gain 0")
+    assert read_store("out.zarr")[0].max() > 70000
+
+
+def test_an_empty_time_point_of_a_store_stays_empty(lpdip):
+    pixels = np.float32(counts(2, 1, 1, 24, 28))
+    pixels[0] = np.nan
+    write_store("in.zarr", pixels)
+    lpdip("denoise in.zarr -o out.zarr")
+    found = read_store("out.zarr")[0]
+    assert np.isnan(found[0]).all() and np.isfinite(found[1]).all()

@@ -106,9 +106,9 @@ def test_hot_pixels_are_filled_in_among_stars_and_kept_on_their_own():
 
 
 def test_the_lone_dots_of_a_halftone_are_no_defects():
-    tones = 0.55 + 0.4 * np.sin(X / 25)
-    screen = 0.5 + (np.cos(np.pi / 3 * X) + np.cos(np.pi / 3 * Y)) / 4
-    scene = 200.0 * (tones > screen)
+    tones = 0.5 + 0.48 * np.sin(X / 25)
+    screen = 0.5 + (np.cos(0.9 * X) + np.cos(0.9 * Y)) / 4
+    scene = 200 * (0.5 + 8 * (tones - screen)).clip(0, 1)
     noisy = np.random.default_rng(0).normal(scene, 2)
     assert find_defects(noisy, sigma=2).sum() > 20
     assert abs(denoise(noisy, sigma=2) - scene).max() < 20
