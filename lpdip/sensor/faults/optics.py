@@ -23,10 +23,10 @@ FEWEST_FEATURES = 20  # Significant curvatures. One star has about as many.
 # Doubling a second difference's step multiplies its energy by 1 at a lone pixel or a thin line, by
 # 2 at a sharp edge, by about 3 at a star that is two pixels wide, and by up to 16 at a softer one.
 LEAST_GROWTH = 2.1
-SURROUNDINGS = 6  # Pixels on each side of a suspect, which reach the next stroke of small print.
+SURROUNDINGS = 8  # Pixels on each side of a suspect, which reach the next stroke or dot of print.
 MOST_SUSPECTS = 256  # That are looked at.
 # The fraction of them that must lie clear of other detail. Hot pixels among stars or in a
-# photograph give over a half, and the dots of text and halftones next to none.
+# photograph give more, and the dots of text and halftones next to none.
 LEAST_CLEAR = 0.25
 
 
