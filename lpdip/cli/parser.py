@@ -148,7 +148,7 @@ def _restoring(command: Parser, group: Any) -> None:
     add("--no-corrections", action="store_true", help="correct no defects, bands or fluxes")
     add("--error", type=Path, metavar="FILE", help="write the standard error of each value too")
     add("--tile", type=values.whole(8), metavar="N", help="the longest side of a tile")
-    _running(command, cluster="files")
+    _running(command, cluster=True)
 
 
 def _denoise(command: Parser) -> None:
@@ -179,7 +179,7 @@ def _learn(command: Parser) -> None:
     add("--json", action="store_true", help="print the result as JSON")
     _overwrite(command)
     _total_variation(command)
-    _running(command, cluster="candidates")
+    _running(command, cluster=True)
 
 
 def _mosaic(command: Parser) -> None:
@@ -297,11 +297,11 @@ def _total_variation(command: Parser) -> Any:
     return group
 
 
-def _running(command: Parser, cluster: str | None = None) -> None:
+def _running(command: Parser, cluster: bool = False) -> None:
     group = command.add_argument_group("running")
     group.add_argument("--device", default="auto", help="auto (the default), cpu or cuda[:N]")
     _seed(group)
     if cluster:
         group.add_argument(
-            "--scheduler", metavar="ADDRESS", help=f"spread the {cluster} over this Dask cluster"
+            "--scheduler", metavar="ADDRESS", help="spread the work over this Dask cluster"
         )
