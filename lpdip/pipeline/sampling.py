@@ -66,8 +66,8 @@ def fill_of(array: Array, sample: Array) -> float | None:
     """
     attributes = getattr(array, "attrs", {})
     for name in FILL_ATTRIBUTES:
-        if (value := np.asarray(attributes.get(name))).dtype.kind in "iuf":
-            return float(value.flat[0])
+        if (named := np.asarray(attributes.get(name))).dtype.kind in "iuf":
+            return float(named.flat[0])
     with checks.array_module(sample) as xp:
         found = xp.stack(xp.unique(finite_values(sample), return_counts=True))
         if found.shape[1] < 3:

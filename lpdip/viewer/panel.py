@@ -52,7 +52,7 @@ class Panel(widgets.Container):
     def _operator(self) -> Any:
         if (psf := self.kernel.value) is not None:
             ratios = layers.pixel_ratios(psf, self.layer.value)
-            return lpdip.operators.Blur.measured(layers.full_size(psf), ratios)
+            return lpdip.operators.Blur.measured(layers.full_size(psf), ratios.tolist())
         return lpdip.operators.Blur.gaussian(self.blur.value) if self.blur.value else None
 
     def _start_preview(self, *_: Any) -> None:
