@@ -26,7 +26,7 @@ def scores(path, device):
 
 if __name__ == "__main__":
     options, rows = common.parser(__doc__).parse_args(), []
-    for folder in sorted((options.data / "pairs").iterdir()):
+    for folder in (options.data / "pairs" / name for name in ("microscopy", "photographs")):
         found = np.array([scores(path, options.device) for path in sorted(folder.glob("noisy/*"))])
         rows.append([folder.name, len(found), *found.mean(axis=0), np.diff(found).min()])
     print(common.table(["Set", "Images", "As given", "Denoised", "Least gain"], rows))

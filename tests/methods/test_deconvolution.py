@@ -96,6 +96,31 @@ def test_bright_stars_get_sharper_with_their_flux_and_no_rings(method, sky, slop
         assert abs(found - flux) < 0.02 * flux + 21 * sky**0.5  # The sky's own noise is in the sum.
 
 
+@pytest.mark.parametrize("brightest", [4e6, 2e7])
+@pytest.mark.parametrize("operator", [Blur(SEEING), Downsample(2)], ids=["blur", "reduction"])
+def test_a_faint_star_survives_in_a_frame_with_very_bright_ones(operator, brightest):
+    scene = 300 + stars((brightest, brightest, 0, 4000))
+    if operator.kernel is None:
+        light = scene.reshape(56, 2, 56, 2).mean(axis=(1, 3))
+    else:
+        light = ndimage.convolve(scene, SEEING)
+    result = restore(np.random.default_rng(0).poisson(light), operator, sigma=Noise(0, 1))
+    assert (result - 300)[73:84, 71:82].sum() == pytest.approx(4000, rel=0.25)
+
+
+def test_an_empty_sky_grows_no_stars():
+    counts = np.random.default_rng(0).poisson(300, (160, 160))
+    result = restore(counts, Blur.gaussian(1.6), sigma=Noise(0, 1))[8:-8, 8:-8]
+    assert result.max() < 300 + 2 * 300**0.5
+
+
+def test_a_picture_that_was_denoised_first_still_gains():
+    kernel = Blur.gaussian(1.2).kernel
+    blurred, truth = framed(data.coffee()[100:210, 200:310] + 0.0, kernel[..., None])
+    smooth = demosaic(mosaic(blurred, "RGGB", sigma=5, rng=0), "RGGB")
+    assert rms(restore(smooth, Blur(kernel)), truth) < 0.9 * rms(smooth, truth)
+
+
 @pytest.mark.parametrize("method", ["pretrained", "rl"])
 def test_a_few_photons_keep_their_light_and_are_never_negative(method):
     blurred, truth = framed(stars((40, 100, 300, 900)), SEEING)

@@ -17,6 +17,7 @@ import numpy as np
 
 from lpdip.methods.pretrained.canvas import Runner, View
 from lpdip.methods.pretrained.coloured import ColouredNoiseDenoiser
+from lpdip.methods.pretrained.contrast import Contrast
 from lpdip.methods.pretrained.deconvolution import Deconvolution
 from lpdip.methods.pretrained.holes import is_whole, mean_reading, without_holes
 from lpdip.methods.pretrained.plain import ByPlanes, Denoiser, Way, apart, at_once, in_threes
@@ -60,8 +61,8 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
     if not observation.is_plain:
         denoiser = Denoiser(runner, {_way_for_splitting(samples): 1})
         if observation.operator.kernel is None:
-            return Splitting(denoiser, _contrast(samples))
-        return Deconvolution.of(observation, samples, denoiser, _contrast(samples))
+            return Splitting(denoiser, Contrast.of(samples))
+        return Deconvolution.of(observation, samples, denoiser, Contrast.of(samples))
     samples = [tile.plain() for tile in samples]
     is_uneven = _is_uneven(samples)
     ways = _ways_of_a_plane(samples, is_uneven)
@@ -71,7 +72,7 @@ def restorer_for(observation: Observation, runner: Runner, kernels: Kernels) -> 
         weights = _least_risk(choices, Runner(runner.weights), _trial(samples), observation.noise)
     denoiser = Denoiser(runner, weights)
     if _is_scattered(samples) and not is_uneven:
-        return Inpainting(denoiser, _contrast(samples))
+        return Inpainting(denoiser, Contrast.of(samples))
     if axes == 3 and list(weights) != choices[:1]:
         return VolumeDenoiser(denoiser, ways[0])
     return (
@@ -143,12 +144,6 @@ def _is_scattered(samples: Sequence[Tile]) -> bool:
         steps = (tile.kernels.xp.diff(present, axis=axis) for axis in (-3, -2))
         edges += sum(float(abs(step).sum()) for step in steps) / present.shape[-1]
     return edges / 4 > MOST_SCATTERED * size  # A lone gap has four edges.
-
-
-def _contrast(samples: Sequence[Tile]) -> float:
-    """The standard deviation of the readings, or 1 if they are all alike."""
-    read = np.concatenate([t.kernels.to_host(t.readings[t.present > 0]) for t in samples])
-    return float(read.std()) if len(read) and np.ptp(read) else 1.0
 
 
 def _trial(samples: Sequence[Tile]) -> Tile:

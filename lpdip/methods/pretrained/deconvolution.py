@@ -16,8 +16,9 @@ import numpy as np
 
 from lpdip.methods.blurred.floor import UNBOUNDED, darkness_of, mean_and_floor, width_of
 from lpdip.methods.blurred.likelihood import Likelihood
+from lpdip.methods.pretrained.contrast import Contrast
 from lpdip.methods.pretrained.plain import Denoiser
-from lpdip.methods.pretrained.splitting import MODEL_ERROR, Rounds, plug_and_play
+from lpdip.methods.pretrained.splitting import Rounds, plug_and_play
 from lpdip.methods.protocol import Observation, Report, Tile
 from lpdip.smoothing import gaussian, smoothed
 from lpdip_kernels import Array, Kernels
@@ -34,7 +35,8 @@ WIDEST = 12.0  # The deviation of those sums' window is the blur's width, up to 
 class Annealing(NamedTuple):
     """The first and the last s², over a reading's variance, are `factor * ratio**power`.
 
-    The ratio is that of the variance of all the readings to that of their noise, plus 1.
+    The ratio is that of the readings' variance to their noise's, plus 1. The first s² takes their
+    whole `Contrast`, and the last their bulk's.
     """
 
     length: int  # In rounds.
@@ -49,8 +51,8 @@ class Annealing(NamedTuple):
 # These were chosen on training photographs, and on simulated cells and skies.
 PLANE = Annealing(
     length=8,
-    first=(2.0, 0.8),
-    last=(1.0, 0.2),
+    first=(25.0, 0.55),  # With a smaller factor, an empty sky's noise grows into specks.
+    last=(1.4, 0.14),
     coupling=(0.11, 0.75),
     iterations=5,
     rounds=Rounds(dual_weight=0.05, returns_light=True),
@@ -74,7 +76,7 @@ class Deconvolution:
     """Restores a tile whose operator has a `kernel`. The rest describes the whole frame."""
 
     denoiser: Denoiser
-    contrast: float  # The standard deviation of the readings.
+    contrast: Contrast
     black: float  # The variance of a reading of black.
     gain: float
     noise: float  # The variance of a mean reading.
@@ -82,13 +84,17 @@ class Deconvolution:
 
     @classmethod
     def of(
-        cls, observation: Observation, samples: Sequence[Tile], denoiser: Denoiser, contrast: float
+        cls,
+        observation: Observation,
+        samples: Sequence[Tile],
+        denoiser: Denoiser,
+        contrast: Contrast,
     ) -> "Deconvolution":
         sigma, gains = observation.typical_noise()
         count = sum(float(tile.present.sum()) for tile in samples)
         mean = max(sum(float(tile.readings.sum()) for tile in samples) / max(count, 1), 0)
         gain = float(np.mean(gains))
-        black = float(np.mean(sigma**2)) + gain * DARKEST * mean + (MODEL_ERROR * contrast) ** 2
+        black = float(np.mean(sigma**2)) + gain * DARKEST * mean + contrast.model_variance
         return cls(denoiser, contrast, black, gain, black + gain * mean, darkness_of(observation))
 
     def __call__(
@@ -102,9 +108,13 @@ class Deconvolution:
         kernels, operator = tile.kernels, tile.operator
         plan = MOSAIC if operator.cfa else VOLUME if operator.axes == 3 else PLANE
         c = self.gain / self.black
-        solve = Likelihood(tile, start, floor, self.noise, (MODEL_ERROR * self.contrast) ** 2)
-        ratio = 1 + self.contrast**2 / self.noise
-        first, last = (factor * ratio**power for factor, power in (plan.first, plan.last))
+        solve = Likelihood(tile, start, floor, self.noise, self.contrast.model_variance)
+        first, last = (
+            factor * (1 + deviation**2 / self.noise) ** power
+            for (factor, power), deviation in zip(
+                (plan.first, plan.last), self.contrast, strict=True
+            )
+        )
         variances = (self.black * np.geomspace(first, last, plan.length)).tolist()
 
         def stabilised(x: Array) -> Array:

@@ -25,6 +25,7 @@ import numpy as np
 
 from lpdip.methods.landweber import landweber_start
 from lpdip.methods.pretrained.canvas import View
+from lpdip.methods.pretrained.contrast import Contrast
 from lpdip.methods.pretrained.holes import mean_reading
 from lpdip.methods.pretrained.least_squares import least_squares
 from lpdip.methods.pretrained.plain import Denoiser
@@ -36,9 +37,8 @@ ROUNDS = 10
 COUPLING = 0.22  # The prior's weight, for a denoiser that is told the true noise.
 # It gains up to 1 dB in enlarging. Where readings overlap, it amplifies noise and loses up to 4.
 DUAL_WEIGHT = 0.5
-FIRST_DEVIATION = 0.6  # The first s, in units of the readings' contrast.
-LAST_DEVIATION = 0.05  # The last s, in the same units, which adds to the noise.
-MODEL_ERROR = 0.002  # In the same units. Exact readings would amplify any error in the operator.
+FIRST_DEVIATION = 0.6  # The first s, in units of the readings' whole contrast.
+LAST_DEVIATION = 0.05  # The last s, in units of their bulk's, which adds to the noise.
 FILLING_COUPLING = 0.8  # `COUPLING`, for filling in.
 FILLING_DEVIATION = 0.4  # `FIRST_DEVIATION` likewise, as one pass has made a good start.
 WINDOW = gaussian(1.5)  # About as wide as a faint star.
@@ -105,10 +105,10 @@ def _coherent_share(removed: Array, variance: float, kernels: Kernels) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Splitting:
-    """Restores any tile. `contrast` is the standard deviation of the whole frame's readings."""
+    """Restores any tile. `contrast` is that of the whole frame."""
 
     denoiser: Denoiser
-    contrast: float
+    contrast: Contrast
 
     def __call__(
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
@@ -131,8 +131,8 @@ class Splitting:
 
     def _variances(self, noise: Array, first_deviation: float) -> list[Array]:
         """The s² of each round, falling geometrically to a little above the variance `noise`."""
-        last = noise + (LAST_DEVIATION * self.contrast) ** 2
-        rise = ((first_deviation * self.contrast) ** 2 / last).clip(1, None)
+        last = noise + (LAST_DEVIATION * self.contrast.bulk) ** 2
+        rise = ((first_deviation * self.contrast.whole) ** 2 / last).clip(1, None)
         return [last * rise**share for share in np.linspace(1, 0, ROUNDS).tolist()]
 
 
@@ -159,7 +159,7 @@ class Inpainting(Splitting):
         return plug_and_play(self.denoiser, data_step, start, variances, Rounds(1), kernels, report)
 
 
-def _variance_and_precision(tile: Tile, signal: Array, contrast: float) -> tuple[Array, Array]:
+def _variance_and_precision(tile: Tile, signal: Array, contrast: Contrast) -> tuple[Array, Array]:
     """Each reading's variance as white noise, and its weight in the data step."""
     variance = tile.variance(signal) * tile.correlation[0] ** 2
-    return variance, tile.present / (variance + (MODEL_ERROR * contrast) ** 2)
+    return variance, tile.present / (variance + contrast.model_variance)
