@@ -108,6 +108,21 @@ def test_a_faint_star_survives_in_a_frame_with_very_bright_ones(operator, bright
     assert (result - 300)[73:84, 71:82].sum() == pytest.approx(4000, rel=0.25)
 
 
+def test_a_kernel_that_is_a_little_too_wide_makes_no_spike_of_a_bright_star():
+    narrower = (1 + np.sum(np.square(np.mgrid[-8:9, -8:9] / 3.1), axis=0)) ** -3.0
+    blurred, truth = framed(stars([1e7]) + 400, narrower / narrower.sum())
+    result = restore(np.random.default_rng(0).poisson(blurred), Blur(SEEING), sigma=Noise(0, 1))
+    assert result.max() < 1.2 * truth.max()
+    assert rms(result, truth) < 0.85 * rms(blurred, truth)
+
+
+def test_colours_with_unlike_blacks_and_gains_keep_a_faint_star():
+    blurred, _ = framed(stars((2e4, 0, 0, 1200)), SEEING)
+    noisy = np.random.default_rng(0).normal(700 + np.dstack([blurred] * 3), 30)
+    result = restore(noisy, Blur(SEEING), sigma=Noise(30, (0, 0, 30), offset=(0, 0, 700)))
+    assert (result - 700)[70, 68].mean() > 2 * blurred[70, 68]
+
+
 def test_an_empty_sky_grows_no_stars():
     counts = np.random.default_rng(0).poisson(300, (160, 160))
     result = restore(counts, Blur.gaussian(1.6), sigma=Noise(0, 1))[8:-8, 8:-8]

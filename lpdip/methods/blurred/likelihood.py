@@ -45,7 +45,7 @@ class Likelihood:
     """
 
     def __init__(
-        self, tile: Tile, start: Array, floor: Array, noise: float, model_error: float
+        self, tile: Tile, start: Array, floor: Array, noise: float, model_error: Array | float
     ) -> None:
         kernels, operator = tile.kernels, tile.operator
         assert operator.kernel is not None

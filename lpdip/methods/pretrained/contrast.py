@@ -9,7 +9,9 @@ from lpdip.methods.protocol import Tile
 
 BULK = (10, 90)  # Percentiles.
 LEAST_BULK = 0.01  # Of the whole, for a drawing or a simulation whose background is exactly flat.
-MODEL_ERROR = 0.01  # Of the bulk. Nearly noiseless readings would amplify any error in an operator.
+MODEL_ERROR = (
+    0.015  # Of the bulk. Nearly noiseless readings would amplify any error in an operator.
+)
 
 
 class Contrast(NamedTuple):
@@ -24,7 +26,10 @@ class Contrast(NamedTuple):
 
     @classmethod
     def of(cls, samples: Sequence[Tile]) -> "Contrast":
-        read = np.concatenate([t.kernels.to_host(t.readings[t.present > 0]) for t in samples])
+        read = np.concatenate([_by_colour(tile) for tile in samples], axis=1)
+        # A difference between the colours' levels is no contrast.
+        colours = (each[~np.isnan(each)] for each in read)
+        read = np.concatenate([each - each.sum() / max(each.size, 1) for each in colours])
         if not (len(read) and np.ptp(read)):
             return cls(1.0, 1.0)
         whole, bulk = float(read.std()), float(read.clip(*np.percentile(read, BULK)).std())
@@ -34,3 +39,14 @@ class Contrast(NamedTuple):
     def model_variance(self) -> float:
         """What an inexact operator adds to the variance of each reading."""
         return (MODEL_ERROR * self.bulk) ** 2
+
+
+def _by_colour(tile: Tile) -> np.ndarray:
+    """The readings as (colours, count) on the host, with NaN for the missing ones."""
+    read = tile.kernels.to_host(tile.kernels.xp.where(tile.present > 0, tile.readings, np.nan))
+    axis = tile.operator.colour_axis
+    return (
+        read.reshape(1, -1)
+        if axis is None
+        else read.swapaxes(0, axis).reshape(read.shape[axis], -1)
+    )

@@ -14,7 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lpdip.methods.blurred.floor import UNBOUNDED, darkness_of, mean_and_floor, width_of
+from lpdip.methods.blurred.floor import (
+    NARROW,
+    TINY,
+    UNBOUNDED,
+    darkness_of,
+    mean_and_floor,
+    width_of,
+)
 from lpdip.methods.blurred.likelihood import Likelihood
 from lpdip.methods.pretrained.contrast import Contrast
 from lpdip.methods.pretrained.plain import Denoiser
@@ -27,6 +34,7 @@ DARKEST = 0.06  # Of the mean reading: the light whose shot noise even black is 
 # ADMM's penalty, over the prior's precision for a mean reading. Bright pixels have far less than
 # that, and a larger penalty would keep them from converging.
 PENALTY = 0.07
+KERNEL_ERROR = 0.03  # Of what blurring once more would change. It was chosen on stars.
 USUAL_COUPLING = 0.15  # The one at which the noise that a step lets in is worked out.
 MOST_GAIN = 0.25  # The largest share by which local sums may change the light.
 WIDEST = 12.0  # The deviation of those sums' window is the blur's width, up to so many pixels.
@@ -90,10 +98,14 @@ class Deconvolution:
         denoiser: Denoiser,
         contrast: Contrast,
     ) -> "Deconvolution":
-        sigma, gains = observation.typical_noise()
+        sigma, _ = observation.typical_noise()
         count = sum(float(tile.present.sum()) for tile in samples)
         mean = max(sum(float(tile.readings.sum()) for tile in samples) / max(count, 1), 0)
-        gain = float(np.mean(gains))
+        # Each colour has its own gain and its own black, so the gain is a mean over the light.
+        lights = [tile.readings.clip(0, None) for tile in samples]
+        shot = sum(float((t.gain * each).sum()) for t, each in zip(samples, lights, strict=True))
+        gain = shot / (sum(float(each.sum()) for each in lights) + TINY)
+        gain *= observation.noise.correlation[0] ** 2
         black = float(np.mean(sigma**2)) + gain * DARKEST * mean + contrast.model_variance
         return cls(denoiser, contrast, black, gain, black + gain * mean, darkness_of(observation))
 
@@ -104,11 +116,21 @@ class Deconvolution:
         image = self._rounds(tile, start, floor, report)
         return _with_all_light(image, floor, tile) if floor.max() > UNBOUNDED / 2 else image
 
+    def _model_variance(self, tile: Tile, start: Array) -> Array:
+        """What an inexact kernel adds to each reading's variance.
+
+        An error in the kernel's width changes the readings as blurring them further does, so it
+        matters most on stars and edges.
+        """
+        change = (tile.residual(start) ** 2).reshape(*tile.shape, -1)
+        change = smoothed(tile.kernels, change, gaussian(NARROW), first_axis=tile.operator.axes - 2)
+        return self.contrast.model_variance + KERNEL_ERROR**2 * change.reshape(tile.readings.shape)
+
     def _rounds(self, tile: Tile, start: Array, floor: Array, report: Report) -> Array:
         kernels, operator = tile.kernels, tile.operator
         plan = MOSAIC if operator.cfa else VOLUME if operator.axes == 3 else PLANE
         c = self.gain / self.black
-        solve = Likelihood(tile, start, floor, self.noise, self.contrast.model_variance)
+        solve = Likelihood(tile, start, floor, self.noise, self._model_variance(tile, start))
         first, last = (
             factor * (1 + deviation**2 / self.noise) ** power
             for (factor, power), deviation in zip(
