@@ -6,7 +6,7 @@ from scipy import ndimage
 from skimage import data
 
 from lpdip import CFA, Noise, Pretrained, denoise, restore
-from lpdip.methods.pretrained import choice
+from lpdip.methods.pretrained import choice, fit
 from lpdip.metrics import cpsnr
 from lpdip.operators import Blur, Downsample
 
@@ -217,3 +217,10 @@ def test_the_fit_is_refused_through_a_blur_where_the_best_setting_is_the_default
         restore(image, blur, method=m, sigma=0.1) for m in (Pretrained.best(), Pretrained())
     )
     np.testing.assert_array_equal(best, quick)
+
+
+def test_the_fit_takes_as_colours_only_neighbouring_slices_of_one_window():
+    slices = np.arange(4.0)[:, None, None, None] * np.ones((4, 2, 2, 1))
+    pictures, channels = fit.as_photographs([slices, slices + 10])
+    colours = [picture[0, 0].tolist() for picture in pictures]
+    assert (colours, channels) == ([[0, 1, 2], [1, 2, 3], [10, 11, 12], [11, 12, 13]], 3)

@@ -1,8 +1,8 @@
 """Fine-tuning the network on the image at hand, for `Pretrained` with `steps` other than 0.
 
-The network's result is taken as the truth, and read again at other offsets and scales, through the
-image's own filter array and with fresh noise like its own. What recurs in the image, such as a
-fabric or a kind of cell, is then restored better.
+The network's result, sharpened a little, is taken as the truth. It is read again at other offsets
+and scales, through the image's own filter array and with fresh noise like its own. What recurs in
+the image, such as a fabric or a kind of cell, is then restored better.
 
 References
 ----------
@@ -45,7 +45,7 @@ def fitted(
     rng: np.random.Generator,
     report: Report,
 ) -> Weights:
-    """`weights`, trained towards what `restore` makes of a mosaic or a plain image."""
+    """`weights`, trained towards what `restore` makes of a mosaic, or an image with no operator."""
     # A plain pass needs none of these.
     from lpdip.methods.pretrained.step import TrainingStep
     from lpdip.synthesis.atlas import Atlas
@@ -53,23 +53,20 @@ def fitted(
     from lpdip.synthesis.sensors import Sensors
 
     side = WINDOW_SIDE if observation.operator.axes == 2 else SIDE
-    parts, truths = observation.windows(STUDIED_PIXELS, side), []
+    parts, restored = observation.windows(STUDIED_PIXELS, side), []
     for done, part in enumerate(parts, 1):
-        image = kernels.to_host(restore(part.load(kernels), kernels, rng, unreported))
-        truths += list(image.reshape(-1, *image.shape[-3:]))
+        restored.append(kernels.to_host(restore(part.load(kernels), kernels, rng, unreported)))
         report(done, len(parts) + steps)
+    truths, channels = as_photographs(restored)
 
-    # A plain image's recipes name their own noise, and take no notice of the array's filters.
-    cfa, channels = parts[0].cfa, observation.image_shape[-1]
+    # A patch's noise is its recipe's times that in the table of sites, so one of them is 1.
+    # A mosaic's is in the table. Other images take no notice of the array's filters.
+    cfa = parts[0].cfa
     sigma, gain = observation.typical_noise()
     array = cfa or CFA("RGGB")
     sites = site_table(cfa, sigma, gain) if cfa else site_table(array, 1, 1)
-    if channels == 1 and observation.operator.axes == 3 and len(truths) >= 3:
-        # The network sees a volume's slices in threes, as colours.
-        truths, channels = [np.dstack(truths[n : n + 3]) for n in range(len(truths) - 2)], 3
-    elif channels != 3:
-        truths = [plane[..., None].repeat(3, 2) for t in truths for plane in np.moveaxis(t, 2, 0)]
-    scenes, network = Scenes(truths, 1, Sensors([array], [1]), SIDE), weights.network(kernels)
+    scenes = Scenes(truths, white=1, sensors=Sensors([array], chances=[1]), side=SIDE)
+    network = weights.network(kernels)
     batch = TrainingStep(
         network,
         photographs=Atlas(kernels, truths, np.float32),
@@ -77,12 +74,13 @@ def fitted(
         batch=BATCH,
         side=SIDE,
         seed=int(rng.integers(2**62)),
-        readings=1 if cfa or channels != 3 else 3,
+        readings=1 if cfa or channels != 3 else 3,  # Of each pixel.
     )
     rate = MOSAIC_RATE if cfa else PLAIN_RATE
     adam = Adam(network, rate, betas=(0.8, 0.99))
     learn = kernels.graph([batch.launch, adam.launch])
     for step in range(steps):
+        # A recipe says which patch to cut, and how to turn it and read it.
         recipes = scenes.sharpened(BATCH, rng)
         if cfa:
             recipes["sigma"] = recipes["gain"] = 1
@@ -94,6 +92,21 @@ def fitted(
         learn()
         report(len(parts) + step + 1, len(parts) + steps)
     return Weights.of(weights.design, network)
+
+
+def as_photographs(windows: list[np.ndarray]) -> tuple[list[np.ndarray], int]:
+    """Restored windows as the RGB pictures that training takes, and the channels they stand for."""
+    channels = windows[0].shape[-1]
+    if channels == 1 and windows[0].ndim == 4 and len(windows[0]) >= 3:
+        # The network sees a volume's neighbouring slices in threes, as colours.
+        threes = (cube[n : n + 3, ..., 0] for cube in windows for n in range(len(cube) - 2))
+        return [np.moveaxis(three, 0, 2) for three in threes], 3
+    planes = [plane for window in windows for plane in window.reshape(-1, *window.shape[-3:])]
+    if channels == 3:
+        return planes, 3
+    # Each channel becomes a grey picture, so picture n shows channel n % channels.
+    greys = [plane[..., [c, c, c]] for plane in planes for c in range(channels)]
+    return greys, channels
 
 
 def _read_plainly(recipes: np.ndarray, sigma: np.ndarray, gain: np.ndarray) -> None:
