@@ -93,6 +93,7 @@ class MosaicFile:
         """Set a camera's defects to NaN in `raw`, and count them. `demosaic` finds them too."""
         if self.camera is None or self.cfa is None:
             return 0
+        # Defects are sought against neighbours of other colours, so a grey must read alike in all.
         balanced = self.cfa.with_filters(self.cfa.filters / self.camera.balance)
         defects = find_defects(self.raw, balanced, self.estimate_noise())
         self.raw[defects] = np.nan
@@ -133,6 +134,7 @@ class MosaicFile:
             if sigma is None:
                 options["sigma"] = self.estimate_noise()
             elif not isinstance(sigma, Noise) and np.ndim(sigma) < 2:
+                # A number, or one for each colour, replaces the file's read and shot noise.
                 levels = as_noise(sigma, self.cfa).sigma
                 options["sigma"] = dataclasses.replace(self.noise, sigma=levels, gain=0)
         if options.get("balance") is None and _takes(demosaic, "balance"):
@@ -146,7 +148,7 @@ class MosaicFile:
         if is_not_rgb and self.multipliers is not None:
             raise ValueError(f"a white balance is for three bands, and the array has {self.bands}")
         if suffix_of(path) != ".dng":
-            if is_not_rgb and formats.format_to_write(path).channels:
+            if is_not_rgb and formats.format_to_write(path).channels is not None:
                 raise ValueError(
                     f"{path.name} cannot hold {self.bands} bands: use TIFF, FITS or NPY"
                 )
@@ -168,8 +170,8 @@ class MosaicFile:
         """Write the result of `restore` or `demosaic` upright, with this file's metadata.
 
         A camera's file is developed to 16-bit sRGB; with `linear`, to scene-linear floats with
-        sRGB's primaries; or to a linear DNG. Other mosaics keep their units. `overwrite_rgb` saves
-        the memory of a copy.
+        sRGB's primaries, as FITS always is; or to a linear DNG. Other mosaics keep their units.
+        `overwrite_rgb` saves the memory of a copy.
         """
         self.check_output(path, dtype)
         path, metadata, camera = Path(path), self.metadata, self.camera
@@ -218,7 +220,7 @@ class MosaicFile:
             rgb = out = np.multiply(rgb, self.balance.astype(np.float32), out)
         if self.normalised and self.white:
             return Picture(np.divide(rgb, self.white, out), True, white=1, metadata=metadata)
-        return Picture(rgb, True, False, self.white, self.raw.dtype, metadata)
+        return Picture(rgb, True, white=self.white, stored_as=self.raw.dtype, metadata=metadata)
 
 
 def read_mosaic(

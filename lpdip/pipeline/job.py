@@ -32,7 +32,7 @@ Listener = Callable[[Step], object]
 
 @dataclass(frozen=True)
 class Job:
-    """The options that `demosaic`, `restore` and `merge` share, checked before any work."""
+    """The options that `demosaic`, `denoise`, `restore` and `merge` share, checked at once."""
 
     method: Method
     rng: np.random.Generator
@@ -43,7 +43,7 @@ class Job:
     executor: Any
     strength: Strength
     keep_defects: bool
-    correct: bool = True
+    correct: bool = True  # Whether to mend the sensor's faults, and repair the method's result.
     gains: np.ndarray | None = None  # What a neutral colour reads in each band, if known.
     spacing: tuple[float, ...] | None = None
     computes_errors: bool = False  # Whether it gives standard errors, and not the image.
@@ -72,21 +72,24 @@ class Job:
     def fill(self, target: Frames, source: Frames, operator: Operator, sigma: Any) -> Info:
         """Restore frames of readings that share their operator, into `target`."""
         operator.require_usable()
-        whole = self._with_depth(operator, source.shape)
-        sample = source.read()[None] if operator.reach is None else sampling.planes_of(source)
-        is_image = operator.reach is not None and operator.cfa is None
-        if is_image and (fill := sampling.fill_of(source.array, sample)) is not None:
-            source = dataclasses.replace(source, fill=fill)
+        joint_operator = self._with_depth(operator, source.shape)
+        # Only a local operator's readings lie on a grid of pixels, from which parts can be cut.
+        is_local = operator.reach is not None
+        sample = sampling.planes_of(source) if is_local else source.read()[None]
+        is_image = is_local and operator.cfa is None
+        if is_image and (no_data := sampling.fill_of(source.array, sample)) is not None:
+            source = dataclasses.replace(source, fill=no_data)
             sample = sampling.planes_of(source)
         sample = sample[..., 0] if operator.colour_axis is None else sample
         noise = measured_noise(sample, operator, sigma)
         is_stack = sigma is None and is_image and operator.axes == 2
         job = dataclasses.replace(self, measures_each=is_stack and differ_in_noise(sample, noise))
+        # The errors are of this very result, so their run replays its random draws.
         error_job = dataclasses.replace(
             job, rng=copy.deepcopy(self.rng), callback=None, executor=None, computes_errors=True
         )
         del sample
-        operator = operator if job.measures_each else whole
+        operator = operator if job.measures_each else joint_operator
         notes = [EACH_APART] if job.measures_each else []
         notes += fill_blocks(target, source, operator, noise, job)
         if reason := why_no_error(self.method):
@@ -112,7 +115,10 @@ class Job:
             yield listeners
 
     def _with_depth(self, operator: Operator, shape: tuple[int, ...]) -> Operator:
-        """The operator of a volume, if the last axis of a stack of this shape is one's depth."""
+        """The operator of a volume, if the last axis of a stack of this shape is one's depth.
+
+        Without `spacing`, a grey stack is taken for a volume, as a microscope's is.
+        """
         method, stack, channels = self.method, shape[:-3], shape[-1]
         if getattr(method, "axes", 2) < operator.axes:
             raise ValueError(f"{type(method).__name__} cannot restore through a 3-D operator")

@@ -14,14 +14,15 @@ from lpdip.synthesis.subjects import blurred, log_uniform
 
 
 class NoisyScene(NamedTuple):
-    shoot: Shot
+    shoot: Shot  # `shoot(rng)` is one noisy exposure, and `shoot(None)` the truth.
     noise: Noise | None  # It is None where only repeated shots can show it.
     facts: dict[str, bool]  # Those that are known, by their names in the estimate's `Odds`.
 
 
 def clean(scene: np.ndarray, rng: np.random.Generator) -> NoisyScene:
     """No noise, though a file may round or compress the picture."""
-    picture = storage(rng, 0.15)(scene) if scene.max() <= 1 and rng.random() < 0.75 else scene
+    is_stored = scene.max() <= 1 and rng.random() < 0.75
+    picture = storage(rng, lossy=0.15)(scene) if is_stored else scene
     return NoisyScene(lambda random: picture if random else scene, Noise(), {"absent": True})
 
 
@@ -42,7 +43,8 @@ def white(
         noise = Noise(sigma * rng.uniform(0.1, 0.6), level**2 * rng.uniform(1, 3))
     elif kind != "even":
         noise = Noise(sigma / 2, shading=(toned if kind == "tone" else _rim)(scene, rng))
-    if is_rounded := kind == "even" and level > 0.002 and scene.max() <= 1 and rng.random() < 0.4:
+    is_rounded = kind == "even" and level > 0.002 and scene.max() <= 1 and rng.random() < 0.4
+    if is_rounded:
         noise = dataclasses.replace(noise, limits=(0, 1))
     read, gain, _ = noise.maps(scene, channel_axis=2)
 
@@ -85,31 +87,33 @@ def scanned(scene: np.ndarray, rng: np.random.Generator, most: float = 200) -> N
     ceiling = (photons.max() + 1) * rng.uniform(1, 2.5) if rng.random() < 0.4 else np.inf
 
     def shoot(random: np.random.Generator | None) -> np.ndarray:
-        if random is None:  # The amplifier's saturation leaves no formula for the mean.
-            shots = [shoot(np.random.default_rng(seed)) for seed in range(64 * bool(compression))]
-            return np.mean(shots, 0) if shots else ndimage.convolve1d(photons, taps, axis) + offset
+        if random is None and compression:  # The amplifier's saturation leaves no formula.
+            return np.mean([shoot(np.random.default_rng(seed)) for seed in range(64)], axis=0)
+        if random is None:
+            return ndimage.convolve1d(photons, taps, axis) + offset
         pulses = ndimage.convolve1d(
             random.gamma(random.poisson(photons) / spikiness, spikiness), taps, axis
         )
         signal = pulses / (1 + compression * pulses) + random.normal(offset, read, scene.shape)
         return (step * (signal / step).round()).clip(0, ceiling)
 
-    return NoisyScene(shoot, None, _facts("gain", "coloured" * is_smeared))
+    return NoisyScene(shoot, None, _facts("gain") | {"coloured": is_smeared})
 
 
 def filtered(scene: np.ndarray, rng: np.random.Generator) -> NoisyScene:
     """White noise that was then resampled, softened or compressed with the scene, as in a stack."""
     scene = blurred(scene, log_uniform(0.4, 2, rng))
     source = white(scene, rng, log_uniform(0.015, 0.2, rng))
-    kind, width = rng.choice(3, p=(0.5, 0.25, 0.25)), rng.uniform(0.45, 0.95)
-    zoom, resampling = rng.uniform(1.05, 2), Image.Resampling(int(rng.integers(1, 4)))
-    store = storage(rng, 1) if kind == 2 and scene.max() <= 1 else None
+    kind = rng.choice(["softened", "resized", "compressed"], p=(0.5, 0.25, 0.25))
+    width, zoom = rng.uniform(0.45, 0.95), rng.uniform(1.05, 2)
+    resampling = Image.Resampling(int(rng.integers(1, 4)))  # Lanczos, bilinear or bicubic.
+    store = storage(rng, lossy=1) if kind == "compressed" and scene.max() <= 1 else None
 
     def shoot(random: np.random.Generator | None) -> np.ndarray:
         image = source.shoot(random)
         if store:
             return store(image)
-        return resized(image, zoom, resampling) if kind == 1 else blurred(image, width)
+        return resized(image, zoom, resampling) if kind == "resized" else blurred(image, width)
 
     return NoisyScene(shoot, None, source.facts | {"coloured": True})
 

@@ -24,13 +24,16 @@ def is_closed_form(ball: Any) -> bool:
 
 @formula
 def peak_first(sizes: Any, companions: Any) -> Any:
-    """Swap the largest of `sizes` to the front, and `companions` alike. Also say which swaps."""
-    gains = sizes
+    """Swap the largest of `sizes` to the front, and `companions` alike.
+
+    It also returns each place's lead over the front, which is positive where they were swapped.
+    """
+    leads = sizes
     for k in range(1, len(sizes)):
-        gains = put(gains, k, sizes[k] - sizes[0])
-        companions = _swapped(companions, k, gains[k] > ZERO)
+        leads = put(leads, k, sizes[k] - sizes[0])
+        companions = _swapped(companions, k, leads[k] > ZERO)
         sizes = put(put(sizes, k, smaller(sizes[0], sizes[k])), 0, larger(sizes[0], sizes[k]))
-    return sizes, companions, gains
+    return sizes, companions, leads
 
 
 @formula
@@ -54,7 +57,7 @@ def lp_norm(vector: Any, ball: Any) -> Any:
     if ball.inverse_p == ZERO:
         return sizes[0]
     for k in range(1, len(sizes)):
-        ratio = larger(sizes[k] / sizes[0], ZERO)  # 0 / 0 is 0
+        ratio = larger(sizes[k] / sizes[0], ZERO)  # `larger` turns the NaN of 0 / 0 into 0.
         if ball.inverse_p == HALF:
             total += ratio * ratio
         else:
@@ -84,7 +87,11 @@ def project_closed_form(y: Any, ball: Any) -> Any:
 
 @formula
 def _project_l1(y: Any) -> Any:
-    # Every size drops by one amount. It is found relative to the peak, lest a huge one swallow it.
+    """Soft thresholding, by the amount that makes the sizes sum to 1.
+
+    If the `count` largest sizes survive, the peak becomes (1 + Σ (peak − size)) / count over them.
+    The least of those, `top`, is the true one. Working from the peak keeps a huge one precise.
+    """
     sizes = magnitudes(y)
     ordered = peak_first(sizes, sizes)[0]
     peak = ordered[0]
@@ -108,13 +115,14 @@ def project_by_newton(y: Any, guess: Any, ball: Any, tolerance: Any) -> Any:
     """The nearest point of a ball with 1 < q < ∞, found from a `guess` at it, which may be poor.
 
     With the peak first and signs dropped, `y = x[0] t + (y[0] − x[0]) s`, where `x[0] t` is the
-    point and `s` the sphere's normal there. Both follow from the unknowns `w = log2(t s)`, as
-    `t = 2**(w/q)` and `s = 2**(w/p)`, so no exponent exceeds 1, and every iterate is on the sphere.
+    point and `s = t**(q − 1)` the sphere's normal there, so that `t[0] = s[0] = 1`. Component by
+    component, both follow from the unknowns `w = log2(t s)`, as `t = 2**(w/q)` and `s = 2**(w/p)`.
+    So no exponent exceeds 1, and every iterate is on the sphere.
     Newton's method on the logarithm of that equation stops once the result is the exact projection
     of a point within `tolerance * y[0]` of y in each component.
     """
     p, q, inverse_p, inverse_q = ball
-    sizes, guess, gains = peak_first(magnitudes(y), magnitudes(guess))
+    sizes, guess, leads = peak_first(magnitudes(y), magnitudes(guess))
     peak = sizes[0]
 
     # Neither t nor s can pass y's own ratio, which brackets w.
@@ -146,7 +154,7 @@ def project_by_newton(y: Any, guess: Any, ball: Any, tolerance: Any) -> Any:
             reached = larger(front * t[k] + excess * s[k], NEGLIGIBLE)
             inverse = ONE / larger(inverse_q * front * t[k] + inverse_p * excess * s[k], MIN_SLOPE)
             alone = put(alone, k, log2(sizes[k] / reached) * (reached * inverse))
-            lean = t[k] - select(excess > ZERO, s[k], ZERO)
+            lean = t[k] - select(excess > ZERO, s[k], ZERO)  # It is ∂reached / ∂front.
             coupling = put(coupling, k, inverse_q * front * lean * inverse)
             numerator += t[k] * s[k] * alone[k]
             denominator -= t[k] * s[k] * coupling[k]
@@ -171,7 +179,7 @@ def project_by_newton(y: Any, guess: Any, ball: Any, tolerance: Any) -> Any:
     for k in range(1, len(y)):
         x = put(x, k, select(outside, smaller(front * t[k], sizes[k]), sizes[k]))
     for k in range(len(y) - 1, 0, -1):
-        x = _swapped(x, k, gains[k] > ZERO)
+        x = _swapped(x, k, leads[k] > ZERO)
     for k in range(len(y)):
         y = put(y, k, math.copysign(x[k], y[k]))
     return y

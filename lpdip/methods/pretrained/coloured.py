@@ -26,9 +26,9 @@ from lpdip_kernels import Array, Kernels
 
 # Above 1/4, the noise that the step lets through at any frequency is below the denoiser's s².
 COUPLING = 0.28
-# The noise that the first pass is told of, and each round's s, relative to the white noise that
-# matters as much. The first errs high, as the rounds bring back detail but leave blotches. These
-# were chosen on simulated developments of the training photographs.
+# The noise that the first pass is told of, and each round's s, in units of the equivalent white
+# noise. The first errs high, as the rounds bring back detail but leave blotches. These were chosen
+# on simulated developments of the training photographs.
 FIRST_DEVIATION = 1.2
 DEVIATIONS = (0.6, 0.3)
 RADIUS = 16  # Of the Wiener filters, in pixels.
@@ -46,9 +46,11 @@ class ColouredNoiseDenoiser:
         self, tile: Tile, kernels: Kernels, rng: np.random.Generator, report: Report
     ) -> Array:
         tile = tile.plain()
+        # `correlation` is the equivalent white noise of luma and of chroma, in deviations.
         luma, chroma = (FIRST_DEVIATION * factor for factor in tile.correlation)
         louder = dataclasses.replace(tile, correlation=(luma, chroma))
-        start = self.denoiser.denoised(without_holes(louder), View(0, 1, 1))
+        flipped = View(flip_rows=1, flip_columns=1)
+        start = self.denoiser.denoised(without_holes(louder), flipped)
         variance = tile.variance(start) + np.float32(TINY_VARIANCE)
         deviation = kernels.xp.sqrt(variance)
         spectrum = power_spectrum(self.lags, (2 * RADIUS + 1,) * 2)
@@ -60,8 +62,9 @@ class ColouredNoiseDenoiser:
             return prior + deviation * convolved(residual, next(filters), kernels)
 
         variances = [power * variance for power in powers]
+        half_quadratic = Rounds(dual_weight=0)
         return plug_and_play(
-            self.denoiser, data_step, start, variances, Rounds(dual_weight=0), kernels, report
+            self.denoiser, data_step, start, variances, half_quadratic, kernels, report
         )
 
 

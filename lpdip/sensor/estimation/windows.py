@@ -77,6 +77,7 @@ def spectral_summary(powers: np.ndarray) -> np.ndarray:
     frequency, and over high frequencies down and across. The rest are arithmetic means.
     """
     logs = np.hstack([safe_log(powers) @ _rings(), safe_log(powers @ _rings())])
+    # Texture shows most in the three middle rings, so they rank the windows.
     logs = logs[np.argsort(logs[:, 1:4].sum(axis=1))]
     few = int(np.ceil(FLATTEST * len(logs)))
     middle = logs[len(logs) // 4 : len(logs) - len(logs) // 4]
@@ -92,7 +93,10 @@ def _taper() -> np.ndarray:
 
 @functools.cache
 def _rings() -> np.ndarray:
+    """(frequencies, 7): the weights of the means that `spectral_summary` describes."""
     radius = np.hypot(ROW_CYCLES, COLUMN_CYCLES)
+    # The two lowest bands make one ring, and the corners of the spectrum make the last.
     rings = band_means(np.digitize(radius, (*BAND_STARTS[2:], WINDOW // 2)))
-    is_fine = np.array([ROW_CYCLES, COLUMN_CYCLES]) >= BAND_STARTS[-1]
-    return np.hstack([rings, band_means((is_fine[0] != is_fine[1]) * (1 + is_fine[1]))[:, 1:]])
+    down, across = np.array([ROW_CYCLES, COLUMN_CYCLES]) >= BAND_STARTS[-1]
+    directions = band_means(np.select([down & ~across, across & ~down], [1, 2]))
+    return np.hstack([rings, directions[:, 1:]])
