@@ -77,6 +77,8 @@ class Case(Harness):
         gradient = self.normal(self.y_shape)
         out = self.blank_floats(self.w_shape)
         self.kernels.conv_weight_gradient(out, x, self.activations(gradient), self.window)()
+        # The operand is multiplied in the storage type, and the sum adds up that rounding.
+        read = read.astype(self.kernels.storage).astype(float)
         self.check(out, reference.conv_weight_gradient(read, gradient, self.window))
 
 
@@ -116,6 +118,7 @@ def test_input_gradient(backend, window, size, addend, seed):
 @example(size=MANY_TILES, kind="full", seed=0)
 @example(size=MANY_CHANNELS, kind="full", seed=0)
 @example(size=BATCH, kind="plain", seed=0)
+@example(size=(1, 10, 12, 3, 1), kind="full", seed=146077)  # Its terms nearly cancel.
 def test_weight_gradient(backend, window, size, kind, seed):
     Case(backend, window, size, seed).check_weight_gradient(kind)
 

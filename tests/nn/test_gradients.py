@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, currently_in_test_context, given
 from hypothesis import strategies as st
 
 from lpdip import nn
@@ -96,6 +96,8 @@ def check(network, shape, frozen=False):
     reference, x = Reference(network, frozen), rng.normal(size=shape).astype(np.float32)
     result = network.forward(x, frozen=frozen)
     np.testing.assert_allclose(result, reference(x), atol=1e-4)
+    if currently_in_test_context():  # A difference across a kink is not a derivative.
+        assume(reference.nearest_kink > 10 * STEP)
 
     above = rng.normal(size=result.shape)
     network.gradients[...] = np.nan

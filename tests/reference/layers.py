@@ -13,6 +13,7 @@ class Reference:
 
     def __init__(self, network, frozen=False):
         self.network, self.frozen = network, frozen
+        self.nearest_kink = np.inf  # The least size of a LeakyReLU's input, apart from 0.
         self.values = {
             parameter: network.kernels.to_host(parameter.values).astype(float)
             for parameter in (network.named | network.statistics).values()
@@ -38,6 +39,7 @@ class Reference:
             case nn.Bias():
                 return x + self.values[layer.bias]
             case nn.LeakyReLU():
+                self.nearest_kink = np.abs(x[x != 0]).min(initial=self.nearest_kink)
                 return kernels.leaky_relu(x, layer.slope)
             case nn.Upsample():
                 return kernels.repeat_pixels(x)
