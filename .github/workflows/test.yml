@@ -31,4 +31,4 @@ jobs:
       - name: Install what the tests need
         run: pip install -e ".[all,docs]" pytest pytest-xdist hypothesis scikit-image PyWavelets cvxpy xarray
       - name: Test
-        run: pytest -n auto -m "not cuda"
+        run: pytest -n auto -m "not cuda" --ignore tests/cuda

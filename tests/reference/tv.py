@@ -66,6 +66,8 @@ def conic_variation(u, shape, p, weights):
     pixels = math.prod(shape)
     matrices = np.stack([gradient(e.reshape(shape), weights) for e in np.eye(pixels)], -1)
     slopes = cvxpy.vstack([matrix.reshape(pixels, pixels) @ u for matrix in matrices])
+    if len(shape) == 1:  # Every norm is then the absolute value, which is solved more exactly.
+        return cvxpy.norm1(slopes[0])
     return sum(cvxpy.pnorm(slopes[:, i], p) for i in range(pixels))
 
 
