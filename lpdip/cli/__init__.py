@@ -4,7 +4,7 @@ import importlib
 import os
 from collections.abc import Sequence
 
-from lpdip.cli import console
+from lpdip.cli import console, memory
 from lpdip.cli.parser import parse
 
 
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """
     console.prepare_streams()
     options = parse(arguments)
+    memory.spare_address_space()
     try:
         with console.session():
             status = importlib.import_module(f"lpdip.cli.{options.command}").run(options) or 0
