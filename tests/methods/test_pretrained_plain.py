@@ -221,6 +221,6 @@ def test_the_fit_is_refused_through_a_blur_where_the_best_setting_is_the_default
 
 def test_the_fit_takes_as_colours_only_neighbouring_slices_of_one_window():
     slices = np.arange(4.0)[:, None, None, None] * np.ones((4, 2, 2, 1))
-    pictures, channels = fit.as_photographs([slices, slices + 10])
+    pictures, channels = fit.as_photographs([slices, slices + 10], axes=3)
     colours = [picture[0, 0].tolist() for picture in pictures]
     assert (colours, channels) == ([[0, 1, 2], [1, 2, 3], [10, 11, 12], [11, 12, 13]], 3)

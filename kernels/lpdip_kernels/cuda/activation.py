@@ -31,7 +31,7 @@ class _Walk:
         )
 
     def partial_sums(self) -> Array:
-        """Room for each block's sums towards a channel's first and second moments."""
+        """Room for each block's two sums of a channel, towards its statistics or its gradients."""
         return self.gpu.scratch((self.grid[0], 2, self.stored))
 
     def call(self, entry: str, outputs: tuple[Any, ...], *inputs: Any) -> Launch:

@@ -45,7 +45,7 @@ def fitted(
     rng: np.random.Generator,
     report: Report,
 ) -> Weights:
-    """`weights`, trained towards what `restore` makes of a mosaic, or an image with no operator."""
+    """`weights`, trained towards what `restore` makes of a mosaic or a plain image."""
     # A plain pass needs none of these.
     from lpdip.methods.pretrained.step import TrainingStep
     from lpdip.synthesis.atlas import Atlas
@@ -57,7 +57,7 @@ def fitted(
     for done, part in enumerate(parts, 1):
         restored.append(kernels.to_host(restore(part.load(kernels), kernels, rng, unreported)))
         report(done, len(parts) + steps)
-    truths, channels = as_photographs(restored)
+    truths, channels = as_photographs(restored, observation.operator.axes)
 
     # A patch's noise is its recipe's times that in the table of sites, so one of them is 1.
     # A mosaic's is in the table. Other images take no notice of the array's filters.
@@ -94,10 +94,10 @@ def fitted(
     return Weights.of(weights.design, network)
 
 
-def as_photographs(windows: list[np.ndarray]) -> tuple[list[np.ndarray], int]:
+def as_photographs(windows: list[np.ndarray], axes: int) -> tuple[list[np.ndarray], int]:
     """Restored windows as the RGB pictures that training takes, and the channels they stand for."""
     channels = windows[0].shape[-1]
-    if channels == 1 and windows[0].ndim == 4 and len(windows[0]) >= 3:
+    if channels == 1 and axes == 3 and len(windows[0]) >= 3:
         # The network sees a volume's neighbouring slices in threes, as colours.
         threes = (cube[n : n + 3, ..., 0] for cube in windows for n in range(len(cube) - 2))
         return [np.moveaxis(three, 0, 2) for three in threes], 3
